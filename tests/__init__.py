@@ -1,0 +1,1 @@
+"""Tests, laid out like the package. Shared helpers are importable as `tests.<name>`."""

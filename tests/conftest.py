@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_datasets():
+    """The folder that TOOLKIT_DATASETS names, if it holds coco_2017_val_100. The test skips otherwise."""
+    root = Path(os.environ.get("TOOLKIT_DATASETS", "datasets")).resolve()
+    if not (root / "coco/annotations/instances_val2017_100.json").exists():
+        pytest.skip("TOOLKIT_DATASETS does not point at coco_2017_val_100")
+    return root
+
+
+@pytest.fixture(scope="session")
+def real_sample(real_datasets):
+    """Find a file or folder beside the real datasets, such as "predictions" or "exports", or skip."""
+
+    def find(name):
+        path = real_datasets.parent / name
+        if not path.exists():
+            pytest.skip(f"there is no {name} beside TOOLKIT_DATASETS")
+        return path
+
+    return find

@@ -1,0 +1,4 @@
+with_cuda: bool
+compiler: str
+
+def vector_path() -> str: ...

@@ -1,0 +1,95 @@
+#include "common/parallel.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+namespace toolkit {
+namespace {
+
+struct Job {
+  const std::function<void(int64_t, int)>& task;
+  const int64_t count;
+  const int threads;
+  std::atomic<int64_t> next{0};
+  int joined = 1;  // the caller holds slot 0
+  int running = 0;
+  std::mutex error_mutex{};
+  std::exception_ptr error{};
+  int64_t error_index = INT64_MAX;
+
+  void drain(int slot) {
+    for (int64_t i; (i = next.fetch_add(1)) < count;) {
+      try {
+        task(i, slot);
+      } catch (...) {
+        next = count;
+        std::lock_guard lock(error_mutex);
+        if (i < error_index) error_index = i, error = std::current_exception();
+      }
+    }
+  }
+};
+
+// The caller works too and never waits for a helper to wake, so a busy machine costs no latency.
+class Pool {
+ public:
+  void run(Job& job) {
+    std::unique_lock lock(mutex_);
+    // A nested or concurrent call finds the helpers taken and runs alone.
+    const bool shared = open_ == nullptr;
+    if (shared) {
+      for (; helpers_ < job.threads - 1; ++helpers_) std::thread([this] { help(); }).detach();
+      open_ = &job;
+    }
+    lock.unlock();
+    if (shared) posted_.notify_all();
+    job.drain(0);
+    if (!shared) return;
+    lock.lock();
+    open_ = nullptr;
+    finished_.wait(lock, [&] { return job.running == 0; });
+  }
+
+ private:
+  void help() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      posted_.wait(lock, [&] { return open_ && open_->joined < open_->threads && open_->next < open_->count; });
+      Job& job = *open_;
+      const int slot = job.joined++;
+      ++job.running;
+      lock.unlock();
+      job.drain(slot);
+      lock.lock();
+      if (--job.running == 0) finished_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable posted_, finished_;
+  Job* open_ = nullptr;
+  int helpers_ = 0;
+};
+
+// Never destroyed: helpers outlive static destructors. A forked child has none of them and starts afresh.
+Pool* pool = new Pool;
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+
+}  // namespace
+
+void parallel_tasks(int64_t count, int threads, const std::function<void(int64_t, int)>& task) {
+  if (count <= 1 || threads <= 1) {
+    for (int64_t i = 0; i < count; ++i) task(i, 0);
+    return;
+  }
+  Job job{task, count, int(std::min<int64_t>(threads, count))};
+  pool->run(job);
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+}  // namespace toolkit

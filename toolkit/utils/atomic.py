@@ -1,0 +1,34 @@
+"""Write a file so that readers, and a crash, see either the old contents or all of the new."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], mode: str = "wb") -> Iterator[IO[Any]]:
+    """Open a temporary file that takes the place of `path` when the block ends without an error.
+
+    Missing folders are created. Text (`mode="w"`) is UTF-8. A path with a scheme (`s3://...`) goes to its
+    PathManager handler, which decides how it is written.
+    """
+    encoding: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8"}
+    if "://" in os.fspath(path):
+        from toolkit.utils.file_io import PathManager
+
+        with PathManager.open(os.fspath(path), mode, **encoding) as remote:
+            yield remote
+        return
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        with open(partial, mode, **encoding) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,48 @@
+"""Errors whose message is meant for the user. The command line prints them without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class ToolkitError(Exception):
+    """Something that the user can put right. The message names the cause and the remedy."""
+
+
+class InputError(ToolkitError, ValueError):
+    """A file, record or option that is broken or ambiguous."""
+
+
+class UnknownNameError(ToolkitError, KeyError):
+    """A name that is not among the known ones."""
+
+    def __str__(self) -> str:
+        # KeyError would print the message's repr.
+        return Exception.__str__(self)
+
+
+class MissingExtraError(ToolkitError, ImportError):
+    """An optional package that is not installed."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNameError:
+    """The error for a `name` that is no known `kind` (such as "dataset"), with the nearest names."""
+    names = sorted(map(str, known))
+    if nearest := difflib.get_close_matches(str(name), names, n=3, cutoff=0.5):
+        hint = f"The nearest names are: {', '.join(nearest)}."
+    elif names:
+        hint = f"The known names are: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
+    else:
+        hint = "None is known."
+    return UnknownNameError(f"There is no {kind} named {name!r}. {hint}")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say which extra of the distribution installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f'This needs the package "{error.name}". In the toolkit\'s folder, run: pip install ".[{extra}]"'
+        ) from error
