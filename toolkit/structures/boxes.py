@@ -1,0 +1,142 @@
+"""Upright boxes and the overlaps between them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from toolkit.structures._rows import as_float32, select_rows
+from toolkit.structures.box_mode import BoxMode
+from toolkit.utils.errors import InputError
+
+__all__ = [
+    "BoxMode",
+    "Boxes",
+    "matched_pairwise_iou",
+    "pairwise_intersection",
+    "pairwise_ioa",
+    "pairwise_iou",
+    "pairwise_point_box_distance",
+]
+
+
+class Boxes:
+    """N boxes, held in `tensor` as float32 (N, 4): x1, y1, x2, y2 in pixels."""
+
+    def __init__(self, tensor: Any) -> None:
+        tensor = as_float32(tensor)
+        if tensor.ndim != 2 or tensor.shape[1] != 4:
+            if tensor.numel():
+                raise InputError(f"Boxes takes a shape of (N, 4), not {tuple(tensor.shape)}.")
+            tensor = tensor.reshape(0, 4)
+        self.tensor: Tensor = tensor
+
+    @property
+    def device(self) -> torch.device:
+        return self.tensor.device
+
+    def clone(self) -> "Boxes":
+        return Boxes(self.tensor.clone())
+
+    def to(self, *args: Any, **kwargs: Any) -> "Boxes":
+        """Move to a device, with the arguments of `Tensor.to`. The boxes stay float32."""
+        return Boxes(self.tensor.to(*args, **kwargs))
+
+    def area(self) -> Tensor:
+        """(N,) areas."""
+        x1, y1, x2, y2 = self.tensor.unbind(1)
+        return (x2 - x1) * (y2 - y1)
+
+    def clip(self, box_size: tuple[int, int]) -> None:
+        """Limit the boxes to an image of (height, width). `tensor` is replaced, not written to."""
+        # Times zero, only finite numbers sum to zero.
+        if (self.tensor.detach() * 0).sum().item() != 0:
+            raise InputError("Cannot clip boxes that hold NaN or infinity. Has training diverged?")
+        height, width = box_size
+        limit = self.tensor.new_tensor((width, height, width, height))
+        self.tensor = self.tensor.clamp(min=0).clamp(max=limit)
+
+    def nonempty(self, threshold: float = 0.0) -> Tensor:
+        """bool (N,): whether both sides are longer than `threshold`."""
+        x1, y1, x2, y2 = self.tensor.unbind(1)
+        return torch.minimum(x2 - x1, y2 - y1) > threshold
+
+    def inside_box(self, box_size: tuple[int, int], boundary_threshold: int = 0) -> Tensor:
+        """bool (N,): whether a box is within an image of (height, width) grown by `boundary_threshold`."""
+        height, width = box_size
+        x1, y1, x2, y2 = self.tensor.unbind(1)
+        starts_inside = torch.minimum(x1, y1) >= -boundary_threshold
+        return starts_inside & (x2 < width + boundary_threshold) & (y2 < height + boundary_threshold)
+
+    def get_centers(self) -> Tensor:
+        """(N, 2) centres as x, y."""
+        starts, ends = self.tensor.split(2, 1)
+        return (starts + ends).mul_(0.5)
+
+    def scale(self, scale_x: float, scale_y: float) -> None:
+        """Multiply the coordinates, in place."""
+        self.tensor.mul_(self.tensor.new_tensor((scale_x, scale_y, scale_x, scale_y)))
+
+    @classmethod
+    def cat(cls, boxes_list: Sequence["Boxes"]) -> "Boxes":
+        """All the boxes in a new tensor."""
+        return cls(torch.cat([boxes.tensor for boxes in boxes_list]) if len(boxes_list) else ())
+
+    def __getitem__(self, item: Any) -> "Boxes":
+        """Select by an integer (which gives one box), a slice, indices or a mask."""
+        return Boxes(select_rows(self.tensor, item))
+
+    def __len__(self) -> int:
+        return self.tensor.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.tensor)
+
+    def __repr__(self) -> str:
+        return f"Boxes({self.tensor})"
+
+
+def _intersection(first: Tensor, second: Tensor) -> Tensor:
+    """The common area of boxes (..., 4) that broadcast against each other."""
+    a, b = first.unbind(-1), second.unbind(-1)
+    width = (torch.minimum(a[2], b[2]) - torch.maximum(a[0], b[0])).clamp(min=0)
+    return width * (torch.minimum(a[3], b[3]) - torch.maximum(a[1], b[1])).clamp(min=0)
+
+
+def _share(part: Tensor, whole: Tensor) -> Tensor:
+    """`part / whole`, with a value and a gradient of zero where there is no part."""
+    return part / torch.where(part > 0, whole, 1)
+
+
+def pairwise_intersection(boxes1: Boxes, boxes2: Boxes) -> Tensor:
+    """(N, M) areas that each of N boxes has in common with each of M boxes."""
+    return _intersection(boxes1.tensor[:, None], boxes2.tensor)
+
+
+def pairwise_iou(boxes1: Boxes, boxes2: Boxes) -> Tensor:
+    """(N, M) intersections over unions. An empty box overlaps nothing."""
+    common = pairwise_intersection(boxes1, boxes2)
+    return _share(common, boxes1.area()[:, None] + boxes2.area() - common)
+
+
+def pairwise_ioa(boxes1: Boxes, boxes2: Boxes) -> Tensor:
+    """(N, M) intersections over the areas of `boxes2`."""
+    return _share(pairwise_intersection(boxes1, boxes2), boxes2.area())
+
+
+def matched_pairwise_iou(boxes1: Boxes, boxes2: Boxes) -> Tensor:
+    """(N,) intersections over unions of the boxes at equal indices. An empty box overlaps nothing."""
+    if len(boxes1) != len(boxes2):
+        raise InputError(f"Cannot pair {len(boxes1)} boxes with {len(boxes2)}. Use pairwise_iou for that.")
+    common = _intersection(boxes1.tensor, boxes2.tensor)
+    return _share(common, boxes1.area() + boxes2.area() - common)
+
+
+def pairwise_point_box_distance(points: Tensor, boxes: Boxes) -> Tensor:
+    """(N, M, 4) distances from points (N, 2) to the left, top, right and bottom sides of M boxes.
+
+    All four are positive for a point inside the box.
+    """
+    sign = boxes.tensor.new_tensor((1, 1, -1, -1))
+    return (torch.cat((points, -points), 1))[:, None] - boxes.tensor * sign
