@@ -1,3 +1,5 @@
+from . import cpu as cpu
+
 with_cuda: bool
 compiler: str
 

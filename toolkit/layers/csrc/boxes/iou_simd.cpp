@@ -1,0 +1,105 @@
+#include "boxes/iou.h"
+
+#include <vector>
+
+#include "boxes/rotated_iou.h"
+#include "common/parallel.h"
+
+namespace toolkit::TOOLKIT_PATH {
+namespace {
+
+template <Overlap kind, class T>
+void overlap_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m, T* out) {
+  // Vectors run along a row, so rows shorter than a few vectors are laid end to end first.
+  const int64_t repeats = m < 32 ? std::min<int64_t>(n, 256 / m) : 1, span = repeats * m;
+  std::vector<T> columns(4 * span);
+  T *x1 = columns.data(), *y1 = x1 + span, *x2 = y1 + span, *y2 = x2 + span;
+  for (int64_t j = 0; j < span; ++j) {
+    const auto b = Box<T>::from(second + 4 * (j < m ? j : j % m));
+    x1[j] = b.x1, y1[j] = b.y1, x2[j] = b.x2, y2[j] = b.y2;
+  }
+  parallel_for(n, (1 << 18) / m, cpu.threads, [=](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; i += repeats) {
+      T* __restrict row = out + i * m;
+      if (repeats == 1) {
+        const auto a = Box<T>::from(first + 4 * i);
+        for (int64_t j = 0; j < m; ++j) row[j] = overlap(a, {x1[j], y1[j], x2[j], y2[j]}, kind);
+        continue;
+      }
+      T a[4][256 + 8];
+      const int64_t rows = std::min(repeats, end - i);
+      for (int64_t r = 0; r < rows; ++r) {
+        const auto box = Box<T>::from(first + 4 * (i + r));
+        for (int64_t j = r * m; j < (r + 1) * m; j += 8)
+          for (int k = 0; k < 8; ++k)
+            a[0][j + k] = box.x1, a[1][j + k] = box.y1, a[2][j + k] = box.x2, a[3][j + k] = box.y2;
+      }
+      for (int64_t j = 0; j < rows * m; ++j)
+        row[j] = overlap<T>({a[0][j], a[1][j], a[2][j], a[3][j]}, {x1[j], y1[j], x2[j], y2[j]}, kind);
+    }
+  });
+}
+
+template <class T>
+void rotated_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m, T* out) {
+  std::vector<RotatedBox> boxes(m);
+  std::vector<double> bounds(4 * m);
+  double *x = bounds.data(), *y = x + m, *reach_x = y + m, *reach_y = reach_x + m;
+  for (int64_t j = 0; j < m; ++j) {
+    const RotatedBox& b = boxes[j] = RotatedBox::from(second + 5 * j);
+    x[j] = b.x, y[j] = b.y, reach_x[j] = b.reach_x(), reach_y[j] = b.reach_y();
+  }
+  // Most pairs are far apart. The few whose upright bounds meet are packed together and solved in vectors.
+  constexpr int kBlock = 256;
+  parallel_for(n, (1 << 15) / (m + 16), cpu.threads, [&](int64_t begin, int64_t end, int) {
+    int64_t near[kBlock], picked[kBlock];
+    double b[6][kBlock], iou[kBlock];
+    for (int64_t i = begin; i < end; ++i) {
+      const auto a = RotatedBox::from(first + 5 * i);
+      const double ax = a.reach_x(), ay = a.reach_y();
+      for (int64_t start = 0; start < m; start += kBlock) {
+        const int size = int(std::min<int64_t>(kBlock, m - start));
+        T* row = out + i * m + start;
+        for (int j = 0; j < size; ++j) {
+          const int64_t k = start + j;
+          near[j] = (std::fabs(x[k] - a.x) <= ax + reach_x[k]) & (std::fabs(y[k] - a.y) <= ay + reach_y[k]);
+        }
+        std::fill_n(row, size, T(0));
+        int count = 0;
+        for (int j = 0; j < size; ++j) picked[count] = j, count += int(near[j]);
+        const int padded = (count + 7) & ~7;
+        for (int k = 0; k < padded; ++k) {
+          const RotatedBox& box = boxes[start + picked[k < count ? k : 0]];
+          b[0][k] = box.x, b[1][k] = box.y, b[2][k] = box.half_w, b[3][k] = box.half_h;
+          b[4][k] = box.sin, b[5][k] = box.cos;
+        }
+        for (int k = 0; k < padded; ++k)
+          iou[k] = rotated_iou(a, {b[0][k], b[1][k], b[2][k], b[3][k], b[4][k], b[5][k]});
+        for (int k = 0; k < count; ++k) row[picked[k]] = T(iou[k]);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void box_overlap(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void* second, int64_t m, Overlap kind,
+                 void* out) {
+  if (n == 0 || m == 0) return;
+  with_real(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    const auto rows = kind == Overlap::of_union    ? overlap_rows<Overlap::of_union, T>
+                      : kind == Overlap::of_second ? overlap_rows<Overlap::of_second, T>
+                                                   : overlap_rows<Overlap::area, T>;
+    rows(cpu, (const T*)first, n, (const T*)second, m, (T*)out);
+  });
+}
+
+void box_iou_rotated(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void* second, int64_t m, void* out) {
+  with_real(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    rotated_rows(cpu, (const T*)first, n, (const T*)second, m, (T*)out);
+  });
+}
+
+}  // namespace toolkit::TOOLKIT_PATH

@@ -1,0 +1,176 @@
+#include "boxes/nms.h"
+
+#include <cstring>
+#include <vector>
+
+#include "common/parallel.h"
+
+namespace toolkit::TOOLKIT_PATH {
+namespace {
+
+struct Keyed {
+  uint64_t key;
+  int64_t index;
+};
+
+// Sorts by key. Entries come in order of index, and equal keys keep that order.
+void sort_by_key(std::vector<Keyed>& entries) {
+  if (entries.size() < 128) {
+    std::sort(entries.begin(), entries.end(),
+              [](const Keyed& a, const Keyed& b) { return a.key != b.key ? a.key < b.key : a.index < b.index; });
+    return;
+  }
+  uint64_t varying = 0;
+  for (const Keyed& entry : entries) varying |= entry.key ^ entries[0].key;
+  std::vector<Keyed> sorted(entries.size());
+  while (varying) {
+    const int shift = __builtin_ctzll(varying);
+    varying &= ~(uint64_t(255) << shift);
+    size_t starts[257] = {};
+    for (const Keyed& entry : entries) ++starts[(entry.key >> shift & 255) + 1];
+    for (int digit = 1; digit < 256; ++digit) starts[digit] += starts[digit - 1];
+    for (const Keyed& entry : entries) sorted[starts[entry.key >> shift & 255]++] = entry;
+    entries.swap(sorted);
+  }
+}
+
+// A key that is smaller for a better score. NaN is best, as it is for torch.sort.
+uint64_t score_key(double score) {
+  if (score != score) return 0;
+  uint64_t bits;
+  score += 0.0;  // -0 ties with 0
+  std::memcpy(&bits, &score, sizeof bits);
+  return bits >> 63 ? bits : (uint64_t(1) << 63) - bits;
+}
+
+constexpr int kLanes = 32;
+
+// The upright bounds of some kept boxes, in columns. `quota` is each one's part of the area that a pair
+// must share, since IoU > t is the same as shared > t / (1 + t) * (area + other area).
+struct Block {
+  double x1[kLanes], y1[kLanes], x2[kLanes], y2[kLanes], quota[kLanes];
+  int64_t box[kLanes];
+};
+
+// The kept boxes that touch one cell of a grid.
+struct Cell {
+  std::vector<Block> blocks;
+  int64_t size = 0;
+
+  void add(const Box<double>& b, double quota, int64_t box) {
+    const int k = int(size++ % kLanes);
+    if (k == 0) blocks.emplace_back();
+    Block& last = blocks.back();
+    last.x1[k] = b.x1, last.y1[k] = b.y1, last.x2[k] = b.x2, last.y2[k] = b.y2;
+    last.quota[k] = quota, last.box[k] = box;
+  }
+
+  // Whether confirm(box) holds for one of the boxes whose bounds share enough with `b`.
+  template <class Confirm>
+  bool any(const Box<double> b, double quota, Confirm&& confirm) const {
+    for (const Block& block : blocks) {
+      uint64_t hits = 0;
+#pragma GCC unroll 1
+      for (uint64_t k = 0; k < kLanes; ++k) {
+        const double shared = intersection(b, {block.x1[k], block.y1[k], block.x2[k], block.y2[k]});
+        hits |= uint64_t(shared > quota + block.quota[k]) << k;
+      }
+      for (; hits; hits &= hits - 1)
+        if (confirm(block.box[__builtin_ctzll(hits)])) return true;
+    }
+    return false;
+  }
+};
+
+// Cuts one axis into cells a few boxes wide, so that a large scene costs no more per box than a small one.
+struct Axis {
+  double origin = 0, scale = 0;
+  int cells = 1;
+
+  Axis(const std::vector<Box<double>>& bounds, double Box<double>::*low, double Box<double>::*high) {
+    const size_t n = bounds.size();
+    if (n < 512) return;
+    // Quantiles of a sample, so that a few wild boxes cannot stretch the grid.
+    std::vector<double> starts, sides;
+    for (size_t i = 0; i < n; i += n / 64)
+      starts.push_back(bounds[i].*low), sides.push_back(bounds[i].*high - bounds[i].*low);
+    std::sort(starts.begin(), starts.end());
+    std::sort(sides.begin(), sides.end());
+    const double side = sides[sides.size() / 2], extent = starts[starts.size() - 3] - starts[2] + side;
+    cells = int(clamp(extent / (2 * side), 1.0, std::sqrt(n / 64.0)));
+    origin = starts[2], scale = cells / extent;
+  }
+
+  int cell(double position) const { return int(clamp((position - origin) * scale, 0.0, cells - 1.0)); }
+};
+
+// Marks which of `shapes`, which come best first, are kept.
+template <class Shape>
+std::vector<bool> suppress(const std::vector<Shape>& shapes, double threshold) {
+  std::vector<bool> kept(shapes.size());
+  kept[0] = true;
+  if (threshold < 0) return kept;
+  std::vector<Box<double>> bounds(shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i) bounds[i] = bounds_of(shapes[i]);
+  const Axis across(bounds, &Box<double>::x1, &Box<double>::x2), down(bounds, &Box<double>::y1, &Box<double>::y2);
+  std::vector<Cell> grid(across.cells * down.cells);
+  // A little low, so that rounding never hides a pair from the exact test.
+  const double share = lesser(threshold, 1.0) / (1 + lesser(threshold, 1.0)) * (1 - 1e-9);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const Box<double>& b = bounds[i];
+    const double quota = share * shapes[i].area();
+    const int left = across.cell(b.x1), right = across.cell(b.x2), top = down.cell(b.y1), bottom = down.cell(b.y2);
+    const auto covers = [&](int64_t better) { return iou(shapes[better], shapes[i]) > threshold; };
+    bool covered = false;
+    for (int y = top; y <= bottom && !covered; ++y)
+      for (int x = left; x <= right && !covered; ++x) covered = grid[y * across.cells + x].any(b, quota, covers);
+    kept[i] = !covered;
+    if (covered || shapes[i].area() == 0) continue;
+    for (int y = top; y <= bottom; ++y)
+      for (int x = left; x <= right; ++x) grid[y * across.cells + x].add(b, quota, i);
+  }
+  return kept;
+}
+
+template <class Shape, class T>
+int64_t keep_best(Cpu cpu, const T* boxes, int columns, const std::vector<Keyed>& ranked, const int64_t* groups,
+                  double threshold, int64_t* keep) {
+  const int64_t n = ranked.size();
+  std::vector<Keyed> members(n);
+  for (int64_t rank = 0; rank < n; ++rank) members[rank] = {groups ? uint64_t(groups[ranked[rank].index]) : 0, rank};
+  if (groups) sort_by_key(members);
+  std::vector<int64_t> starts{0};
+  for (int64_t i = 1; i <= n; ++i)
+    if (i == n || members[i].key != members[i - 1].key) starts.push_back(i);
+
+  std::vector<uint8_t> survives(n);
+  parallel_tasks(starts.size() - 1, n < 2000 ? 1 : cpu.threads, [&](int64_t group, int) {
+    const Keyed* member = &members[starts[group]];
+    std::vector<Shape> shapes(starts[group + 1] - starts[group]);
+    for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = Shape::from(boxes + columns * ranked[member[i].index].index);
+    const std::vector<bool> kept = suppress(shapes, threshold);
+    for (size_t i = 0; i < shapes.size(); ++i) survives[member[i].index] = kept[i];
+  });
+  int64_t count = 0;
+  for (int64_t rank = 0; rank < n; ++rank) keep[count] = ranked[rank].index, count += survives[rank];
+  return count;
+}
+
+}  // namespace
+
+int64_t nms(Cpu cpu, Dtype box_type, const void* boxes, int columns, Dtype score_type, const void* scores,
+            const int64_t* groups, int64_t n, double threshold, int64_t* keep) {
+  if (n == 0) return 0;
+  std::vector<Keyed> ranked(n);
+  with_real(score_type, [&](auto zero) {
+    for (int64_t i = 0; i < n; ++i) ranked[i] = {score_key(((const decltype(zero)*)scores)[i]), i};
+  });
+  sort_by_key(ranked);
+  return with_real(box_type, [&](auto zero) {
+    using T = decltype(zero);
+    const auto run = columns == 5 ? keep_best<RotatedBox, T> : keep_best<Box<double>, T>;
+    return run(cpu, (const T*)boxes, columns, ranked, groups, threshold, keep);
+  });
+}
+
+}  // namespace toolkit::TOOLKIT_PATH

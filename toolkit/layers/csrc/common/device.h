@@ -1,0 +1,26 @@
+// Where a tensor operation runs, and the element types of its tensors.
+#pragma once
+
+#include <cstdint>
+
+namespace toolkit {
+
+struct Cpu {
+  int threads;
+};
+
+struct Gpu {
+  int index;
+  void* stream;
+};
+
+// In the order of DTYPE_CODES in layers/native.py.
+enum class Dtype { float32, float64, float16, bfloat16 };
+
+// Calls body(T()) with float or double, for operations whose narrower inputs Python widens.
+template <class Body>
+auto with_real(Dtype dtype, Body&& body) {
+  return dtype == Dtype::float64 ? body(double()) : body(float());
+}
+
+}  // namespace toolkit

@@ -1,0 +1,33 @@
+// Small arithmetic that means the same on the CPU and the GPU, and that loops can vectorise.
+#pragma once
+
+#include <cstdint>
+
+#include "common/simd.h"
+
+namespace toolkit {
+
+// Both give `b` if either is NaN, which is one instruction on x86.
+template <class T>
+TOOLKIT_HOST_DEVICE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+TOOLKIT_HOST_DEVICE T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+// NaN becomes `low`, so the result is always safe to turn into an index.
+template <class T>
+TOOLKIT_HOST_DEVICE T clamp(T value, T low, T high) {
+  return lesser(greater(value, low), high);
+}
+
+template <class T>
+TOOLKIT_HOST_DEVICE bool is_finite(T value) {
+  return value - value == 0;
+}
+
+TOOLKIT_HOST_DEVICE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace toolkit

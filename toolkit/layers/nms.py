@@ -1,0 +1,82 @@
+"""Non-maximum suppression of upright and rotated boxes."""
+
+import torch
+from torch import Tensor
+
+from .box_iou import box_overlap_reference
+from .checks import check_tensor
+from .native import DTYPE_CODES, address, define_operator, launch, widened
+from .rotated_boxes import box_iou_rotated_reference
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """Keep each box that no better-scoring kept box overlaps by more than `iou_threshold`.
+
+    Args:
+        boxes: (N, 4) as x1, y1, x2, y2, in any float type. One that is empty or not finite overlaps nothing.
+        scores: (N,). Of equal scores, the lower index wins.
+
+    Returns:
+        int64 indices of the kept boxes, best first.
+    """
+    return _suppress(boxes, 4, scores, None, iou_threshold)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`nms` in which a box meets only those with the same entry in `idxs`, (N,), such as its class."""
+    return _suppress(boxes, 4, scores, idxs, iou_threshold)
+
+
+def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """`nms` of (N, 5) boxes, as centre x, centre y, width, height, degrees counter-clockwise."""
+    return _suppress(boxes, 5, scores, None, iou_threshold)
+
+
+def batched_nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`nms_rotated` in which a box meets only those with the same entry in `idxs`, (N,)."""
+    return _suppress(boxes, 5, scores, idxs, iou_threshold)
+
+
+def _suppress(boxes: Tensor, columns: int, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+    check_tensor("boxes", boxes, ("N", columns))
+    check_tensor("scores", scores, boxes.shape[:1], boxes)
+    if idxs is not None:
+        check_tensor("idxs", idxs, boxes.shape[:1], boxes)
+        idxs = (idxs.double() + 0.0).view(torch.int64) if idxs.is_floating_point() else idxs.long()
+    return _nms(widened(boxes), widened(scores), idxs, float(threshold))
+
+
+def nms_reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+    iou = box_iou_rotated_reference if boxes.shape[1] == 5 else box_overlap_reference
+    boxes = boxes if boxes.is_mps else boxes.double()
+    rest = scores.argsort(descending=True, stable=True)
+    kept = [rest[:0]]
+    while len(rest):
+        best, rest = rest[:1], rest[1:]
+        kept.append(best)
+        covered = iou(boxes[best], boxes[rest])[0] > threshold
+        rest = rest[~(covered if idxs is None else covered & (idxs[rest] == idxs[best]))]
+    return torch.cat(kept)
+
+
+def _native(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+    boxes, scores, idxs = boxes.contiguous(), scores.contiguous(), None if idxs is None else idxs.contiguous()
+    n, columns = boxes.shape
+    keep = boxes.new_empty(n, dtype=torch.int64)
+    count = launch(
+        "nms", boxes, DTYPE_CODES[boxes.dtype], boxes.data_ptr(), columns, DTYPE_CODES[scores.dtype],
+        scores.data_ptr(), address(idxs), n, threshold, keep.data_ptr(),
+    )  # fmt: skip
+    return keep.resize_(count)
+
+
+def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+_nms = define_operator(
+    "nms(Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold) -> Tensor",
+    _native,
+    nms_reference,
+    _fake,
+)
