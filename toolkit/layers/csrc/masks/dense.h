@@ -8,11 +8,7 @@ namespace toolkit::masks {
 // Replaces `out` with the runs of a mask whose rows are contiguous and `row_stride` bytes apart.
 void encode_row_major(const uint8_t* mask, int64_t height, int64_t width, int64_t row_stride, Runs& out);
 
-// The same for a contiguous column-major mask.
-void encode_column_major(const uint8_t* mask, int64_t pixels, Runs& out);
-
-// Set the foreground to 1 in a contiguous mask that is all zeros.
+// Sets the foreground to 1 in a contiguous mask that is all zeros.
 void decode_row_major(RunsView runs, int64_t height, int64_t width, uint8_t* mask);
-void decode_column_major(RunsView runs, uint8_t* mask);
 
 }  // namespace toolkit::masks

@@ -28,6 +28,31 @@ struct Extent {
   std::array<double, 4> box;  // x, y, width, height; zeros for an empty mask
 };
 
+// Turns foreground intervals, given in order of their beginnings, into runs. They may touch or overlap.
+class RunWriter {
+ public:
+  explicit RunWriter(Runs& out) : out_(out) { out.clear(); }
+
+  void add(int64_t begin, int64_t end) {
+    if (end <= begin || end <= written_) return;
+    if (begin > written_ || out_.empty()) {
+      out_.push_back(uint32_t(begin - written_));
+      out_.push_back(uint32_t(end - begin));
+    } else {
+      out_.back() += uint32_t(end - written_);
+    }
+    written_ = end;
+  }
+
+  void finish(int64_t pixels) {
+    if (written_ < pixels || out_.empty()) out_.push_back(uint32_t(pixels - written_));
+  }
+
+ private:
+  Runs& out_;
+  int64_t written_ = 0;
+};
+
 inline bool valid_size(int64_t height, int64_t width) {
   return height >= 0 && width >= 0 && height <= kMaxPixels && width <= kMaxPixels && height * width <= kMaxPixels;
 }

@@ -1,0 +1,173 @@
+"""COCO's run-length masks and polygons, with the same results as pycocotools.
+
+An RLE is `{"size": [height, width], "counts": ...}`. Its counts may be a compressed str or bytes, or a list of
+run lengths. Results have a str, so that they are ready for JSON. Dense masks are row-major, (H, W) or
+(N, H, W). A mask has at most `MAX_PIXELS` pixels.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from toolkit import _C
+from toolkit.annotations.columns import Polygons, Ragged, Rles, Strings
+from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
+
+MAX_PIXELS = _C.masks.MAX_PIXELS
+
+Rle = Mapping[str, Any]
+_Many = Sequence[Rle] | Rles
+_T = TypeVar("_T")
+
+
+def encode_column(masks: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
+    """Encode (N, H, W) masks, where any value but 0 is foreground.
+
+    Returns:
+        The masks, their (N,) int64 areas and their (N, 4) float64 boxes as x, y, width, height.
+    """
+    array = np.asarray(masks)
+    if array.ndim != 3:
+        raise InputError(f"Masks must be (H, W) or (N, H, W), but these are {array.shape}.")
+    _check_size(*array.shape[1:])
+    if array.itemsize != 1:
+        array = array != 0
+    if array.strides[2] != 1:
+        array = np.ascontiguousarray(array)
+    return _column(_C.masks.encode(array.view(np.uint8), get_num_threads()), array.shape[1:])
+
+
+def encode(masks: ArrayLike) -> Any:
+    """The RLE of an (H, W) mask, or a list of them for (N, H, W)."""
+    array = np.asarray(masks)
+    rles = encode_column(array[None] if array.ndim == 2 else array)[0]
+    size = array.shape[-2:]
+    return rles[0] if array.ndim == 2 else [{"size": list(size), "counts": c} for c in rles.counts]
+
+
+def decode(rles: Rle | _Many) -> np.ndarray:
+    """The uint8 (H, W) mask of an RLE, or (N, H, W) for several of one size."""
+    counts, offsets, sizes = _arrays(rles)
+    masks = np.zeros((len(sizes), *(sizes[0] if len(sizes) else (0, 0))), np.uint8)
+    _checked(_C.masks.decode, counts, offsets, sizes, masks, get_num_threads())
+    return masks[0] if isinstance(rles, Mapping) else masks
+
+
+@overload
+def area(rles: Rle) -> int: ...
+@overload
+def area(rles: _Many) -> np.ndarray: ...
+def area(rles: Rle | _Many) -> int | np.ndarray:
+    """The number of foreground pixels of an RLE, or (N,) int64 for several."""
+    areas, _ = _checked(_C.masks.measure, *_arrays(rles), get_num_threads())
+    return int(areas[0]) if isinstance(rles, Mapping) else areas
+
+
+def to_bbox(rles: Rle | _Many) -> np.ndarray:
+    """The float64 x, y, width, height around an RLE, or (N, 4) for several. Zeros for an empty mask."""
+    _, boxes = _checked(_C.masks.measure, *_arrays(rles), get_num_threads())
+    return boxes if isinstance(rles, Mapping) else boxes.reshape(-1, 4)
+
+
+def merge(rles: _Many, intersect: bool = False) -> dict[str, Any]:
+    """The union, or the intersection, of one or more masks of one size."""
+    counts, offsets, sizes = _arrays(rles)
+    merged = _checked(_C.masks.merge, counts, offsets, sizes, intersect)[0]
+    return {"size": sizes[0].tolist(), "counts": merged.tobytes().decode()}
+
+
+def iou(first: Sequence[Rle], second: Sequence[Rle], iscrowd: Sequence[bool] | None = None) -> np.ndarray:
+    """(N, M) float64 IoU. With a crowd in `second`, the overlap is divided by the area of `first` alone."""
+    crowd = np.zeros(len(second), bool) if iscrowd is None else np.asarray(iscrowd, bool)
+    if crowd.shape != (len(second),):
+        raise InputError(f"iscrowd needs one value for each of the {len(second)} masks, not {crowd.shape}.")
+    return _checked(_C.masks.iou, *_arrays([*first, *second]), crowd, get_num_threads())
+
+
+def uncompress(rle: Rle) -> dict[str, Any]:
+    """The same mask with a list of run lengths as its counts, as COCO writes crowds."""
+    counts, offsets, sizes = _arrays(rle)
+    return {"size": sizes[0].tolist(), "counts": _checked(_C.masks.decompress, counts, offsets, sizes).tolist()}
+
+
+def encode_polygons(polygons: Polygons, sizes: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
+    """Like `encode_column`, for polygons on images of one (height, width), or of (N, 2) `sizes`."""
+    each = np.broadcast_to(sizes, (len(polygons), 2))
+    return _column(_checked(_C.masks.encode_polygons, *_outlines(polygons), each, get_num_threads()), each)
+
+
+def from_polygons(parts: Sequence[ArrayLike], height: int, width: int) -> dict[str, Any]:
+    """The RLE of the union of one object's polygon parts, each x1, y1, x2, y2, ..."""
+    _check_size(height, width)
+    rles = encode_polygons(Polygons.from_rows([parts]), (height, width))[0]
+    return {"size": [int(height), int(width)], "counts": rles.counts[0]}
+
+
+def polygons_to_bitmasks(
+    objects: Polygons | Sequence[Sequence[ArrayLike]], height: int, width: int, out: np.ndarray | None = None
+) -> np.ndarray:
+    """Draw each object's polygon parts as (N, H, W) bool masks.
+
+    Args:
+        out: a contiguous (N, H, W) bool or uint8 array of zeros to draw in. Only the pixels within each
+            object's box are touched.
+    """
+    _check_size(height, width)
+    polygons = objects if isinstance(objects, Polygons) else Polygons.from_rows(objects)
+    shape = (len(polygons), height, width)
+    masks = np.zeros(shape, bool) if out is None else out
+    if masks.shape != shape or masks.itemsize != 1 or not masks.flags.c_contiguous:
+        raise InputError(f"out must be a contiguous {shape} array of bool or uint8.")
+    _C.masks.draw_polygons(*_outlines(polygons), masks.view(np.uint8), get_num_threads())
+    return masks
+
+
+def polygons_to_bitmask(parts: Sequence[ArrayLike], height: int, width: int) -> np.ndarray:
+    """The (H, W) bool mask of the union of one object's polygon parts."""
+    return polygons_to_bitmasks([parts], height, width)[0]
+
+
+def _check_size(height: int, width: int) -> None:
+    if not (0 <= height <= MAX_PIXELS and 0 <= width <= MAX_PIXELS and int(height) * int(width) <= MAX_PIXELS):
+        raise InputError(f"A mask cannot be {height} by {width}. The limit is {MAX_PIXELS:,} pixels.")
+
+
+def _checked(function: Callable[..., _T], *args: Any) -> _T:
+    try:
+        return function(*args)
+    except ValueError as error:
+        raise InputError(f"Invalid mask: {error}.") from None
+
+
+def _column(encoded: tuple[np.ndarray, ...], sizes: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
+    counts, offsets, areas, boxes = encoded
+    each = np.empty((len(areas), 2), np.int32)
+    each[:] = sizes
+    return Rles(Strings(Ragged(counts, offsets)), each), areas, boxes.reshape(-1, 4)
+
+
+def _outlines(polygons: Polygons) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if not np.isfinite(polygons.parts.values).all():
+        raise InputError("A polygon has a vertex that is NaN or infinite.")
+    return polygons.parts.values, polygons.parts.offsets, polygons.offsets
+
+
+def _compressed(rle: Rle) -> Rle:
+    if not isinstance(rle, Mapping) or "counts" not in rle or len(rle.get("size", ())) != 2:
+        raise InputError(f'An RLE is a dict with "size": [height, width] and "counts", not {rle!r:.80}.')
+    _check_size(*rle["size"])
+    if isinstance(rle["counts"], str | bytes):
+        return rle
+    runs = np.asarray(rle["counts"], np.float64)
+    if not ((runs >= 0) & (runs <= MAX_PIXELS) & (runs == np.floor(runs))).all():
+        raise InputError("The counts of an RLE must be whole numbers of pixels.")
+    return {"size": rle["size"], "counts": _C.masks.compress(runs.astype(np.uint32))}
+
+
+def _arrays(rles: Rle | _Many) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if not isinstance(rles, Rles):
+        rles = Rles.from_rows([_compressed(rle) for rle in ([rles] if isinstance(rles, Mapping) else rles)])
+    return rles.counts.data.values, rles.counts.data.offsets, rles.sizes

@@ -1,0 +1,66 @@
+#include "masks/dense_simd.h"
+
+#include <cstring>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+namespace toolkit::masks::TOOLKIT_PATH {
+namespace {
+
+// Bit i is set if p[i] != 0, for 64 bytes.
+inline uint64_t nonzero_bits(const uint8_t* p) {
+#if defined(__AVX512BW__)
+  const __m512i bytes = _mm512_loadu_si512(p);
+  return _mm512_test_epi8_mask(bytes, bytes);
+#elif defined(__AVX2__)
+  uint64_t zeros = 0;
+  for (int i = 0; i < 64; i += 32) {
+    const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(p + i));
+    zeros |= uint64_t(uint32_t(_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256())))) << i;
+  }
+  return ~zeros;
+#else
+  constexpr uint64_t kLow = 0x7f7f7f7f7f7f7f7f;
+  uint64_t bits = 0;
+  for (int i = 0; i < 64; i += 8) {
+    uint64_t word;
+    std::memcpy(&word, p + i, 8);
+    const uint64_t high = (((word & kLow) + kLow) | word) & ~kLow;
+    bits |= (high * 0x0002040810204081 >> 56) << i;  // gathers the top bit of each byte
+  }
+  return bits;
+#endif
+}
+
+}  // namespace
+
+int64_t changed_columns(const uint8_t* row, int64_t width, uint64_t* above, uint32_t* columns) {
+  uint32_t* out = columns;
+  const auto compare = [&](int64_t x, uint64_t bits) {
+    for (uint64_t changed = bits ^ above[x / 64]; changed; changed &= changed - 1)
+      *out++ = uint32_t(x + __builtin_ctzll(changed));
+    above[x / 64] = bits;
+  };
+  int64_t x = 0;
+  for (; x + 64 <= width; x += 64) compare(x, nonzero_bits(row + x));
+  if (width < 64) {
+    uint8_t padded[64] = {};
+    std::memcpy(padded, row, width);
+    compare(0, nonzero_bits(padded));
+  } else if (x < width) {
+    compare(x, nonzero_bits(row + width - 64) >> (x + 64 - width));
+  }
+  return out - columns;
+}
+
+void accumulate_rows(uint8_t* first, int64_t rows, int64_t count, int64_t stride) {
+  for (int64_t y = 1; y < rows; ++y) {
+    uint8_t* __restrict row = first + y * stride;
+    const uint8_t* __restrict above = row - stride;
+    for (int64_t x = 0; x < count; ++x) row[x] ^= above[x];
+  }
+}
+
+}  // namespace toolkit::masks::TOOLKIT_PATH
