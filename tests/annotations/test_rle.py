@@ -21,7 +21,9 @@ def random_masks(rng, count):
     height, width = rng.integers(1, 40), rng.choice([1, 7, 63, 64, 65, 128, 150])
     masks = rng.random((count, height, width)) < rng.choice([0, 0.02, 0.5, 0.98, 1], (count, 1, 1))
     for mask in masks[::2]:
-        mask[: rng.integers(height)] = mask[:, : rng.integers(width)] = mask[rng.integers(height) + 1 :] = False
+        mask[: rng.integers(height)] = mask[:, : rng.integers(width)] = mask[rng.integers(height) + 1 :] = (
+            False
+        )
     return masks
 
 
@@ -45,7 +47,9 @@ def test_dense_masks_equal_pycocotools(seed):
     _, areas, boxes = rle.encode_column(masks)
     assert np.array_equal(areas, rle.area(found)) and np.array_equal(boxes, rle.to_bbox(found))
     crowd = rng.integers(0, 2, 5).tolist()
-    assert np.array_equal(rle.iou(found[:7], found[7:], crowd), reference.iou(expected[:7], expected[7:], crowd))
+    assert np.array_equal(
+        rle.iou(found[:7], found[7:], crowd), reference.iou(expected[:7], expected[7:], crowd)
+    )
     for start in range(10):
         for intersect in (False, True):
             merged = reference.merge(expected[start : start + 3], intersect)
@@ -97,7 +101,9 @@ def test_counts_may_be_a_list_with_empty_runs():
     assert rle.uncompress(rle.encode(rle.decode(listed))) == {"size": [2, 3], "counts": [1, 2, 2, 1]}
 
 
-@pytest.mark.parametrize("counts", ["", "5", "7", "6o", "~", "O7", "oooooooooooooo0", "é", [7, -1], [2.5, 3.5]])
+@pytest.mark.parametrize(
+    "counts", ["", "5", "7", "6o", "~", "O7", "oooooooooooooo0", "é", [7, -1], [2.5, 3.5]]
+)
 def test_malformed_counts_are_refused(counts):
     for function in (rle.decode, rle.area, rle.to_bbox):
         with pytest.raises(InputError):
@@ -124,4 +130,6 @@ for width in (5, 64, 200):
     masks = np.random.default_rng(0).choice([0, 0, 1, 128, 255], (4, 9, width)).astype(np.uint8)
     assert np.array_equal(rle.decode(rle.encode(masks)), masks != 0)
 """
-    subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": path})
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": path}
+    )

@@ -1,7 +1,7 @@
 """COCO's run-length masks and polygons, with the same results as pycocotools.
 
-An RLE is `{"size": [height, width], "counts": ...}`. Its counts may be a compressed str or bytes, or a list of
-run lengths. Results have a str, so that they are ready for JSON. Dense masks are row-major, (H, W) or
+An RLE is `{"size": [height, width], "counts": ...}`. Its counts may be a compressed str or bytes, or a list
+of run lengths. Results have a str, so that they are ready for JSON. Dense masks are row-major, (H, W) or
 (N, H, W). A mask has at most `MAX_PIXELS` pixels.
 """
 
@@ -90,7 +90,10 @@ def iou(first: Sequence[Rle], second: Sequence[Rle], iscrowd: Sequence[bool] | N
 def uncompress(rle: Rle) -> dict[str, Any]:
     """The same mask with a list of run lengths as its counts, as COCO writes crowds."""
     counts, offsets, sizes = _arrays(rle)
-    return {"size": sizes[0].tolist(), "counts": _checked(_C.masks.decompress, counts, offsets, sizes).tolist()}
+    return {
+        "size": sizes[0].tolist(),
+        "counts": _checked(_C.masks.decompress, counts, offsets, sizes).tolist(),
+    }
 
 
 def encode_polygons(polygons: Polygons, sizes: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
@@ -131,7 +134,9 @@ def polygons_to_bitmask(parts: Sequence[ArrayLike], height: int, width: int) -> 
 
 
 def _check_size(height: int, width: int) -> None:
-    if not (0 <= height <= MAX_PIXELS and 0 <= width <= MAX_PIXELS and int(height) * int(width) <= MAX_PIXELS):
+    if not (
+        0 <= height <= MAX_PIXELS and 0 <= width <= MAX_PIXELS and int(height) * int(width) <= MAX_PIXELS
+    ):
         raise InputError(f"A mask cannot be {height} by {width}. The limit is {MAX_PIXELS:,} pixels.")
 
 
