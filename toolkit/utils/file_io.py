@@ -7,3 +7,4 @@ __all__ = ["PathHandler", "PathManager"]
 
 PathManager = _PathManager()
 PathManager.register_handler(HTTPURLHandler())
+PathManager.set_logging(False)  # iopath's telemetry hook, which would run on every call

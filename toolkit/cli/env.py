@@ -1,0 +1,13 @@
+"""`toolkit env`."""
+
+import argparse
+
+from toolkit.utils.env import collect_env_info
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command has none."""
+
+
+def run(args: argparse.Namespace) -> None:
+    print(collect_env_info())

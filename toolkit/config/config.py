@@ -1,0 +1,34 @@
+"""yacs configs, for projects that use them. They reach the library through `@configurable`."""
+
+from typing import IO, Any
+
+from fvcore.common.config import CfgNode as _FvcoreCfgNode
+
+from toolkit.config.configurable import configurable
+from toolkit.config.defaults import DEFAULTS, MODEL_SECTIONS
+from toolkit.utils.file_io import PathManager
+
+__all__ = ["CfgNode", "configurable", "get_cfg"]
+
+
+class CfgNode(_FvcoreCfgNode):
+    """A yacs node whose files are read through PathManager and may inherit from another with `_BASE_`."""
+
+    @classmethod
+    def _open_cfg(cls, filename: str) -> IO[Any]:
+        return PathManager.open(filename, "rb")
+
+    def merge_from_file(self, cfg_filename: Any, allow_unsafe: bool = True) -> None:
+        """Merge a YAML file. Detectron2's own use Python tags, which run code unless `allow_unsafe` is off."""
+        super().merge_from_file(str(cfg_filename), allow_unsafe)
+
+
+def get_cfg() -> CfgNode:
+    """A new config with Detectron2's defaults for the keys that data, evaluation and solver code read.
+
+    The sections that describe a network, such as `MODEL.RESNETS`, take any key, so that existing files load.
+    """
+    cfg = CfgNode(DEFAULTS)
+    for name, values in MODEL_SECTIONS.items():
+        cfg.MODEL[name] = CfgNode(values, new_allowed=True)
+    return cfg
