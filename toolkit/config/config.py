@@ -19,7 +19,7 @@ class CfgNode(_FvcoreCfgNode):
         return PathManager.open(filename, "rb")
 
     def merge_from_file(self, cfg_filename: Any, allow_unsafe: bool = True) -> None:
-        """Merge a YAML file. Detectron2's own use Python tags, which run code unless `allow_unsafe` is off."""
+        """Merge a YAML file. With `allow_unsafe`, its Python tags run code, as Detectron2's files need."""
         super().merge_from_file(str(cfg_filename), allow_unsafe)
 
 

@@ -29,8 +29,9 @@ class LazyCall:
     def __init__(self, target: Callable[..., Any] | str | Mapping[str, Any]) -> None:
         if not (callable(target) or isinstance(target, str | Mapping)):
             raise TypeError(f"LazyCall takes a callable or its import path, not {target!r}.")
-        if callable(target) and dataclasses.is_dataclass(target):
-            # OmegaConf would turn a dataclass into a config of its fields.
+        container = isinstance(target, type) and issubclass(target, dict | list | tuple)
+        if callable(target) and (container or dataclasses.is_dataclass(target)):
+            # OmegaConf would take either for the type of a config, not for a value.
             target = import_path(target) or functools.partial(target)
         self._target = target
 

@@ -114,6 +114,8 @@ def _plain_node(node: Any, path: str, resolve: bool) -> Any:
             raise ConfigError(f"{where}: {str(error).splitlines()[0]}") from error
         if not isinstance(key, str | int | float | bytes) or isinstance(key, enum.Enum):
             raise ConfigError(f"{where}: a key of type {type(key).__name__} cannot be saved.")
+        if isinstance(value, str):
+            value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # resolved text must not be resolved again
         content[key] = value.path if key == TARGET and isinstance(value, _Name) else value
     kind: Any = OmegaConf.get_type(node)
     if not isinstance(raw, dict):

@@ -22,7 +22,7 @@ class Registry:
         self.module_dict: dict[str, Any] = {}
 
     def register_module(self, name: str | None = None, force: bool = False, module: Any = None) -> Any:
-        """Register `module` under `name` (its own by default) and return it, or return a decorator that does."""
+        """Register `module` under `name` or its own, and return it. Without it, return a decorator."""
         if name is not None and not isinstance(name, str):
             raise TypeError(f"name must be a string, not {name!r}. As a decorator, write register_module().")
         if module is None:

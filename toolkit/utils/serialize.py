@@ -6,7 +6,7 @@ import cloudpickle
 
 
 class PicklableWrapper:
-    """Stands in for `obj`, and is pickled with cloudpickle, which takes lambdas, closures and local classes."""
+    """Stands in for `obj`, and is pickled with cloudpickle, which takes lambdas and local classes."""
 
     def __init__(self, obj: Any) -> None:
         self._obj: Any = obj._obj if isinstance(obj, PicklableWrapper) else obj
