@@ -30,7 +30,7 @@ class Registry:
         name = name or module.__name__
         if name in self.module_dict and not force:
             raise InputError(
-                f"{name!r} is already in the {self.name} registry. Pass force=True to replace it."
+                f"{name!r} is already in the {self.name} registry; force=True replaces it."
             )
         self.module_dict[name] = module
         return module

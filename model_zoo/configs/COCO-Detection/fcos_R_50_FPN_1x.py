@@ -1,0 +1,7 @@
+"""torchvision's FCOS on the 1x schedule."""
+
+from ..common.data.coco_detection import dataloader
+from ..common.torchvision_1x import lr_multiplier, model, optimizer, train, trained_overrides
+
+model.model = "fcos_resnet50_fpn"
+optimizer.lr = 0.01
