@@ -1,0 +1,234 @@
+"""Datasets that wrap a list, a mapper or a sampler."""
+
+import copy as copying
+import itertools
+import logging
+import pickle
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
+
+from toolkit.data.records import RecordList
+from toolkit.data.sample_context import map_record
+from toolkit.data.samplers.base import check_count
+from toolkit.data.samplers.grouped import group_batches
+from toolkit.data.statistics import UNKNOWN, orientation, orientations
+from toolkit.utils.errors import InputError
+from toolkit.utils.serialize import PicklableWrapper
+
+__all__ = ["AspectRatioGroupedDataset", "DatasetFromList", "MapDataset", "ToIterableDataset"]
+
+logger = logging.getLogger(__name__)
+
+# A mapper that rejects nine samples in ten stays within this limit; one that rejects all ends in seconds.
+MAX_ATTEMPTS = 1000
+
+
+def describe(record: Any, index: int) -> str:
+    """How messages name a sample."""
+    if isinstance(record, Mapping):
+        for key in ("file_name", "image_id"):
+            if key in record:
+                return f"sample {index} ({key} {record[key]})"
+    return f"sample {index}"
+
+
+class _PackedRecords:
+    """Records as bytes in one array, or in their table. Reading them dirties no page that workers share."""
+
+    def __init__(self, records: Sequence[Any]) -> None:
+        self._lengths = np.zeros(len(records), np.int64)
+        built: Any = slice(None)
+        self._tables = RecordList()
+        if isinstance(records, RecordList):
+            built = records.split()[1]
+            self._tables, records = records.unedited(), records.take(built)
+        pickles = [pickle.dumps(record, pickle.HIGHEST_PROTOCOL) for record in records]
+        self._lengths[built] = [len(data) for data in pickles]
+        self._ends = np.cumsum(self._lengths)
+        self._data = np.frombuffer(b"".join(pickles), np.uint8)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __getitem__(self, index: int) -> Any:
+        if length := self._lengths.item(index):
+            end = self._ends.item(index)
+            return pickle.loads(self._data.data[end - length : end])
+        return self._tables.peek(index)
+
+
+class DatasetFromList(Dataset):
+    """An indexable dataset over a list, or over what `get_detection_dataset_dicts` returns.
+
+    Args:
+        copy: whether each read gives a deep copy, so that mappers cannot change the list.
+        serialize: whether to hold the records as they are now in a compact form that all workers share.
+            Each read then gives a fresh object. A callable turns `lst` into the sequence to read from.
+    """
+
+    def __init__(
+        self, lst: Sequence[Any], copy: bool = True, serialize: bool | Callable[[Any], Any] = True
+    ) -> None:
+        self.orientations = orientations(lst)
+        self._copy = copy and not serialize
+        self._records: Any = lst
+        if serialize:
+            self._records = serialize(lst) if callable(serialize) else _PackedRecords(lst)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: int) -> Any:
+        record = self._records[int(index)]
+        return copying.deepcopy(record) if self._copy else record
+
+
+class MapDataset(Dataset):
+    """`map_func` applied to each record of `dataset`.
+
+    Where `map_func` returns None, another record is drawn in its place with Python's global generator, up to
+    `MAX_ATTEMPTS` times. `retries` counts those draws. Over an IterableDataset the result is an
+    IterableDataset too, which skips such records.
+    """
+
+    def __new__(cls, dataset: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(dataset, IterableDataset):
+            return MapIterableDataset(dataset, *args, **kwargs)
+        return super().__new__(cls)
+
+    def __init__(self, dataset: Any, map_func: Callable[[Any], Any]) -> None:
+        self._dataset = dataset
+        self._map_func = PicklableWrapper(map_func)
+        self.retries = 0
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        candidate = index = int(index)
+        for attempt in range(MAX_ATTEMPTS):
+            sample = self.map_once(candidate)
+            if sample is not None:
+                return sample
+            self.retries += 1
+            if attempt == 3:
+                logger.warning(
+                    "The mapper rejected %s and three others.", describe(self._dataset[index], index)
+                )
+            candidate = self._draw_substitute(index, alike=attempt < 10)
+        raise InputError(
+            f"The mapper returned None for {describe(self._dataset[index], index)} and for "
+            f"{MAX_ATTEMPTS - 1} others drawn in its place. Make it return a sample, or filter the dataset."
+        )
+
+    def map_once(self, index: int) -> Any:
+        """What the mapper returns for the record at `index`, even if that is None."""
+        return apply_mapper(self._map_func, self._dataset[index], index, self._dataset)
+
+    def _draw_substitute(self, index: int, alike: bool) -> int:
+        """A random index. If `alike`, of an image of the same orientation, which a grouped batch needs."""
+        groups = getattr(self._dataset, "orientations", None) if alike else None
+        for _ in range(100):
+            candidate = random.randrange(len(self))
+            if groups is None or groups[candidate] == groups[index]:
+                break
+        return candidate
+
+
+def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset: Any = None) -> Any:
+    """`mapper(record)`. An error that does not name the record's file is raised again with that name."""
+    try:
+        return map_record(mapper, record, dataset)
+    except Exception as error:
+        if isinstance(record, Mapping) and "file_name" in record and str(record["file_name"]) in str(error):
+            raise
+        raise reworded(error, f"{error} (while mapping {describe(record, index)})") from error
+
+
+def reworded(error: BaseException, message: str) -> BaseException:
+    """An exception with `message`: of `error`'s type where that takes a message, else a RuntimeError."""
+    if not isinstance(error, StopIteration):
+        try:
+            return type(error)(message)
+        except Exception:
+            pass
+    return RuntimeError(f"{type(error).__name__}: {message}")
+
+
+class MapIterableDataset(IterableDataset):
+    """What `MapDataset` gives for an IterableDataset."""
+
+    def __init__(self, dataset: IterableDataset, map_func: Callable[[Any], Any]) -> None:
+        self._dataset: Any = dataset
+        self._map_func = PicklableWrapper(map_func)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        indexable = self._dataset.dataset if isinstance(self._dataset, ToIterableDataset) else None
+        for position, record in enumerate(self._dataset):
+            sample = apply_mapper(self._map_func, record, position, indexable)
+            if sample is not None:
+                yield sample
+
+
+class ToIterableDataset(IterableDataset):
+    """The samples of an indexable `dataset` in the order of `sampler`.
+
+    Args:
+        shard_sampler: whether the workers of a `torch.utils.data.DataLoader` take turns on the sampler's
+            indices. Turn it off for a sampler that shards itself. Our own loaders need no sharding.
+        shard_chunk_size: how many indices a worker takes in one turn. With the batch size here, batches
+            hold consecutive indices.
+    """
+
+    def __init__(
+        self, dataset: Any, sampler: Iterable[int], shard_sampler: bool = True, shard_chunk_size: int = 1
+    ) -> None:
+        if isinstance(dataset, IterableDataset):
+            raise TypeError(f"ToIterableDataset needs an indexable dataset, not {type(dataset).__name__}.")
+        if not isinstance(sampler, Iterable):
+            raise TypeError(f"`sampler` must be an iterable of indices, not {type(sampler).__name__}.")
+        self.dataset = dataset
+        self.sampler: Any = sampler
+        self.shard_sampler = shard_sampler
+        self.shard_chunk_size = check_count("shard_chunk_size", shard_chunk_size)
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        indices = self.sampler
+        if self.shard_sampler and (worker := get_worker_info()):
+            turns = [w == worker.id for w in range(worker.num_workers) for _ in range(self.shard_chunk_size)]
+            indices = itertools.compress(indices, itertools.cycle(turns))
+        return (self.dataset[index] for index in indices)
+
+
+def sample_orientation(sample: Any) -> int:
+    """The orientation of a sample that is to be grouped by it."""
+    if (group := orientation(sample)) == UNKNOWN:
+        raise InputError(
+            'Grouping by aspect ratio needs samples that are dicts with "width" and "height". '
+            "Add those, or pass aspect_ratio_grouping=False."
+        )
+    return group
+
+
+class AspectRatioGroupedDataset(IterableDataset):
+    """Lists of `batch_size` samples that are all wider than high, or all not, and so need little padding.
+
+    `dataset` yields dicts with "width" and "height". Those that fill no batch by its end are dropped.
+    """
+
+    def __init__(self, dataset: Iterable[Any], batch_size: int) -> None:
+        self.dataset = dataset
+        self.batch_size = check_count("batch_size", batch_size)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return group_batches(self.dataset, sample_orientation, self.batch_size)

@@ -1,0 +1,40 @@
+"""What the samplers share: their place among the ranks, and a seed that a loader can supply."""
+
+import operator
+
+from torch.utils.data import Sampler
+
+from toolkit.utils import comm
+from toolkit.utils.errors import InputError
+
+
+def check_count(name: str, value: int, least: int = 1) -> int:
+    """`value` as an int, or an error that says what is wrong with the argument `name`."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"`{name}` must be an integer, not {type(value).__name__}.") from None
+    if count < least:
+        raise InputError(f"`{name}` must be at least {least}, not {count}.")
+    return count
+
+
+class SeededSampler(Sampler[int]):
+    """A sampler whose order follows from a seed that all ranks share.
+
+    Without a seed it draws one from NumPy's global generator, which all ranks must do together. In a loader,
+    it then uses the loader's seed instead.
+    """
+
+    def __init__(self, seed: int | None, shuffle: bool = True) -> None:
+        self._shuffle = shuffle
+        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
+        self._follows_loader = seed is None
+        if seed is None:
+            seed = comm.shared_random_seed() if shuffle else 0
+        self._seed = check_count("seed", seed, least=0)
+
+    def offer_seed(self, seed: int) -> None:
+        """Use a loader's `seed`, unless this sampler was given its own."""
+        if self._follows_loader:
+            self._seed = seed

@@ -1,0 +1,161 @@
+"""Endless samplers for training. All ranks compute one stream of indices and take from it in turn."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from toolkit.data.samplers.base import SeededSampler, check_count
+from toolkit.data.statistics import categories_by_image
+from toolkit.utils.errors import InputError
+
+
+class _EndlessSampler(SeededSampler):
+    def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        """The stream of all ranks, in int64 pieces."""
+        raise NotImplementedError
+
+    def _order(self, size: int, generator: torch.Generator) -> torch.Tensor:
+        return torch.randperm(size, generator=generator, device="cpu") if self._shuffle else _arange(size)
+
+    def _shares(self) -> Iterator[list[int]]:
+        first = self._rank
+        for indices in self._rounds(torch.Generator().manual_seed(self._seed)):
+            yield indices.numpy()[first :: self._world_size].tolist()
+            first = (first - len(indices)) % self._world_size
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.chain.from_iterable(self._shares())
+
+
+def _arange(size: int) -> torch.Tensor:
+    return torch.arange(size, device="cpu")
+
+
+class TrainingSampler(_EndlessSampler):
+    """`range(size)` again and again, shuffled anew each time if `shuffle`."""
+
+    def __init__(self, size: int, shuffle: bool = True, seed: int | None = None) -> None:
+        self._size = check_count("size", size)
+        super().__init__(seed, shuffle)
+
+    def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        while True:
+            yield self._order(self._size, generator)
+
+
+class RandomSubsetTrainingSampler(TrainingSampler):
+    """A TrainingSampler over a fixed random `subset_ratio` of the dataset, chosen by `seed_subset`."""
+
+    def __init__(
+        self,
+        size: int,
+        subset_ratio: float,
+        shuffle: bool = True,
+        seed_shuffle: int | None = None,
+        seed_subset: int | None = None,
+    ) -> None:
+        super().__init__(size, shuffle, seed_shuffle)
+        self._subset_size = int(size * subset_ratio)
+        if not 0 < subset_ratio <= 1 or self._subset_size == 0:
+            raise InputError(
+                f"`subset_ratio` must be at most 1 and leave at least one of {size} samples, "
+                f"which {subset_ratio} does not."
+            )
+        self._chooser = TrainingSampler(size, seed=seed_subset)
+
+    def offer_seed(self, seed: int) -> None:
+        super().offer_seed(seed)
+        self._chooser.offer_seed(seed)
+
+    def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        chooser = torch.Generator().manual_seed(self._chooser._seed)
+        subset = next(self._chooser._rounds(chooser))[: self._subset_size]
+        while True:
+            yield subset[self._order(len(subset), generator)]
+
+
+class RepeatFactorTrainingSampler(_EndlessSampler):
+    """Like TrainingSampler, but index i comes `repeat_factors[i]` times an epoch on average.
+
+    A factor of 2.3 means twice, and a third time in 30% of the epochs.
+    """
+
+    def __init__(self, repeat_factors: Any, *, shuffle: bool = True, seed: int | None = None) -> None:
+        factors = torch.as_tensor(repeat_factors, device="cpu")
+        if factors.ndim != 1 or not (factors.isfinite() & (factors >= 0)).all() or not factors.any():
+            raise InputError(
+                "`repeat_factors` needs a finite number >= 0 for each sample, not all of them 0."
+            )
+        # The rounding is random even when the order is not.
+        super().__init__(seed)
+        self._shuffle = shuffle
+        self._whole = factors.long()
+        self._fraction = factors - self._whole
+
+    @staticmethod
+    def repeat_factors_from_category_frequency(
+        dataset_dicts: Sequence[dict[str, Any]], repeat_thresh: float, sqrt: bool = True
+    ) -> torch.Tensor:
+        """(N,) float32 factors that repeat the images of rare categories, as in the LVIS paper.
+
+        A category that occurs in the share f of the images has the factor max(1, sqrt(repeat_thresh / f)),
+        without the root unless `sqrt`. An image has the largest factor among its categories, or 1.
+        """
+        images, categories = categories_by_image(dataset_dicts)
+        ratio = repeat_thresh * len(dataset_dicts) / np.bincount(categories)[categories]
+        factors = np.ones(len(dataset_dicts))
+        np.maximum.at(factors, images, np.sqrt(ratio) if sqrt else ratio)
+        return torch.from_numpy(factors).float()
+
+    def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        while True:
+            extra = torch.rand(len(self._whole), generator=generator, device="cpu") < self._fraction
+            indices = torch.from_numpy(np.repeat(np.arange(len(extra)), (self._whole + extra).numpy()))
+            yield indices[self._order(len(indices), generator)]
+
+
+class WeightedMixSampler(_EndlessSampler):
+    """Mix datasets that lie one after another: each index is from dataset d with a chance of `weights[d]`.
+
+    Args:
+        sizes: the length of each dataset.
+        weights: their relative shares of the samples, whatever their sizes.
+        shuffle: whether each dataset is shuffled. Either way, it is used up before any of it repeats.
+    """
+
+    _ROUND = 4096
+
+    def __init__(
+        self, sizes: Sequence[int], weights: Sequence[float], *, shuffle: bool = True, seed: int | None = None
+    ) -> None:
+        self._sizes = [check_count("sizes", size) for size in sizes]
+        shares = np.array(weights, dtype=np.float64)
+        if (
+            shares.shape != (len(sizes),)
+            or not (np.isfinite(shares) & (shares >= 0)).all()
+            or not shares.any()
+        ):
+            raise InputError(
+                f"`weights` needs a finite number >= 0 for each of the {len(sizes)} datasets, not all of "
+                f"them 0, but is {shares.tolist()}."
+            )
+        super().__init__(seed)
+        self._shuffle = shuffle
+        self._weights = torch.from_numpy(shares)
+
+    def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
+        starts = [0, *itertools.accumulate(self._sizes)]
+        unused = [_arange(0) for _ in self._sizes]
+        while True:
+            origins = torch.multinomial(self._weights, self._ROUND, replacement=True, generator=generator)
+            indices = torch.empty_like(origins)
+            for d, size in enumerate(self._sizes):
+                slots = origins == d
+                count = int(slots.sum())
+                refills = [self._order(size, generator) for _ in range(len(unused[d]), count, size)]
+                supply = torch.cat([unused[d], *refills]) if refills else unused[d]
+                indices[slots], unused[d] = supply[:count] + starts[d], supply[count:]
+            yield indices

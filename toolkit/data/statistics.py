@@ -1,0 +1,111 @@
+"""Facts about all records of a dataset at once: from columns where a table backs it, else from its dicts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from toolkit.data.records import Record, RecordList
+
+if TYPE_CHECKING:
+    from toolkit.data.datasets.table_dataset import TableDataset
+
+# The values of `orientations`.
+UNKNOWN, LANDSCAPE, UPRIGHT = range(3)
+
+
+def _per_image(
+    records: Sequence[Any], of_table: Callable[["TableDataset"], np.ndarray], of_record: Callable[[Any], int]
+) -> np.ndarray:
+    """(N,) int64 with one value for each record, given how to compute it from either form."""
+    if not isinstance(records, RecordList):
+        return np.fromiter(map(of_record, records), np.int64, len(records))
+    values = np.empty(len(records), np.int64)
+    tables, built = records.split()
+    for dataset, positions, rows in tables:
+        values[positions] = of_table(dataset)[rows]
+    values[built] = [of_record(record) for record in records.take(built)]
+    return values
+
+
+def orientation(record: Any) -> int:
+    """LANDSCAPE for a record that is wider than high, UPRIGHT for another, UNKNOWN if it has no size."""
+    if not isinstance(record, Mapping) or not record.get("width") or not record.get("height"):
+        return UNKNOWN
+    return LANDSCAPE if record["width"] > record["height"] else UPRIGHT
+
+
+def orientations(records: Sequence[Any]) -> np.ndarray:
+    """(N,) uint8: the `orientation` of each record."""
+
+    def of_table(dataset: "TableDataset") -> np.ndarray:
+        widths, heights = dataset.table.images.widths, dataset.table.images.heights
+        return np.where(
+            np.minimum(widths, heights) > 0, np.where(widths > heights, LANDSCAPE, UPRIGHT), UNKNOWN
+        )
+
+    return _per_image(records, of_table, orientation).astype(np.uint8)
+
+
+def _annotations(record: Record) -> Sequence[Record]:
+    return record.get("annotations", ())
+
+
+def object_counts(records: Sequence[Record]) -> np.ndarray:
+    """(N,) int64: each record's annotations that are not crowds."""
+
+    def of_table(dataset: "TableDataset") -> np.ndarray:
+        annotations = dataset.table.annotations
+        counted = ~annotations.iscrowd & (dataset.objects_key == "annotations")
+        return np.bincount(annotations.image[counted], minlength=len(dataset))
+
+    return _per_image(records, of_table, lambda r: sum(not a.get("iscrowd") for a in _annotations(r)))
+
+
+def keypoint_counts(records: Sequence[Record]) -> np.ndarray:
+    """(N,) int64: each record's labelled keypoints."""
+
+    def of_table(dataset: "TableDataset") -> np.ndarray:
+        annotations = dataset.table.annotations
+        if (keypoints := annotations.keypoints) is None:
+            return np.zeros(len(dataset), np.int64)
+        image_of_point = np.repeat(annotations.image, keypoints.lengths // 3)
+        return np.bincount(image_of_point[keypoints.values[2::3] > 0], minlength=len(dataset))
+
+    def of_record(record: Record) -> int:
+        return sum(v > 0 for a in _annotations(record) for v in a.get("keypoints", ())[2::3])
+
+    return _per_image(records, of_table, of_record)
+
+
+def objects(records: Sequence[Record], *, crowds: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Two (M,) int64 arrays with an entry for each annotation: its record's position, its "category_id"."""
+    owners, classes = [], []
+    built = np.arange(len(records))
+    if isinstance(records, RecordList):
+        tables, built = records.split()
+        records = records.take(built)
+        for dataset, positions, rows in tables:
+            if dataset.objects_key == "annotations":
+                annotations, members = dataset.table.annotations, dataset.table.by_image.take(rows)
+                counted = slice(None) if crowds else ~annotations.iscrowd[members.values]
+                owners.append(np.repeat(positions, members.lengths)[counted])
+                classes.append(dataset.class_ids[annotations.category[members.values[counted]]])
+    found = [[a["category_id"] for a in _annotations(r) if crowds or not a.get("iscrowd")] for r in records]
+    owners.append(np.repeat(built, [len(ids) for ids in found]))
+    classes.append(np.array([class_id for ids in found for class_id in ids], np.int64))
+    return np.concatenate(owners), np.concatenate(classes)
+
+
+def categories_by_image(records: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs of a record's position and a category in it, with the categories numbered from 0."""
+    owners, classes = objects(records, crowds=True)
+    known = _distinct(classes)
+    pairs = _distinct(owners * len(known) + np.searchsorted(known, classes))
+    return np.divmod(pairs, max(len(known), 1))
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    # np.unique hashes, which is many times slower than sorting when most values are distinct.
+    ordered = np.sort(values)
+    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) > 0]
