@@ -1,4 +1,5 @@
 from . import cpu as cpu
+from . import json as json
 from . import masks as masks
 
 with_cuda: bool

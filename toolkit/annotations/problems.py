@@ -1,7 +1,11 @@
 """What is wrong with a dataset: raised at once by default, or collected for `toolkit check`."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from toolkit.utils.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,33 @@ class Problem:
     kind: str
     record: str
     message: str
+
+
+class Reporter:
+    """Where a reader sends what it finds in one source.
+
+    With a list of `problems`, everything is added to it and reading goes on. Without one, the first error
+    is raised, followed by `hint` if it is about a record, and warnings are only counted in `notes`.
+    """
+
+    def __init__(self, source: str, problems: list[Problem] | None, hint: str = "") -> None:
+        self.source, self.problems, self.hint = source, problems, hint
+        self.notes: Counter[str] = Counter()
+
+    def error(self, kind: str, record: str, predicate: str) -> None:
+        """Report that `record` (such as "image 3") `predicate` (such as "has no size. Add one.")."""
+        message = f"{record} {predicate}".strip()
+        if self.problems is None:
+            raise InputError(f"{self.source}: {message} {self.hint if record else ''}".strip())
+        self.problems.append(Problem("error", kind, record, message))
+
+    def repaired(
+        self, kind: str, note: str, count: int, records: Iterable[str] = (), predicate: str = ""
+    ) -> None:
+        """Count `note`. The `records` concerned are only looked at when problems are collected."""
+        if count:
+            self.notes[note] += int(count)
+        if self.problems is not None:
+            self.problems += (
+                Problem("warning", kind, record, f"{record} {predicate}".strip()) for record in records
+            )
