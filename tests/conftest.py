@@ -24,3 +24,9 @@ def real_sample(real_datasets):
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def detectron2_python():
+    """The interpreter that DETECTRON2_PYTHON names, which has real Detectron2. The test skips without it."""
+    return os.environ.get("DETECTRON2_PYTHON") or pytest.skip("DETECTRON2_PYTHON is not set")
