@@ -1,5 +1,6 @@
 from . import cpu as cpu
 from . import json as json
+from . import image as image
 from . import masks as masks
 
 with_cuda: bool

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from toolkit.layers import box_iou
 from toolkit.structures._rows import as_float32, select_rows
 from toolkit.structures.box_mode import BoxMode
 from toolkit.utils.errors import InputError
@@ -97,40 +98,30 @@ class Boxes:
         return f"Boxes({self.tensor})"
 
 
-def _intersection(first: Tensor, second: Tensor) -> Tensor:
-    """The common area of boxes (..., 4) that broadcast against each other."""
-    a, b = first.unbind(-1), second.unbind(-1)
-    width = (torch.minimum(a[2], b[2]) - torch.maximum(a[0], b[0])).clamp(min=0)
-    return width * (torch.minimum(a[3], b[3]) - torch.maximum(a[1], b[1])).clamp(min=0)
-
-
-def _share(part: Tensor, whole: Tensor) -> Tensor:
-    """`part / whole`, with a value and a gradient of zero where there is no part."""
-    return part / torch.where(part > 0, whole, 1)
-
-
 def pairwise_intersection(boxes1: Boxes, boxes2: Boxes) -> Tensor:
     """(N, M) areas that each of N boxes has in common with each of M boxes."""
-    return _intersection(boxes1.tensor[:, None], boxes2.tensor)
+    return box_iou.pairwise_intersection(boxes1.tensor, boxes2.tensor)
 
 
 def pairwise_iou(boxes1: Boxes, boxes2: Boxes) -> Tensor:
     """(N, M) intersections over unions. An empty box overlaps nothing."""
-    common = pairwise_intersection(boxes1, boxes2)
-    return _share(common, boxes1.area()[:, None] + boxes2.area() - common)
+    return box_iou.pairwise_iou(boxes1.tensor, boxes2.tensor)
 
 
 def pairwise_ioa(boxes1: Boxes, boxes2: Boxes) -> Tensor:
     """(N, M) intersections over the areas of `boxes2`."""
-    return _share(pairwise_intersection(boxes1, boxes2), boxes2.area())
+    return box_iou.pairwise_ioa(boxes1.tensor, boxes2.tensor)
 
 
 def matched_pairwise_iou(boxes1: Boxes, boxes2: Boxes) -> Tensor:
     """(N,) intersections over unions of the boxes at equal indices. An empty box overlaps nothing."""
     if len(boxes1) != len(boxes2):
         raise InputError(f"Cannot pair {len(boxes1)} boxes with {len(boxes2)}. Use pairwise_iou for that.")
-    common = _intersection(boxes1.tensor, boxes2.tensor)
-    return _share(common, boxes1.area() + boxes2.area() - common)
+    first, second = boxes1.tensor, boxes2.tensor
+    _, _, right, bottom = torch.minimum(first, second).unbind(1)
+    left, top, _, _ = torch.maximum(first, second).unbind(1)
+    common = (right - left).relu_() * (bottom - top).relu_()
+    return common / torch.where(common > 0, boxes1.area() + boxes2.area() - common, 1)
 
 
 def pairwise_point_box_distance(points: Tensor, boxes: Boxes) -> Tensor:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from toolkit.annotations import rle
+from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.structures._rows import selected_indices
 from toolkit.structures.boxes import Boxes
 from toolkit.utils.errors import InputError
@@ -60,14 +62,13 @@ class PackedPolygons(NamedTuple):
 
     def rasterize(self, height: int, width: int) -> np.ndarray:
         """bool (N, height, width) masks, with the pixels that COCO's rules give."""
-        from toolkit.annotations import rle
-
-        return rle.rasterize(*self, height, width)
+        rings = Ragged(self.coords, np.array(self.ring_offsets))
+        return rle.polygons_to_bitmasks(Polygons(rings, np.array(self.instance_offsets)), height, width)
 
 
 def polygons_to_bitmask(polygons: Sequence[Any], height: int, width: int) -> np.ndarray:
     """The bool (height, width) union of polygons, each given as x0, y0, x1, y1, ..."""
-    return PackedPolygons.pack([list(polygons)]).rasterize(height, width)[0]
+    return rle.polygons_to_bitmask(polygons, height, width)
 
 
 def polygon_area(x: np.ndarray, y: np.ndarray) -> float:

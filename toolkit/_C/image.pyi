@@ -1,0 +1,26 @@
+import numpy as np
+
+def resample(
+    source: np.ndarray,
+    target: np.ndarray,
+    height: int,
+    width: int,
+    top: int,
+    left: int,
+    mirrored: bool,
+    filter: int,
+    threads: int,
+) -> None: ...
+def warp(
+    source: np.ndarray,
+    target: np.ndarray,
+    matrix: np.ndarray,
+    bilinear: bool,
+    fade: bool,
+    fill: int,
+    threads: int,
+) -> None: ...
+def mix_colors(image: np.ndarray, matrix: np.ndarray, threads: int, /) -> np.ndarray: ...
+def adjust_hsv(
+    image: np.ndarray, hue: float, saturation: float, value: float, threads: int, /
+) -> np.ndarray: ...

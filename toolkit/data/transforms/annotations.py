@@ -1,0 +1,210 @@
+"""Apply transforms to all annotations of an image at once."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Transform, VFlipTransform
+
+from toolkit.annotations import rle
+from toolkit.data.transforms.clipping import clip_polygons
+from toolkit.data.transforms.fusion import PendingImage
+from toolkit.data.transforms.transform import ResizeTransform, Transforms, flatten
+from toolkit.structures import BoxMode
+from toolkit.structures.polygons import PackedPolygons
+from toolkit.utils.errors import InputError
+
+Annotation = dict[str, Any]
+
+# After these, a box's two corners are still opposite corners.
+_UPRIGHT = frozenset({ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform})
+
+
+class MixTransform(Transform):
+    """A transform of an image of `h` x `w` that brings in other images, and so other objects."""
+
+    h: int
+    w: int
+
+    def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
+        """The objects of the result, given what `transform_annotations` gave for the input."""
+        raise NotImplementedError
+
+    def apply_coverage(self, covered: np.ndarray) -> np.ndarray:
+        """The uint8 (H, W) flags of the result's pixels that are not padding, given the input's."""
+        return covered
+
+    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
+        return coords
+
+
+def transform_annotations(
+    annotations: Sequence[Mapping[str, Any]],
+    transforms: Transforms,
+    image_size: Sequence[int],
+    *,
+    keypoint_hflip_indices: Sequence[int] | None = None,
+    rotated: bool = False,
+) -> list[Annotation]:
+    """Transform the objects of one image. Mosaic, mixup and copy-paste add and remove objects.
+
+    Args:
+        image_size: (height, width) after the transforms.
+        keypoint_hflip_indices: the keypoint that each one becomes in a mirror.
+        rotated: whether to give rotated boxes (XYWHA_ABS), which are not clipped.
+
+    Returns:
+        New dicts. "bbox" is a float64 array in XYXY_ABS, clipped to the image. "segmentation" is a list of
+        flat polygons, or a uint8 (H, W) mask if it was an RLE or an array. "keypoints" is (K, 3), with zeros
+        for the points that are unlabelled or outside. Other fields are passed on.
+    """
+    objects = [dict(annotation) for annotation in annotations]
+    steps: list[Transform] = []
+    for step in flatten(transforms):
+        if isinstance(step, MixTransform):
+            _transform_in_place(objects, steps, (step.h, step.w), keypoint_hflip_indices, rotated)
+            objects, steps = step.apply_annotations(objects, rotated), []
+        else:
+            steps.append(step)
+    _transform_in_place(objects, steps, image_size, keypoint_hflip_indices, rotated)
+    return objects
+
+
+def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.ndarray:
+    """Every "bbox" as a row of one float64 array, in `mode`."""
+    if not annotations:
+        return np.empty((0, 5 if mode == BoxMode.XYWHA_ABS else 4))
+    try:
+        boxes = [BoxMode.convert(each["bbox"], each["bbox_mode"], mode) for each in annotations]
+    except KeyError as error:
+        raise InputError(f'An annotation has no {error}. Each needs a "bbox" and a "bbox_mode".') from None
+    return np.array(boxes, np.float64).reshape(len(boxes), -1)
+
+
+def transform_boxes(boxes: np.ndarray, transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:
+    """(N, 4) float boxes as x1, y1, x2, y2, transformed and clipped to `image_size`. The input is spoiled."""
+    for step in flatten(transforms):
+        boxes = step.apply_coords(boxes.reshape(-1, 2)) if type(step) in _UPRIGHT else step.apply_box(boxes)
+    corners = np.minimum(np.maximum(boxes.reshape(-1, 2, 2), 0), (image_size[1], image_size[0]))
+    corners.sort(1)
+    return corners.reshape(-1, 4)
+
+
+def transform_polygons(polygons: Sequence[Sequence[Any]], transforms: Transforms) -> list[list[np.ndarray]]:
+    """Each object's polygons as flat float64 arrays, transformed. Crops cut them."""
+    packed = PackedPolygons.pack(polygons)
+    for step in flatten(transforms):
+        rule = type(step).apply_polygons
+        if rule is CropTransform.apply_polygons:
+            packed = clip_polygons(packed, step.x0, step.y0, step.x0 + step.w, step.y0 + step.h)
+        elif rule is not Transform.apply_polygons:
+            objects = [[ring.reshape(-1, 2) for ring in rings] for rings in packed.unpack()]
+            packed = PackedPolygons.pack([list(step.apply_polygons(rings)) for rings in objects])
+            continue
+        if len(packed.coords):
+            moved = np.asarray(step.apply_coords(packed.coords.reshape(-1, 2)), np.float64)
+            packed = PackedPolygons(moved.ravel(), packed.ring_offsets, packed.instance_offsets)
+    return packed.unpack()
+
+
+def transform_keypoints(
+    keypoints: Sequence[Any],
+    transforms: Transforms,
+    image_size: Sequence[int],
+    hflip_indices: Sequence[int] | None,
+) -> list[np.ndarray]:
+    """Each object's x, y, visibility triples as float64 (K, 3), transformed."""
+    steps = flatten(transforms)
+    objects = [np.asarray(points, np.float64).reshape(-1, 3) for points in keypoints]
+    if sum(isinstance(step, HFlipTransform) for step in steps) % 2:
+        objects = [_mirrored(points, hflip_indices) for points in objects]
+    table = np.concatenate(objects)
+    positions = table[:, :2].copy()
+    for step in steps:
+        positions = step.apply_coords(positions)
+    table[:, :2] = positions
+    x, y, visibility = table.T
+    table[~((x >= 0) & (y >= 0) & (x <= image_size[1]) & (y <= image_size[0]) & (visibility != 0))] = 0
+    return [table[a:b] for a, b in pairwise(accumulate(map(len, objects), initial=0))]
+
+
+def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:
+    """bool (H, W): which pixels are padding after transforming an image of (height, width) `image_size`."""
+    covered = PendingImage(np.ones(image_size[:2], np.uint8), "mask")
+    for step in flatten(transforms):
+        if isinstance(step, MixTransform):
+            covered = PendingImage(step.apply_coverage(covered.render()), "mask")
+        else:
+            covered.add(step)
+    return covered.render() == 0
+
+
+def _mirrored(points: np.ndarray, hflip_indices: Sequence[int] | None) -> np.ndarray:
+    if len(points) == 0:
+        return points
+    if hflip_indices is None or len(hflip_indices) != len(points):
+        given = "none" if hflip_indices is None else len(hflip_indices)
+        raise InputError(
+            f"Mirroring {len(points)} keypoints takes as many keypoint_hflip_indices, not {given}. "
+            "Get them from create_keypoint_hflip_indices(dataset_name)."
+        )
+    return points[np.asarray(hflip_indices)]
+
+
+def _transform_in_place(
+    objects: list[Annotation],
+    steps: list[Transform],
+    image_size: Sequence[int],
+    hflip_indices: Sequence[int] | None,
+    rotated: bool,
+) -> None:
+    if not objects:
+        return
+    mode = BoxMode.XYWHA_ABS if rotated else BoxMode.XYXY_ABS
+    boxes = gather_boxes(objects, mode)
+    if rotated:
+        for step in steps:
+            boxes = step.apply_rotated_box(boxes)
+    else:
+        boxes = transform_boxes(boxes, steps, image_size)
+    outlined, posed = [], []
+    for fields, box in zip(objects, boxes, strict=True):
+        fields["bbox"], fields["bbox_mode"] = box, mode
+        mask = fields.get("segmentation")
+        if isinstance(mask, (list, tuple)):
+            outlined.append(fields)
+        elif mask is not None:
+            fields["segmentation"] = _transform_mask(mask, steps, image_size)
+        if fields.get("keypoints") is not None:
+            posed.append(fields)
+    if outlined:
+        polygons = transform_polygons([fields["segmentation"] for fields in outlined], steps)
+        for fields, rings in zip(outlined, polygons, strict=True):
+            fields["segmentation"] = rings
+    if posed:
+        poses = transform_keypoints(
+            [fields["keypoints"] for fields in posed], steps, image_size, hflip_indices
+        )
+        for fields, points in zip(posed, poses, strict=True):
+            fields["keypoints"] = points
+
+
+def dense_mask(mask: Any, image_size: Sequence[int] | None = None) -> np.ndarray:
+    """A uint8 (H, W) mask of 0 and 1 from an RLE, an array, or polygons on an image of `image_size`."""
+    if isinstance(mask, Mapping):
+        return rle.decode(mask)
+    if isinstance(mask, np.ndarray) and mask.ndim == 2:
+        return (mask != 0).view(np.uint8)
+    if isinstance(mask, (list, tuple)) and image_size is not None:
+        return rle.polygons_to_bitmask(mask, image_size[0], image_size[1]).view(np.uint8)
+    raise InputError(f'A "segmentation" is a list of polygons, an RLE or an (H, W) array, not {mask!r:.80}.')
+
+
+def _transform_mask(mask: Any, steps: list[Transform], image_size: Sequence[int]) -> np.ndarray:
+    moved = PendingImage(dense_mask(mask), "mask").add(steps).render()
+    if moved.shape != tuple(image_size):
+        raise InputError(
+            f"A mask is {moved.shape} after the transforms, but its image is {tuple(image_size)}."
+        )
+    return moved

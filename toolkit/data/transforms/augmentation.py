@@ -1,0 +1,284 @@
+"""The protocol of augmentations: random policies that each choose a deterministic `Transform`."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+from fvcore.transforms import NoOpTransform, Transform, TransformList
+
+from toolkit.data.transforms.fusion import PendingImage
+from toolkit.utils.errors import InputError
+
+__all__ = [
+    "AugInput",
+    "Augmentation",
+    "AugmentationList",
+    "RandomApply",
+    "RandomChoice",
+    "StandardAugInput",
+    "Transform",
+    "TransformGen",
+    "TransformList",
+    "apply_augmentations",
+    "apply_transform_gens",
+    "shape_only",
+]
+
+_Method = TypeVar("_Method", bound=Callable)
+
+
+def shape_only(get_transform: _Method) -> _Method:
+    """Declare that a `get_transform` reads nothing of `image` but its `shape`.
+
+    The transforms before and after it can then be fused, since no pixels are needed in between.
+    """
+    get_transform.shape_only = True  # type: ignore[attr-defined]
+    return get_transform
+
+
+class AugInput:
+    """What augmentations look at and change. Subclass it and extend `transform` to carry more.
+
+    Args:
+        image: (H, W) or (H, W, C), uint8 or floating point.
+        boxes: (N, 4) as x1, y1, x2, y2.
+        sem_seg: (H, W) labels.
+        draw_sample: gives another `Sample` of the dataset, for the augmentations that mix images.
+    """
+
+    _fusing = False
+
+    def __init__(
+        self,
+        image: np.ndarray,
+        *,
+        boxes: np.ndarray | None = None,
+        sem_seg: np.ndarray | None = None,
+        draw_sample: Callable[[], Any] | None = None,
+    ) -> None:
+        if not isinstance(image, np.ndarray):
+            raise InputError(f"Augmentations take the image as a NumPy array, not {type(image).__name__}.")
+        if image.ndim not in (2, 3) or (image.dtype.kind in "iu" and image.dtype != np.uint8):
+            raise InputError(
+                f"An image is (H, W) or (H, W, C) in uint8 or floats, not {image.shape} in {image.dtype}."
+            )
+        self.image, self.boxes, self.sem_seg = image, boxes, sem_seg
+        self.draw_sample = draw_sample
+
+    @property
+    def image(self) -> np.ndarray:
+        return self.pending_image.render()
+
+    @image.setter
+    def image(self, image: np.ndarray) -> None:
+        self.pending_image = PendingImage(image)
+
+    @property
+    def sem_seg(self) -> np.ndarray | None:
+        return None if self._pending_labels is None else self._pending_labels.render()
+
+    @sem_seg.setter
+    def sem_seg(self, sem_seg: np.ndarray | None) -> None:
+        self._pending_labels = None if sem_seg is None else PendingImage(sem_seg, "labels")
+
+    @property
+    def boxes(self) -> np.ndarray | None:
+        while self._box_transforms:
+            self._boxes = self._box_transforms.pop(0).apply_box(self._boxes)
+        return self._boxes
+
+    @boxes.setter
+    def boxes(self, boxes: np.ndarray | None) -> None:
+        self._boxes = boxes
+        self._box_transforms: list[Transform] = []
+
+    def transform(self, tfm: Transform) -> None:
+        """Replace each attribute with its transformed value."""
+        with nullcontext() if self._fusing else self.fused():
+            self.pending_image.add(tfm)
+            if self._pending_labels is not None:
+                self._pending_labels.add(tfm)
+            if self._boxes is not None:
+                self._box_transforms.append(tfm)
+
+    @contextmanager
+    def fused(self) -> Iterator[None]:
+        """Within this block, an attribute is computed only when it is read."""
+        nested, self._fusing = self._fusing, True
+        try:
+            yield
+        finally:
+            self._fusing = nested
+        if not nested:
+            # Nothing may be left that refers to the caller's arrays, which may change from here on.
+            _ = self.image, self.sem_seg, self.boxes
+
+    def apply_augmentations(self, augmentations: "Iterable[Augmentation | Transform]") -> TransformList:
+        return AugmentationList(augmentations)(self)
+
+
+class Augmentation:
+    """A policy that looks at a sample and chooses a `Transform` for it.
+
+    A subclass defines `get_transform`. Its parameters name the attributes of the `AugInput` that it needs,
+    unless `input_args` names them.
+    """
+
+    input_args: tuple[str, ...] | None = None
+
+    def get_transform(self, *args: Any, **kwargs: Any) -> Transform:
+        """Choose a transform, drawing from NumPy's global generator. This changes nothing."""
+        raise NotImplementedError(f"{type(self).__name__} defines no get_transform. Call it on an AugInput.")
+
+    def __call__(self, aug_input: Any) -> Transform:
+        """Transform `aug_input` in place, and return the transform, to be applied to other data."""
+        if self.input_args is None:
+            self.input_args = self._find_input_args()
+        transform = self.get_transform(*[self._read_input(aug_input, name) for name in self.input_args])
+        if not isinstance(transform, Transform):
+            raise TypeError(
+                f"{type(self).__name__}.get_transform must return a Transform, not {transform!r}."
+            )
+        aug_input.transform(transform)
+        return transform
+
+    def _init(self, params: Mapping[str, Any] | None = None) -> None:
+        """Keep a constructor's arguments as attributes: `self._init(locals())`."""
+        for name, value in (params or {}).items():
+            if name != "self" and name[0] != "_":
+                setattr(self, name, value)
+
+    def _rand_range(self, low: float = 1.0, high: float | None = None, size: Any = None) -> Any:
+        """Uniform draws from [low, high), or from [0, low) if there is no `high`."""
+        bounds = (0, low) if high is None else (low, high)
+        return np.random.uniform(*bounds, () if size is None else size)
+
+    def _find_input_args(self) -> tuple[str, ...]:
+        parameters = inspect.signature(self.get_transform).parameters
+        if len(parameters) == 1 or type(self).get_transform is Augmentation.get_transform:
+            return ("image",)
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()):
+            raise TypeError(
+                f"{type(self).__name__}.get_transform takes a variable number of arguments. "
+                "Set `input_args` to the names of the attributes that it needs."
+            )
+        return tuple(parameters)
+
+    def _read_input(self, aug_input: Any, name: str) -> Any:
+        if name == "image" and isinstance(aug_input, AugInput) and hasattr(self.get_transform, "shape_only"):
+            return aug_input.pending_image
+        try:
+            return getattr(aug_input, name)
+        except AttributeError as error:
+            raise AttributeError(
+                f"{type(self).__name__} needs the attribute {name!r}, which {type(aug_input).__name__} lacks."
+            ) from error
+
+    def __repr__(self) -> str:
+        """The constructor's call, as far as its arguments were kept as attributes and are not defaults."""
+        kept = {
+            name: getattr(self, name)
+            for name, parameter in inspect.signature(type(self)).parameters.items()
+            if getattr(self, name, parameter.default) is not parameter.default
+        }
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in kept.items())})"
+
+
+class _Fixed(Augmentation):
+    """The policy of always choosing one transform."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
+
+    @shape_only
+    def get_transform(self, image: Any) -> Transform:
+        return self.transform
+
+    def __repr__(self) -> str:
+        return repr(self.transform)
+
+
+def _transform_to_aug(policy: Any) -> Augmentation:
+    """An augmentation from an augmentation, a transform, or a list of either."""
+    if isinstance(policy, Augmentation):
+        return policy
+    if isinstance(policy, Transform):
+        return _Fixed(policy)
+    if isinstance(policy, Sequence) and not isinstance(policy, str):
+        return AugmentationList(policy)
+    raise TypeError(f"{policy!r} is neither an Augmentation nor a Transform.")
+
+
+class AugmentationList(Augmentation):
+    """Apply augmentations or transforms in turn. Each sees what the one before it left."""
+
+    def __init__(self, augs: Iterable[Augmentation | Transform]) -> None:
+        self.augs = [_transform_to_aug(aug) for aug in augs]
+
+    def __call__(self, aug_input: Any) -> TransformList:
+        with aug_input.fused() if isinstance(aug_input, AugInput) else nullcontext():
+            return TransformList([aug(aug_input) for aug in self.augs])
+
+    def __repr__(self) -> str:
+        return f"AugmentationList{self.augs}"
+
+
+class RandomApply(Augmentation):
+    """Apply an augmentation, a transform or a list of them with probability `prob`."""
+
+    def __init__(self, tfm_or_aug: Any, prob: float = 0.5) -> None:
+        self.aug, self.prob = _transform_to_aug(tfm_or_aug), checked_probability(prob)
+
+    def get_transform(self, *args: Any) -> Transform:
+        return self.aug.get_transform(*args) if self._rand_range() < self.prob else NoOpTransform()
+
+    def __call__(self, aug_input: Any) -> Transform:
+        return self.aug(aug_input) if self._rand_range() < self.prob else NoOpTransform()
+
+    def __repr__(self) -> str:
+        return f"RandomApply({self.aug}, prob={self.prob})"
+
+
+class RandomChoice(Augmentation):
+    """Apply one of `choices` (augmentations, transforms or lists of them), in proportion to `weights`."""
+
+    def __init__(self, choices: Iterable[Any], weights: Sequence[float] | None = None) -> None:
+        self.choices = [_transform_to_aug(choice) for choice in choices]
+        self.weights = None if weights is None else list(weights)
+        shares = np.array([1] * len(self.choices) if self.weights is None else self.weights, np.float64)
+        if len(shares) != len(self.choices) or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
+            raise InputError(
+                f"RandomChoice needs choices, and a weight of 0 or more for each, not {weights}."
+            )
+        self._bounds = shares.cumsum()[:-1] / shares.sum()
+
+    def get_transform(self, *args: Any) -> Transform:
+        return self._choose().get_transform(*args)
+
+    def __call__(self, aug_input: Any) -> Transform:
+        return self._choose()(aug_input)
+
+    def _choose(self) -> Augmentation:
+        return self.choices[self._bounds.searchsorted(np.random.random(), "right")]
+
+
+def checked_probability(prob: float) -> float:
+    if not 0 <= prob <= 1:
+        raise InputError(f"A probability is between 0 and 1, not {prob}.")
+    return prob
+
+
+def apply_augmentations(
+    augmentations: Iterable[Augmentation | Transform], inputs: Any
+) -> tuple[Any, TransformList]:
+    """Augment an image or an `AugInput`. Returns the new image or that same input, and the transforms."""
+    aug_input = AugInput(inputs) if isinstance(inputs, np.ndarray) else inputs
+    transforms = AugmentationList(augmentations)(aug_input)
+    return (inputs if aug_input is inputs else aug_input.image), transforms
+
+
+TransformGen = Augmentation
+StandardAugInput = AugInput
+apply_transform_gens = apply_augmentations

@@ -1,0 +1,266 @@
+"""Deterministic transforms, which apply one change alike to an image and to everything drawn on it.
+
+Coordinates are continuous: an image covers [0, width] x [0, height], and its first pixel's centre is at 0.5.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from fvcore.transforms import CropTransform, HFlipTransform, NoOpTransform, Transform, TransformList
+from PIL import Image
+
+from toolkit.data.transforms import pixels
+from toolkit.data.transforms.pixels import BICUBIC, BILINEAR, NEAREST
+from toolkit.utils.errors import InputError
+
+__all__ = [
+    "AffineTransform",
+    "ColorTransform",
+    "CropTransform",
+    "ExtentTransform",
+    "HFlipTransform",
+    "NoOpTransform",
+    "PILColorTransform",
+    "ResizeTransform",
+    "RotationTransform",
+    "Transform",
+    "TransformList",
+]
+
+Transforms = Transform | Iterable[Transform]
+
+# OpenCV's INTER_NEAREST, INTER_LINEAR, INTER_CUBIC and INTER_AREA, which is linear in a warp.
+_OPENCV_FILTERS = {0: NEAREST, 1: BILINEAR, 2: BICUBIC, 3: BILINEAR}
+
+
+def flatten(transforms: Transforms) -> list[Transform]:
+    """The single transforms that do something, in order."""
+    if isinstance(transforms, TransformList):
+        transforms = transforms.transforms
+    elif isinstance(transforms, Transform):
+        return [] if type(transforms) is NoOpTransform else [transforms]
+    return [step for each in transforms for step in flatten(each)]
+
+
+def check_size(transform: Any, shape: Sequence[int]) -> None:
+    """Refuse an array that is not of the size `h` x `w` that `transform` was made for."""
+    if (shape[0], shape[1]) != (transform.h, transform.w):
+        raise InputError(
+            f"This {type(transform).__name__} takes {transform.h} x {transform.w} pixels (height x width), "
+            f"not {shape[0]} x {shape[1]}. An image, its masks and its label map must be of one size."
+        )
+
+
+class ResizeTransform(Transform):
+    """Resize from `h` x `w` to `new_h` x `new_w` with a Pillow filter, by default bilinear.
+
+    uint8 images are antialiased and get the same pixels as in Pillow, each channel by itself.
+    """
+
+    def __init__(self, h: int, w: int, new_h: int, new_w: int, interp: int | None = None) -> None:
+        if min(h, w, new_h, new_w) < 1:
+            raise InputError(f"Cannot resize {h} x {w} pixels to {new_h} x {new_w}: no side may be empty.")
+        self.h, self.w, self.new_h, self.new_w = h, w, new_h, new_w
+        self.interp = BILINEAR if interp is None else interp
+
+    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
+        check_size(self, img.shape)
+        return pixels.resize(img, (self.new_h, self.new_w), self.interp if interp is None else interp)
+
+    def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
+        return self.apply_image(segmentation, interp=NEAREST)
+
+    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
+        scaled = np.array(coords, np.result_type(np.asarray(coords), np.float32))
+        scaled[:, 0] *= self.new_w / self.w
+        scaled[:, 1] *= self.new_h / self.h
+        return scaled
+
+    def inverse(self) -> "ResizeTransform":
+        return ResizeTransform(self.new_h, self.new_w, self.h, self.w, self.interp)
+
+
+class AffineTransform(Transform):
+    """Move every point by a matrix, from an image of `h` x `w` into one of `new_h` x `new_w`.
+
+    Args:
+        matrix: (2, 3), which takes (x, y, 1) to the new position.
+        interp: Pillow's NEAREST, BILINEAR or BICUBIC. Shrinking is not antialiased.
+        pad_value, seg_pad_value: what images and label maps get where nothing lands.
+    """
+
+    def __init__(
+        self,
+        h: int,
+        w: int,
+        new_h: int,
+        new_w: int,
+        matrix: np.ndarray,
+        interp: int = BILINEAR,
+        pad_value: float = 0,
+        seg_pad_value: int = 255,
+    ) -> None:
+        self.h, self.w, self.new_h, self.new_w = h, w, new_h, new_w
+        self.matrix = np.array(matrix, np.float64)
+        self.interp, self.pad_value, self.seg_pad_value = interp, pad_value, seg_pad_value
+        self._backward = _inverted(self.matrix)
+
+    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
+        return self._warp(img, self._filter(self.interp if interp is None else interp), self.pad_value)
+
+    def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
+        return self._warp(segmentation, NEAREST, self.seg_pad_value)
+
+    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
+        """Like `apply_segmentation`, for one object's mask, which is 0 where nothing lands."""
+        return self._warp(mask, NEAREST, 0)
+
+    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
+        return np.asarray(coords, np.float64).reshape(-1, 2) @ self.matrix[:, :2].T + self.matrix[:, 2]
+
+    def inverse(self) -> "AffineTransform":
+        options = self._filter(self.interp), self.pad_value, self.seg_pad_value
+        return AffineTransform(self.new_h, self.new_w, self.h, self.w, self._backward, *options)
+
+    def _filter(self, interp: int) -> int:
+        return interp
+
+    def _warp(self, image: np.ndarray, interp: int, fill: float) -> np.ndarray:
+        check_size(self, image.shape)
+        return pixels.warp(image, self._backward, (self.new_h, self.new_w), interp, fill)
+
+
+class RotationTransform(AffineTransform):
+    """Rotate an image of `h` x `w` counter-clockwise by `angle` degrees. The corners become 0.
+
+    Args:
+        expand: whether the result grows to hold the whole image.
+        center: (x, y) to turn around, by default the middle. It makes no difference with `expand`.
+        interp: OpenCV's INTER_NEAREST (0), INTER_LINEAR (1, the default) or INTER_CUBIC (2).
+    """
+
+    def __init__(
+        self,
+        h: int,
+        w: int,
+        angle: float,
+        expand: bool = True,
+        center: Sequence[float] | None = None,
+        interp: int | None = None,
+    ) -> None:
+        self.angle, self.expand = angle, expand
+        self.image_center = np.array((w / 2, h / 2))
+        self.center = self.image_center if center is None else center
+        cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
+        self.bound_h = round(h * cos + w * sin) if expand else h
+        self.bound_w = round(h * sin + w * cos) if expand else w
+        matrix = self.create_rotation_matrix()
+        super().__init__(h, w, self.bound_h, self.bound_w, matrix, 1 if interp is None else interp, 0, 0)
+
+    def create_rotation_matrix(self, offset: float = 0) -> np.ndarray:
+        """The (2, 3) matrix for coordinates to which `offset` has been added."""
+        cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
+        turn = np.array(((cos, sin), (-sin, cos)))
+        pivot = np.add(self.image_center if self.expand else self.center, offset)
+        landing = np.add((self.bound_w / 2, self.bound_h / 2), offset) if self.expand else pivot
+        return np.column_stack((turn, landing - turn @ pivot))
+
+    def _filter(self, interp: int) -> int:
+        if interp not in _OPENCV_FILTERS:
+            raise InputError(f"A rotation takes OpenCV's nearest (0), linear (1) or cubic (2), not {interp}.")
+        return _OPENCV_FILTERS[interp]
+
+
+class ExtentTransform(Transform):
+    """Stretch the rectangle `src_rect` (x0, y0, x1, y1) to `output_size` (height, width).
+
+    The rectangle may reach beyond the image, where pixels get the value `fill`.
+    """
+
+    def __init__(
+        self, src_rect: Sequence[float], output_size: Sequence[int], interp: int = BILINEAR, fill: float = 0
+    ) -> None:
+        self.src_rect, self.output_size, self.interp, self.fill = src_rect, output_size, interp, fill
+        (x0, y0, x1, y1), (height, width) = src_rect, output_size
+        if min(height, width) < 1:
+            raise InputError(f"Cannot stretch a rectangle to {height} x {width}: no side may be empty.")
+        self._backward = np.array((((x1 - x0) / width, 0, x0), (0, (y1 - y0) / height, y0)))
+
+    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
+        return self._stretch(img, self.interp if interp is None else interp, self.fill)
+
+    def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
+        return self._stretch(segmentation, NEAREST, self.fill)
+
+    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
+        """Like `apply_segmentation`, for one object's mask, which is 0 beyond the image."""
+        return self._stretch(mask, NEAREST, 0)
+
+    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
+        return (coords - self._backward[:, 2]) / self._backward.diagonal()
+
+    def _stretch(self, image: np.ndarray, interp: int, fill: float) -> np.ndarray:
+        height, width = self.output_size
+        if interp != BICUBIC:
+            return pixels.warp(image, self._backward, (height, width), interp, fill, fade=False)
+        stretch = ((width, height), Image.Transform.EXTENT, self.src_rect, BICUBIC)
+        return pixels.through_pillow(image, lambda plane: plane.transform(*stretch, fillcolor=int(fill)))
+
+
+class ColorTransform(Transform):
+    """Change an image with `op`, a function from array to array that moves no pixel."""
+
+    def __init__(self, op: Callable[[Any], Any]) -> None:
+        if not callable(op):
+            raise InputError(f"{type(self).__name__} takes a function of the image, not {op!r}.")
+        self.op = op
+
+    def apply_image(self, img: np.ndarray) -> np.ndarray:
+        return self.op(img)
+
+    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
+        return coords
+
+    def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
+        return segmentation
+
+    def inverse(self) -> Transform:
+        """Nothing has moved, so there is nothing to move back. The colours stay changed."""
+        return NoOpTransform()
+
+
+class PILColorTransform(ColorTransform):
+    """A `ColorTransform` whose `op` takes and returns a Pillow image."""
+
+    def apply_image(self, img: np.ndarray) -> np.ndarray:
+        return np.array(self.op(Image.fromarray(pixels.contiguous(img))))
+
+
+def _inverted(matrix: np.ndarray) -> np.ndarray:
+    if matrix.shape != (2, 3) or not np.isfinite(matrix).all() or np.linalg.det(matrix[:, :2]) == 0:
+        raise InputError(f"An affine transform takes an invertible 2 x 3 matrix, not {matrix.tolist()}.")
+    linear = np.linalg.inv(matrix[:, :2])
+    return np.column_stack((linear, -linear @ matrix[:, 2]))
+
+
+def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.ndarray:
+    """Move (N, 5) boxes: centre x, centre y, width, height and degrees counter-clockwise.
+
+    A box that is stretched or sheared keeps the direction of its height and the lengths of its sides.
+    """
+    boxes = np.array(rotated_boxes, np.result_type(np.asarray(rotated_boxes), np.float32))
+    centres, angles = boxes[:, :2].astype(np.float64), np.radians(boxes[:, 4], dtype=np.float64)
+    cos, sin = np.cos(angles), np.sin(angles)
+    probes = (centres, centres + np.column_stack((cos, -sin)), centres + np.column_stack((sin, cos)))
+    centres, *ends = transform.apply_coords(np.concatenate(probes)).reshape(3, -1, 2)
+    along, across = ((end - centres).T for end in ends)
+    boxes[:, :2] = centres
+    boxes[:, 2] *= np.hypot(*along)
+    boxes[:, 3] *= np.hypot(*across)
+    boxes[:, 4] = np.degrees(np.arctan2(*across))
+    return boxes
+
+
+Transform.register_type("rotated_box", _apply_rotated_box)

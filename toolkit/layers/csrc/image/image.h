@@ -1,0 +1,55 @@
+// Operations on images of one byte a channel.
+#pragma once
+
+#include <cstdint>
+
+namespace toolkit::image {
+
+// Strides are in bytes and may be negative.
+template <class Byte>
+struct Pixels {
+  Byte* data;
+  int64_t height, width, channels;
+  int64_t row_stride, pixel_stride, channel_stride;
+
+  bool interleaved() const {
+    return (channels == 1 || channel_stride == 1) && (width == 1 || pixel_stride == channels);
+  }
+  bool planar() const { return width == 1 || pixel_stride == 1; }
+};
+using Source = Pixels<const uint8_t>;
+using Target = Pixels<uint8_t>;
+
+// Numbered as in Pillow.
+enum class Filter { nearest, lanczos, bilinear, bicubic, box, hamming };
+
+// The part of a resized image that is wanted. Its size is the target's.
+struct Window {
+  int64_t resized_height, resized_width, top, left;
+  bool mirrored;
+};
+
+// Resizes with antialiasing, giving the same bytes as Pillow does for each channel. Only the window is
+// computed. The target is interleaved or planar.
+void resample(Source source, Target target, Window window, Filter filter, int threads);
+
+struct Warp {
+  // Maps a target pixel's (x, y, 1) to a position in the source, where pixel centres are whole numbers.
+  double matrix[6];
+  bool bilinear;
+  // Whether the outermost pixels fade into the fill, or reach unchanged to the image's edge.
+  bool fade;
+  uint8_t fill;
+};
+
+// Both images are interleaved with at most four channels, and the source spans under 2 GB.
+void warp(Source source, Target target, const Warp& how, int threads);
+
+// These two take `count` contiguous pixels of three channels.
+// Each output channel is matrix[c][0..2] . pixel + matrix[c][3], clipped and rounded down.
+void mix_colors(const uint8_t* source, uint8_t* target, int64_t count, const float* matrix, int threads);
+// Turns the hue by a fraction of the circle, and multiplies saturation and value.
+void adjust_hsv(const uint8_t* source, uint8_t* target, int64_t count, float hue, float saturation,
+                float value, int threads);
+
+}  // namespace toolkit::image

@@ -1,0 +1,28 @@
+// Shares among threads the operations in which each target pixel is independent of the others.
+#include "common/parallel.h"
+#include "image/kernels.h"
+
+namespace toolkit::image {
+
+constexpr int64_t kPixelsPerTask = 1 << 16;
+
+void warp(Source source, Target target, const Warp& how, int threads) {
+  parallel_for(target.height, kPixelsPerTask / target.width, threads, [&](int64_t begin, int64_t end, int) {
+    TOOLKIT_SIMD(warp_rows)(source, target, how, begin, end);
+  });
+}
+
+void mix_colors(const uint8_t* source, uint8_t* target, int64_t count, const float* matrix, int threads) {
+  parallel_for(count, kPixelsPerTask, threads, [&](int64_t begin, int64_t end, int) {
+    TOOLKIT_SIMD(mix_pixels)(source + 3 * begin, target + 3 * begin, end - begin, matrix);
+  });
+}
+
+void adjust_hsv(const uint8_t* source, uint8_t* target, int64_t count, float hue, float saturation,
+                float value, int threads) {
+  parallel_for(count, kPixelsPerTask, threads, [&](int64_t begin, int64_t end, int) {
+    TOOLKIT_SIMD(hsv_pixels)(source + 3 * begin, target + 3 * begin, end - begin, hue, saturation, value);
+  });
+}
+
+}  // namespace toolkit::image
