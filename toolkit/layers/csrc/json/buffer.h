@@ -1,5 +1,4 @@
-// A growing array of plain values. Unlike std::vector it never holds two copies of itself while it grows, and a
-// large one lives in huge pages, where filling it takes a few page faults in place of thousands.
+// A growing array of plain values. Unlike std::vector it never holds two copies of itself while it grows.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +10,9 @@ namespace toolkit::json {
 
 // Resizes a block of `*capacity` bytes to at least `wanted`, and updates `*capacity`. 0 frees it.
 void* reallocate(void* block, size_t* capacity, size_t wanted);
+
+// Faults in fresh memory with one call, which is cheaper than a fault for each page.
+void prepare_to_write(void* begin, size_t size);
 
 template <class T>
 class Buffer {
@@ -38,6 +40,10 @@ class Buffer {
   void push(T value) { *extend(1) = value; }
   void append(const T* values, size_t count) {
     if (count) std::memcpy(extend(count), values, count * sizeof(T));
+  }
+  void append(const Buffer& other) {
+    prepare_to_write(extend(other.size_), other.size_ * sizeof(T));
+    std::copy_n(other.data_, other.size_, data_ + size_ - other.size_);
   }
   void truncate(size_t size) { size_ = size; }
   void shrink_to_fit() { data_ = static_cast<T*>(reallocate(data_, &bytes_, size_ * sizeof(T))); }

@@ -58,7 +58,7 @@ struct Column {
     if (value != blank) put(row, &value);
   }
   void take(Column& other, int64_t row) {
-    if (other.values.size()) pad(row), values.append(other.values.data(), other.values.size());
+    if (other.values.size()) pad(row), values.append(other.values);
   }
   void clear() { values.truncate(0); }
   void finish(int64_t rows) {
@@ -80,7 +80,7 @@ struct RaggedColumn {
     if (row_size()) lengths.put(row, int64_t(row_size())), start = values.size();
   }
   void take(RaggedColumn& other, int64_t row) {
-    values.append(other.values.data(), other.values.size()), lengths.take(other.lengths, row);
+    values.append(other.values), lengths.take(other.lengths, row);
     start = values.size();
   }
   void clear() { values.truncate(0), lengths.clear(), start = 0; }

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <condition_variable>
 #include <map>
 #include <system_error>
 
@@ -36,7 +37,15 @@ class ListReader {
     // Short lists end within the first chunk, and never start a thread.
     for (; !ended_ && (joined_ == 0 || threads == 1); ++joined_) catch_up(boundary(joined_ + 1));
     const int64_t first = joined_;
-    if (!ended_) parallel_tasks(chunks - first, threads, [&](int64_t i, int) { read_chunk(first + i); });
+    parallel_tasks(ended_ ? 0 : chunks - first, threads, [&](int64_t i, int) {
+      try {
+        if (!ended_) read_chunk(first + i, 3 * threads);
+      } catch (...) {
+        std::lock_guard lock(mutex_);
+        ended_ = true, progress_.notify_all();
+        throw;
+      }
+    });
     if (!ended_) catch_up(text_.end() + 1);
     list.move_to(position_);
   }
@@ -76,9 +85,11 @@ class ListReader {
     text_.release_before(position_);
   }
 
-  void read_chunk(int64_t chunk) {
-    if (ended_) return;
+  void read_chunk(int64_t chunk, int64_t lead) {
     std::unique_lock lock(mutex_);
+    // Running far ahead of a thread that is held up would keep the text and its pieces in memory.
+    progress_.wait(lock, [&] { return ended_ || chunk < joined_ + lead; });
+    if (ended_) return;
     std::unique_ptr<Piece> piece = spare_.empty() ? std::make_unique<Piece>() : std::move(spare_.back());
     if (!spare_.empty()) spare_.pop_back();
     lock.unlock();
@@ -92,7 +103,7 @@ class ListReader {
       piece->begin = nullptr;  // a wrong guess, or an error that will be met again from the true position
     }
 
-    // Whoever finds the next piece ready joins it, so no thread waits for another.
+    // Whoever finds the next piece ready joins it.
     lock.lock();
     ready_[chunk] = std::move(piece);
     while (!ended_ && ready_.count(joined_)) {
@@ -101,7 +112,7 @@ class ListReader {
       join(*piece);
       lock.lock();
       spare_.push_back(std::move(piece));
-      ++joined_;
+      ++joined_, progress_.notify_all();
     }
   }
 
@@ -126,6 +137,7 @@ class ListReader {
   std::string_view first_key_;
   std::atomic<bool> ended_{false};
   std::mutex mutex_;
+  std::condition_variable progress_;
   int64_t joined_ = 0;
   std::map<int64_t, std::unique_ptr<Piece>> ready_;
   std::vector<std::unique_ptr<Piece>> spare_;
