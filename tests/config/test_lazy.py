@@ -126,7 +126,13 @@ def test_override_values(text, value):
 
 def test_overrides_reach_into_sequences_and_add_keys():
     cfg = to_node({"call": L(dict)(steps=[L(dict)(size=(1, 2))]), "train": {"out": "x", "max_iter": 1}})
-    overrides = ["call.steps.0.size[1]=5", "call.step=1", "new.key=2", "train.out=2024_01", "+train.max_iters=3"]
+    overrides = [
+        "call.steps.0.size[1]=5",
+        "call.step=1",
+        "new.key=2",
+        "train.out=2024_01",
+        "+train.max_iters=3",
+    ]
     LazyConfig.apply_overrides(cfg, overrides)
     assert list(cfg.call.steps[0].size) == [1, 5]
     assert (cfg.call.step, cfg.new.key) == (1, 2)
@@ -165,11 +171,18 @@ def test_a_saved_config_builds_the_same_objects(tmp_path):
         "ratio": L(Fraction)(numerator="${size}"),
         "by_id": {1: "a"},
     }
-    cfg = to_node({"size": 2, "all": L(dict)(**values), "arrays": [np.arange(3.0), torch.ones(2)], "todo": "???"})
+    cfg = to_node(
+        {"size": 2, "all": L(dict)(**values), "arrays": [np.arange(3.0), torch.ones(2)], "todo": "???"}
+    )
     loaded = saved_and_loaded(cfg, tmp_path)
     assert instantiate(loaded.all) == instantiate(cfg.all)
     array, tensor = instantiate(loaded.arrays)
-    assert (array.dtype, array.tolist(), tensor.dtype, tensor.tolist()) == (float, [0, 1, 2], torch.float, [1, 1])
+    assert (array.dtype, array.tolist(), tensor.dtype, tensor.tolist()) == (
+        float,
+        [0, 1, 2],
+        torch.float,
+        [1, 1],
+    )
     assert OmegaConf.is_missing(loaded, "todo")
     loaded.size = 5
     assert instantiate(loaded.all.ratio) == 5

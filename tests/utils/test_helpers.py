@@ -89,7 +89,15 @@ def test_throttled_logging(caplog):
         logger.log_first_n(logging.WARNING, f"same {i % 2}", key="message")
         logger.log_every_n(logging.WARNING, f"every {i}", 3)
         logger.log_every_n_seconds(logging.WARNING, f"timed {i}", 3600)
-    assert sorted(caplog.messages) == ["every 0", "every 3", "first 0", "first 1", "same 0", "same 1", "timed 0"]
+    assert sorted(caplog.messages) == [
+        "every 0",
+        "every 3",
+        "first 0",
+        "first 1",
+        "same 0",
+        "same 1",
+        "timed 0",
+    ]
 
 
 def test_small_table():
