@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.datasets import clean_catalogs, coco_root, coco_val_100  # noqa: F401
+
 
 @pytest.fixture(scope="session")
 def real_datasets():

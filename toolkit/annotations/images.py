@@ -1,0 +1,217 @@
+"""Decode images and label maps into arrays, and read their sizes from their headers.
+
+The kind of a file is told from its bytes, never from its name. Sizes are (height, width).
+
+EXIF: some labelling tools draw on the upright picture and some on the pixels as stored. Where the size that
+the annotations record fits only the stored pixels, they are used as stored. Otherwise they are turned upright.
+"""
+
+import io
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from toolkit.utils.errors import InputError
+
+MAX_IMAGE_PIXELS = 1 << 30
+"""A larger image is refused from its header. The largest aerial images of DOTA have three quarters of it."""
+
+# EXIF orientation -> how the stored pixels become upright: (swap the axes, row step, column step).
+_UPRIGHT = {
+    1: (False, 1, 1),
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+_PILLOW_LIMIT_LOCK = threading.RLock()
+
+ImagePath = str | os.PathLike[str]
+Size = tuple[int, int]
+
+
+class ImageHeader(NamedTuple):
+    """The size of the stored pixels, and the EXIF orientation: 1 (upright) to 8."""
+
+    height: int
+    width: int
+    orientation: int = 1
+
+    def orientation_for(self, recorded_size: Size | None) -> int:
+        """The orientation to apply, given the size that the annotations record."""
+        if self.orientation < 5 or recorded_size is None or self.height == self.width:
+            return self.orientation
+        return 1 if tuple(recorded_size) == (self.height, self.width) else self.orientation
+
+    def size(self, recorded_size: Size | None = None) -> Size:
+        """The size of the decoded image."""
+        swapped = self.orientation_for(recorded_size) >= 5
+        return (self.width, self.height) if swapped else (self.height, self.width)
+
+
+def read_header(path: ImagePath) -> ImageHeader:
+    """The stored size and the orientation of an image, without decoding it."""
+    with _open_file(path) as file, _open_image(file, path) as (_, header):
+        return header
+
+
+def read_size(path: ImagePath, recorded_size: Size | None = None) -> Size:
+    """The (height, width) that `read_pixels` gives, without decoding the image."""
+    return read_header(path).size(recorded_size)
+
+
+def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size | None = None) -> np.ndarray:
+    """Decode an image of any kind that Pillow knows.
+
+    Args:
+        mode: "RGB", "BGR" or another Pillow mode. Alpha is dropped, and 16 bits are scaled to 8, unless the
+            mode can hold them. None keeps the file's own channels, palette indices and depth.
+        recorded_size: the (height, width) in the annotations, which settles the EXIF frame.
+
+    Returns:
+        A writable, contiguous (H, W, C) array, or (H, W) for one channel. It is uint8 for 8-bit modes.
+
+    Raises:
+        OSError: the file cannot be opened.
+        InputError: it is no image, is damaged, or has more than `MAX_IMAGE_PIXELS`.
+    """
+    with _open_file(path) as file:
+        data = file.read()
+    with _open_image(io.BytesIO(data), path) as (image, header):
+        pixels = _decode_jpeg(data, image, mode)
+        if pixels is None:
+            pixels = _decode_with_pillow(image, mode)
+    if image.format == "TIFF" and header.orientation != 1:
+        # Pillow turns a TIFF upright while it decodes.
+        swap, rows, columns = _UPRIGHT[header.orientation]
+        pixels = pixels[::rows, ::columns].swapaxes(0, int(swap))
+    swap, rows, columns = _UPRIGHT[header.orientation_for(recorded_size)]
+    return np.ascontiguousarray(pixels.swapaxes(0, int(swap))[::rows, ::columns])
+
+
+def read_label_map(path: ImagePath, recorded_size: Size | None = None) -> np.ndarray:
+    """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32."""
+    labels = read_pixels(path, None, recorded_size)
+    if labels.ndim == 3:
+        if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
+            raise InputError(
+                f"{os.fspath(path)}: this label map holds colours, which say nothing of class ids. "
+                "Save it as a grey or palette PNG whose values are the ids."
+            )
+        labels = np.ascontiguousarray(labels[..., 0])
+    return labels.astype(np.uint8) if labels.dtype == bool else labels
+
+
+def read_segment_ids(path: ImagePath, recorded_size: Size | None = None) -> np.ndarray:
+    """The segment id of each pixel of a panoptic PNG, R + 256 G + 65536 B: (H, W) int32.
+
+    A grey file holds the ids themselves.
+    """
+    with _open_file(path) as file, _open_image(file, path) as (image, _):
+        grey = image.mode in ("L", "I") or image.mode.startswith("I;16")
+    if grey:
+        return read_pixels(path, None, recorded_size).astype(np.int32)
+    packed = read_pixels(path, "RGBX", recorded_size).view("<i4")[..., 0]
+    return np.bitwise_and(packed, 0xFFFFFF, out=packed)
+
+
+def _open_file(path: ImagePath) -> IO[bytes]:
+    name = os.fspath(path)
+    if "://" not in name:
+        return open(name, "rb")
+    from toolkit.utils.file_io import PathManager
+
+    return PathManager.open(name, "rb")
+
+
+@contextmanager
+def _open_image(file: IO[bytes], path: ImagePath) -> Iterator[tuple[Image.Image, ImageHeader]]:
+    """Open an image within the pixel limit. Failures to decode it, in the block too, name `path`."""
+    try:
+        with ExitStack() as stack:
+            try:
+                image = Image.open(file)
+            except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+                stack.enter_context(_without_pillow_limit())
+                image = Image.open(file)
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise InputError(
+                    f"{os.fspath(path)}: {image.width} x {image.height} is above the limit of "
+                    f"{MAX_IMAGE_PIXELS:,} pixels. Cut the image into tiles."
+                )
+            yield image, _header(image)
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        cause = "it is not an image of a known kind" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(
+            f"{os.fspath(path)}: the image cannot be read ({cause}). Replace it, or drop it from the dataset."
+        ) from error
+
+
+@contextmanager
+def _without_pillow_limit() -> Iterator[None]:
+    """Pillow's own limit is global, and lower than aerial images need. Lift it for one image only."""
+    with _PILLOW_LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _header(image: Image.Image) -> ImageHeader:
+    try:
+        # The base method, because PNG's own decodes the whole image to look for misplaced EXIF data.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (OSError, ValueError, SyntaxError, struct.error):
+        orientation = 1  # Viewers and labelling tools ignore damaged EXIF data too.
+    if image.format == "TIFF":
+        width, height = (
+            image.getexif()[tag] for tag in (ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength)
+        )
+    else:
+        width, height = image.size
+    return ImageHeader(height, width, int(orientation) if orientation in _UPRIGHT else 1)
+
+
+def _decode_jpeg(data: bytes, image: Image.Image, mode: str | None) -> np.ndarray | None:
+    """Pillow's pixels in less time, or None if this is no plain JPEG wanted in colour."""
+    mode = mode or image.mode
+    if image.format not in ("JPEG", "MPO") or image.mode == "CMYK" or mode not in ("RGB", "BGR"):
+        return None
+    try:
+        return simplejpeg.decode_jpeg(data, mode)
+    except ValueError:
+        return None  # Pillow forgives harmless flaws, such as stray bytes, and refuses a truncated file.
+
+
+def _decode_with_pillow(image: Image.Image, mode: str | None) -> np.ndarray:
+    if mode not in (None, "I", "F", image.mode) and image.mode[0] in "IF":
+        # Pillow's conversion would clip, which turns nearly every pixel white.
+        values = np.asarray(image)
+        if image.mode != "F":
+            values = values >> 8
+        elif values.max() <= 1:
+            values = np.rint(values * 255)
+        image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
+    wanted = "RGB" if mode == "BGR" else mode or image.mode
+    if image.mode != wanted:
+        if wanted != "RGBA":
+            image.info.pop("transparency", None)
+        image = image.convert(wanted)
+    if mode == "BGR":
+        pixels = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8)
+        return pixels.reshape(image.height, image.width, 3).copy()
+    pixels = np.asarray(image)
+    return pixels.astype(pixels.dtype.newbyteorder("="))

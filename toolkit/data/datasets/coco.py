@@ -1,0 +1,111 @@
+"""Datasets in COCO's instance and keypoint format."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from toolkit.annotations.coco import read_coco
+from toolkit.annotations.columns import Strings
+from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
+from toolkit.data.datasets.class_numbers import number_classes
+from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+
+PathLike = str | os.PathLike[str]
+
+
+def load_coco_table(
+    json_file: PathLike,
+    image_root: PathLike,
+    dataset_name: str | None = None,
+    extra_annotation_keys: Sequence[str] | None = None,
+    sem_seg_root: PathLike | None = None,
+) -> TableDataset:
+    """What `load_coco_json` loads, without building its dicts."""
+    fields = ("masks", "keypoints", "extras") if extra_annotation_keys else ("masks", "keypoints")
+    try:
+        table = read_coco(json_file, image_root=image_root, fields=fields)
+    except NotImplementedError:
+        table = _until_the_reader_lands(json_file, image_root)
+    table = prepare_table(table)
+    if sem_seg_root is not None:
+        label_maps = Strings.from_rows(f"{os.path.splitext(name)[0]}.png" for name in table.images.file_names)
+        table = replace(table, images=replace(table.images, label_maps=label_maps))
+    class_ids = table.categories.ids
+    if dataset_name is not None:
+        table, class_ids = number_classes(table, MetadataCatalog.get(dataset_name))
+    return TableDataset(table, class_ids, tuple(extra_annotation_keys or ()), os.fspath(sem_seg_root or ""))
+
+
+def _until_the_reader_lands(json_file: Any, image_root: Any) -> Any:
+    import json
+
+    import numpy as np
+
+    from toolkit.annotations import columns as c
+    from toolkit.annotations import table as t
+
+    with open(json_file) as file:
+        d = json.load(file)
+    i, a, k = d["images"], d["annotations"], sorted(d["categories"], key=lambda r: r["id"])
+
+    def col(rows: Any, key: str, dtype: Any = np.int64) -> Any:
+        return np.array([r[key] for r in rows], dtype)
+
+    names = Strings.from_rows(r["file_name"] for r in i)
+    images = t.Images(col(i, "id"), names, col(i, "height", "i4"), col(i, "width", "i4"))
+    cats = t.Categories(col(k, "id"), Strings.from_rows(r["name"] for r in k), c.Extras.from_rows(k))
+    rows = t.Annotations(
+        images.index.rows(col(a, "image_id")),
+        cats.index.rows(col(a, "category_id")),
+        *(
+            col(a, key, dtype)
+            for key, dtype in [("bbox", float), ("area", float), ("iscrowd", bool), ("id", int)]
+        ),
+        polygons=c.Polygons.from_rows([[] if r["iscrowd"] else r["segmentation"] for r in a]),
+        keypoints=c.Ragged.from_rows([r.get("keypoints", []) for r in a]),
+    )
+    return t.AnnotationTable(images, cats, rows, str(json_file), str(image_root))
+
+
+def load_coco_json(
+    json_file: PathLike,
+    image_root: PathLike,
+    dataset_name: str | None = None,
+    extra_annotation_keys: Sequence[str] | None = None,
+) -> list[dict[str, Any]]:
+    """Load a COCO file as one dict for each image, in order of image id.
+
+    Args:
+        image_root: the folder that the file's image names are relative to.
+        dataset_name: if given, classes are numbered from 0, and that dataset's metadata gets `thing_classes`
+            and `thing_dataset_id_to_contiguous_id`. Otherwise "category_id" is the id in the file.
+        extra_annotation_keys: fields that annotations keep beside "iscrowd", "bbox", "category_id",
+            "segmentation" and "keypoints".
+    """
+    return load_coco_table(json_file, image_root, dataset_name, extra_annotation_keys).records()
+
+
+def register_coco_instances(
+    name: str,
+    metadata: Mapping[str, Any],
+    json_file: PathLike,
+    image_root: PathLike,
+    *,
+    extra_annotation_keys: Sequence[str] | None = None,
+    sem_seg_root: PathLike | None = None,
+) -> None:
+    """Register a COCO file of boxes, masks or keypoints. Nothing is read until the dataset is used.
+
+    Args:
+        metadata: may be empty. With `thing_classes`, classes are numbered in that order, by name.
+        extra_annotation_keys: as for `load_coco_json`.
+        sem_seg_root: a folder with a PNG label map for each image, under the image's name.
+    """
+    load = partial(load_coco_table, json_file, image_root, name, extra_annotation_keys, sem_seg_root)
+    DatasetCatalog.register(name, TableSource(load))
+    paths = {"json_file": json_file, "image_root": image_root}
+    if sem_seg_root is not None:
+        paths["sem_seg_root"] = sem_seg_root
+    MetadataCatalog.get(name).set(**{"evaluator_type": "coco", **paths, **metadata})
