@@ -3,7 +3,7 @@
 The kind of a file is told from its bytes, never from its name. Sizes are (height, width).
 
 EXIF: some labelling tools draw on the upright picture and some on the pixels as stored. Where the size that
-the annotations record fits only the stored pixels, they are used as stored. Otherwise they are turned upright.
+the annotations record fits only the stored pixels, they stay as stored. Otherwise they are turned upright.
 """
 
 import io

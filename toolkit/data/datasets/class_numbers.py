@@ -12,8 +12,8 @@ from toolkit.utils.errors import InputError
 def number_classes(table: AnnotationTable, metadata: Metadata) -> tuple[AnnotationTable, np.ndarray]:
     """Number the categories as `metadata` says, and record there whatever it leaves open.
 
-    A `thing_dataset_id_to_contiguous_id` decides by id, else `thing_classes` decides by name, else classes are
-    numbered in order of id. The table gains any of `thing_classes` that it lacks.
+    A `thing_dataset_id_to_contiguous_id` decides by id, else `thing_classes` decides by name, else classes
+    are numbered in order of id. The table gains any of `thing_classes` that it lacks.
 
     Returns:
         The table, and the (C,) class number of each category: -1 for an unused one that has none.
