@@ -24,11 +24,7 @@ def load_coco_table(
 ) -> TableDataset:
     """What `load_coco_json` loads, without building its dicts."""
     fields = ("masks", "keypoints", "extras") if extra_annotation_keys else ("masks", "keypoints")
-    try:
-        table = read_coco(json_file, image_root=image_root, fields=fields)
-    except NotImplementedError:
-        table = _until_the_reader_lands(json_file, image_root)
-    table = prepare_table(table)
+    table = prepare_table(read_coco(json_file, image_root=image_root, fields=fields))
     if sem_seg_root is not None:
         label_maps = Strings.from_rows(f"{os.path.splitext(name)[0]}.png" for name in table.images.file_names)
         table = replace(table, images=replace(table.images, label_maps=label_maps))
@@ -36,37 +32,6 @@ def load_coco_table(
     if dataset_name is not None:
         table, class_ids = number_classes(table, MetadataCatalog.get(dataset_name))
     return TableDataset(table, class_ids, tuple(extra_annotation_keys or ()), os.fspath(sem_seg_root or ""))
-
-
-def _until_the_reader_lands(json_file: Any, image_root: Any) -> Any:
-    import json
-
-    import numpy as np
-
-    from toolkit.annotations import columns as c
-    from toolkit.annotations import table as t
-
-    with open(json_file) as file:
-        d = json.load(file)
-    i, a, k = d["images"], d["annotations"], sorted(d["categories"], key=lambda r: r["id"])
-
-    def col(rows: Any, key: str, dtype: Any = np.int64) -> Any:
-        return np.array([r[key] for r in rows], dtype)
-
-    names = Strings.from_rows(r["file_name"] for r in i)
-    images = t.Images(col(i, "id"), names, col(i, "height", "i4"), col(i, "width", "i4"))
-    cats = t.Categories(col(k, "id"), Strings.from_rows(r["name"] for r in k), c.Extras.from_rows(k))
-    rows = t.Annotations(
-        images.index.rows(col(a, "image_id")),
-        cats.index.rows(col(a, "category_id")),
-        *(
-            col(a, key, dtype)
-            for key, dtype in [("bbox", float), ("area", float), ("iscrowd", bool), ("id", int)]
-        ),
-        polygons=c.Polygons.from_rows([[] if r["iscrowd"] else r["segmentation"] for r in a]),
-        keypoints=c.Ragged.from_rows([r.get("keypoints", []) for r in a]),
-    )
-    return t.AnnotationTable(images, cats, rows, str(json_file), str(image_root))
 
 
 def load_coco_json(
