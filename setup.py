@@ -74,7 +74,7 @@ class BuildNative(build_ext):
         if nvcc:
             ext.define_macros.append(("TOOLKIT_WITH_CUDA", "1"))
             ext.library_dirs += cuda_library_dirs(nvcc)
-            ext.libraries += ["cudart_static", "dl", "rt"]
+            ext.libraries[:0] = ["cudart_static", "rt"]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             jobs = [
                 pool.submit(self.compile_cpp, ext, source, path)
@@ -117,6 +117,7 @@ setup(
             cxx_std=17,
             include_dirs=[str(CSRC)],
             extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"],
+            libraries=["dl"],
             extra_link_args=["-pthread"],
         )
     ],

@@ -70,5 +70,5 @@ def _fake(boxes1: Tensor, boxes2: Tensor, kind: int) -> Tensor:
 
 
 _box_overlap = define_operator(
-    "box_overlap(Tensor boxes1, Tensor boxes2, int kind) -> Tensor", _native, box_overlap_reference, _fake
+    "box_overlap(Tensor boxes1, Tensor boxes2, int kind) -> Tensor", _native, _fake, box_overlap_reference
 )

@@ -7,51 +7,116 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from toolkit import _C
 
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
 
 _LIBRARY = torch.library.Library("toolkit", "DEF")
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_NOT_TENSORS = frozenset((int, float, bool, tuple, type(None)))
 
 
-def launch(name: str, on: Tensor, *args: float) -> Any:
-    """Run the kernel `name` on the device of the tensor `on`."""
-    return getattr(_C.cpu, name)(torch.get_num_threads(), *args)
+def on_gpu(tensor: Tensor) -> bool:
+    """Whether `launch` runs CUDA kernels for this tensor."""
+    return tensor.is_cuda
+
+
+def launch(name: str, on: Tensor, *args: Any) -> Any:
+    """Run the kernel `name` on the device of the tensor `on`, with torch's threads or current stream."""
+    if on.is_cpu:
+        return getattr(_C.cpu, name)(torch.get_num_threads(), *args)
+    index = on.get_device()
+    with torch.cuda.device(index):
+        return getattr(_C.cuda, name)(index, torch._C._cuda_getCurrentRawStream(index), *args)
 
 
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
-def widened(tensor: Tensor, other: Tensor | None = None) -> Tensor:
-    """`tensor` in float64 if it or `other` is float64, else in float32."""
-    wide = tensor.dtype is torch.float64 or (other is not None and other.dtype is torch.float64)
-    dtype = torch.float64 if wide else torch.float32
+def real_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The type that kernels compute in, for tensors of `dtype`."""
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor.to(dtype)`, but far quicker when there is nothing to do."""
     return tensor if tensor.dtype is dtype else tensor.to(dtype)
 
 
-@functools.cache
-def _warn_of_no_kernel(device_type: str) -> None:
-    remedy = " Install the toolkit again with nvcc on the PATH." if device_type == "cuda" else ""
-    warnings.warn(
-        f"toolkit.layers has no {device_type} kernels, and runs slower PyTorch code.{remedy}", stacklevel=2
-    )
+def widened(tensor: Tensor, other: Tensor | None = None) -> Tensor:
+    """`tensor` in float64 if it or `other` is float64, else in float32."""
+    wide = tensor.dtype is torch.float64 or (other is not None and other.dtype is torch.float64)
+    return cast(tensor, torch.float64 if wide else torch.float32)
 
 
 def define_operator(
-    schema: str, native: Callable[..., Any], reference: Callable[..., Any], fake: Callable[..., Any]
+    schema: str,
+    native: Callable[..., Any],
+    fake: Callable[..., Any],
+    reference: Callable[..., Any] | None = None,
+    *,
+    save: Callable[..., None] | None = None,
+    backward: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Register `torch.ops.toolkit.NAME`, and return the quickest way to call it."""
+    """Register `torch.ops.toolkit.NAME`, and return a function that calls it in the quickest right way.
+
+    Args:
+        schema: in torch's notation. The first argument is a tensor, whose device decides.
+        native: allocates the outputs and launches the kernels. It trusts its arguments.
+        fake: gives empty outputs of the right shapes.
+        reference: the same in plain PyTorch, for devices without kernels and for `torch.func`.
+        save, backward: `setup_context` and `backward` of `torch.library.register_autograd`.
+    """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema)
-
-    def kernel(*args: Any) -> Any:
-        if args[0].is_cpu:
-            return native(*args)
-        _warn_of_no_kernel(args[0].device.type)
-        return reference(*args)
-
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    for key in ("CPU", "CUDA") if _C.with_cuda else ("CPU",):
+        _LIBRARY.impl(name, native, key)
     torch.library.register_fake(f"toolkit::{name}", fake, lib=_LIBRARY)
-    return getattr(torch.ops.toolkit, name).default
+    if backward:
+        torch.library.register_autograd(f"toolkit::{name}", backward, setup_context=save, lib=_LIBRARY)
+    operator = getattr(torch.ops.toolkit, name).default
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        output = native(*args)
+        if save:
+            save(ctx, args, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or forward)}
+    with_gradient: Any = type(name, (torch.autograd.Function,), methods)
+    has_cuda = _C.with_cuda and torch.version.hip is None
+
+    def call(*args: Any) -> Any:
+        first = args[0]
+        if reference and not (first.is_cpu or (first.is_cuda and has_cuda) or first.is_meta):
+            if not torch.compiler.is_compiling():
+                _warn_of_no_kernels(first.device.type)
+            return reference(*args)
+        if torch.compiler.is_compiling():
+            return operator(*args)
+        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            return (reference or operator)(*args)
+        # The dispatcher costs more than a small kernel does, so it is skipped unless something watches.
+        if first.is_meta or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+            return operator(*args)
+        needs_gradient = False
+        for arg in args:
+            if type(arg) in _PLAIN_TENSORS:
+                needs_gradient = needs_gradient or arg.requires_grad
+            elif type(arg) not in _NOT_TENSORS:
+                return operator(*args)
+        if needs_gradient and backward and torch.is_grad_enabled():
+            return with_gradient.apply(*args)
+        return native(*args)
+
+    return call
+
+
+@functools.cache
+def _warn_of_no_kernels(device_type: str) -> None:
+    remedy = " Install the toolkit again with nvcc on the PATH." if device_type == "cuda" else ""
+    message = f"toolkit.layers has no {device_type} kernels, and runs slower PyTorch code.{remedy}"
+    warnings.warn(message, stacklevel=2)

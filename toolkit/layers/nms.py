@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .box_iou import box_overlap_reference
 from .checks import check_tensor
-from .native import DTYPE_CODES, address, define_operator, launch, widened
+from .native import DTYPE_CODES, address, cast, define_operator, launch, on_gpu, widened
 from .rotated_boxes import box_iou_rotated_reference
 
 
@@ -42,7 +42,8 @@ def _suppress(boxes: Tensor, columns: int, scores: Tensor, idxs: Tensor | None, 
     check_tensor("scores", scores, boxes.shape[:1], boxes)
     if idxs is not None:
         check_tensor("idxs", idxs, boxes.shape[:1], boxes)
-        idxs = (idxs.double() + 0.0).view(torch.int64) if idxs.is_floating_point() else idxs.long()
+        # Floats are compared by their bits, in which adding 0 makes -0 the same as 0.
+        idxs = (idxs.double() + 0).view(torch.int64) if idxs.is_floating_point() else cast(idxs, torch.int64)
     return _nms(widened(boxes), widened(scores), idxs, float(threshold))
 
 
@@ -60,14 +61,19 @@ def nms_reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold:
 
 
 def _native(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
-    boxes, scores, idxs = boxes.contiguous(), scores.contiguous(), None if idxs is None else idxs.contiguous()
+    boxes, idxs = boxes.contiguous(), None if idxs is None else idxs.contiguous()
     n, columns = boxes.shape
     keep = boxes.new_empty(n, dtype=torch.int64)
-    count = launch(
-        "nms", boxes, DTYPE_CODES[boxes.dtype], boxes.data_ptr(), columns, DTYPE_CODES[scores.dtype],
-        scores.data_ptr(), address(idxs), n, threshold, keep.data_ptr(),
-    )  # fmt: skip
-    return keep.resize_(count)
+    given = (DTYPE_CODES[boxes.dtype], boxes.data_ptr(), columns)
+    rest: tuple[float, ...]
+    if on_gpu(boxes):
+        order = scores.argsort(descending=True, stable=True).contiguous()
+        workspace = boxes.new_empty(launch("nms_workspace_bytes", boxes, n), dtype=torch.uint8)
+        rest = (order.data_ptr(), address(idxs), n, threshold, workspace.data_ptr())
+    else:
+        scores = scores.contiguous()
+        rest = (DTYPE_CODES[scores.dtype], scores.data_ptr(), address(idxs), n, threshold)
+    return keep.resize_(launch("nms", boxes, *given, *rest, keep.data_ptr()))
 
 
 def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
@@ -77,6 +83,6 @@ def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) 
 _nms = define_operator(
     "nms(Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold) -> Tensor",
     _native,
-    nms_reference,
     _fake,
+    nms_reference,
 )

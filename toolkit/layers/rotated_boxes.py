@@ -74,5 +74,5 @@ def _fake(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 
 _box_iou_rotated = define_operator(
-    "box_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor", _native, box_iou_rotated_reference, _fake
+    "box_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor", _native, _fake, box_iou_rotated_reference
 )

@@ -14,4 +14,9 @@ TOOLKIT_SIMD_DECLARE(void box_overlap(Cpu, Dtype, const void* first, int64_t n, 
 TOOLKIT_SIMD_DECLARE(void box_iou_rotated(Cpu, Dtype, const void* first, int64_t n, const void* second, int64_t m,
                                           void* out);)
 
+namespace cuda {
+void box_overlap(Gpu, Dtype, const void* first, int64_t n, const void* second, int64_t m, Overlap kind, void* out);
+void box_iou_rotated(Gpu, Dtype, const void* first, int64_t n, const void* second, int64_t m, void* out);
+}  // namespace cuda
+
 }  // namespace toolkit

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "boxes/rotated_iou.h"
+#include "common/memory.h"
 #include "common/parallel.h"
 
 namespace toolkit::TOOLKIT_PATH {
@@ -18,7 +19,7 @@ void overlap_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m
     const auto b = Box<T>::from(second + 4 * (j < m ? j : j % m));
     x1[j] = b.x1, y1[j] = b.y1, x2[j] = b.x2, y2[j] = b.y2;
   }
-  parallel_for(n, (1 << 18) / m, cpu.threads, [=](int64_t begin, int64_t end, int) {
+  parallel_for(n, (1 << 18) / m, cpu, [=](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; i += repeats) {
       T* __restrict row = out + i * m;
       if (repeats == 1) {
@@ -51,7 +52,7 @@ void rotated_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m
   }
   // Most pairs are far apart. The few whose upright bounds meet are packed together and solved in vectors.
   constexpr int kBlock = 256;
-  parallel_for(n, (1 << 15) / (m + 16), cpu.threads, [&](int64_t begin, int64_t end, int) {
+  parallel_for(n, (1 << 15) / (m + 16), cpu, [&](int64_t begin, int64_t end, int) {
     int64_t near[kBlock], picked[kBlock];
     double b[6][kBlock], iou[kBlock];
     for (int64_t i = begin; i < end; ++i) {
@@ -91,6 +92,7 @@ void box_overlap(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void*
     const auto rows = kind == Overlap::of_union    ? overlap_rows<Overlap::of_union, T>
                       : kind == Overlap::of_second ? overlap_rows<Overlap::of_second, T>
                                                    : overlap_rows<Overlap::area, T>;
+    prefer_huge_pages(out, n * m * sizeof(T));
     rows(cpu, (const T*)first, n, (const T*)second, m, (T*)out);
   });
 }
@@ -98,6 +100,7 @@ void box_overlap(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void*
 void box_iou_rotated(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void* second, int64_t m, void* out) {
   with_real(dtype, [&](auto zero) {
     using T = decltype(zero);
+    prefer_huge_pages(out, n * m * sizeof(T));
     rotated_rows(cpu, (const T*)first, n, (const T*)second, m, (T*)out);
   });
 }

@@ -144,7 +144,7 @@ int64_t keep_best(Cpu cpu, const T* boxes, int columns, const std::vector<Keyed>
     if (i == n || members[i].key != members[i - 1].key) starts.push_back(i);
 
   std::vector<uint8_t> survives(n);
-  parallel_tasks(starts.size() - 1, n < 2000 ? 1 : cpu.threads, [&](int64_t group, int) {
+  parallel_tasks(starts.size() - 1, n < 2000 ? Cpu{1} : cpu, [&](int64_t group, int) {
     const Keyed* member = &members[starts[group]];
     std::vector<Shape> shapes(starts[group + 1] - starts[group]);
     for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = Shape::from(boxes + columns * ranked[member[i].index].index);

@@ -1,5 +1,6 @@
 #include "common/parallel.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -16,7 +17,7 @@ struct Job {
   const int64_t count;
   const int threads;
   std::atomic<int64_t> next{0};
-  int joined = 1;  // the caller holds slot 0
+  std::atomic<int> joined{1};  // the caller holds slot 0
   int running = 0;
   std::mutex error_mutex{};
   std::exception_ptr error{};
@@ -78,7 +79,8 @@ class Pool {
 
 // Never destroyed: helpers outlive static destructors. A forked child has none of them and starts afresh.
 Pool* pool = new Pool;
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+bool forked = false;
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = new Pool, forked = true; });
 
 }  // namespace
 
@@ -89,6 +91,19 @@ void parallel_tasks(int64_t count, int threads, const std::function<void(int64_t
   }
   Job job{task, count, int(std::min<int64_t>(threads, count))};
   pool->run(job);
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+void parallel_tasks(int64_t count, Cpu cpu, const std::function<void(int64_t, int)>& task) {
+  // What `#pragma omp parallel` compiles to. Looking it up spares us a second OpenMP runtime.
+  using RunTeam = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+  static const auto run_team = RunTeam(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
+  // GNU OpenMP hangs in a forked child.
+  if (!run_team || forked || count <= 1 || cpu.threads <= 1) return parallel_tasks(count, cpu.threads, task);
+  Job job{task, count, cpu.threads};
+  job.joined = 0;
+  // Always the whole team: asking for fewer threads would end the others.
+  run_team([](void* job) { ((Job*)job)->drain(((Job*)job)->joined++); }, &job, cpu.threads, 0);
   if (job.error) std::rethrow_exception(job.error);
 }
 

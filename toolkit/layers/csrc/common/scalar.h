@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "common/simd.h"
 
@@ -29,5 +30,20 @@ TOOLKIT_HOST_DEVICE bool is_finite(T value) {
 }
 
 TOOLKIT_HOST_DEVICE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Leaves the quotient in `value` and returns the remainder. A GPU divides 32 bits far faster than 64.
+TOOLKIT_HOST_DEVICE int64_t split_off(int64_t& value, int64_t divisor) {
+  const int64_t whole = value;
+  value = (whole | divisor) >> 32 ? whole / divisor : int64_t(uint32_t(whole) / uint32_t(divisor));
+  return whole - value * divisor;
+}
+
+template <class To, class From>
+TOOLKIT_HOST_DEVICE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
 
 }  // namespace toolkit

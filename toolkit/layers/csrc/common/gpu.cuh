@@ -1,0 +1,61 @@
+// What every CUDA file shares.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "common/half.h"
+
+namespace toolkit::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kWholeWarp = 0xffffffff;
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  const bool wrong_build = status == cudaErrorNoKernelImageForDevice || status == cudaErrorInsufficientDriver ||
+                           status == cudaErrorUnsupportedPtxVersion;
+  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) + "." +
+                           (wrong_build ? " Install the toolkit again on this machine, with an nvcc that is no newer"
+                                          " than the CUDA version that nvidia-smi shows."
+                                        : ""));
+}
+
+// Our CUDA runtime is linked statically, so it may not have met torch's device on this thread yet.
+inline cudaStream_t stream_of(Gpu gpu) {
+  check(cudaSetDevice(gpu.index));
+  return cudaStream_t(gpu.stream);
+}
+
+// Every grid and block is one-dimensional. No blocks means no work.
+template <class... Parameters, class... Args>
+void launch(Gpu gpu, void (*kernel)(Parameters...), int64_t blocks, int threads, Args... args) {
+  if (blocks == 0) return;
+  if (blocks > INT32_MAX) throw std::invalid_argument("The input is too large for one CUDA kernel. Split it.");
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(unsigned(blocks));
+  config.blockDim = dim3(unsigned(threads));
+  config.stream = stream_of(gpu);
+  check(cudaLaunchKernelEx(&config, kernel, args...));
+}
+
+__device__ __forceinline__ int64_t thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// Totals that many threads add to. With a `scale` they are int64 multiples of 1 / *scale: integer
+// addition is associative, so the result does not depend on the order in which threads arrive.
+template <class T>
+struct Sums {
+  void* data;
+  const double* scale;
+
+  __device__ __forceinline__ void add(int64_t index, T value) const {
+    if (scale)
+      atomicAdd((unsigned long long*)data + index, (unsigned long long)__double2ll_rn(value * *scale));
+    else
+      atomicAdd((T*)data + index, value);
+  }
+};
+
+}  // namespace toolkit::cuda
