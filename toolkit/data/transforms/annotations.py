@@ -1,5 +1,6 @@
 """Apply transforms to all annotations of an image at once."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -79,7 +80,10 @@ def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.
         boxes = [BoxMode.convert(each["bbox"], each["bbox_mode"], mode) for each in annotations]
     except KeyError as error:
         raise InputError(f'An annotation has no {error}. Each needs a "bbox" and a "bbox_mode".') from None
-    return np.array(boxes, np.float64).reshape(len(boxes), -1)
+    table = np.array(boxes, np.float64).reshape(len(boxes), -1)
+    if not math.isfinite(table.sum()):
+        raise InputError('The "bbox" of an annotation holds NaN or infinity.')
+    return table
 
 
 def transform_boxes(boxes: np.ndarray, transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:

@@ -1,0 +1,205 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from toolkit import structures as S
+from toolkit.structures import Boxes, BoxMode, ImageList, Instances, Keypoints
+from toolkit.utils.errors import InputError
+
+XYXY, XYWH, XYWHA = BoxMode.XYXY_ABS, BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, torch.tensor, lambda box: np.array([box, box])])
+@pytest.mark.parametrize(
+    ("box", "modes", "expected"),
+    [
+        ([5, 6, 10, 20], (XYWH, XYXY), [5, 6, 15, 26]),
+        ([5, 6, 15, 26], (XYXY, XYWH), [5, 6, 10, 20]),
+        ([5, 6, 11, 20], (XYWH, XYWHA), [10.5, 16, 11, 20, 0]),
+        ([5, 6, 16, 26], (0, 4), [10.5, 16, 11, 20, 0]),
+        ([50, 50, 30, 20, 90], (XYWHA, XYXY), [40, 35, 60, 65]),
+        ([1, 1, 2**0.5, 2**0.5, -45], (XYWHA, XYWH), [0, 0, 2, 2]),
+    ],
+)
+def test_convert_keeps_the_container_and_the_input(kind, box, modes, expected):
+    given = kind(box)
+    converted = BoxMode.convert(given, *modes)
+    assert type(converted) is type(given)
+    np.testing.assert_allclose(converted, kind(expected), atol=1e-5)
+    np.testing.assert_array_equal(given, kind(box))
+
+
+def test_convert_refuses_relative_modes_and_wrong_lengths():
+    with pytest.raises(InputError, match="XYXY_ABS"):
+        BoxMode.convert([0, 0, 1, 1], BoxMode.XYXY_REL, XYXY)
+    with pytest.raises(InputError, match="has 5 numbers"):
+        BoxMode.convert([0, 0, 1, 1], XYWHA, XYXY)
+
+
+def test_box_operations():
+    given = torch.tensor([[-2.0, 1, 4, 9], [7, 3, 12, 3]])
+    boxes = Boxes(given)
+    assert boxes.area().tolist() == [48, 0]
+    assert boxes.nonempty().tolist() == [True, False]
+    assert boxes.get_centers().tolist() == [[1, 5], [9.5, 3]]
+    assert boxes.inside_box((10, 13)).tolist() == [False, True]
+    boxes.clip((8, 10))
+    boxes.scale(2, 0.5)
+    assert boxes.tensor.tolist() == [[0, 0.5, 8, 4], [14, 1.5, 20, 1.5]]
+    assert given[0, 0] == -2
+    assert len(Boxes([])) == len(Boxes.cat([])) == 0
+    assert Boxes(np.arange(8, dtype=np.float32).reshape(2, 4)[::-1]).tensor[0, 0] == 4
+    for bad in (float("nan"), float("inf")):
+        with pytest.raises(InputError, match="NaN or infinity"):
+            Boxes([[0, 0, bad, 1]]).clip((5, 5))
+    with pytest.raises(InputError, match=r"\(N, 4\)"):
+        Boxes(torch.zeros(3, 5))
+
+
+def test_matched_iou_is_the_diagonal_and_has_finite_gradients():
+    corners = torch.rand(2, 20, 2, 2, generator=torch.Generator().manual_seed(0)).sort(2).values.flatten(2)
+    corners[:, 0] = 0.5
+    first, second = map(Boxes, corners.requires_grad_())
+    matched = S.matched_pairwise_iou(first, second)
+    torch.testing.assert_close(matched, S.pairwise_iou(first, second).diagonal())
+    matched.sum().backward()
+    assert corners.grad.isfinite().all() and corners.grad.any()
+
+
+def test_point_box_distance():
+    distance = S.pairwise_point_box_distance(torch.tensor([[2.0, 3]]), Boxes([[0, 0, 10, 5], [4, 4, 6, 6]]))
+    assert distance.tolist() == [[[2, 3, 8, 2], [-2, -1, 4, 3]]]
+
+
+def numbered(count=4):
+    """Instances in which every field tells the number of each object."""
+    numbers = torch.arange(count)
+    return Instances(
+        (5, 6),
+        numbers=numbers,
+        boxes=Boxes(numbers[:, None].repeat(1, 4)),
+        points=Keypoints(numbers[:, None, None].repeat(1, 2, 3)),
+        polygons=S.PolygonMasks([[[i] * 6] * (1 + i % 2) for i in range(count)]),
+        bits=S.BitMasks(torch.arange(count) < numbers[:, None, None]),
+        array=numbers.numpy(),
+        names=list(range(count)),
+    )
+
+
+def assert_holds(instances, expected):
+    assert instances.image_size == (5, 6)
+    assert instances.numbers.tolist() == instances.array.tolist() == instances.names == expected
+    assert instances.boxes.tensor[:, 0].tolist() == instances.points.tensor[:, 0, 0].tolist() == expected
+    assert instances.bits.tensor.sum((1, 2)).tolist() == expected
+    assert [[ring[0] for ring in rings] for rings in instances.polygons] == [
+        [i] * (1 + i % 2) for i in expected
+    ]
+
+
+@pytest.mark.parametrize(
+    ("item", "expected"),
+    [
+        (2, [2]),
+        (-1, [3]),
+        (np.int64(1), [1]),
+        (torch.tensor(1), [1]),
+        (slice(1, 3), [1, 2]),
+        ([3, 0, 3], [3, 0, 3]),
+        ([], []),
+        (torch.tensor([2]), [2]),
+        (torch.tensor([-1, 0]), [3, 0]),
+        (torch.tensor([], dtype=torch.int64), []),
+        (torch.tensor([True, False, False, True]), [0, 3]),
+        (np.array([False, True, False, False]), [1]),
+        (torch.zeros(4, dtype=torch.bool), []),
+    ],
+)
+def test_selection_reaches_every_kind_of_field(item, expected):
+    instances = numbered()
+    assert_holds(instances[item], expected)
+    assert_holds(instances, [0, 1, 2, 3])
+    assert_holds(instances[item], expected)
+
+
+def test_instances_join_copy_and_pickle():
+    instances = numbered()
+    assert_holds(Instances.cat([instances[2:], instances[:0], instances[1]]), [2, 3, 1])
+    for same in (pickle.loads(pickle.dumps(instances)), copy.deepcopy(instances), instances.to("cpu")):
+        assert_holds(same, [0, 1, 2, 3])
+        same.remove("names")
+        assert instances.has("names") and not same.has("names")
+    assert repr(instances).startswith("Instances(num_instances=4, image_height=5, image_width=6, fields=[")
+
+
+def test_instances_name_what_is_wrong():
+    instances = numbered()
+    with pytest.raises(InputError, match="'scores' has 3 entries, but there are 4"):
+        instances.scores = torch.zeros(3)
+    with pytest.raises(AttributeError, match=r"no field 'scores'.*boxes"):
+        _ = instances.scores
+    with pytest.raises(IndexError):
+        instances[4]
+    with pytest.raises(IndexError):
+        instances[torch.ones(3, dtype=torch.bool)]
+    with pytest.raises(InputError, match="sizes"):
+        Instances.cat([instances, Instances((1, 1), **instances.get_fields())])
+    with pytest.raises(InputError, match="'boxes'"):
+        Instances.cat([instances, Instances((5, 6), numbers=instances.numbers)])
+
+
+@pytest.mark.parametrize(
+    ("options", "size"),
+    [
+        ({}, (5, 7)),
+        ({"size_divisibility": 4}, (8, 8)),
+        (
+            {"size_divisibility": 2, "padding_constraints": {"square_size": 11, "size_divisibility": 3}},
+            (12, 12),
+        ),
+    ],
+)
+def test_image_list_pads_and_gives_back(options, size):
+    images = [torch.rand(3, 5, 2, requires_grad=True), torch.rand(3, 1, 7)]
+    batch = ImageList.from_tensors(images, pad_value=9, **options)
+    assert batch.image_sizes == [(5, 2), (1, 7)]
+    for i, image in enumerate(images):
+        padded = F.pad(image, (0, size[1] - image.shape[2], 0, size[0] - image.shape[1]), value=9)
+        assert batch.tensor[i].equal(padded) and batch[i].equal(image)
+    batch.tensor.sum().backward()
+    assert (images[0].grad == 1).all()
+
+
+def test_image_list_refuses_what_it_would_have_to_cut():
+    with pytest.raises(InputError, match="square_size"):
+        ImageList.from_tensors([torch.zeros(3, 9, 2)], padding_constraints={"square_size": 8})
+    with pytest.raises(InputError, match="last two"):
+        ImageList.from_tensors([torch.zeros(3, 2, 2), torch.zeros(1, 2, 2)])
+
+
+def test_keypoints_to_heatmap():
+    points = Keypoints([[[10, 20, 2], [30, 60, 1], [19.9, 41, 2], [9, 30, 2], [15, 30, 0]]] * 2)
+    cells, valid = points.to_heatmap(torch.tensor([[10.0, 20, 30, 60], [0, 0, 0, 0]]), 4)
+    assert cells.tolist() == [[0, 15, 9, 0, 0], [0] * 5]
+    assert valid.tolist() == [[1, 1, 1, 0, 0], [0] * 5]
+
+
+def test_heatmap_peaks_are_those_of_the_enlarged_maps():
+    maps = torch.randn(4, 3, 14, 10, generator=torch.Generator().manual_seed(0))
+    rois = torch.tensor([[2.5, 3, 42, 90.2], [0, 0, 5, 6], [7, 7, 7, 7], [1, 1, 11, 15]])
+    found = S.heatmaps_to_keypoints(maps, rois)
+    for heatmaps, (x0, y0, x1, y1), peaks in zip(maps, rois.tolist(), found, strict=True):
+        w, h = max(x1 - x0, 1), max(y1 - y0, 1)
+        size = int(np.ceil(h)), int(np.ceil(w))
+        for large, small, peak in zip(
+            F.interpolate(heatmaps[None], size, mode="bicubic")[0], heatmaps, peaks, strict=True
+        ):
+            row, column = divmod(int(large.argmax()), size[1])
+            position = [x0 + (column + 0.5) * w / size[1], y0 + (row + 0.5) * h / size[0]]
+            torch.testing.assert_close(
+                peak, torch.tensor([*position, large.max(), large.max().exp() / small.exp().sum()])
+            )
+    assert S.heatmaps_to_keypoints(maps[:0], rois[:0]).shape == (0, 3, 4)

@@ -1,0 +1,287 @@
+"""The standard way from a dataset dict to a model's input."""
+
+import copy
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from toolkit.annotations.images import read_label_map, read_segment_ids
+from toolkit.config import configurable
+from toolkit.data import detection_utils as utils
+from toolkit.data import transforms as T
+from toolkit.data.sample_context import draw_record
+from toolkit.data.transforms.annotations import Annotation, gather_boxes
+from toolkit.data.transforms.fusion import PendingImage
+from toolkit.data.transforms.mixing import visible_annotations
+from toolkit.data.transforms.transform import flatten
+from toolkit.structures import BoxMode, Instances, Keypoints
+from toolkit.utils import buffers
+from toolkit.utils.errors import InputError, unknown_name
+
+__all__ = ["DatasetMapper"]
+
+logger = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+
+
+class DatasetMapper:
+    """Read a record's image, augment it, and turn its annotations into `Instances`.
+
+    The result is a new dict with the record's other fields, "image" as a contiguous (C, H, W) tensor, and
+    "sem_seg" as int64 (H, W) if it has a label map. For training it has "instances" too.
+
+    To change one step, override its method in a subclass: `read_image`, `read_sem_seg`, `augment`,
+    `select_annotations`, `transform_annotations`, `build_instances` or `filter_instances`.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        is_train: bool,
+        *,
+        augmentations: Sequence[T.Augmentation | T.Transform],
+        image_format: str,
+        use_instance_mask: bool = False,
+        use_keypoint: bool = False,
+        instance_mask_format: str = "polygon",
+        keypoint_hflip_indices: Sequence[int] | None = None,
+        precomputed_proposal_topk: int | None = None,
+        recompute_boxes: bool = False,
+        use_rotated_boxes: bool = False,
+        use_panoptic: bool = False,
+        use_padding_mask: bool = False,
+    ) -> None:
+        """Takes these arguments, or a yacs config and `is_train`.
+
+        Args:
+            image_format: as in `detection_utils.read_image`.
+            use_instance_mask, use_keypoint: whether instances get `gt_masks` and `gt_keypoints`.
+            instance_mask_format: "polygon" or "bitmask".
+            keypoint_hflip_indices: from `detection_utils.create_keypoint_hflip_indices`.
+            precomputed_proposal_topk: how many of a record's proposals to keep, as "proposals".
+            recompute_boxes: whether boxes are fitted to the transformed masks.
+            use_rotated_boxes: whether `gt_boxes` are `RotatedBoxes`.
+            use_panoptic: whether instances come from the panoptic PNG in place of the annotations.
+            use_padding_mask: whether to add "padding_mask", bool (H, W) and true where the image is padding.
+        """
+        if instance_mask_format not in utils.MASK_FORMATS:
+            raise unknown_name("instance_mask_format", instance_mask_format, utils.MASK_FORMATS)
+        if recompute_boxes and not use_instance_mask:
+            raise InputError("recompute_boxes fits boxes to masks, so it needs use_instance_mask=True.")
+        if use_rotated_boxes and (recompute_boxes or use_panoptic):
+            raise InputError(
+                "use_rotated_boxes excludes recompute_boxes and use_panoptic, which fit upright ones."
+            )
+        self.is_train = is_train
+        self.augmentations = T.AugmentationList(augmentations)
+        self.image_format = image_format
+        self.use_instance_mask = use_instance_mask
+        self.use_keypoint = use_keypoint
+        self.instance_mask_format = instance_mask_format
+        self.keypoint_hflip_indices = None if keypoint_hflip_indices is None else list(keypoint_hflip_indices)
+        self.proposal_topk = precomputed_proposal_topk
+        self.recompute_boxes = recompute_boxes
+        self.use_rotated_boxes = use_rotated_boxes
+        self.use_panoptic = use_panoptic
+        self.use_padding_mask = use_padding_mask
+        logger.info(
+            "Augmentations for %s: %s", "training" if is_train else "inference", self.augmentations.augs
+        )
+
+    @classmethod
+    def from_config(cls, cfg: Any, is_train: bool = True) -> dict[str, Any]:
+        """The constructor's arguments that a yacs config stands for."""
+        crop, model, datasets = cfg.INPUT.CROP, cfg.MODEL, cfg.DATASETS
+        crops = [T.RandomCrop(crop.TYPE, crop.SIZE)] if is_train and crop.ENABLED else []
+        arguments = {
+            "is_train": is_train,
+            "augmentations": [*crops, *utils.build_augmentation(cfg, is_train)],
+            "image_format": cfg.INPUT.FORMAT,
+            "use_instance_mask": model.MASK_ON,
+            "instance_mask_format": cfg.INPUT.MASK_FORMAT,
+            "use_keypoint": model.KEYPOINT_ON,
+            "recompute_boxes": bool(crops) and model.MASK_ON,
+        }
+        if model.KEYPOINT_ON and datasets.TRAIN:
+            arguments["keypoint_hflip_indices"] = utils.create_keypoint_hflip_indices(datasets.TRAIN)
+        if model.LOAD_PROPOSALS:
+            arguments["precomputed_proposal_topk"] = (
+                datasets.PRECOMPUTED_PROPOSAL_TOPK_TRAIN
+                if is_train
+                else datasets.PRECOMPUTED_PROPOSAL_TOPK_TEST
+            )
+        return arguments
+
+    def __call__(self, dataset_dict: Mapping[str, Any]) -> Record:
+        """Map one record, which is left unchanged."""
+        # The annotations are most of a record, and the steps below copy what they change of them.
+        sample = {
+            key: value if key == "annotations" or type(value) in (str, int) else copy.deepcopy(value)
+            for key, value in dataset_dict.items()
+        }
+        try:
+            self._map(sample)
+        except InputError as error:
+            if (name := str(sample.get("file_name", ""))) not in str(error):
+                error.args = (f"{name}: {error}",)
+            raise
+        return sample
+
+    def read_image(self, record: Record) -> np.ndarray:
+        """The (H, W, C) pixels of a record."""
+        return utils.read_image(record["file_name"], self.image_format, recorded_size=_recorded_size(record))
+
+    def read_sem_seg(self, record: Record) -> np.ndarray | None:
+        """The (H, W) labels of a record, if it has any."""
+        path = record.get("sem_seg_file_name")
+        return None if path is None else read_label_map(path, _recorded_size(record))
+
+    def augment(self, aug_input: T.AugInput) -> T.Transform:
+        """Transform `aug_input` in place, and return what was done."""
+        return self.augmentations(aug_input)
+
+    def select_annotations(self, record: Record) -> list[Annotation]:
+        """Shallow copies of the annotations to train on: all but crowds."""
+        if self.use_panoptic:
+            return _panoptic_annotations(record)
+        return [dict(each) for each in record.get("annotations", ()) if not each.get("iscrowd")]
+
+    def transform_annotations(
+        self, annotations: list[Annotation], transforms: T.Transform, image_shape: tuple[int, int]
+    ) -> list[Annotation]:
+        """The annotations in the frame of the augmented image."""
+        return utils.transform_annotations(
+            annotations,
+            transforms,
+            image_shape,
+            keypoint_hflip_indices=self.keypoint_hflip_indices,
+            rotated=self.use_rotated_boxes,
+        )
+
+    def build_instances(self, annotations: list[Annotation], image_shape: tuple[int, int]) -> Instances:
+        """`Instances` with one entry for each of the transformed annotations."""
+        mask_format = "bitmask" if self.use_panoptic else self.instance_mask_format
+        instances = utils.annotations_to_instances(annotations, image_shape, mask_format)
+        if self.use_rotated_boxes:
+            instances.gt_boxes = utils.annotations_to_instances_rotated(annotations, image_shape).gt_boxes
+        if not annotations and self._wants_masks:
+            instances.gt_masks = utils.gather_masks([], image_shape, mask_format)
+        if not annotations and self.use_keypoint:
+            instances.gt_keypoints = Keypoints(torch.zeros(0, len(self.keypoint_hflip_indices or ()), 3))
+        if (self.recompute_boxes or self.use_panoptic) and instances.has("gt_masks"):
+            instances.gt_boxes = instances.gt_masks.get_bounding_boxes()
+            instances.gt_boxes.clip(image_shape)
+        return instances
+
+    def filter_instances(self, instances: Instances) -> Instances:
+        """The instances to keep: those whose box and mask are not empty."""
+        return utils.filter_empty_instances(instances)
+
+    @property
+    def _wants_masks(self) -> bool:
+        return self.use_instance_mask or self.use_panoptic
+
+    def _map(self, sample: Record) -> None:
+        image, sem_seg = self._read(sample)
+        sample.pop("sem_seg_file_name", None)
+        aug_input = T.AugInput(image, sem_seg=sem_seg)
+        if self.is_train:
+            aug_input.draw_sample = self._draw_sample
+            aug_input.boxes = _boxes_of(sample)
+        with aug_input.fused():
+            transforms = self.augment(aug_input)
+            aug_input.boxes = None
+            sample["image"] = _channels_first(aug_input.pending_image)
+        height, width = sample["image"].shape[1:]
+        if (labels := aug_input.sem_seg) is not None:
+            wide = buffers.empty(labels.shape, np.int64)
+            wide[...] = labels
+            sample["sem_seg"] = torch.from_numpy(wide)
+        if self.use_padding_mask:
+            sample["padding_mask"] = torch.from_numpy(T.padding_mask(transforms, image.shape))
+        if self.proposal_topk is not None:
+            utils.transform_proposals(sample, (height, width), transforms, proposal_topk=self.proposal_topk)
+        if self.is_train and ("annotations" in sample or self.use_panoptic):
+            self._transform_annotations(sample, transforms, (height, width))
+        sample.pop("annotations", None)
+
+    def _transform_annotations(self, sample: Record, transforms: T.Transform, shape: tuple[int, int]) -> None:
+        """Replace "annotations" with "instances"."""
+        # Copy-paste needs masks to tell what is hidden, even if the model does not.
+        mixed = any(isinstance(step, T.MixTransform) for step in flatten(transforms))
+        annotations = self._without_unused(self.select_annotations(sample), keep_masks=mixed)
+        annotations = self.transform_annotations(annotations, transforms, shape)
+        if mixed:
+            self._without_unused(annotations, keep_masks=False)
+        if self.use_rotated_boxes or (self._wants_masks and self.instance_mask_format == "bitmask"):
+            # Rotated boxes stay whole when they leave the image. Bitmasks are costly to draw and then drop.
+            annotations = visible_annotations(annotations, shape)
+        sample["instances"] = self.filter_instances(self.build_instances(annotations, shape))
+        sample.pop("annotations", None)
+
+    def _without_unused(self, annotations: list[Annotation], keep_masks: bool) -> list[Annotation]:
+        for annotation in annotations:
+            if not (keep_masks or self._wants_masks):
+                annotation.pop("segmentation", None)
+            if not self.use_keypoint:
+                annotation.pop("keypoints", None)
+        return annotations
+
+    def _read(self, record: Record) -> tuple[np.ndarray, np.ndarray | None]:
+        image = self.read_image(record)
+        utils.check_image_size(record, image)
+        sem_seg = self.read_sem_seg(record)
+        if sem_seg is not None:
+            _check_labels(record.get("sem_seg_file_name"), sem_seg, record)
+        return image, sem_seg
+
+    def _draw_sample(self) -> T.Sample:
+        record = dict(draw_record())
+        image, sem_seg = self._read(record)
+        annotations = self._without_unused(self.select_annotations(record), keep_masks=True)
+        return T.Sample(image, annotations, sem_seg, self.keypoint_hflip_indices, self.use_rotated_boxes)
+
+
+def _recorded_size(record: Record) -> tuple[int, int] | None:
+    return (record["height"], record["width"]) if "height" in record and "width" in record else None
+
+
+def _check_labels(path: Any, labels: np.ndarray, record: Record) -> None:
+    if labels.shape[:2] != (size := _recorded_size(record)):
+        raise utils.SizeMismatchError(f"The label map {path} is {labels.shape[:2]}, but its image is {size}.")
+
+
+def _boxes_of(record: Record) -> np.ndarray:
+    """For the augmentations that look at the objects."""
+    annotations = [
+        each for each in record.get("annotations", ()) if "bbox" in each and not each.get("iscrowd")
+    ]
+    return gather_boxes(annotations, BoxMode.XYXY_ABS)
+
+
+def _channels_first(image: PendingImage) -> torch.Tensor:
+    height, width, *channels = image.shape
+    planes = buffers.empty((*(channels or [1]), height, width), image.dtype)
+    image.render(planes.transpose(1, 2, 0) if channels else planes[0])
+    return torch.from_numpy(planes)
+
+
+def _panoptic_annotations(record: Record) -> list[Annotation]:
+    if "pan_seg_file_name" not in record:
+        raise InputError('use_panoptic needs records with "pan_seg_file_name" and "segments_info".')
+    ids = read_segment_ids(record["pan_seg_file_name"], _recorded_size(record))
+    _check_labels(record["pan_seg_file_name"], ids, record)
+    segments = utils.panoptic_to_instances(ids, record["segments_info"])
+    columns = (
+        segments.gt_boxes.tensor.tolist(),
+        segments.gt_classes.tolist(),
+        segments.gt_masks.tensor.numpy(),
+    )
+    return [
+        {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": category, "segmentation": mask}
+        for box, category, mask in zip(*columns, strict=True)
+    ]

@@ -1,0 +1,386 @@
+"""The steps from a dataset dict to a model's input, for use in your own mapper."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from toolkit.annotations import images, rle
+from toolkit.data import transforms as T
+from toolkit.data.catalog import MetadataCatalog
+from toolkit.data.transforms.annotations import (
+    Annotation,
+    dense_mask,
+    gather_boxes,
+    transform_annotations,
+    transform_boxes,
+    transform_keypoints,
+)
+from toolkit.data.transforms.color import LUMA
+from toolkit.data.transforms.transform import Transforms, flatten
+from toolkit.structures import (
+    BitMasks,
+    Boxes,
+    BoxMode,
+    Instances,
+    Keypoints,
+    PolygonMasks,
+    RotatedBoxes,
+    polygons_to_bitmask,
+)
+from toolkit.utils import buffers
+from toolkit.utils.errors import InputError, unknown_name
+
+__all__ = [
+    "SizeMismatchError",
+    "annotations_to_instances",
+    "annotations_to_instances_rotated",
+    "build_augmentation",
+    "build_transform_gen",
+    "check_image_size",
+    "check_metadata_consistency",
+    "convert_PIL_to_numpy",
+    "convert_image_to_rgb",
+    "create_keypoint_hflip_indices",
+    "filter_empty_instances",
+    "gen_crop_transform_with_instance",
+    "get_bbox",
+    "get_fed_loss_cls_weights",
+    "panoptic_to_instances",
+    "polygons_to_bitmask",
+    "read_image",
+    "transform_annotations",
+    "transform_instance_annotations",
+    "transform_keypoint_annotations",
+    "transform_proposals",
+]
+
+MASK_FORMATS = ("polygon", "bitmask")
+_YUV = "YUV-BT.601"
+_YUV_FROM_RGB = np.array((LUMA, (-0.14713, -0.28886, 0.436), (0.615, -0.51499, -0.10001)))
+
+
+class SizeMismatchError(InputError):
+    """An image is not of the size that its record gives."""
+
+
+def read_image(
+    file_name: images.ImagePath, format: str | None = None, *, recorded_size: tuple[int, int] | None = None
+) -> np.ndarray:
+    """Decode an image, turned upright as its EXIF data says.
+
+    Args:
+        format: "BGR", "YUV-BT.601" or a Pillow mode such as "RGB" or "L". None keeps the file's channels.
+        recorded_size: the (height, width) in the annotations. If it fits only the pixels as they are
+            stored, they are not turned.
+
+    Returns:
+        (H, W, C) uint8, with C = 1 for "L". YUV is in floats, with Y from 0 to 1.
+    """
+    pixels = images.read_pixels(file_name, "RGB" if format == _YUV else format, recorded_size)
+    return _finish(pixels, format)
+
+
+def convert_PIL_to_numpy(image: Image.Image, format: str | None) -> np.ndarray:
+    """A Pillow image as the array that `read_image` would give."""
+    pixels = np.array(image.convert("RGB" if format in ("BGR", _YUV) else format) if format else image)
+    return pixels[..., ::-1] if format == "BGR" else _finish(pixels, format)
+
+
+def _finish(pixels: np.ndarray, format: str | None) -> np.ndarray:
+    if format == _YUV:
+        return pixels @ (_YUV_FROM_RGB.T / 255)
+    return pixels[..., None] if format == "L" else pixels
+
+
+def convert_image_to_rgb(image: np.ndarray | torch.Tensor, format: str) -> np.ndarray:
+    """An (H, W, C) image in a format of `read_image` as (H, W, 3) RGB, from 0 to 255."""
+    pixels = image.cpu().numpy() if isinstance(image, torch.Tensor) else image
+    if format == "BGR":
+        return np.ascontiguousarray(pixels[..., 2::-1])
+    if format == _YUV:
+        return pixels @ (np.linalg.inv(_YUV_FROM_RGB).T * 255)
+    picture = Image.frombytes(format, pixels.shape[1::-1], pixels.astype(np.uint8).tobytes())
+    return np.array(picture.convert("RGB"))
+
+
+def check_image_size(dataset_dict: dict[str, Any], image: np.ndarray) -> None:
+    """Raise `SizeMismatchError` unless the record's "height" and "width" are right. Adds missing ones."""
+    height, width = image.shape[:2]
+    recorded = dataset_dict.get("height", height), dataset_dict.get("width", width)
+    if recorded != (height, width):
+        remedy = (
+            "If it was labelled without EXIF rotation, use read_image(..., recorded_size=(height, width))."
+            if recorded == (width, height)
+            else "Was it resized after labelling? `toolkit check` lists every such image."
+        )
+        raise SizeMismatchError(
+            f"{dataset_dict.get('file_name', 'An image')} is {width} x {height} (width x height), "
+            f"but its record says {recorded[1]} x {recorded[0]}. {remedy}"
+        )
+    dataset_dict["height"], dataset_dict["width"] = recorded
+
+
+def get_bbox(annotation: Mapping[str, Any]) -> Any:
+    """An annotation's box as x1, y1, x2, y2."""
+    return BoxMode.convert(annotation["bbox"], annotation["bbox_mode"], BoxMode.XYXY_ABS)
+
+
+def transform_instance_annotations(
+    annotation: Annotation,
+    transforms: Transforms,
+    image_size: Sequence[int],
+    *,
+    keypoint_hflip_indices: Sequence[int] | None = None,
+) -> Annotation:
+    """Change one annotation in place as `transform_annotations` would, and return it."""
+    steps = flatten(transforms)
+    if any(isinstance(step, T.MixTransform) for step in steps):
+        raise InputError(
+            "Mosaic, mixup and copy-paste add objects, so annotations cannot be transformed one by one. "
+            "Call transform_annotations on the whole list."
+        )
+    [moved] = transform_annotations(
+        [annotation], steps, image_size, keypoint_hflip_indices=keypoint_hflip_indices
+    )
+    annotation.update(moved)
+    return annotation
+
+
+def transform_keypoint_annotations(
+    keypoints: Any,
+    transforms: Transforms,
+    image_size: Sequence[int],
+    keypoint_hflip_indices: Sequence[int] | None = None,
+) -> np.ndarray:
+    """One object's x, y, visibility triples as (K, 3), transformed. Those that leave the image become 0."""
+    return transform_keypoints([keypoints], transforms, image_size, keypoint_hflip_indices)[0]
+
+
+def transform_proposals(
+    dataset_dict: dict[str, Any],
+    image_shape: tuple[int, int],
+    transforms: Transforms,
+    *,
+    proposal_topk: int,
+    min_box_size: float = 0,
+) -> None:
+    """Replace a record's "proposal_boxes", "proposal_objectness_logits" and "proposal_bbox_mode", if any.
+
+    It gets "proposals": `Instances` with the `proposal_boxes` and `objectness_logits` of the first
+    `proposal_topk` whose sides are longer than `min_box_size`, transformed and clipped.
+    """
+    if "proposal_boxes" not in dataset_dict:
+        return
+    given, mode = (
+        np.array(dataset_dict.pop("proposal_boxes"), np.float64),
+        dataset_dict.pop("proposal_bbox_mode"),
+    )
+    corners = BoxMode.convert(given, mode, BoxMode.XYXY_ABS) if given.size else given
+    boxes = transform_boxes(corners.reshape(-1, 4), transforms, image_shape).astype(np.float32)
+    kept = np.flatnonzero(_shorter_sides(boxes) > min_box_size)[:proposal_topk]
+    logits = np.asarray(dataset_dict.pop("proposal_objectness_logits"), np.float32)
+    dataset_dict["proposals"] = Instances(
+        image_shape, proposal_boxes=Boxes(boxes[kept]), objectness_logits=torch.from_numpy(logits[kept])
+    )
+
+
+def annotations_to_instances(
+    annos: Sequence[Mapping[str, Any]], image_size: tuple[int, int], mask_format: str = "polygon"
+) -> Instances:
+    """Gather annotations into `gt_boxes` and `gt_classes`, and into `gt_masks` and `gt_keypoints` if any.
+
+    Args:
+        mask_format: "polygon" gives `PolygonMasks`. "bitmask" gives `BitMasks`, also from RLEs and arrays.
+    """
+    instances = Instances(image_size, gt_boxes=Boxes(gather_boxes(annos, BoxMode.XYXY_ABS)))
+    instances.set("gt_classes", _classes(annos))
+    masks = [anno.get("segmentation") for anno in annos]
+    if any(mask is not None for mask in masks):
+        instances.set("gt_masks", gather_masks(masks, image_size, mask_format))
+    poses = [anno.get("keypoints") for anno in annos]
+    if any(points is not None for points in poses):
+        instances.set("gt_keypoints", _gather_keypoints(poses))
+    return instances
+
+
+def annotations_to_instances_rotated(
+    annos: Sequence[Mapping[str, Any]], image_size: tuple[int, int]
+) -> Instances:
+    """Gather annotations into `gt_classes` and `gt_boxes`, as `RotatedBoxes` clipped to the image."""
+    # A box of five numbers needs no "bbox_mode" here.
+    described = [{"bbox_mode": BoxMode.XYWHA_ABS, **anno} for anno in annos]
+    boxes = RotatedBoxes(torch.from_numpy(gather_boxes(described, BoxMode.XYWHA_ABS)))
+    boxes.clip(image_size)
+    return Instances(image_size, gt_boxes=boxes, gt_classes=_classes(annos))
+
+
+def panoptic_to_instances(segment_ids: np.ndarray, segments_info: Sequence[Mapping[str, Any]]) -> Instances:
+    """The `gt_masks`, `gt_boxes` and `gt_classes` of the segments, things and stuff, that are not crowds.
+
+    Args:
+        segment_ids: (H, W) ids, or the (H, W, 3) RGB pixels of a panoptic PNG.
+        segments_info: an "id" and a "category_id" for each. Those without a pixel are left out.
+    """
+    if segment_ids.ndim == 3:
+        red, green, blue = (segment_ids[..., c].astype(np.int32) for c in range(3))
+        segment_ids = red | green << 8 | blue << 16
+    # Ids that start no run are absent, and the runs are far fewer than the pixels.
+    flat = segment_ids.ravel()
+    present = {flat.item(0), *flat[1:][flat[1:] != flat[:-1]].tolist()}
+    segments = [each for each in segments_info if each["id"] in present and not each.get("iscrowd")]
+    pixels = buffers.empty((len(segments), *segment_ids.shape), bool)
+    for segment, mask in zip(segments, pixels, strict=True):
+        np.equal(segment_ids, segment["id"], out=mask)
+    masks, size = BitMasks(pixels), (segment_ids.shape[0], segment_ids.shape[1])
+    return Instances(size, gt_boxes=masks.get_bounding_boxes(), gt_classes=_classes(segments), gt_masks=masks)
+
+
+def gather_masks(
+    masks: Sequence[Any], image_size: tuple[int, int], mask_format: str
+) -> PolygonMasks | BitMasks:
+    """The "segmentation" of each object of an image, in one structure."""
+    if mask_format not in MASK_FORMATS:
+        raise unknown_name("mask format", mask_format, MASK_FORMATS)
+    if any(mask is None for mask in masks):
+        raise InputError(
+            'Some objects have a "segmentation" and some have none. Add the missing masks, or train on '
+            "boxes alone with use_instance_mask=False."
+        )
+    outlined = [isinstance(mask, (list, tuple)) for mask in masks]
+    if mask_format == "polygon":
+        if not all(outlined):
+            raise InputError(
+                'A mask is an RLE or an array, not polygons. Use instance_mask_format="bitmask".'
+            )
+        return PolygonMasks(masks)
+    pixels = buffers.zeros((len(masks), *image_size), bool)
+    polygons = [mask if drawn else () for mask, drawn in zip(masks, outlined, strict=True)]
+    rle.polygons_to_bitmasks(polygons, *image_size, out=pixels)
+    for target, mask, drawn in zip(pixels.view(np.uint8), masks, outlined, strict=True):
+        if not drawn:
+            dense = dense_mask(mask)
+            if dense.shape != target.shape:
+                raise InputError(f"A mask is {dense.shape}, but its image is {target.shape}.")
+            target[...] = dense
+    return BitMasks(pixels)
+
+
+def _classes(annos: Sequence[Mapping[str, Any]]) -> torch.Tensor:
+    return torch.from_numpy(np.array([int(anno["category_id"]) for anno in annos], np.int64))
+
+
+def _gather_keypoints(poses: Sequence[Any]) -> Keypoints:
+    """Objects with fewer points than others, or none, are filled up with unlabelled ones."""
+    rows = [np.reshape(() if points is None else points, (-1, 3)) for points in poses]
+    table = np.zeros((len(rows), max(map(len, rows)), 3), np.float32)
+    for target, points in zip(table, rows, strict=True):
+        target[: len(points)] = points
+    return Keypoints(table)
+
+
+def _shorter_sides(boxes: np.ndarray) -> np.ndarray:
+    return np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
+
+
+def filter_empty_instances(
+    instances: Instances,
+    by_box: bool = True,
+    by_mask: bool = True,
+    box_threshold: float = 1e-5,
+    return_mask: bool = False,
+) -> Any:
+    """New instances without those whose box has a side of at most `box_threshold` or whose mask is empty.
+
+    With `return_mask`, returns them and the bool (N,) flags of those kept. If all are kept, the new
+    instances share their fields' values with the old.
+    """
+    kept = np.ones(len(instances), bool)
+    if by_box:
+        boxes = instances.gt_boxes
+        if type(boxes) is Boxes:
+            # On a handful of boxes, NumPy takes a fraction of torch's time.
+            kept &= _shorter_sides(boxes.tensor.numpy(force=True)) > box_threshold
+        else:
+            kept &= boxes.nonempty(box_threshold).numpy(force=True)
+    if by_mask and instances.has("gt_masks"):
+        kept &= instances.gt_masks.nonempty().numpy(force=True)
+    flags = torch.from_numpy(kept)
+    filtered = Instances(instances.image_size, **instances.get_fields()) if kept.all() else instances[flags]
+    return (filtered, flags) if return_mask else filtered
+
+
+def gen_crop_transform_with_instance(
+    crop_size: Sequence[int], image_size: Sequence[int], instance: Mapping[str, Any]
+) -> T.CropTransform:
+    """A random crop of (height, width) `crop_size` that holds the centre of the annotation `instance`."""
+    x1, y1, x2, y2 = get_bbox(instance)
+    starts = []
+    for length, side, centre in zip(crop_size, image_size, ((y1 + y2) / 2, (x1 + x2) / 2), strict=True):
+        if length > side or centre > side:
+            raise InputError(
+                f"The crop {crop_size} and the box's centre must be within the image {image_size}."
+            )
+        first, last = max(int(np.floor(centre)) - length, 0), min(int(np.ceil(centre)), side - length)
+        starts.append(np.random.randint(first, last + 1))
+    return T.CropTransform(starts[1], starts[0], crop_size[1], crop_size[0], image_size[1], image_size[0])
+
+
+def check_metadata_consistency(key: str, dataset_names: Sequence[str]) -> None:
+    """Raise an error unless the datasets agree on the metadata `key`."""
+    values = [getattr(MetadataCatalog.get(name), key) for name in dataset_names]
+    for name, value in zip(dataset_names, values, strict=True):
+        if value != values[0]:
+            raise InputError(
+                f"The datasets {dataset_names[0]!r} and {name!r} cannot be used together, since their "
+                f"{key!r} differ: {values[0]!r:.200} and {value!r:.200}."
+            )
+
+
+def _shared_metadata(dataset_names: str | Sequence[str], key: str) -> Any:
+    names = [dataset_names] if isinstance(dataset_names, str) else list(dataset_names)
+    check_metadata_consistency(key, names)
+    return getattr(MetadataCatalog.get(names[0]), key)
+
+
+def create_keypoint_hflip_indices(dataset_names: str | Sequence[str]) -> list[int]:
+    """What each keypoint becomes in a mirror, by the metadata `keypoint_names` and `keypoint_flip_map`."""
+    names = list(_shared_metadata(dataset_names, "keypoint_names"))
+    indices = list(range(len(names)))
+    for left, right in dict(_shared_metadata(dataset_names, "keypoint_flip_map")).items():
+        if left in names or right in names:
+            if left not in names or right not in names:
+                raise unknown_name("keypoint", right if left in names else left, names)
+            indices[names.index(left)], indices[names.index(right)] = names.index(right), names.index(left)
+    return indices
+
+
+def get_fed_loss_cls_weights(
+    dataset_names: str | Sequence[str], freq_weight_power: float = 1.0
+) -> torch.Tensor:
+    """float32 (C,): each class's number of images, from the metadata `class_image_count`, to a power."""
+    counts = sorted(
+        (each["id"], each["image_count"]) for each in _shared_metadata(dataset_names, "class_image_count")
+    )
+    return torch.tensor([count for _, count in counts], dtype=torch.float32) ** freq_weight_power
+
+
+def build_augmentation(cfg: Any, is_train: bool) -> list[T.Augmentation]:
+    """The resize, and for training the flip, that the INPUT section of a yacs config asks for."""
+    options = cfg.INPUT
+    if not is_train:
+        return [T.ResizeShortestEdge(options.MIN_SIZE_TEST, options.MAX_SIZE_TEST, "choice")]
+    style, flip = options.MIN_SIZE_TRAIN_SAMPLING, options.RANDOM_FLIP
+    augmentations: list[T.Augmentation] = [
+        T.ResizeShortestEdge(options.MIN_SIZE_TRAIN, options.MAX_SIZE_TRAIN, style)
+    ]
+    if flip not in (flips := ("horizontal", "vertical", "none")):
+        raise unknown_name("INPUT.RANDOM_FLIP", flip, flips)
+    if flip != "none":
+        augmentations.append(T.RandomFlip(horizontal=flip == "horizontal", vertical=flip == "vertical"))
+    return augmentations
+
+
+build_transform_gen = build_augmentation
