@@ -1,4 +1,5 @@
 from . import cpu as cpu
+from . import drawing as drawing
 from . import cuda as cuda
 from . import json as json
 from . import image as image

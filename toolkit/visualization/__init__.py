@@ -1,0 +1,13 @@
+"""Pictures of datasets and predictions, and the HTML report. Drawing arrays does not import torch."""
+
+from toolkit.utils.lazy import lazy_exports
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        "canvas": ["VisImage"],
+        "masks": ["GenericMask"],
+        "video": ["VideoVisualizer"],
+        "visualizer": ["ColorMode", "Visualizer"],
+    },
+)
