@@ -1,8 +1,9 @@
 from . import cpu as cpu
 from . import drawing as drawing
 from . import cuda as cuda
-from . import json as json
 from . import image as image
+from . import json as json
+from . import labels as labels
 from . import masks as masks
 
 with_cuda: bool

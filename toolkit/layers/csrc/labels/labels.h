@@ -1,0 +1,29 @@
+// Label maps: images whose pixels are class or segment ids. They are mostly flat, which everything here uses.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/simd.h"
+
+namespace toolkit::labels {
+
+// The type of a label, by its size: uint8, uint16, int32 or int64.
+struct LabelView {
+  const void* data;
+  int item_size;
+};
+
+// For each distinct pair of labels at one pixel, in ascending order: the first, the second, and its count.
+std::vector<int64_t> count_pairs(LabelView first, LabelView second, int64_t pixels);
+
+// Undoes PNG's row filters. `rows` is the inflated data, in which a pixel is `pixel_size` bytes: 1 for uint8
+// labels, 2 for uint16, and 3 or 4 for int32 labels of R + 256 G + 65536 B. Returns false for an unknown filter.
+bool unfilter_png(const uint8_t* rows, int64_t height, int64_t width, int pixel_size, void* labels);
+
+TOOLKIT_SIMD_DECLARE(
+    // Writes the class with the highest score, or the first of several, for `pixels` pixels. The scores of one
+    // class are contiguous and `stride` from the next's. Returns whether all are numbers.
+    bool best_classes(const float* scores, int64_t classes, int64_t stride, int64_t pixels, int32_t* best);)
+
+}  // namespace toolkit::labels
