@@ -37,11 +37,13 @@ _OPENCV_FILTERS = {0: NEAREST, 1: BILINEAR, 2: BICUBIC, 3: BILINEAR}
 
 def flatten(transforms: Transforms) -> list[Transform]:
     """The single transforms that do something, in order."""
-    if isinstance(transforms, TransformList):
-        transforms = transforms.transforms
-    elif isinstance(transforms, Transform):
-        return [] if type(transforms) is NoOpTransform else [transforms]
-    return [step for each in transforms for step in flatten(each)]
+    steps = []
+    for each in [transforms] if isinstance(transforms, Transform) else transforms:
+        if isinstance(each, TransformList):
+            steps += flatten(each.transforms)
+        elif type(each) is not NoOpTransform:
+            steps.append(each)
+    return steps
 
 
 def check_size(transform: Any, shape: Sequence[int]) -> None:
@@ -73,7 +75,7 @@ class ResizeTransform(Transform):
         return self.apply_image(segmentation, interp=NEAREST)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        scaled = np.array(coords, np.result_type(np.asarray(coords), np.float32))
+        scaled = np.array(coords, _float_type(coords))
         scaled[:, 0] *= self.new_w / self.w
         scaled[:, 1] *= self.new_h / self.h
         return scaled
@@ -199,7 +201,7 @@ class ExtentTransform(Transform):
         return self._stretch(mask, NEAREST, 0)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        return (coords - self._backward[:, 2]) / self._backward.diagonal()
+        return ((coords - self._backward[:, 2]) / self._backward.diagonal()).astype(_float_type(coords))
 
     def _stretch(self, image: np.ndarray, interp: int, fill: float) -> np.ndarray:
         height, width = self.output_size
@@ -238,6 +240,10 @@ class PILColorTransform(ColorTransform):
         return np.array(self.op(Image.fromarray(pixels.contiguous(img))))
 
 
+def _float_type(values: Any) -> type:
+    return np.float32 if getattr(values, "dtype", None) == np.float32 else np.float64
+
+
 def _inverted(matrix: np.ndarray) -> np.ndarray:
     if matrix.shape != (2, 3) or not np.isfinite(matrix).all() or np.linalg.det(matrix[:, :2]) == 0:
         raise InputError(f"An affine transform takes an invertible 2 x 3 matrix, not {matrix.tolist()}.")
@@ -250,7 +256,7 @@ def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.nd
 
     A box that is stretched or sheared keeps the direction of its height and the lengths of its sides.
     """
-    boxes = np.array(rotated_boxes, np.result_type(np.asarray(rotated_boxes), np.float32))
+    boxes = np.array(rotated_boxes, _float_type(rotated_boxes))
     centres, angles = boxes[:, :2].astype(np.float64), np.radians(boxes[:, 4], dtype=np.float64)
     cos, sin = np.cos(angles), np.sin(angles)
     probes = (centres, centres + np.column_stack((cos, -sin)), centres + np.column_stack((sin, cos)))
