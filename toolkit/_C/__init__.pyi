@@ -1,6 +1,6 @@
 from . import cpu as cpu
-from . import drawing as drawing
 from . import cuda as cuda
+from . import drawing as drawing
 from . import image as image
 from . import json as json
 from . import labels as labels

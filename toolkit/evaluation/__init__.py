@@ -5,10 +5,18 @@ from typing import TYPE_CHECKING
 from toolkit.utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from .cityscapes_evaluation import CityscapesInstanceEvaluator as CityscapesInstanceEvaluator
+    from .cityscapes_evaluation import CityscapesSemSegEvaluator as CityscapesSemSegEvaluator
+    from .cityscapes_instances import evaluate_cityscapes_instances as evaluate_cityscapes_instances
+    from .cityscapes_pixels import evaluate_cityscapes_sem_seg as evaluate_cityscapes_sem_seg
     from .evaluator import DatasetEvaluator as DatasetEvaluator
     from .evaluator import DatasetEvaluators as DatasetEvaluators
     from .evaluator import inference_context as inference_context
     from .evaluator import inference_on_dataset as inference_on_dataset
+    from .panoptic import evaluate_panoptic as evaluate_panoptic
+    from .panoptic_evaluation import COCOPanopticEvaluator as COCOPanopticEvaluator
+    from .sem_seg import evaluate_sem_seg as evaluate_sem_seg
+    from .sem_seg_evaluation import SemSegEvaluator as SemSegEvaluator
     from .testing import print_csv_format as print_csv_format
     from .testing import verify_results as verify_results
 
@@ -16,6 +24,13 @@ __getattr__, __all__ = lazy_exports(
     __name__,
     {
         "evaluator": ["DatasetEvaluator", "DatasetEvaluators", "inference_context", "inference_on_dataset"],
+        "cityscapes_evaluation": ["CityscapesInstanceEvaluator", "CityscapesSemSegEvaluator"],
+        "cityscapes_instances": ["evaluate_cityscapes_instances"],
+        "cityscapes_pixels": ["evaluate_cityscapes_sem_seg"],
+        "panoptic": ["evaluate_panoptic"],
+        "panoptic_evaluation": ["COCOPanopticEvaluator"],
+        "sem_seg": ["evaluate_sem_seg"],
+        "sem_seg_evaluation": ["SemSegEvaluator"],
         "testing": ["print_csv_format", "verify_results"],
     },
 )

@@ -1,0 +1,105 @@
+"""What the panoptic, semantic and Cityscapes scores share. All are functions of counts of pairs of labels."""
+
+import io
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from toolkit import _C
+from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
+
+logger = logging.getLogger(__name__)
+
+StrPath = str | os.PathLike[str]
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
+    """Compare two (H, W) maps of integer labels, for the image that messages call `name`.
+
+    Returns:
+        (N, 3) int64 rows in ascending order: a true label, a predicted one, and the pixels that have both.
+    """
+    if truth.shape != predicted.shape:
+        raise InputError(
+            f"{name}: the prediction's size is {predicted.shape}, but the ground truth's is {truth.shape}. "
+            "Resize predictions to the original image's height and width."
+        )
+    return _C.labels.count_pairs(_native(truth, name), _native(predicted, name)).reshape(-1, 3)
+
+
+def _native(labels: np.ndarray, name: object) -> np.ndarray:
+    if labels.dtype.kind not in "biu":
+        raise InputError(f"{name}: labels must be integers, but these are {labels.dtype}.")
+    if labels.dtype == bool:
+        labels = labels.view(np.uint8)
+    kept = labels.dtype in (np.uint8, np.uint16, np.int32)
+    return np.ascontiguousarray(labels, None if kept else np.int64)
+
+
+def read_labels(read: Callable[[StrPath], np.ndarray], path: StrPath) -> np.ndarray:
+    """`read(path)`, with a missing file as an error for the user."""
+    try:
+        return read(path)
+    except OSError as error:
+        raise InputError(
+            f"{os.fspath(path)}: {error.strerror or error}. Check the label maps' folder."
+        ) from error
+
+
+def list_files(folder: StrPath, suffixes: tuple[str, ...]) -> list[Path]:
+    """The visible files at any depth whose names end in one of `suffixes`, in any case. Sorted."""
+    if not os.path.isdir(folder):
+        raise InputError(f"{os.fspath(folder)} is not a folder. Give the one that holds the label maps.")
+    found, endings = [], tuple(suffix.lower() for suffix in suffixes)
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if name[0] != "."]
+        found += [os.path.join(parent, n) for n in names if n[0] != "." and n.lower().endswith(endings)]
+    if not found:
+        raise InputError(f"{os.fspath(folder)} has no file whose name ends in {' or '.join(suffixes)}.")
+    return [*map(Path, sorted(found))]
+
+
+def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+    """`[*map(function, items)]`, for a function that spends its time decoding and counting."""
+    threads = min(get_num_threads(), len(items))
+    if threads <= 1:
+        return [*map(function, items)]
+    step = min(16, -(-len(items) // (4 * threads)))
+    batches = (items[start : start + step] for start in range(0, len(items), step))
+    with ThreadPoolExecutor(threads) as pool:
+        return [
+            result for part in pool.map(lambda batch: [*map(function, batch)], batches) for result in part
+        ]
+
+
+def warn_of_misses(missing: Iterable[object], total: int) -> None:
+    """Say that the `missing` images, of `total`, have no prediction."""
+    if names := list(missing):
+        message = "%d of %d images have no prediction, such as %s. All that they show counts as missed."
+        logger.warning(message, len(names), total, names[0])
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    """A PNG file of uint8 (H, W) or (H, W, 3) pixels."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole`, and NaN where `whole` is 0."""
+    return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
+
+
+def mean_percent(values: np.ndarray) -> float:
+    """100 times the mean of the values that are not NaN. NaN if there is none."""
+    defined = values[~np.isnan(values)]
+    return 100 * float(defined.mean()) if len(defined) else float("nan")

@@ -1,0 +1,76 @@
+"""What the evaluators of label maps share: a small record for each image, gathered from all ranks."""
+
+import os
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from toolkit import _C
+from toolkit.evaluation.evaluator import DatasetEvaluator
+from toolkit.utils import comm
+from toolkit.utils.atomic import atomic_write
+from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
+
+
+class PerImageEvaluator(DatasetEvaluator):
+    """`process` fills `_records`, and `_encoded` if there is an output folder, under a key for each image.
+
+    An image that is processed again, on this rank or on another, therefore counts once.
+    """
+
+    def __init__(self, distributed: bool, output_dir: str | os.PathLike[str] | None) -> None:
+        self._distributed = distributed
+        self._output_dir = os.fspath(output_dir) if output_dir else None
+        self._records: dict[Any, Any] = {}
+        self._encoded: dict[Any, Any] = {}
+
+    def reset(self) -> None:
+        self._records, self._encoded = {}, {}
+
+    def _gather(self) -> tuple[dict[Any, Any], list[Any]] | None:
+        """All records, and the encoded predictions in order of key. None on ranks other than the first."""
+        own = (self._records, self._encoded)
+        parts = comm.gather(own) if self._distributed else [own]
+        if not parts:
+            return None
+        records: dict[Hashable, Any] = {}
+        encoded: dict[Any, Any] = {}
+        for their_records, their_encoded in reversed(parts):
+            records |= their_records
+            encoded |= their_encoded
+        return records, [encoded[key] for key in sorted(encoded)]
+
+    def _write(self, files: Mapping[str, bytes]) -> None:
+        """Write files by their paths within the output folder."""
+        for name, contents in files.items():
+            with atomic_write(os.path.join(self._output_dir or "", name)) as file:
+                file.write(contents)
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    """An array of a tensor on any device, or of anything else that NumPy takes."""
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+
+def predicted_classes(output: Any, name: object) -> np.ndarray:
+    """The (H, W) class ids of a model's "sem_seg": (C, H, W) scores, or those ids already."""
+    if output.ndim == 2:
+        return to_numpy(output)
+    if output.ndim != 3:
+        raise InputError(
+            f'{name}: "sem_seg" must be (C, H, W) scores or (H, W) ids, not {tuple(output.shape)}.'
+        )
+    scores = torch.as_tensor(output).detach()
+    if scores.is_cpu and scores.is_floating_point() and scores.dtype != torch.float64:
+        classes = _C.labels.best_classes(scores.float().numpy(), get_num_threads())
+    else:
+        highest, best = scores.max(dim=0)
+        classes = None if highest.isnan().any() else to_numpy(best.int())
+    if classes is None:
+        raise InputError(f'{name}: the scores in "sem_seg" include NaN. The model may have diverged.')
+    return classes

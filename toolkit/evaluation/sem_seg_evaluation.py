@@ -1,0 +1,119 @@
+"""Semantic segmentation scores of a model's outputs."""
+
+import io
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from toolkit.annotations import rle
+from toolkit.annotations.images import read_label_map
+from toolkit.data import DatasetCatalog, MetadataCatalog
+from toolkit.evaluation.label_maps import StrPath, count_pairs, map_in_threads, read_labels, warn_of_misses
+from toolkit.evaluation.per_image import PerImageEvaluator, predicted_classes
+from toolkit.evaluation.sem_seg import count_classes, summarize_classes
+from toolkit.utils.errors import InputError
+
+
+def load_image_into_numpy_array(
+    filename: StrPath, copy: bool = False, dtype: DTypeLike | None = None
+) -> np.ndarray:
+    """The (H, W) ids of a label map. The array is always a new one, whatever `copy` says."""
+    return np.asarray(read_label_map(filename), dtype)
+
+
+class SemSegEvaluator(PerImageEvaluator):
+    """mIoU, fwIoU, mACC, pACC and each class's IoU and ACC, as `{"sem_seg": {...}}` in percent.
+
+    An output's "sem_seg" is (C, H, W) scores or (H, W) class numbers, at the size of the ground truth.
+
+    Args:
+        dataset_name: its records have "file_name" and "sem_seg_file_name", and its metadata `stuff_classes`
+            and `ignore_label`.
+        distributed: whether `evaluate` gathers all ranks' images. It is then called on every rank.
+        output_dir: where to write `sem_seg_predictions.json`, in COCO's stuff format, and the results as
+            `sem_seg_evaluation.pth`.
+        sem_seg_loading_fn: reads the ground truth, given its path and `dtype=int`.
+        num_classes: if given, it must be the number of `stuff_classes`.
+        ignore_label: overrides the metadata's.
+    """
+
+    def __init__(
+        self,
+        dataset_name: str,
+        distributed: bool = True,
+        output_dir: StrPath | None = None,
+        *,
+        sem_seg_loading_fn: Callable[..., np.ndarray] = load_image_into_numpy_array,
+        num_classes: int | None = None,
+        ignore_label: int | None = None,
+    ) -> None:
+        super().__init__(distributed, output_dir)
+        self._dataset_name, self._load = dataset_name, sem_seg_loading_fn
+        records = DatasetCatalog.get(dataset_name)
+        if unlabelled := [record["file_name"] for record in records if "sem_seg_file_name" not in record]:
+            raise InputError(
+                f'{dataset_name} has no "sem_seg_file_name" for {unlabelled[0]}, so it cannot be scored.'
+            )
+        self.input_file_to_gt_file = {record["file_name"]: record["sem_seg_file_name"] for record in records}
+        metadata = MetadataCatalog.get(dataset_name)
+        self._class_names = list(metadata.stuff_classes)
+        if num_classes not in (None, len(self._class_names)):
+            raise InputError(
+                f"{dataset_name} has {len(self._class_names)} classes, not {num_classes}. Omit num_classes."
+            )
+        self._ignore_label = metadata.ignore_label if ignore_label is None else ignore_label
+        numbers = metadata.get("stuff_dataset_id_to_contiguous_id", {})
+        self._dataset_ids = {number: id_ for id_, number in numbers.items()}
+
+    def process(self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]) -> None:
+        for sample, output in zip(inputs, outputs, strict=True):
+            file_name = sample["file_name"]
+            classes = predicted_classes(output["sem_seg"], file_name)
+            self._records[file_name] = self._count(file_name, classes)
+            if self._output_dir:
+                self._encoded[file_name] = self.encode_json_sem_seg(classes, file_name)
+
+    def evaluate(self, file_names: Iterable[str] | None = None) -> dict[str, Any] | None:
+        """Score all images, or those of `file_names`. One that was never processed counts as missed."""
+        if (gathered := self._gather()) is None:
+            return None
+        counts, encoded = gathered
+        wanted = dict.fromkeys(self.input_file_to_gt_file if file_names is None else file_names)
+        missing = [name for name in wanted if name not in counts]
+        warn_of_misses(missing, len(wanted))
+        counts |= zip(missing, map_in_threads(lambda name: self._count(name, None), missing), strict=True)
+        results = summarize_classes((counts[name] for name in wanted), self._class_names)
+        if self._output_dir:
+            torch.save(results, saved := io.BytesIO())
+            predictions = json.dumps([one for image in encoded for one in image]).encode()
+            self._write({"sem_seg_predictions.json": predictions, "sem_seg_evaluation.pth": saved.getvalue()})
+        return {"sem_seg": results}
+
+    def encode_json_sem_seg(self, sem_seg: np.ndarray, input_file_name: StrPath) -> list[dict[str, Any]]:
+        """COCO stuff results for (H, W) class numbers: an RLE for each class, under its id in the dataset."""
+        name = os.fspath(input_file_name)
+        return [
+            {
+                "file_name": name,
+                "category_id": self._dataset_ids.get(n, n),
+                "segmentation": rle.encode(sem_seg == n),
+            }
+            for n in count_pairs(sem_seg, sem_seg, name)[:, 0].tolist()
+            if 0 <= n < len(self._class_names)
+        ]
+
+    def _count(self, file_name: str, classes: np.ndarray | None) -> np.ndarray:
+        if file_name not in self.input_file_to_gt_file:
+            raise InputError(
+                f"{file_name} is not an image of {self._dataset_name}. Check the dataset's name."
+            )
+        path = self.input_file_to_gt_file[file_name]
+        # Widening to int, which other loaders are asked for, would take longer than all the rest.
+        own = self._load is load_image_into_numpy_array
+        truth = read_labels(read_label_map, path) if own else np.asarray(self._load(path, dtype=int))
+        return count_classes(truth, classes, len(self._class_names), self._ignore_label, path)
