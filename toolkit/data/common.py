@@ -9,19 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, get_worker_info
 
 from toolkit.data.records import RecordList
-from toolkit.data.sample_context import map_record
+from toolkit.data.sample_context import current_retries, map_record
 from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
 from toolkit.data.statistics import UNKNOWN, orientation, orientations
 from toolkit.utils.errors import InputError
+from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper
 
 __all__ = ["AspectRatioGroupedDataset", "DatasetFromList", "MapDataset", "ToIterableDataset"]
-
-logger = logging.getLogger(__name__)
 
 # A mapper that rejects nine samples in ten stays within this limit; one that rejects all ends in seconds.
 MAX_ATTEMPTS = 1000
@@ -44,7 +43,10 @@ class _PackedRecords:
         built: Any = slice(None)
         self._tables = RecordList()
         if isinstance(records, RecordList):
-            built = records.split()[1]
+            tables, built = records.split()
+            for dataset, _, _ in tables:
+                # Build the index once, here, for all workers to share.
+                _ = dataset.table.by_image
             self._tables, records = records.unedited(), records.take(built)
         pickles = [pickle.dumps(record, pickle.HIGHEST_PROTOCOL) for record in records]
         self._lengths[built] = [len(data) for data in pickles]
@@ -111,23 +113,22 @@ class MapDataset(Dataset):
     def __getitem__(self, index: int) -> Any:
         candidate = index = int(index)
         for attempt in range(MAX_ATTEMPTS):
-            sample = self.map_once(candidate)
+            sample = apply_mapper(self._map_func, self._dataset[candidate], candidate, self._dataset)
             if sample is not None:
                 return sample
+            policy = current_retries()
+            if not policy.allowed:
+                raise rejected(self._dataset[index], index)
+            policy.count += 1
             self.retries += 1
             if attempt == 3:
-                logger.warning(
-                    "The mapper rejected %s and three others.", describe(self._dataset[index], index)
-                )
+                name = describe(self._dataset[index], index)
+                log_every_n_seconds(logging.WARNING, f"The mapper rejected {name} and 3 substitutes.", n=60)
             candidate = self._draw_substitute(index, alike=attempt < 10)
         raise InputError(
             f"The mapper returned None for {describe(self._dataset[index], index)} and for "
             f"{MAX_ATTEMPTS - 1} others drawn in its place. Make it return a sample, or filter the dataset."
         )
-
-    def map_once(self, index: int) -> Any:
-        """What the mapper returns for the record at `index`, even if that is None."""
-        return apply_mapper(self._map_func, self._dataset[index], index, self._dataset)
 
     def _draw_substitute(self, index: int, alike: bool) -> int:
         """A random index. If `alike`, of an image of the same orientation, which a grouped batch needs."""
@@ -139,6 +140,41 @@ class MapDataset(Dataset):
         return candidate
 
 
+def _unmapped(dataset: Any) -> Any:
+    while isinstance(dataset, MapDataset):
+        dataset = dataset._dataset
+    return dataset
+
+
+def unmapped_record(dataset: Any, index: int) -> Any:
+    """The record behind `dataset[index]`, or None if only the user's own code could tell."""
+    records = _unmapped(dataset)
+    return records[index] if type(records) in (DatasetFromList, list) else None
+
+
+def known_orientations(dataset: Any) -> bytes | None:
+    """The orientation of each sample, if all of them are known without loading any."""
+    records = _unmapped(dataset)
+    if type(records) is ConcatDataset:
+        parts = [known_orientations(part) for part in records.datasets]
+        return None if None in parts else b"".join(filter(None, parts))
+    if isinstance(records, DatasetFromList):
+        groups = records.orientations.tobytes()
+    elif isinstance(records, (list, RecordList)):
+        groups = orientations(records).tobytes()
+    else:
+        return None
+    return groups if len(groups) == len(dataset) and UNKNOWN not in groups else None
+
+
+def rejected(record: Any, index: int) -> InputError:
+    """The error for a mapper that returns None where no other sample may take its place."""
+    return InputError(
+        f"The mapper returned None for {describe(record, index)}. A test loader cannot skip or replace a "
+        "sample, as that would change the score. Make the mapper return one, or remove it from the dataset."
+    )
+
+
 def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset: Any = None) -> Any:
     """`mapper(record)`. An error that does not name the record's file is raised again with that name."""
     try:
@@ -146,10 +182,10 @@ def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset:
     except Exception as error:
         if isinstance(record, Mapping) and "file_name" in record and str(record["file_name"]) in str(error):
             raise
-        raise reworded(error, f"{error} (while mapping {describe(record, index)})") from error
+        raise _reworded(error, f"{error} (while mapping {describe(record, index)})") from error
 
 
-def reworded(error: BaseException, message: str) -> BaseException:
+def _reworded(error: BaseException, message: str) -> BaseException:
     """An exception with `message`: of `error`'s type where that takes a message, else a RuntimeError."""
     if not isinstance(error, StopIteration):
         try:
@@ -163,16 +199,16 @@ class MapIterableDataset(IterableDataset):
     """What `MapDataset` gives for an IterableDataset."""
 
     def __init__(self, dataset: IterableDataset, map_func: Callable[[Any], Any]) -> None:
-        self._dataset: Any = dataset
-        self._map_func = PicklableWrapper(map_func)
+        self.dataset: Any = dataset
+        self.map_func = PicklableWrapper(map_func)
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return len(self.dataset)
 
     def __iter__(self) -> Iterator[Any]:
-        indexable = self._dataset.dataset if isinstance(self._dataset, ToIterableDataset) else None
-        for position, record in enumerate(self._dataset):
-            sample = apply_mapper(self._map_func, record, position, indexable)
+        indexable = self.dataset.dataset if isinstance(self.dataset, ToIterableDataset) else None
+        for position, record in enumerate(self.dataset):
+            sample = apply_mapper(self.map_func, record, position, indexable)
             if sample is not None:
                 yield sample
 

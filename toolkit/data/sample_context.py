@@ -1,14 +1,41 @@
-"""How an augmentation that mixes images reaches the dataset whose record is being mapped."""
+"""What surrounds the mapping of one record: the dataset it is from, and whether it may be replaced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from toolkit.utils.errors import InputError
 
+
+@dataclass
+class Retries:
+    """Whether a MapDataset may replace a record that its mapper rejects, and how often one did."""
+
+    allowed: bool = True
+    count: int = 0
+
+
 _dataset: ContextVar[Any] = ContextVar("dataset", default=None)
+_retries: ContextVar[Retries] = ContextVar("retries")
+
+
+@contextmanager
+def retry_policy(retries: Retries) -> Iterator[Retries]:
+    """Within the block, each MapDataset follows `retries`, however deep in other datasets it lies."""
+    token = _retries.set(retries)
+    try:
+        yield retries
+    finally:
+        _retries.reset(token)
+
+
+def current_retries() -> Retries:
+    """The policy of the loader that is asking for a sample. Outside a loader, retries are allowed."""
+    return _retries.get(Retries())
 
 
 def map_record(mapper: Callable[[Any], Any], record: Any, dataset: Any) -> Any:

@@ -1,0 +1,121 @@
+"""Two ways from a source's entries to batches. Each batch comes with a mark from which to resume.
+
+`planned_batches` forms batches before loading, so its place is a count that is the same on every rank.
+`regrouped_batches` forms them afterwards, for when that depends on what the mapper returns.
+"""
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from toolkit.data.common import MAX_ATTEMPTS, describe, sample_orientation
+from toolkit.data.loading.job import Task
+from toolkit.data.loading.source import Bookmark, Entry
+from toolkit.data.samplers.grouped import group_batches
+from toolkit.utils.errors import InputError
+
+T = TypeVar("T")
+Mark = dict[str, Any]
+
+_MAX_SKIPPED = 10 * MAX_ATTEMPTS
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over a source. `key` is (seed, epoch, rank), and `load` gives each task's result in turn."""
+
+    key: tuple[int, ...]
+    entries: Iterator[Entry]
+    load: Callable[[Iterator[Task]], Iterator[Any]]
+    batch_size: int
+    drop_last: bool
+
+    def task(self, entries: list[Entry]) -> Task:
+        return Task(self.key, [entry[0] for entry in entries], [entry[1] for entry in entries])
+
+    def batches(
+        self,
+        items: Iterable[T],
+        group_of: Callable[[T], Any],
+        waiting: defaultdict[Hashable, list[T]],
+    ) -> Iterator[list[T]]:
+        """Batches of one group each, then mixed ones of what is left, so that their number is known."""
+        yield from group_batches(items, group_of, self.batch_size, waiting)
+        rest = [item for _, members in sorted(waiting.items()) for item in members]
+        waiting.clear()
+        while len(rest) >= (self.batch_size if self.drop_last else 1):
+            batch, rest = rest[: self.batch_size], rest[self.batch_size :]
+            waiting[None] = rest
+            yield batch
+
+
+def _chunks(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    return iter(lambda: list(itertools.islice(items, size)), [])
+
+
+def planned_batches(
+    run: Pass, groups: bytes | None, skip: int, mark: Mark | None
+) -> Iterator[tuple[Any, Mark]]:
+    """The batches after the first `skip`. `groups` has a byte for each index, if they are to be grouped."""
+    if groups is None:
+        plan = _chunks(run.entries, run.batch_size)
+        if run.drop_last:
+            plan = (batch for batch in plan if len(batch) == run.batch_size)
+    else:
+        plan = run.batches(run.entries, lambda entry: groups[entry[1]], defaultdict(list))
+    if skip:
+        last = next(itertools.islice(plan, skip - 1, None), [])
+        if mark and mark["indices"] != repr([entry[1] for entry in last]):
+            raise InputError(
+                "The loader cannot resume, because its sampler does not repeat the order of the saved run. "
+                "Give the sampler a fixed seed, and keep the dataset as it was."
+            )
+    submitted: deque[Task] = deque()
+
+    def tasks() -> Iterator[Task]:
+        for entries in plan:
+            submitted.append(run.task(entries))
+            yield submitted[-1]
+
+    return ((batch, {"indices": repr(submitted.popleft().items)}) for batch in run.load(tasks()))
+
+
+def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[tuple[list[Any], Mark]]:
+    """Lists of samples, without those that were rejected, from `mark` on."""
+    drawn, owed = (mark["drawn"], set(mark["waiting"])) if mark else (0, set())
+    entries = itertools.filterfalse(
+        lambda entry, end=drawn: entry[0] < end and entry[0] not in owed, run.entries
+    )
+    submitted: deque[list[Entry]] = deque()
+    latest = Bookmark()
+
+    def tasks() -> Iterator[Task]:
+        for chunk in _chunks(entries, run.batch_size):
+            submitted.append(chunk)
+            yield run.task(chunk)
+
+    def samples() -> Iterator[Entry]:
+        nonlocal drawn, latest
+        skipped = 0
+        for loaded in run.load(tasks()):
+            for (position, item, latest), sample in zip(submitted.popleft(), loaded, strict=True):
+                drawn = max(drawn, position + 1)
+                skipped = skipped + 1 if sample is None else 0
+                if sample is not None:
+                    yield position, sample, latest
+                elif skipped == _MAX_SKIPPED:
+                    raise InputError(
+                        f"The mapper returned None for {skipped} samples in a row, up to "
+                        f"{describe(item, position)}. Make it return a sample, or filter the stream."
+                    )
+
+    waiting: defaultdict[Hashable, list[Entry]] = defaultdict(list)
+    for batch in run.batches(
+        samples(), lambda entry: sample_orientation(entry[1]) if grouped else 0, waiting
+    ):
+        held = [entry for members in waiting.values() for entry in members]
+        start = min([latest, *(entry[2] for entry in held)], key=lambda bookmark: bookmark.position)
+        mark = {"drawn": drawn, "waiting": [entry[0] for entry in held], "start": list(start)}
+        yield [entry[1] for entry in batch], mark

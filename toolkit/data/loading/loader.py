@@ -1,0 +1,297 @@
+"""The loader, and its place in the data."""
+
+import logging
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from toolkit.data.collate import trivial_batch_collator
+from toolkit.data.common import known_orientations
+from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped_batches
+from toolkit.data.loading.job import Job, Task
+from toolkit.data.loading.pinning import pin_ahead
+from toolkit.data.loading.seeding import globals_preserved, seed_globals
+from toolkit.data.loading.source import Bookmark, StreamSource, open_source
+from toolkit.data.loading.workers import WorkerPool
+from toolkit.data.samplers.base import SeededSampler, check_count
+from toolkit.utils import comm
+from toolkit.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+STATE_VERSION = 1
+
+
+@dataclass
+class _Place:
+    """How far a pass has come. `begun` is whether an iterator has taken it up."""
+
+    epoch: int = 0
+    batches: int = 0
+    mark: Mark | None = None
+    begun: bool = False
+    ended: bool = False
+
+
+class Loader:
+    """Batches that depend only on the seed and their position, whatever the number of workers.
+
+    Each `iter()` starts the next epoch. After `load_state_dict`, or with an endless sampler, it goes on from
+    the last batch that was handed out.
+
+    Args:
+        dataset: anything indexable, or an IterableDataset. A stream is read in this process, and what
+            `MapDataset` applies to it runs in the workers.
+        sampler: this rank's indices. By default, the ranks take turns on the dataset in order.
+        batch_size: samples in a batch on this rank.
+        collate_fn: makes a batch of a list of samples. By default the batch is that list.
+        aspect_ratio_grouping: whether to batch wide images apart from the others.
+        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. If
+            None, training draws one from NumPy's global generator, on all ranks together; testing uses 0.
+        training: if False, each pass is the same, and a mapper that returns None is an error.
+        shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the ranks
+            compare their first records, and share the stream out if those are the same.
+        prefetch_factor: batches that each worker has in hand. By default 2, or enough for 8 samples.
+        num_workers, drop_last, persistent_workers, pin_memory, worker_init_fn, multiprocessing_context,
+            timeout: as in `torch.utils.data.DataLoader`.
+
+    Attributes:
+        retries: how often a sample was replaced because its mapper returned None.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        sampler: Iterable[Any] | None = None,
+        batch_size: int = 1,
+        *,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        drop_last: bool = False,
+        aspect_ratio_grouping: bool = False,
+        seed: int | None = None,
+        training: bool = True,
+        shard_stream: bool | None = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory: bool = False,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        timeout: float = 0,
+    ) -> None:
+        self.batch_size = check_count("batch_size", batch_size)
+        self.num_workers = check_count("num_workers", num_workers, least=0)
+        if prefetch_factor is None:
+            prefetch_factor = max(2, 8 // self.batch_size)
+        self.prefetch_factor = check_count("prefetch_factor", prefetch_factor)
+        if timeout < 0:
+            raise InputError(f"`timeout` must be a number of seconds, or 0 for none, not {timeout}.")
+        self.dataset, self.collate_fn = dataset, collate_fn or trivial_batch_collator
+        self.drop_last, self.training, self.timeout = drop_last, training, timeout
+        self.persistent_workers, self.pin_memory = persistent_workers, pin_memory
+        self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
+        self.retries = 0
+        if pin_memory and not _can_pin():
+            logger.warning("pin_memory has no effect, because there is no accelerator that uses it.")
+
+        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
+        self._source = source = open_source(dataset, sampler, self.batch_size, training, shard_stream)
+        self._stream = source if isinstance(source, StreamSource) else None
+        self.sampler = None if self._stream else source.order
+        self._grouped = aspect_ratio_grouping
+        self._groups = known_orientations(source.dataset) if self._grouped else None
+        self._planned = not (self._stream or source.mappers or (self._grouped and self._groups is None))
+        self._job = Job(source.dataset, source.mappers, self.collate_fn if self._planned else None, training)
+
+        if seed is None and training:
+            seed = comm.shared_random_seed()
+            logger.info("The loader's seed is %d.", seed)
+        self._set_seed(check_count("seed", seed or 0, least=0))
+        self._place = _Place()
+        self._told_epoch = 0
+        self._idle_pool: WorkerPool | None = None
+        self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
+
+    def _set_seed(self, seed: int) -> None:
+        self.seed = seed
+        if isinstance(self.sampler, SeededSampler):
+            self.sampler.offer_seed(seed)
+
+    def __len__(self) -> int:
+        """The number of batches in a pass. Samples that a stream's mapper rejects are not foreseen."""
+        if (size := self._source.size()) is None:
+            raise TypeError("This loader has no length, because its sampler or stream has none.")
+        return size // self.batch_size if self.drop_last else math.ceil(size / self.batch_size)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass. A state that was just loaded for it keeps its position."""
+        if self._place.begun or self._place.epoch != epoch:
+            self._place = _Place(check_count("epoch", epoch, least=0))
+        self._tell_epoch(self._place.epoch)
+
+    def _tell_epoch(self, epoch: int) -> None:
+        if hasattr(self._source.order, "set_epoch"):
+            self._source.order.set_epoch(epoch)
+            self._told_epoch = epoch
+
+    def _current_place(self) -> _Place:
+        """Where the loader stands. The end of a pass is the start of the next."""
+        place = self._place
+        size = self._source.size() if self._planned and place.batches else None
+        if place.ended or (size is not None and place.batches >= len(self)):
+            return _Place(place.epoch + self.training)
+        return place
+
+    def __iter__(self) -> Iterator[Any]:
+        # Training loops written for torch tell the epoch to the sampler, not to the loader.
+        epoch = getattr(self._source.order, "epoch", None)
+        if hasattr(self._source.order, "set_epoch") and isinstance(epoch, int) and epoch != self._told_epoch:
+            self.set_epoch(epoch)
+        place = self._current_place()
+        endless = self.training and not self._stream and self._source.size() is None
+        if place.begun and place.batches and not endless:
+            place = _Place(place.epoch + self.training)
+        self._place = _Place(place.epoch, place.batches, place.mark, begun=True)
+        self._tell_epoch(place.epoch)
+        return self._iterate(self._place)
+
+    def _iterate(self, place: _Place) -> Iterator[Any]:
+        pool = self._take_pool()
+        try:
+            for batch, mark in self._batches(place, pool):
+                place.batches, place.mark = place.batches + 1, mark
+                yield batch
+            place.ended = True
+        finally:
+            if pool and self.persistent_workers and pool.is_idle and self._idle_pool is None:
+                self._idle_pool = pool
+            elif pool:
+                pool.close()
+
+    def _take_pool(self) -> WorkerPool | None:
+        # A stream that is not mapped leaves nothing for workers to do.
+        if self.num_workers == 0 or (self._stream and not self._stream.mappers):
+            return None
+        pool, self._idle_pool = self._idle_pool, None
+        if pool is None:
+            context, init_fn = self.multiprocessing_context, self.worker_init_fn
+            pool = WorkerPool(self._job, self.num_workers, context, init_fn, self.seed + self._rank)
+            self._pools.add(pool)
+        return pool
+
+    def _batches(self, place: _Place, pool: WorkerPool | None) -> Iterator[tuple[Any, Mark]]:
+        key = self.seed, place.epoch, self._rank
+        start = Bookmark(*place.mark["start"]) if self._stream and place.mark else Bookmark()
+        run = Pass(
+            key, self._source.read(key, start), partial(self._load, pool), self.batch_size, self.drop_last
+        )
+        if self._planned:
+            batches = planned_batches(run, self._groups, place.batches, place.mark)
+        else:
+            lists = regrouped_batches(run, self._grouped, place.mark)
+            numbered = enumerate(lists, place.batches)
+            batches = ((self._collate_here(samples, *key, n), mark) for n, (samples, mark) in numbered)
+        return pin_ahead(batches) if self.pin_memory and _can_pin() else batches
+
+    def _load(self, pool: WorkerPool | None, tasks: Iterator[Task]) -> Iterator[Any]:
+        results = pool.run(tasks, self.prefetch_factor, self.timeout) if pool else self._run_here(tasks)
+        for batch, retries in results:
+            self.retries += retries
+            yield batch
+
+    def _run_here(self, tasks: Iterator[Task]) -> Iterator[tuple[Any, int]]:
+        for task in tasks:
+            with globals_preserved():
+                result = self._job.run(task, [0])
+            yield result
+
+    def _collate_here(self, samples: list[Any], *key: int) -> Any:
+        if self.collate_fn is trivial_batch_collator:
+            return samples
+        with globals_preserved():
+            seed_globals("collate", *key)
+            return self.collate_fn(samples)
+
+    def _layout(self) -> dict[str, Any]:
+        """What must be unchanged for a saved place to mean the same."""
+        dataset = self._source.dataset
+        return {
+            "world size": self._world_size,
+            "batch size": self.batch_size,
+            "dataset length": len(dataset) if hasattr(dataset, "__len__") else None,
+            "aspect ratio grouping": bool(self._grouped),
+            "batches formed before loading": self._planned,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out, in plain Python values."""
+        place = self._current_place()
+        state = {
+            "version": STATE_VERSION,
+            "seed": self.seed,
+            "epoch": place.epoch,
+            "batches": place.batches,
+            "mark": place.mark,
+            "rank": self._rank,
+            "layout": self._layout(),
+        }
+        if self._stream:
+            own = place.mark["start"][1] if place.mark else self._stream.bookmark(0).state
+            state["stream"] = {"state": own, "shard": self._stream.shard}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next `iter()` continue with exactly the batches that followed `state`."""
+        self._check_resumable(state)
+        if self._stream:
+            self._stream.order.load_state_dict(state["stream"]["state"])
+            self._stream.shard = state["stream"]["shard"]
+        self._set_seed(state["seed"])
+        # Another rank's count of batches holds here too, but its last indices do not.
+        mark = state["mark"] if state["rank"] == self._rank else None
+        self._place = _Place(state["epoch"], state["batches"], mark)
+        self._tell_epoch(state["epoch"])
+
+    def _check_resumable(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
+            raise InputError("This is not a loader's state. Pass what `state_dict()` returned.")
+        if state["version"] > STATE_VERSION:
+            raise InputError(
+                f"The loader's state has format version {state['version']}, but this toolkit reads up to "
+                f"version {STATE_VERSION}. Upgrade the toolkit to resume from it."
+            )
+        if self._stream and not self._stream.has_state:
+            raise InputError(
+                f"The loader cannot resume the stream {type(self._stream.order).__name__}. Give the stream "
+                "`state_dict` and `load_state_dict` methods, or use ToIterableDataset."
+            )
+        for name, value in self._layout().items():
+            if value != state["layout"][name]:
+                raise InputError(
+                    f"The loader cannot resume: its state was saved with {name} {state['layout'][name]}, "
+                    f"which is now {value}. Restore that, or start the data afresh without the state."
+                )
+        if not self._planned and state["rank"] != self._rank:
+            raise InputError(
+                f"Rank {self._rank} cannot resume from the loader state of rank {state['rank']}, because "
+                "this loader forms its batches after loading. Save and load one state for each rank."
+            )
+
+    def close(self) -> None:
+        """End all workers now, without waiting for the loader and its iterators to be dropped."""
+        self._idle_pool = None
+        for pool in list(self._pools):
+            pool.close()
+
+
+def _can_pin() -> bool:
+    # Apple's GPUs share the CPU's memory, and torch cannot pin for them.
+    return torch.accelerator.is_available() and not torch.backends.mps.is_available()

@@ -1,0 +1,153 @@
+"""What a loader reads, and in which order: a sampler's indices into a dataset, or a stream's records.
+
+Both are read in the training process, so the order cannot depend on the workers.
+"""
+
+import copy
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, NamedTuple
+
+from torch.utils.data import IterableDataset
+
+from toolkit.data.common import DatasetFromList, MapDataset, MapIterableDataset, ToIterableDataset
+from toolkit.data.loading.seeding import globals_preserved, seed_globals
+from toolkit.data.loading.transport import dump
+from toolkit.data.records import RecordList
+from toolkit.data.samplers import DefaultSampler
+from toolkit.utils import comm
+from toolkit.utils.errors import InputError
+
+Mappers = tuple[Callable[[Any], Any], ...]
+
+
+class Bookmark(NamedTuple):
+    """A position from which reading can start again, given the stream's own `state` at that point."""
+
+    position: int = 0
+    state: Any = None
+
+
+# A position in the pass, the index or record there, and a bookmark at or before it.
+Entry = tuple[int, Any, Bookmark]
+
+
+class SampledSource:
+    """An indexable dataset in a sampler's order."""
+
+    def __init__(self, dataset: Any, sampler: Any, mappers: Mappers = ()) -> None:
+        self.dataset = DatasetFromList(dataset) if isinstance(dataset, RecordList) else dataset
+        self.order, self.mappers = sampler, mappers
+
+    def size(self) -> int | None:
+        """The number of entries in a pass, if that is known."""
+        return _length(self.order)
+
+    def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
+        """The entries of one pass. A sampler has no bookmarks, as drawing its indices again costs little."""
+        if type(self.order).__module__.startswith("toolkit.") or isinstance(self.order, (list, range)):
+            indices = iter(self.order)
+        else:
+            indices = itertools.chain.from_iterable(self._seeded_pieces(key))
+        return zip(itertools.count(), indices, itertools.repeat(start))
+
+    def _seeded_pieces(self, key: tuple[int, ...]) -> Iterator[list[Any]]:
+        """Another library's sampler may draw from the global generators, as torch's RandomSampler does."""
+        indices = _lazily(self.order)
+        for number in itertools.count():
+            with globals_preserved():
+                seed_globals("sampler", *key, number)
+                piece = [_plain(index) for index in itertools.islice(indices, 256)]
+            if not piece:
+                return
+            yield piece
+
+
+class StreamSource:
+    """An IterableDataset, of which each rank takes its share unless the stream sees to that itself."""
+
+    dataset = None
+
+    def __init__(self, stream: Any, mappers: Mappers, batch_size: int, shard: bool | None) -> None:
+        self.order, self.mappers = stream, mappers
+        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
+        self._piece = batch_size * self._world_size
+        self.shard = False if self._world_size == 1 else shard
+        self.has_state = hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
+
+    def size(self) -> int | None:
+        """The number of entries in a pass, if that is known."""
+        size = _length(self.order)
+        return len(range(self._rank, size, self._world_size)) if size and self.shard else size
+
+    def bookmark(self, position: int) -> Bookmark:
+        """Where the stream stands now, which the caller knows as `position`."""
+        return Bookmark(position, copy.deepcopy(self.order.state_dict()) if self.has_state else None)
+
+    def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
+        """The entries of one pass from `start`, to which the stream has been set."""
+        records = _lazily(self.order)
+        for first in itertools.count(start.position, self._piece):
+            bookmark = self.bookmark(first)
+            with globals_preserved():
+                # The rank comes last in `key`. Ranks that share a stream out must all see the same one.
+                seed_globals("stream", *(key[:-1] if self.shard or first == 0 else key), first)
+                piece = list(itertools.islice(records, self._piece))
+            if self.shard is None:
+                self.shard = _same_on_all_ranks(piece)
+            entries = zip(itertools.count(first), piece, itertools.repeat(bookmark))
+            yield from (
+                itertools.islice(entries, self._rank, None, self._world_size) if self.shard else entries
+            )
+            if len(piece) < self._piece:
+                return
+
+
+def _lazily(items: Iterable[Any]) -> Iterator[Any]:
+    """Put off `iter(items)`, which may draw random numbers, until the first item is wanted."""
+    yield from items
+
+
+def _plain(index: Any) -> Any:
+    return index.item() if getattr(index, "ndim", None) == 0 else index
+
+
+def _length(items: Any) -> int | None:
+    try:
+        return len(items) if isinstance(items, Sized) else None
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def _same_on_all_ranks(records: list[Any]) -> bool:
+    payload, buffers = dump(records)
+    digest = hashlib.blake2b(b"".join([payload, *buffers])).digest()
+    return len(set(comm.all_gather(digest))) == 1
+
+
+def open_source(
+    dataset: Any, sampler: Any, batch_size: int, training: bool, shard_stream: bool | None
+) -> SampledSource | StreamSource:
+    """Look through our wrappers, so that mapping goes to the workers and indices can be skipped."""
+    if not isinstance(dataset, IterableDataset):
+        if not hasattr(dataset, "__getitem__"):
+            raise TypeError(f"A loader needs a list, a Dataset or an IterableDataset, not {type(dataset)}.")
+        if sampler is None:
+            sampler = DefaultSampler(dataset, shuffle=False, round_up=training)
+        return SampledSource(dataset, sampler)
+    if sampler is not None:
+        raise InputError("An IterableDataset has its own order, so `sampler` must be None.")
+    mappers: Mappers = ()
+    while isinstance(dataset, MapIterableDataset):
+        dataset, mappers = dataset.dataset, (dataset.map_func, *mappers)
+    if type(dataset).__iter__ is not ToIterableDataset.__iter__:
+        return StreamSource(dataset, mappers, batch_size, shard_stream)
+    dataset, sampler = dataset.dataset, dataset.sampler
+    if training and _length(sampler) is not None:
+        # One pass must not repeat a sample, so one that is rejected is skipped.
+        return SampledSource(dataset, sampler, mappers)
+    dataset = SampledSource(dataset, sampler).dataset
+    for mapper in mappers:
+        dataset = MapDataset(dataset, mapper)
+    return SampledSource(dataset, sampler)

@@ -1,0 +1,151 @@
+"""Objects between processes: a small pickle through a socket, and large arrays through shared memory."""
+
+import copyreg
+import io
+import mmap
+import os
+import pickle
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from toolkit.data.loading.shared_memory import Block, Borrower, Lender, SharedFile
+from toolkit.utils.buffers import LARGE_BYTES
+
+
+def _reduce_array(array: np.ndarray) -> Any:
+    """As NumPy's own, but rebuilt by one call into C, and out of band even if it is not contiguous."""
+    if array.dtype.kind not in "biufc" or array.size == 0:
+        return array.__reduce_ex__(5)
+    data = array if array.flags.c_contiguous else np.ascontiguousarray(array)
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(data))
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    """A plain CPU tensor as an array. torch's own way takes about fifty times as long."""
+    if tensor.dtype is torch.bfloat16 and not tensor.requires_grad and tensor.layout is torch.strided:
+        return torch.Tensor.view, (tensor.view(torch.int16), torch.bfloat16)
+    if not vars(tensor):
+        try:
+            return torch.from_numpy, (tensor.numpy(),)
+        except (TypeError, RuntimeError):
+            pass  # Sparse, quantised, on another device or part of a graph.
+    return tensor.__reduce_ex__(5)
+
+
+_REDUCERS: dict[Any, Any] = {np.ndarray: _reduce_array, torch.Tensor: _reduce_tensor}
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.dispatch_table = {**copyreg.dispatch_table, **_REDUCERS}
+
+
+class _ClosurePickler(cloudpickle.Pickler):
+    """Also takes lambdas and local classes, but is slower."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduce = _REDUCERS.get(type(value))
+        return reduce(value) if reduce else super().reducer_override(value)
+
+
+def _dump(value: Any, pickler: Any) -> tuple[bytes, list[memoryview]]:
+    large: list[memoryview] = []
+
+    def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+        data = buffer.raw()
+        if data.nbytes >= LARGE_BYTES:
+            large.append(data)
+        return data.nbytes < LARGE_BYTES
+
+    file = io.BytesIO()
+    pickler(file, 5, buffer_callback=stays_in_band).dump(value)
+    return file.getvalue(), large
+
+
+def dump(value: Any) -> tuple[bytes, list[memoryview]]:
+    """A pickle of `value`, and the large buffers that it leaves out."""
+    try:
+        return _dump(value, _Pickler)
+    except (pickle.PicklingError, AttributeError):
+        return _dump(value, _ClosurePickler)
+
+
+class Channel:
+    """One end of a two-way link. Its messages on the socket are short, so sending does not block."""
+
+    def __init__(self, connection: Connection, outgoing: SharedFile, incoming: SharedFile) -> None:
+        self.connection = connection
+        self.lender = Lender(outgoing)
+        self.borrower = Borrower(incoming)
+
+    def send(self, payload: bytes, buffers: list[memoryview]) -> None:
+        """Send what `dump` gave. Arrays from `lender.allocate` that are otherwise dead are not copied."""
+        inline: bytes | None = payload
+        if len(payload) >= LARGE_BYTES:
+            buffers.append(memoryview(payload))
+            inline = None
+        blocks = self.lender.lend(buffers) if buffers else []
+        self.connection.send_bytes(pickle.dumps((inline, blocks, self.borrower.finished())))
+
+    def receive(self) -> Any:
+        """The next object. Its large arrays are views of shared memory, and stay valid while referred to."""
+        payload, blocks, finished = pickle.loads(self.connection.recv_bytes())
+        if finished:
+            self.lender.take_back(finished)
+        buffers = [self.borrower.borrow(block) for block in blocks]
+        return pickle.loads(buffers.pop() if payload is None else payload, buffers=buffers)
+
+
+class Parcel:
+    """Carries `value` to workers as they start, with one copy of its large arrays for all of them.
+
+    A forked worker inherits the parcel. Any other gets a new one, whose arrays are copy-on-write.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._file: SharedFile | None = None
+        # The buffers are held so that no other can come to have the same address.
+        self._written: dict[tuple[int, int], tuple[Block, memoryview]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Locks, shared values and descriptors can only be pickled now, and for one process at a time.
+        payload, buffers = _dump(self.value, _StartPickler)
+        self._file = self._file or SharedFile()
+        return _open_parcel, (payload, [self._write(self._file, data) for data in buffers], self._file)
+
+    def _write(self, file: SharedFile, data: memoryview) -> Block:
+        key = np.frombuffer(data, np.uint8).ctypes.data, data.nbytes
+        if key not in self._written:
+            offset = file.size + -file.size % mmap.PAGESIZE
+            with open(file.fd, "wb", closefd=False) as stream:
+                stream.seek(offset, os.SEEK_SET)
+                stream.write(data)
+            self._written[key] = (offset, data.nbytes), data
+        return self._written[key][0]
+
+
+class _StartPickler(_ClosurePickler):
+    """Also takes what multiprocessing shares with a new process, such as values and shared tensors."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._for_processes = ForkingPickler(io.BytesIO()).dispatch_table
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        is_private_tensor = kind is torch.Tensor and not value.is_shared()
+        if kind in self._for_processes and kind.__module__ != "builtins" and not is_private_tensor:
+            return self._for_processes[kind](value)
+        return super().reducer_override(value)
+
+
+def _open_parcel(payload: bytes, blocks: list[Block], file: SharedFile) -> Parcel:
+    whole = memoryview(file.map(0, file.size, mmap.MAP_PRIVATE) if blocks else b"")
+    return Parcel(pickle.loads(payload, buffers=[whole[start : start + size] for start, size in blocks]))

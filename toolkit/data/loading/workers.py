@@ -1,0 +1,256 @@
+"""Worker processes that run a job's tasks and give the results back in order."""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import pickle
+import select
+import signal
+import threading
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data._utils import worker as torch_worker
+
+from toolkit.data.loading.job import Job, Task
+from toolkit.data.loading.seeding import seed_globals
+from toolkit.data.loading.shared_memory import SharedFile
+from toolkit.data.loading.transport import Channel, Parcel, dump
+from toolkit.utils import buffers
+from toolkit.utils.errors import ToolkitError
+
+
+class WorkerError(ToolkitError, RuntimeError):
+    """A loader's worker died, or took longer than the loader's `timeout`."""
+
+
+class WorkerTraceback(Exception):
+    """Where in a worker an exception came from. It is shown as that exception's cause."""
+
+
+class _Failure(NamedTuple):
+    error: Exception
+    trace: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "_Failure":
+        trace = "\n" + "".join(traceback.format_exception(error))
+        try:
+            return cls(pickle.loads(pickle.dumps(error)), trace)
+        except Exception:
+            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
+
+
+def _progress(results: SharedFile) -> np.ndarray:
+    """(1,) int64 in which a worker says which sample it is at."""
+    return results.view((0, 8)).view(np.int64)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse the memory of images, which it would otherwise unmap and fault in for each sample."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 256 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+
+
+def _initialise(init_fn: Callable[[int], None], number: int, count: int, dataset: Any) -> None:
+    # Only here does torch's `get_worker_info` answer. A sample must not depend on which worker loads it.
+    info: Any = SimpleNamespace(id=number, num_workers=count, seed=torch.initial_seed(), dataset=dataset)
+    torch_worker._worker_info = info
+    try:
+        init_fn(number)
+    finally:
+        torch_worker._worker_info = None
+
+
+def _serve(
+    parcel: Parcel, number: int, count: int, connection: Connection, tasks: SharedFile, results: SharedFile
+) -> None:
+    """A worker's life."""
+    # Ctrl-C reaches the whole process group, and is for the training process to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # The collector would write to each inherited object, and so copy the parent's pages.
+    gc.freeze()
+    _keep_freed_memory()
+    torch.set_num_threads(1)
+    job, init_fn, seed = parcel.value
+    channel, progress = Channel(connection, results, tasks), _progress(results)
+    buffers.set_allocator(channel.lender.allocate)
+    seed_globals("worker", seed, number)
+    with suppress(EOFError, ConnectionError):
+        while (task := channel.receive()) is not None:
+            try:
+                if init_fn is not None:
+                    _initialise(init_fn, number, count, job.dataset)
+                    init_fn = None
+                reply = dump(job.run(Task(*task), progress))
+            except Exception as error:
+                reply = dump(_Failure.of(error))
+            channel.send(*reply)
+
+
+class _Worker:
+    """The training process's handle on one worker."""
+
+    def __init__(self, context: Any, parcel: Parcel, number: int, count: int) -> None:
+        ours, theirs = context.Pipe()
+        self._tasks, results = SharedFile(), SharedFile()
+        results.grow(8)
+        self.channel, self.progress = Channel(ours, self._tasks, results), _progress(results)
+        self.pending: deque[Task] = deque()
+        arguments = parcel, number, count, theirs, self._tasks, results
+        self.process = context.Process(target=_serve, args=arguments, name=f"loader-{number}", daemon=True)
+        with theirs:
+            self.process.start()
+
+    def send(self, task: Task | None) -> None:
+        # If the worker is dead, waiting for its answer says why.
+        with suppress(ConnectionError):
+            self.channel.send(*dump(task and tuple(task)))
+
+    def ask_to_stop(self) -> None:
+        if self.pending:
+            self.process.terminate()
+        else:
+            self.send(None)
+
+    def close(self) -> None:
+        self.process.join(2)
+        if self.process.exitcode is None:
+            self.process.kill()
+            self.process.join()
+        self.channel.connection.close()
+        self.channel.borrower.close()
+        self._tasks.close()
+
+
+def _close_workers(workers: list[_Worker], owner: int) -> None:
+    if os.getpid() == owner:
+        for worker in workers:
+            worker.ask_to_stop()
+        while workers:
+            workers.pop().close()
+
+
+class WorkerPool:
+    """`count` processes. They end with `close`, with this object, or with the process that made them."""
+
+    def __init__(
+        self, job: Job, count: int, context: Any, init_fn: Callable[[int], None] | None, seed: int
+    ) -> None:
+        self._job = job
+        self._workers: list[_Worker] = []
+        # This keeps the workers reachable. Were they collected along with this object in a cycle, their weak
+        # references would be cleared first, and batches that are in use would look free.
+        self._close = weakref.finalize(self, _close_workers, self._workers, os.getpid())
+        if context is None or isinstance(context, str):
+            context = multiprocessing.get_context(context)
+        parcel = Parcel((job, init_fn, seed))
+        try:
+            for number in range(count):
+                self._workers.append(_Worker(context, parcel, number, count))
+        except BaseException:
+            self.close()
+            raise
+        # Waiting for one worker's answer also watches for the death of any.
+        self._polls = [select.poll() for _ in self._workers]
+        for poll, worker in zip(self._polls, self._workers, strict=True):
+            for fd in (worker.channel.connection, *(other.process.sentinel for other in self._workers)):
+                poll.register(fd, select.POLLIN)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the workers are alive and owe no results, so that they can serve another pass."""
+        return bool(self._workers) and not any(worker.pending for worker in self._workers)
+
+    def run(self, tasks: Iterable[Task], depth: int, timeout: float) -> Iterator[tuple[Any, int]]:
+        """The result of each task in turn. Each worker is kept `depth` tasks ahead."""
+        tasks = iter(tasks)
+        order: deque[int] = deque()
+        # An error in a sampler or stream is raised in its turn, after the batches before it.
+        errors: list[Exception] = []
+
+        def submit(number: int) -> None:
+            try:
+                task = next(tasks, None)
+            except Exception as error:
+                errors.append(error)
+                return
+            if task is not None:
+                self._workers[number].pending.append(task)
+                self._workers[number].send(task)
+                order.append(number)
+
+        for number in [*range(len(self._workers))] * depth:
+            submit(number)
+        while order:
+            number = order.popleft()
+            result = self._receive(number, timeout)
+            submit(number)
+            yield result
+        if errors:
+            raise errors[0]
+
+    def _receive(self, number: int, timeout: float) -> tuple[Any, int]:
+        if not self._workers:
+            raise WorkerError("The loader was closed during this pass. Iterate over it anew.")
+        worker = self._workers[number]
+        ready = [fd for fd, _ in self._polls[number].poll(timeout * 1000 if timeout else None)]
+        if not ready:
+            raise WorkerError(f"A loader worker gave no batch for {timeout} s{self._activity(worker)}.")
+        if ready != [worker.channel.connection.fileno()]:
+            raise self._death(next(other for other in self._workers if other.process.sentinel in ready))
+        try:
+            reply = worker.channel.receive()
+        except (EOFError, ConnectionError):
+            raise self._death(worker) from None
+        if isinstance(reply, _Failure):
+            raise reply.error from WorkerTraceback(reply.trace)
+        worker.pending.popleft()
+        return reply
+
+    def _activity(self, worker: _Worker) -> str:
+        """Words that say which sample a stuck or dead worker was at."""
+        # Answers that it had already sent belong to earlier tasks.
+        with suppress(EOFError, ConnectionError):
+            while worker.pending and worker.channel.connection.poll():
+                worker.channel.connection.recv_bytes()
+                worker.pending.popleft()
+        number = int(worker.progress[0])
+        if not worker.pending or not 0 < number <= len(worker.pending[0].items):
+            return ""
+        return f" while loading {self._job.describe(worker.pending[0], number)}"
+
+    def _death(self, worker: _Worker) -> WorkerError:
+        worker.process.join(2)
+        code = worker.process.exitcode or 0
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        if code == -signal.SIGKILL:
+            advice = (
+                "The system does that when memory runs out: try fewer workers or a lower prefetch_factor."
+            )
+        else:
+            advice = "Run with num_workers=0 to see the failure in this process."
+        return WorkerError(f"Loader worker {worker.process.pid} {how}{self._activity(worker)}. {advice}")
+
+    def close(self) -> None:
+        """End the workers and free their memory. Batches that were handed out stay valid."""
+        self._close()
