@@ -1,0 +1,145 @@
+"""The layers' workloads, written once for toolkit and for its peers.
+
+Run as a script, it times Detectron2 on each JSON request that comes on standard input.
+"""
+
+import importlib
+import json
+import math
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from benchmarks.harness import best_time
+
+Call = Callable[[], object]
+
+
+class Workloads:
+    """Each public method prepares its inputs, and returns the call to time in the chosen library."""
+
+    def __init__(self, library: str, device: str) -> None:
+        self.library, self.device = library, device
+        self.random = np.random.default_rng(0)
+        if library in ("toolkit", "detectron2"):
+            self.layers = importlib.import_module(f"{library}.layers")
+            self.structures = importlib.import_module(f"{library}.structures")
+        elif library == "torchvision":
+            self.layers = importlib.import_module("torchvision.ops")
+
+    def _uniform(self, *shape: int, low=0.0, high=1.0) -> torch.Tensor:
+        values = self.random.random(shape, np.float32) * np.float32(np.subtract(high, low)) + np.float32(low)
+        return torch.from_numpy(values).to(self.device).clone()
+
+    def _rotated(self, count: int, scene: float = 800, largest: float = 208) -> torch.Tensor:
+        return self._uniform(count, 5, low=(0, 0, 8, 8, -180), high=(scene, scene, largest, largest, 180))
+
+    def _upright(self, *args: float) -> torch.Tensor:
+        centres, sides, _ = self._rotated(*args).split(2, 1)
+        return torch.cat((centres - sides / 2, centres + sides / 2), 1)
+
+    @staticmethod
+    def _pass(function: Callable, inputs: list[torch.Tensor], backward: bool) -> Call:
+        if not backward:
+            return lambda: function(*inputs)
+        grad = torch.ones_like(function(*(x.requires_grad_() for x in inputs)))
+        return lambda: torch.autograd.grad(function(*inputs), inputs, grad)
+
+    def nms(self, count, threshold=0.5, classes=0, rotated=False, scene=800, largest=208, objects=0) -> Call:
+        boxes = (self._rotated if rotated else self._upright)(objects or count, scene, largest)
+        if objects:  # as a detector gives them: many near copies of each object
+            boxes = boxes.repeat(count // objects, 1) + self._uniform(count, boxes.shape[1], high=7)
+        idxs = [self._uniform(count, high=classes).long()] if classes else []
+        function = getattr(self.layers, "batched_" * bool(classes) + "nms" + "_rotated" * rotated)
+        inputs = [boxes, self._uniform(count), *idxs, threshold]
+        return lambda: function(*inputs)
+
+    def box_iou(self, n, m) -> Call:
+        function = self.layers.box_iou if self.library == "torchvision" else self.layers.pairwise_iou
+        return self._pass(function, [self._upright(n), self._upright(m)], False)
+
+    def rotated_iou(self, n, m, scene=800) -> Call:
+        a, b = (self.structures.RotatedBoxes(self._rotated(count, scene)) for count in (n, m))
+        return lambda: self.structures.pairwise_iou_rotated(a, b)
+
+    def roi_align(self, shape, count, bins=7, ratio=2, backward=False, rotated=False, last=False) -> Call:
+        x = self._uniform(*shape).contiguous(
+            memory_format=torch.channels_last if last else torch.contiguous_format
+        )
+        boxes = (self._rotated if rotated else self._upright)(count)
+        rois = torch.cat((self._uniform(count, 1, high=shape[0]).floor(), boxes), 1)
+        options = (rois, (bins, bins), shape[-1] / 800, ratio, *[True] * (not rotated))
+        function = self.layers.roi_align_rotated if rotated else self.layers.roi_align
+        return self._pass(lambda x: function(x, *options), [x], backward)
+
+    def deform_conv(self, shape, backward=False, modulated=False, stride=1, groups=1, parts=1) -> Call:
+        images, channels, height, width = shape
+        size = (math.ceil(height / stride), math.ceil(width / stride))
+        inputs = [self._uniform(*shape), self._uniform(images, 18 * parts, *size, low=-2, high=2)]
+        inputs += [self._uniform(channels, channels // groups, 3, 3)]
+        inputs += [self._uniform(images, 9 * parts, *size)] * modulated
+        if self.library == "torchvision":
+            function = self.layers.deform_conv2d
+            return self._pass(
+                lambda x, o, w, m=None: function(x, o, w, None, stride, 1, 1, m), inputs, backward
+            )
+        function = self.layers.deform_conv.modulated_deform_conv
+        options = (None, stride, 1, 1, groups, parts)
+        return self._pass(lambda x, o, w, m=None: function(x, o, m, w, *options), inputs, backward)
+
+    def paste_masks(self, count, shape, largest=208) -> Call:
+        masks, boxes = (
+            self._uniform(count, 28, 28),
+            self.structures.Boxes(self._upright(count, shape[0], largest)),
+        )
+        return lambda: self.layers.paste_masks_in_image(masks, boxes, shape)
+
+    def bias_act(self, shape, act="lrelu", dtype="float32", last=False, backward=False) -> Call:
+        x, bias = (self._uniform(*s, low=-3, high=3).to(getattr(torch, dtype)) for s in (shape, shape[1:2]))
+        x = x.contiguous(memory_format=torch.channels_last) if last else x
+        if self.library == "copy":
+            return x.clone
+        if self.library == "toolkit":
+            return self._pass(
+                lambda x, b: self.layers.bias_act(x, b, act=act, gain=1.5, clamp=2), [x, bias], backward
+            )
+        function = getattr(F, {"lrelu": "leaky_relu", "swish": "silu"}.get(act, act))
+        axes = [1] * (x.ndim - 2)
+        return self._pass(
+            lambda x, b: (function(x + b.view(-1, *axes)) * 1.5).clamp(-2, 2), [x, bias], backward
+        )
+
+    def loss(self, name, count) -> Call:
+        function = getattr(self.layers, name)
+        target = self._upright(count)
+        return self._pass(lambda boxes: function(boxes, target, "sum"), [self._upright(count)], True)
+
+    def frozen_norm(self, shape, backward=False) -> Call:
+        norm = self.layers.FrozenBatchNorm2d(shape[1]).to(self.device)
+        return self._pass(norm, [self._uniform(*shape)], backward)
+
+    def rotated_boxes(self, method, count, args=()) -> Call:
+        boxes = self.structures.RotatedBoxes(self._rotated(count))
+        return lambda: getattr(boxes, method)(*args)
+
+
+def measure(library: str, device: str, workload: str, options: dict) -> float:
+    """The best time in seconds. A slow call is timed only once."""
+    call = getattr(Workloads(library, device), workload)(**options)
+    whole = call if device == "cpu" else lambda: (call(), torch.cuda.synchronize())
+    start = time.perf_counter()
+    whole()
+    first = time.perf_counter() - start
+    return first if first > 0.4 and device == "cpu" else best_time(whole, budget=0.1).seconds
+
+
+if __name__ == "__main__":
+    for request in sys.stdin:
+        try:
+            print(json.dumps(measure("detectron2", *json.loads(request))), flush=True)
+        except Exception as error:
+            print(json.dumps(repr(error)), flush=True)
