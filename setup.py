@@ -47,12 +47,20 @@ def cuda_library_dirs(nvcc: str) -> list[str]:
     return [d for d in re.findall(r'"-L([^"]+)"', plan.stderr) if not d.endswith("stubs")]
 
 
-def gpu_flags() -> list[str]:
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def gpu_flags(nvcc: str) -> list[str]:
     wanted = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
     if not wanted and shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-        found = re.findall(r"^\d+\.\d$", subprocess.run(query, capture_output=True, text=True).stdout, re.M)
-        wanted = ";".join(f"{arch}+PTX" for arch in sorted(set(found)))
+        found = re.findall(
+            r"^\d+\.\d$", output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv"), re.M
+        )
+        # A GPU that is newer than nvcc runs the baseline's PTX.
+        known = output_of(nvcc, "--list-gpu-arch").split()
+        if all(f"compute_{arch.replace('.', '')}" in known for arch in found):
+            wanted = ";".join(f"{arch}+PTX" for arch in sorted(set(found)))
     flags = []
     for entry in re.split(r"[;\s]+", wanted.strip("; ") or BASELINE_GPU):
         match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
@@ -103,9 +111,13 @@ class BuildNative(build_ext):
         built = Path(self.build_temp, "cuda", source.parent.name, f"{source.stem}.o")
         built.parent.mkdir(parents=True, exist_ok=True)
         fused = "true" if source.parent.name in CONTRACTED else "false"
-        flags = ["-std=c++17", "-O3", "--expt-relaxed-constexpr", "--extended-lambda", f"--fmad={fused}"]
+        flags = ["-std=c++17", "-O3", "--expt-relaxed-constexpr", f"--fmad={fused}"]
         host = ["-Xcompiler=-fPIC,-fvisibility=hidden", "-DTOOLKIT_WITH_CUDA=1", f"-I{CSRC}"]
-        subprocess.run([nvcc, *flags, *host, *gpu_flags(), "-c", source, "-o", built], check=True)
+        if subprocess.run([nvcc, *flags, *host, *gpu_flags(nvcc), "-c", source, "-o", built]).returncode:
+            raise SystemExit(
+                f"{nvcc} could not compile {source}. The kernels need CUDA 11.8 or newer, and a C++ compiler"
+                " that it supports. Set TOOLKIT_CUDA=0 to install without them."
+            )
         return str(built)
 
 

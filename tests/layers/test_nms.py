@@ -79,3 +79,8 @@ def test_boxes_too_close_for_float32_to_tell_apart(device):
     boxes = upright_boxes(200, scene=60, dtype=torch.float64).to(device)
     scores = torch.rand(200, dtype=torch.float64, device=device)
     assert torch.equal(nms(boxes * 1e-6 + 1e3, scores * 1e-9 + 1, 0.3), nms(boxes, scores, 0.3))
+
+
+def test_whole_numbers_too_large_for_float32(device):
+    boxes, scores = upright_boxes(100, scene=60).long().to(device), torch.randperm(100, device=device)
+    assert torch.equal(nms(boxes + 2**40, scores + 2**40, 0.3), nms(boxes.float(), scores.float(), 0.3))

@@ -132,3 +132,13 @@ def test_deterministic_gradients(device, deterministic):
     assert torch.equal(first[1], with_gradients(function, x)[1])
     torch.use_deterministic_algorithms(False)
     assert_near(first, with_gradients(function, x))
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_flags_are_sampled_as_floats(device, rotated):
+    flags, function = (
+        torch.rand(3, 2, 40, 50, device=device) > 0.5,
+        layer(make_rois(9, 3, rotated), 5, 1.0, 0),
+    )
+    for view in flags, flags[:, :1], flags.contiguous(memory_format=torch.channels_last):
+        torch.testing.assert_close(function(view), function(view.float()))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.backends import cudnn
 
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError, unknown_name
@@ -15,6 +17,7 @@ from toolkit.utils.errors import InputError, unknown_name
 from .native import cast, widened
 
 _STATE = ("weight", "bias", "running_mean", "running_var")
+_state_of = itemgetter(*_STATE)
 
 
 class FrozenBatchNorm2d(nn.Module):
@@ -36,11 +39,14 @@ class FrozenBatchNorm2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 4 or x.shape[1] != self.num_features:
             raise InputError(f"`x` must have shape (N, {self.num_features}, H, W), not {tuple(x.shape)}.")
+        weight, bias, mean, variance = _state_of(self._buffers)
         if not (x.requires_grad and torch.is_grad_enabled()):
-            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+            return torch.batch_norm(
+                x, weight, bias, mean, variance, False, 0.0, self.eps, x.is_cuda and cudnn.enabled
+            )
         # batch_norm would keep x for the backward pass, which has no use for it.
-        scale = self.weight * (self.running_var + self.eps).rsqrt()
-        shift = torch.addcmul(self.bias, self.running_mean, scale, value=-1)
+        scale = weight / (variance + self.eps).sqrt_()
+        shift = torch.addcmul(bias, mean, scale, value=-1)
         return (x * cast(scale, x.dtype).view(-1, 1, 1)).add_(cast(shift, x.dtype).view(-1, 1, 1))
 
     def _load_from_state_dict(

@@ -66,7 +66,7 @@ def _native(boxes1: Tensor, boxes2: Tensor, kind: int) -> Tensor:
 
 
 def _fake(boxes1: Tensor, boxes2: Tensor, kind: int) -> Tensor:
-    return boxes1.new_empty((boxes1.shape[0], boxes2.shape[0]))
+    return boxes1.new_empty(boxes1.shape[0], boxes2.shape[0])
 
 
 _box_overlap = define_operator(

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import SymInt, Tensor
 
 from toolkit.utils.errors import InputError
@@ -19,40 +20,45 @@ def check_tensor(
     """Require a real tensor of `shape`, in which a letter is any size, on the device of `beside`."""
     if not isinstance(value, Tensor):
         raise TypeError(f"`{name}` must be a tensor, not {type(value).__name__}.")
-    sizes = value.shape
-    fits = len(sizes) == len(shape)
-    if fits:
-        for axis, wanted in enumerate(shape):
-            if not isinstance(wanted, str) and sizes[axis] != wanted:
-                fits = False
-    if not fits:
-        raise InputError(f"`{name}` must have shape ({', '.join(map(str, shape))}), not {tuple(sizes)}.")
+    if not _fits(value.shape, shape):
+        raise InputError(
+            f"`{name}` must have shape ({', '.join(map(str, shape))}), not {tuple(value.shape)}."
+        )
     if value.dtype.is_complex:
         raise TypeError(f"`{name}` must hold real numbers, not {value.dtype}.")
     if beside is not None and not (value.is_cpu and beside.is_cpu) and value.device != beside.device:
         raise InputError(f"`{name}` is on {value.device}, but the other arguments are on {beside.device}.")
 
 
+def _fits(sizes: Sequence[int], shape: tuple[int | str, ...]) -> bool:
+    if len(sizes) != len(shape):
+        return False
+    axis = -1
+    for wanted in shape:
+        axis += 1
+        if type(wanted) is not str and sizes[axis] != wanted:
+            return False
+    return True
+
+
 def check_float(name: str, value: Tensor) -> None:
-    if value.dtype not in DTYPE_CODES:
+    if value.dtype not in DTYPE_CODES or value.dtype is torch.bool:
         raise TypeError(f"`{name}` must be float16, bfloat16, float32 or float64, not {value.dtype}.")
 
 
 def check_feature_map(name: str, value: Tensor) -> None:
     check_tensor(name, value, ("N", "C", "H", "W"))
-    check_float(name, value)
-    if value.shape[2] == 0 or value.shape[3] == 0:
+    _, _, height, width = value.shape
+    if height == 0 or width == 0:
         raise InputError(f"`{name}` has no pixels: its shape is {tuple(value.shape)}.")
 
 
 def as_pair(name: str, value: IntOrPair, least: int = 1) -> tuple[int, int]:
     """One whole number or two, each at least `least`, as (for the height, for the width)."""
-    if type(value) is int and value >= least:
-        return value, value
-    both: Any = value if isinstance(value, tuple | list) or hasattr(value, "__len__") else (value, value)
+    both: Any = value if hasattr(value, "__len__") else (value, value)
     try:
         first, second = both
-        pair = _whole(first), _whole(second)
+        pair = (first, second) if type(first) is type(second) is int else (_whole(first), _whole(second))
     except (TypeError, ValueError):
         raise TypeError(f"`{name}` must be an integer or a pair of integers, not {value!r}.") from None
     if pair[0] < least or pair[1] < least:
@@ -61,4 +67,4 @@ def as_pair(name: str, value: IntOrPair, least: int = 1) -> tuple[int, int]:
 
 
 def _whole(number: Any) -> Any:
-    return number if type(number) is int or isinstance(number, SymInt) else operator.index(number)
+    return number if isinstance(number, SymInt) else operator.index(number)

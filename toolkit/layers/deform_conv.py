@@ -57,6 +57,7 @@ def modulated_deform_conv(
         (N, output channels, output height, output width), in the type of `input` or of autocast.
     """
     check_feature_map("input", input)
+    check_float("input", input)
     images, channels, height, width = input.shape
     _check_groups(channels, "channels of `input`", groups, deformable_groups)
     check_tensor("weight", weight, ("C_out", channels // groups, "kH", "kW"), input)

@@ -17,9 +17,9 @@ def memory_format(channels_last: bool) -> torch.memory_format:
 
 def in_layout(x: Tensor, channels_last: bool) -> Tensor:
     """`x`, dense in the one layout or the other. On a GPU torch's own copy would not be coalesced."""
-    wanted = memory_format(channels_last)
-    if x.is_contiguous(memory_format=wanted):
+    if x.is_contiguous(memory_format=torch.channels_last) if channels_last else x.is_contiguous():
         return x
+    wanted = memory_format(channels_last)
     if not (on_gpu(x) and x.is_contiguous(memory_format=memory_format(not channels_last))):
         return x.contiguous(memory_format=wanted)
     out = torch.empty_like(x, memory_format=wanted)

@@ -43,13 +43,16 @@ def _distance_loss(boxes1: Tensor, boxes2: Tensor, eps: float) -> tuple[Tensor, 
     a, b = (x.movedim(-1, 0) for x in torch.broadcast_tensors(boxes1, boxes2))
     (low1, high1), (low2, high2) = (widened(x).contiguous().split(2) for x in (a, b))
     sides1, sides2 = high1 - low1, high2 - low2
-    if not torch.compiler.is_compiling() and (sides1 < 0).any():
+    if not torch.compiler.is_compiling() and sides1.numel() and sides1.detach().min() < 0:
         raise InputError("`boxes1` holds a box with x2 < x1 or y2 < y1. Give boxes as x1, y1, x2, y2.")
-    shared = _area((torch.minimum(high1, high2) - torch.maximum(low1, low2)).relu())
+    # On each axis, twice the overlap is the two sides less the gaps between their ends, and twice the hull
+    # is the same plus the gaps. That is much cheaper to differentiate than minima and maxima.
+    low_gap, high_gap = low1 - low2, high1 - high2
+    sides, gaps = sides1 + sides2, low_gap.abs() + high_gap.abs()
+    shared = _area((sides - gaps).relu()) / 4
     iou = shared / (_area(sides1) + _area(sides2) - shared + eps)
-    diagonal = (torch.maximum(high1, high2) - torch.minimum(low1, low2)).square().sum(0)
-    distance = (low1 - low2 + (high1 - high2)).square().sum(0)
-    return 1 - iou + distance / (4 * (diagonal + eps)), iou, sides1, sides2
+    offset, hull = low_gap + high_gap, sides + gaps
+    return 1 - iou + (offset * offset).sum(0) / ((hull * hull).sum(0) + 4 * eps), iou, sides1, sides2
 
 
 def _area(sides: Tensor) -> Tensor:

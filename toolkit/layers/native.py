@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from toolkit import _C
 
-DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
+DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3, torch.bool: 4}
 
 _LIBRARY = torch.library.Library("toolkit", "DEF")
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
@@ -28,8 +28,10 @@ def launch(name: str, on: Tensor, *args: Any) -> Any:
     if on.is_cpu:
         return getattr(_C.cpu, name)(torch.get_num_threads(), *args)
     index = on.get_device()
-    with torch.cuda.device(index):
-        return getattr(_C.cuda, name)(index, torch._C._cuda_getCurrentRawStream(index), *args)
+    if index != torch.cuda.current_device():
+        with torch.cuda.device(index):
+            return launch(name, on, *args)
+    return getattr(_C.cuda, name)(index, torch._C._cuda_getCurrentRawStream(index), *args)
 
 
 def address(tensor: Tensor | None) -> int:
@@ -46,10 +48,16 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype is dtype else tensor.to(dtype)
 
 
+def detached(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
 def widened(tensor: Tensor, other: Tensor | None = None) -> Tensor:
     """`tensor` in float64 if it or `other` is float64, else in float32."""
-    wide = tensor.dtype is torch.float64 or (other is not None and other.dtype is torch.float64)
-    return cast(tensor, torch.float64 if wide else torch.float32)
+    dtype = tensor.dtype
+    if other is not None and other.dtype is torch.float64:
+        return cast(tensor, torch.float64)
+    return tensor if dtype is torch.float32 or dtype is torch.float64 else tensor.float()
 
 
 def define_operator(

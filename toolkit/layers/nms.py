@@ -39,12 +39,17 @@ def batched_nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_thresho
 
 def _suppress(boxes: Tensor, columns: int, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
     check_tensor("boxes", boxes, ("N", columns))
-    check_tensor("scores", scores, boxes.shape[:1], boxes)
+    one_each = (boxes.shape[0],)
+    check_tensor("scores", scores, one_each, boxes)
     if idxs is not None:
-        check_tensor("idxs", idxs, boxes.shape[:1], boxes)
+        check_tensor("idxs", idxs, one_each, boxes)
         # Floats are compared by their bits, in which adding 0 makes -0 the same as 0.
         idxs = (idxs.double() + 0).view(torch.int64) if idxs.is_floating_point() else cast(idxs, torch.int64)
-    return _nms(widened(boxes), widened(scores), idxs, float(threshold))
+    return _nms(_exact(boxes), _exact(scores), idxs, float(threshold))
+
+
+def _exact(values: Tensor) -> Tensor:
+    return widened(values) if values.is_floating_point() else values.double()
 
 
 def nms_reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:

@@ -51,7 +51,8 @@ class ROIAlign(nn.Module):
         """Pool `input` (N, C, H, W) in `rois` (K, 5), as image index, x1, y1, x2, y2.
 
         Returns:
-            (K, C, *output_size) in the type of `input`. A box that is not finite gives zeros.
+            (K, C, *output_size) in the type of `input`, or float32 if that is bool. A box that is not
+            finite gives zeros.
         """
         return sample_rois(
             input, rois, 5, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned

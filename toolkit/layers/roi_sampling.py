@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checks import IntOrPair, as_pair, check_feature_map, check_tensor
+from .checks import IntOrPair, as_pair, check_feature_map, check_float, check_tensor
 from .layout import finish_sums, in_layout, is_channels_last, memory_format, new_sums
-from .native import DTYPE_CODES, address, cast, define_operator, launch, on_gpu, real_dtype, widened
+from .native import DTYPE_CODES, address, cast, define_operator, detached, launch, on_gpu, real_dtype, widened
 
 
 def sample_rois(
@@ -16,9 +16,11 @@ def sample_rois(
 ) -> Tensor:
     """Check the arguments and run the operator."""
     check_feature_map("input", input)
+    if input.dtype is not torch.bool:
+        check_float("input", input)
     check_tensor("rois", rois, ("K", columns), input)
     bins = as_pair("output_size", output_size)
-    rois = cast(rois.detach() if rois.requires_grad else rois, real_dtype(input.dtype))
+    rois = cast(detached(rois), real_dtype(input.dtype))
     return _roi_align(input, rois, bins, float(scale), int(ratio), bool(aligned))
 
 
@@ -60,7 +62,7 @@ def roi_align_reference(
                 for column, column_weight in _neighbours(x, input.shape[3])
             )
             out[k] = values.unflatten(2, (bins[1], across)).unflatten(1, (bins[0], down)).mean((2, 4))
-    return out.permute(0, 3, 1, 2).contiguous().to(input.dtype)
+    return out.permute(0, 3, 1, 2).contiguous().to(_result_type(input))
 
 
 def _neighbours(position: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
@@ -69,6 +71,10 @@ def _neighbours(position: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
     position = position.clamp(0, size - 1)
     low, fraction = position.long(), position.frac()
     return [(low, (1 - fraction) * inside), ((low + 1).clamp(max=size - 1), fraction * inside)]
+
+
+def _result_type(input: Tensor) -> torch.dtype:
+    return torch.float32 if input.dtype is torch.bool else input.dtype
 
 
 def _gpu_prefers_channels_last(shape: Sequence[int], rois: Tensor, bins: Sequence[int]) -> bool:
@@ -91,13 +97,17 @@ def _launch(
 
 
 def _native(input: Tensor, rois: Tensor, bins: Sequence[int], *options: Any) -> Tensor:
-    channels_last = is_channels_last(input)
+    channels_last, dtype = is_channels_last(input), _result_type(input)
+    # The CPU kernel reads no 16-bit floats, and the GPU kernel no flags.
     if on_gpu(input):
         channels_last = channels_last or _gpu_prefers_channels_last(input.shape, rois, bins)
-    x = in_layout(input if on_gpu(input) else widened(input), channels_last)
+        input = cast(input, dtype)
+    elif input.dtype is not torch.bool:
+        input = widened(input)
+    x = in_layout(input, channels_last)
     out = _fake(x, rois, bins)
     _launch("roi_align", x.shape, channels_last, x, rois, bins, options, out.data_ptr())
-    return cast(out, input.dtype)
+    return cast(out, dtype)
 
 
 def _native_backward(
@@ -119,7 +129,7 @@ def _native_backward(
 
 
 def _fake(input: Tensor, rois: Tensor, bins: Sequence[int], *_: Any) -> Tensor:
-    return input.new_empty((rois.shape[0], input.shape[1], *bins))
+    return input.new_empty(rois.shape[0], input.shape[1], *bins, dtype=_result_type(input))
 
 
 def _fake_backward(grad: Tensor, rois: Tensor, shape: Sequence[int], channels_last: bool, *_: Any) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .checks import check_tensor
-from .native import DTYPE_CODES, define_operator, launch, widened
+from .native import DTYPE_CODES, define_operator, detached, launch, widened
 
 
 def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
@@ -18,7 +18,7 @@ def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """
     check_tensor("boxes1", boxes1, ("N", 5))
     check_tensor("boxes2", boxes2, ("M", 5), boxes1)
-    return _box_iou_rotated(widened(boxes1, boxes2).detach(), widened(boxes2, boxes1).detach())
+    return _box_iou_rotated(detached(widened(boxes1, boxes2)), detached(widened(boxes2, boxes1)))
 
 
 def box_iou_rotated_reference(boxes1: Tensor, boxes2: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def _native(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 
 def _fake(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return boxes1.new_empty((boxes1.shape[0], boxes2.shape[0]))
+    return boxes1.new_empty(boxes1.shape[0], boxes2.shape[0])
 
 
 _box_iou_rotated = define_operator(

@@ -40,8 +40,10 @@ class RotatedBoxes(Boxes):
     def normalize_angles(self) -> None:
         """Bring the angles into [-180, 180). `tensor` is replaced, not written to."""
         self.tensor = self.tensor.clone()
-        # The first remainder rounds up to 360 for an angle just below -180.
-        self.tensor.select(1, 4).add_(180).remainder_(360).remainder_(360).sub_(180)
+        column = self.tensor.select(1, 4)
+        # Taking off whole turns is exact. Only an angle within rounding of 180 can lose one too many.
+        turns = (column.detach() + 180).div_(360).floor_()
+        column.copy_(column.sub(turns, alpha=360).clamp(min=-180))
 
     def clip(self, box_size: tuple[int, int], clip_angle_threshold: float = 1.0) -> None:
         """Normalise the angles, and limit the nearly upright boxes to an image of (height, width).
@@ -50,11 +52,11 @@ class RotatedBoxes(Boxes):
         that is inside the image is not a rectangle.
         """
         self.normalize_angles()
-        centres, sides, angles = self.tensor.split((2, 2, 1), 1)
+        [rows] = (self.tensor.select(1, 4).abs() <= clip_angle_threshold).nonzero(as_tuple=True)
+        centres, sides, angles = self.tensor.index_select(0, rows).split((2, 2, 1), 1)
         limit = self.tensor.new_tensor((box_size[1], box_size[0]))
         low, high = (centres.add(sides, alpha=half).clamp(min=0).minimum(limit) for half in (-0.5, 0.5))
-        clipped = torch.cat(((low + high) / 2, sides.minimum(high - low), angles), 1)
-        self.tensor = torch.where(angles.abs() <= clip_angle_threshold, clipped, self.tensor)
+        self.tensor[rows] = torch.cat(((low + high) / 2, sides.minimum(high - low), angles), 1)
 
     def nonempty(self, threshold: float = 0.0) -> Tensor:
         """bool (N,): whether both sides are longer than `threshold`."""
@@ -62,7 +64,7 @@ class RotatedBoxes(Boxes):
 
     def inside_box(self, box_size: tuple[int, int], boundary_threshold: int = 0) -> Tensor:
         """bool (N,): whether a box is within an image of (height, width) grown by `boundary_threshold`."""
-        x, y, w, h, angles = self.tensor.unbind(1)
+        x, y, w, h, angles = self.tensor.T.contiguous().unbind()
         radians = angles.deg2rad()
         sin, cos = radians.sin().abs() / 2, radians.cos().abs() / 2
         reach_x, reach_y = (w * cos).addcmul(h, sin), (w * sin).addcmul(h, cos)
@@ -80,12 +82,12 @@ class RotatedBoxes(Boxes):
         Unequal factors make a box a parallelogram. It is replaced by the rectangle with the same side
         lengths whose height runs in the same direction.
         """
-        x, y, w, h, angles = self.tensor.clone().unbind(1)
+        x, y, w, h, angles = self.tensor.T.clone(memory_format=torch.contiguous_format).unbind()
         radians = angles.deg2rad()
         sin, cos = radians.sin(), radians.cos()
         down_x, down_y = sin * scale_x, cos * scale_y
         w, h = w * torch.hypot(cos * scale_x, sin * scale_y), h * torch.hypot(down_x, down_y)
-        self.tensor.copy_(torch.stack((x * scale_x, y * scale_y, w, h, down_x.atan2(down_y).rad2deg()), 1))
+        self.tensor.T.copy_(torch.stack((x * scale_x, y * scale_y, w, h, down_x.atan2(down_y).rad2deg())))
 
     def __getitem__(self, item: Any) -> "RotatedBoxes":
         """Select by an integer (which gives one box), a slice, indices or a mask."""

@@ -4,7 +4,8 @@
 namespace toolkit::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+// A thread asks for two packets before it uses one, since one each would not keep the memory busy.
+constexpr int kThreads = 256, kPackets = 2;
 
 // What one thread moves with one instruction.
 template <class T>
@@ -35,15 +36,12 @@ __device__ __forceinline__ void write(T* to, int size, const Packet<T>& packet) 
     if (k < size) to[k] = packet.values[k];
 }
 
+// The results for the packet that starts at element `first`.
 template <class T, Activation act, bool derivative>
-__global__ void __launch_bounds__(kThreads) respond(BiasLayout layout, const T* in, const Real<T>* bias,
-                                                    const T* factor, Response<Real<T>> response, T* out) {
+__device__ __forceinline__ Packet<T> transform(const BiasLayout& layout, int64_t first, const Packet<T>& inputs,
+                                               const Real<T>* bias, const Packet<T>& factors,
+                                               const Response<Real<T>>& response) {
   constexpr int kSize = Packet<T>::kSize;
-  const int64_t first = thread_index() * kSize;
-  if (first >= layout.count) return;
-  const int size = int(lesser(layout.count - first, int64_t(kSize)));
-  const Packet<T> inputs = read(in + first, size), factors = derivative ? read(factor + first, size) : inputs;
-
   Real<T> z[kSize];
 #pragma unroll
   for (int k = 0; k < kSize; ++k) z[k] = inputs.values[k];
@@ -73,13 +71,34 @@ __global__ void __launch_bounds__(kThreads) respond(BiasLayout layout, const T* 
     else
       results.values[k] = T(response.template value<act>(z[k]));
   }
-  write(out + first, size, results);
+  return results;
+}
+
+template <class T, Activation act, bool derivative>
+__global__ void __launch_bounds__(kThreads) respond(BiasLayout layout, const T* in, const Real<T>* bias,
+                                                    const T* factor, Response<Real<T>> response, T* out) {
+  constexpr int kSize = Packet<T>::kSize;
+  int64_t firsts[kPackets];
+  int sizes[kPackets];
+  Packet<T> inputs[kPackets], factors[kPackets];
+#pragma unroll
+  for (int p = 0; p < kPackets; ++p) {
+    firsts[p] = ((int64_t(blockIdx.x) * kPackets + p) * kThreads + threadIdx.x) * kSize;
+    sizes[p] = int(clamp(layout.count - firsts[p], int64_t(0), int64_t(kSize)));
+    inputs[p] = read(in + firsts[p], sizes[p]);
+    factors[p] = derivative ? read(factor + firsts[p], sizes[p]) : inputs[p];
+  }
+#pragma unroll
+  for (int p = 0; p < kPackets; ++p) {
+    if (sizes[p] == 0) return;
+    write(out + firsts[p], sizes[p], transform<T, act, derivative>(layout, firsts[p], inputs[p], bias, factors[p], response));
+  }
 }
 
 template <class T>
 void respond_all(Gpu gpu, BiasLayout layout, const T* in, const Real<T>* bias, const T* factor, Activation act,
                  Response<Real<T>> response, T* out) {
-  const int64_t blocks = ceil_div(layout.count, kThreads * Packet<T>::kSize);
+  const int64_t blocks = ceil_div(layout.count, kThreads * kPackets * Packet<T>::kSize);
   with_activation(act, [&](auto constant) {
     constexpr Activation chosen = decltype(constant)::value;
     if (response.order == 0)

@@ -5,6 +5,7 @@
 #include "common/half.h"
 #include "common/memory.h"
 #include "common/parallel.h"
+#include "common/vector.h"
 
 #ifdef __F16C__
 #include <immintrin.h>
@@ -13,33 +14,61 @@
 namespace toolkit::TOOLKIT_PATH {
 namespace {
 
-// A run of elements whose bias is one number, or else a number for each.
-template <Activation act, bool one_bias, class T>
-void respond(const Response<T> response, int64_t n, const T* __restrict in, const T* __restrict bias,
-             const T* __restrict factor, T* __restrict out) {
-  if (response.order == 0) {
-    for (int64_t i = 0; i < n; ++i) out[i] = response.template value<act>(in[i] + bias[one_bias ? 0 : i]);
-  } else {
-    for (int64_t i = 0; i < n; ++i)
-      out[i] = response.template derivative<act>(in[i] + bias[one_bias ? 0 : i], factor[i]);
+// Elements go through in blocks that stay in registers.
+constexpr int kBlock = 2 * kWidth<float>;
+
+template <class T>
+TOOLKIT_HOST_DEVICE void widen(const T* from, Real<T>* to) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, Half>) {
+    for (int i = 0; i < kBlock; i += 16) store(to + i, _mm512_maskz_cvtph_ps(-1, _mm256_loadu_si256((const __m256i*)(from + i))));
+    return;
+  }
+#elif defined(__F16C__)
+  if constexpr (std::is_same_v<T, Half>) {
+    for (int i = 0; i < kBlock; i += 8) store(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from + i))));
+    return;
+  }
+#endif
+#pragma GCC unroll 1
+  for (int i = 0; i < kBlock; ++i) to[i] = from[i];
+}
+
+template <class T>
+TOOLKIT_HOST_DEVICE void narrow(const Real<T>* from, T* to) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, Half>) {
+    for (int i = 0; i < kBlock; i += 16) _mm256_storeu_si256((__m256i*)(to + i), _mm512_maskz_cvtps_ph(-1, load(from + i), 0));
+    return;
+  }
+#elif defined(__F16C__)
+  if constexpr (std::is_same_v<T, Half>) {
+    for (int i = 0; i < kBlock; i += 8) _mm_storeu_si128((__m128i*)(to + i), _mm256_cvtps_ph(load(from + i), 0));
+    return;
+  }
+#endif
+#pragma GCC unroll 1
+  for (int i = 0; i < kBlock; ++i) {
+    if constexpr (sizeof(T) == 2)
+      to[i].bits = T(from[i]).bits;
+    else
+      to[i] = from[i];
   }
 }
 
-template <class From, class To>
-void convert(int64_t n, const From* __restrict from, To* __restrict to) {
-  int64_t i = 0;
-#ifdef __F16C__
-  if constexpr (std::is_same_v<From, Half>)
-    for (; i + 8 <= n; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from + i))));
-  if constexpr (std::is_same_v<To, Half>)
-    for (; i + 8 <= n; i += 8)
-      _mm_storeu_si128((__m128i*)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
-#endif
-  for (; i < n; ++i) {
-    if constexpr (std::is_same_v<To, float>)
-      to[i] = from[i];
-    else
-      to[i].bits = To(from[i]).bits;
+// `bias` advances by `bias_step` for each block: 0 repeats its first block.
+template <Activation act, bool derivative, class T, class R = Real<T>>
+void respond(const Response<R> response, int64_t blocks, const T* __restrict in, const R* __restrict bias,
+             int64_t bias_step, const T* __restrict factor, T* __restrict out) {
+  for (int64_t at = 0; at < blocks * kBlock; at += kBlock, bias += bias_step) {
+    alignas(64) R values[kBlock], factors[kBlock];
+    widen(in + at, values);
+    if (derivative) widen(factor + at, factors);
+    for (int i = 0; i < kBlock; ++i) {
+      const R z = values[i] + bias[i];
+      values[i] = derivative ? response.template derivative<act>(z, factors[i]) : response.template value<act>(z);
+    }
+    narrow(values, out + at);
   }
 }
 
@@ -50,41 +79,50 @@ void respond_all(Cpu cpu, BiasLayout layout, const T* in, const R* bias, const T
   const R no_bias = R(-0.0);
   if (!bias) bias = &no_bias, layout.channels = 1, layout.stride = layout.count;
 
-  // Short runs would waste the vectors, so their biases are written out until they repeat.
-  const bool one_bias = layout.stride >= 256;
+  // Short runs are better served by writing their biases out until they repeat.
+  const bool long_runs = layout.stride >= 16 * kBlock;
+  int64_t period = layout.channels * layout.stride;
   std::vector<R> pattern;
-  if (!one_bias) {
-    const int64_t period = layout.channels * layout.stride;
-    pattern.resize(std::min(layout.count, period * ceil_div(1024, period)));
+  if (!long_runs) {
+    const int64_t once = period;
+    period = std::min(layout.count, once * ceil_div(2048, once));
+    pattern.resize(period + kBlock);
     for (int64_t c = 0; c < layout.channels; ++c) std::fill_n(&pattern[c * layout.stride], layout.stride, bias[c]);
-    for (size_t i = period; i < pattern.size(); i += period) std::copy_n(&pattern[0], period, &pattern[i]);
+    for (int64_t i = once, size = pattern.size(); i < size; i *= 2)
+      std::copy_n(&pattern[0], std::min(i, size - i), &pattern[i]);
   }
-  const int64_t run = one_bias ? layout.stride : pattern.size();
+  const int64_t run = long_runs ? layout.stride : period;
 
-  decltype(&respond<Activation::linear, true, R>) kernel = nullptr;
-  with_activation(act, [&](auto a) { kernel = one_bias ? respond<a.value, true, R> : respond<a.value, false, R>; });
+  decltype(&respond<Activation::linear, false, T>) kernel = nullptr;
+  with_activation(act, [&](auto a) { kernel = factor ? respond<a.value, true, T> : respond<a.value, false, T>; });
 
+  // Equal shares for the threads, in pieces so large that two of them seldom fault in the same huge page.
+  const int64_t pieces = cpu.threads * (1 + layout.count * sizeof(T) / cpu.threads / (16 << 20));
+  const int64_t grain = std::max<int64_t>(ceil_div(ceil_div(layout.count, pieces), kBlock) * kBlock, 1 << 14);
   prefer_huge_pages(out, layout.count * sizeof(T));
-  // Two threads that fault in the same huge page would both clear it.
-  const int64_t grain = clamp<int64_t>(layout.count / cpu.threads + 63, 1 << 14, (4 << 20) / sizeof(T)) & -64;
   parallel_for(layout.count, grain, cpu, [&](int64_t i, int64_t end, int) {
-    constexpr int64_t kStaged = 512;
     int64_t channel = i / run % layout.channels, along = i % run;
     while (i < end) {
-      const R* biases = one_bias ? bias + channel : &pattern[along];
-      int64_t n = std::min(end - i, run - along);
-      if constexpr (std::is_same_v<T, R>) {
-        kernel(response, n, in + i, biases, factor ? factor + i : nullptr, out + i);
-      } else {
-        alignas(64) R wide_in[kStaged], wide_factor[kStaged], wide_out[kStaged];
-        n = std::min(n, kStaged);
-        convert(n, in + i, wide_in);
-        if (factor) convert(n, factor + i, wide_factor);
-        kernel(response, n, wide_in, biases, wide_factor, wide_out);
-        convert(n, wide_out, out + i);
+      // Blocks stay aligned, so the last one of a run takes its last few biases from the next.
+      alignas(64) R block[kBlock];
+      const int64_t next = channel + 1 == layout.channels ? 0 : channel + 1, rest = run - along;
+      if (long_runs)
+        for (int k = 0, own = int(std::min<int64_t>(rest, kBlock)); k < kBlock; ++k)
+          block[k] = k < own ? bias[channel] : bias[next];
+      const R* biases = long_runs ? block : &pattern[along];
+      int64_t blocks = long_runs ? std::max<int64_t>(rest / kBlock, 1) : ceil_div(rest, kBlock);
+      blocks = std::min(blocks, (end - i) / kBlock);
+      if (blocks == 0) {
+        T last_in[kBlock] = {}, last_factor[kBlock] = {}, last_out[kBlock];
+        std::copy(in + i, in + end, last_in);
+        if (factor) std::copy(factor + i, factor + end, last_factor);
+        kernel(response, 1, last_in, biases, 0, last_factor, last_out);
+        std::copy_n(last_out, end - i, out + i);
+        return;
       }
-      i += n, along += n;
-      if (along == run) along = 0, channel = channel + 1 == layout.channels ? 0 : channel + 1;
+      kernel(response, blocks, in + i, biases, long_runs ? 0 : kBlock, factor ? factor + i : nullptr, out + i);
+      i += blocks * kBlock, along += blocks * kBlock;
+      if (along >= run) along -= run, channel = next;
     }
   });
 }

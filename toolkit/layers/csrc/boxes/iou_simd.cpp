@@ -1,5 +1,6 @@
 #include "boxes/iou.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "boxes/rotated_iou.h"

@@ -1,6 +1,5 @@
 #include "boxes/nms.h"
 
-#include <cstring>
 #include <vector>
 
 #include "common/parallel.h"
@@ -37,9 +36,7 @@ void sort_by_key(std::vector<Keyed>& entries) {
 // A key that is smaller for a better score. NaN is best, as it is for torch.sort.
 uint64_t score_key(double score) {
   if (score != score) return 0;
-  uint64_t bits;
-  score += 0.0;  // -0 ties with 0
-  std::memcpy(&bits, &score, sizeof bits);
+  const uint64_t bits = bit_cast<uint64_t>(score + 0.0);  // -0 ties with 0
   return bits >> 63 ? bits : (uint64_t(1) << 63) - bits;
 }
 
@@ -90,15 +87,16 @@ struct Axis {
   Axis(const std::vector<Box<double>>& bounds, double Box<double>::*low, double Box<double>::*high) {
     const size_t n = bounds.size();
     if (n < 512) return;
-    // Quantiles of a sample, so that a few wild boxes cannot stretch the grid.
-    std::vector<double> starts, sides;
-    for (size_t i = 0; i < n; i += n / 64)
-      starts.push_back(bounds[i].*low), sides.push_back(bounds[i].*high - bounds[i].*low);
-    std::sort(starts.begin(), starts.end());
-    std::sort(sides.begin(), sides.end());
-    const double side = sides[sides.size() / 2], extent = starts[starts.size() - 3] - starts[2] + side;
+    // Quantiles of a sample, so that a few stray boxes cannot stretch the grid.
+    std::vector<double> centres;
+    for (size_t i = 0; i < n; i += n / 64) centres.push_back(bounds[i].*low / 2 + bounds[i].*high / 2);
+    std::sort(centres.begin(), centres.end());
+    const double extent = centres[centres.size() - 3] - centres[2];
+    // The mean, because a large box is entered in every cell that it touches.
+    double side = 0;
+    for (const Box<double>& b : bounds) side += lesser(b.*high - b.*low, extent) / n;
     cells = int(clamp(extent / (2 * side), 1.0, std::sqrt(n / 64.0)));
-    origin = starts[2], scale = cells / extent;
+    origin = centres[2], scale = cells / extent;
   }
 
   int cell(double position) const { return int(clamp((position - origin) * scale, 0.0, cells - 1.0)); }

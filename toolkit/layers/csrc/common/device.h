@@ -15,7 +15,7 @@ struct Gpu {
 };
 
 // In the order of DTYPE_CODES in layers/native.py.
-enum class Dtype { float32, float64, float16, bfloat16 };
+enum class Dtype { float32, float64, float16, bfloat16, boolean };
 
 // Calls body(T()) with float or double, for operations whose narrower inputs Python widens.
 template <class Body>

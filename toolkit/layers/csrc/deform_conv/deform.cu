@@ -42,10 +42,10 @@ __global__ void __launch_bounds__(kThreads)
       dots[k] += corner * gradient;
     }
     column[c] = T(value);
-    if (!backward || !gradients.map.data) continue;
 #pragma unroll
     for (int k = 0; k < 4; ++k)
-      if (point.corners[k] >= 0) gradients.map.add(point.corners[k] + group * size + c, gradient * point.weight(k));
+      if (backward && gradients.map.data && point.corners[k] >= 0)
+        gradients.map.add(point.corners[k] + group * size + c, gradient * point.weight(k));
   }
 
   if constexpr (backward) {

@@ -23,7 +23,7 @@ struct Neighbours {
   T fraction;  // the weight of `high`
 
   TOOLKIT_HOST_DEVICE Neighbours(T position, int size) {
-    inside = position >= -1 && position <= T(size);
+    inside = (position >= -1) & (position <= T(size));
     position = clamp(position, T(0), T(size - 1));
     low = lesser(int(position), size - 1), high = lesser(low + 1, size - 1);
     fraction = position - T(low);
@@ -98,6 +98,11 @@ struct Roi {
   TOOLKIT_HOST_DEVICE T map_y(T y, T x) const { return y * cos - x * sin + centre_y; }
   TOOLKIT_HOST_DEVICE T map_x(T y, T x) const { return y * sin + x * cos + centre_x; }
 
+  // Of the four pixels around a sample, row by row.
+  TOOLKIT_HOST_DEVICE T corner_weight(const Neighbours<T>& rows, const Neighbours<T>& columns, int k) const {
+    return weight * (k / 2 ? rows.fraction : 1 - rows.fraction) * (k % 2 ? columns.fraction : 1 - columns.fraction);
+  }
+
   // Calls tap(row, column, weight) for the four pixels around each sample of a bin.
   template <class Tap>
   TOOLKIT_HOST_DEVICE void for_each_tap(const RoiAlignShape& s, int bin_y, int bin_x, Tap&& tap) const {
@@ -108,11 +113,10 @@ struct Roi {
         const T y = down.at(bin_y, i), x = across.at(bin_x, j);
         const Neighbours<T> rows(map_y(y, x), int(s.height)), columns(map_x(y, x), int(s.width));
         if (!rows.inside || !columns.inside) continue;
-        const T lower = rows.fraction * weight, upper = weight - lower;
-        tap(rows.low, columns.low, upper * (1 - columns.fraction));
-        tap(rows.low, columns.high, upper * columns.fraction);
-        tap(rows.high, columns.low, lower * (1 - columns.fraction));
-        tap(rows.high, columns.high, lower * columns.fraction);
+        tap(rows.low, columns.low, corner_weight(rows, columns, 0));
+        tap(rows.low, columns.high, corner_weight(rows, columns, 1));
+        tap(rows.high, columns.low, corner_weight(rows, columns, 2));
+        tap(rows.high, columns.high, corner_weight(rows, columns, 3));
       }
   }
 };

@@ -38,15 +38,14 @@ struct Share {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     pool(RoiAlignShape s, Real<T> scale, const Real<T>* rois, const T* map, T* bins) {
   using R = Real<T>;
   __shared__ R tile[kChannels<T>][kBins];
-  __shared__ Roi<R> shared_roi;
+  __shared__ Roi<R> roi;
   const Share share(s, kChannels<T>);
-  if (threadIdx.x == 0) shared_roi = Roi<R>::from(s, rois, share.roi, scale);
+  if (threadIdx.x == 0) roi = Roi<R>::from(s, rois, share.roi, scale);
   __syncthreads();
-  const Roi<R> roi = shared_roi;
   const int64_t channel_stride = s.channel_stride(), pixel_stride = s.pixel_stride();
 
   for (int item = threadIdx.x; item < share.bins * share.lanes; item += kThreads) {
@@ -75,19 +74,18 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     spread(RoiAlignShape s, Real<T> scale, const Real<T>* rois, const T* bins, Sums<Real<T>> sums) {
   using R = Real<T>;
   __shared__ R tile[kChannels<T>][kBins];
-  __shared__ Roi<R> shared_roi;
+  __shared__ Roi<R> roi;
   const Share share(s, kChannels<T>);
-  if (threadIdx.x == 0) shared_roi = Roi<R>::from(s, rois, share.roi, scale);
+  if (threadIdx.x == 0) roi = Roi<R>::from(s, rois, share.roi, scale);
   for (int item = threadIdx.x; item < share.channels * kBins; item += kThreads) {
     const int channel = item / kBins, bin = item % kBins;
     if (bin < share.bins) tile[channel][bin] = R(bins[share.bin_offset(s, channel, bin)]);
   }
   __syncthreads();
-  const Roi<R> roi = shared_roi;
   if (roi.image < 0) return;
   const int64_t channel_stride = s.channel_stride(), pixel_stride = s.pixel_stride();
 

@@ -6,7 +6,8 @@
 
 namespace toolkit {
 
-// For float and double. Both write all of their output, and their results do not depend on the threads.
+// For float and double, and forward also from flags to floats. Both write all of their output, and
+// their results do not depend on the threads.
 TOOLKIT_SIMD_DECLARE(void roi_align(Cpu, Dtype, RoiAlignShape, double scale, const void* rois, const void* map,
                                     void* bins);
                      void roi_align_backward(Cpu, Dtype, RoiAlignShape, double scale, const void* rois,
