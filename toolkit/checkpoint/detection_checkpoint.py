@@ -1,0 +1,106 @@
+"""fvcore's Checkpointer with atomic writes and safe reads."""
+
+import errno
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from fvcore.common.checkpoint import Checkpointer
+from torch import nn
+
+from toolkit.checkpoint.c2_model_loading import align_and_update_state_dicts
+from toolkit.checkpoint.files import read_checkpoint, write_checkpoint
+from toolkit.utils import comm
+from toolkit.utils.atomic import atomic_write
+from toolkit.utils.errors import InputError
+from toolkit.utils.file_io import PathManager
+
+LAST = "last_checkpoint"
+
+
+class DetectionCheckpointer(Checkpointer):
+    """Saves and loads a model, and any `checkpointables` that have `state_dict` and `load_state_dict`.
+
+    Only rank 0 writes, unless `save_to_disk` says otherwise.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        save_dir: str | os.PathLike[str] = "",
+        *,
+        save_to_disk: bool | None = None,
+        **checkpointables: Any,
+    ) -> None:
+        writes = comm.is_main_process() if save_to_disk is None else save_to_disk
+        super().__init__(model, os.fspath(save_dir), save_to_disk=writes, **checkpointables)
+        self.path_manager = PathManager
+        self.logger = logging.getLogger(__name__)
+
+    def save(self, name: str, *, tag: bool = True, **kwargs: Any) -> None:
+        """Write `name`.pth with `kwargs` in it. With `tag`, it becomes the checkpoint to resume from."""
+        if not (self.save_dir and self.save_to_disk):
+            return
+        file_name = f"{name}.pth"
+        if os.path.basename(file_name) != file_name:
+            raise InputError(f"A checkpoint's name cannot hold a folder, as {name!r} does. Use save_dir.")
+        states = {
+            key: part.state_dict() for key, part in {"model": self.model, **self.checkpointables}.items()
+        }
+        path = os.path.join(self.save_dir, file_name)
+        write_checkpoint(path, states | kwargs)
+        if tag:
+            self.tag_last_checkpoint(file_name)
+        self.logger.info("Saved %s", path)
+
+    def tag_last_checkpoint(self, last_filename_basename: str) -> None:
+        with atomic_write(os.path.join(self.save_dir, LAST), "w") as file:
+            file.write(last_filename_basename)
+
+    def load(
+        self,
+        path: str | os.PathLike[str] | None,
+        checkpointables: Sequence[str] | None = None,
+        *,
+        strict: bool = False,
+    ) -> dict[str, Any]:
+        """Load the weights and the named `checkpointables` (all by default). An empty `path` does nothing.
+
+        Weights that are missing, left over or of another shape are logged, or with `strict` an error. It is
+        always an error if none fits.
+
+        Returns:
+            What else the file holds, such as "iteration".
+        """
+        if not path:
+            return {}
+        path = os.fspath(path)
+        self.logger.info("Loading %s", path)
+        if "://" not in path and not os.path.isfile(path):
+            raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
+        contents = self._load_file(PathManager.get_local_path(path))
+        own = self.model.state_dict()
+        if contents.pop("matching_heuristics", False):
+            contents["model"] = align_and_update_state_dicts(own, contents["model"])
+        given = list(contents["model"])
+        report = self._load_model(contents)
+        unfit = [*report.missing_keys, *(key for key, *_ in report.incorrect_shapes)]
+        if own and own.keys() <= set(unfit):
+            raise InputError(
+                f"{path}: none of its weights fits the model. It has names such as {given[:2]}, and the "
+                f"model has {list(own)[:2]}. Is it a checkpoint of another model?"
+            )
+        if strict and (differing := list(dict.fromkeys([*unfit, *report.unexpected_keys]))):
+            raise InputError(
+                f"{path}: {len(differing)} weights, such as {differing[:3]}, do not match the model's. "
+                "To start from the ones that do, give it as init_checkpoint."
+            )
+        self._log_incompatible_keys(report)
+        for key in self.checkpointables if checkpointables is None else checkpointables:
+            if key in contents:
+                self.checkpointables[key].load_state_dict(contents.pop(key))
+        return contents
+
+    def _load_file(self, f: str) -> dict[str, Any]:
+        return read_checkpoint(f)

@@ -1,0 +1,116 @@
+"""Write and read checkpoint files, which hold data and never code."""
+
+import copy
+import logging
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from omegaconf import Container, OmegaConf
+
+from toolkit.utils.atomic import atomic_write
+from toolkit.utils.errors import InputError
+from toolkit.utils.file_io import PathManager
+
+FORMAT_VERSION = 1
+
+
+def _numpy_globals() -> dict[str, Any]:
+    """What pickles of NumPy arrays and scalars call, under their names in NumPy 1 and 2."""
+    found: dict[str, Any] = {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dtype}
+    for package in ("numpy.core", "numpy._core"):
+        found[f"{package}.multiarray._reconstruct"] = np.zeros(1).__reduce__()[0]
+        found[f"{package}.multiarray.scalar"] = np.float64().__reduce__()[0]
+        found[f"{package}.numeric._frombuffer"] = np.zeros(1).__reduce_ex__(5)[0]
+    return found
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Reads the `.pkl` weights of Detectron2's model zoo: dicts of NumPy arrays, and nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) in (("collections", "OrderedDict"), ("_codecs", "encode")):
+            return super().find_class(module, name)
+        if found := _numpy_globals().get(f"{module}.{name}"):
+            return found
+        raise pickle.UnpicklingError(f"it holds a {module}.{name}")
+
+
+def _numpy_allowed() -> Any:
+    dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
+    wanted = [*dtypes, *((function, name) for name, function in _numpy_globals().items())]
+    # Leaving the block disallows all that it was given, even what the user had allowed before.
+    present = torch.serialization.get_safe_globals()
+    return torch.serialization.safe_globals([entry for entry in wanted if entry not in present])
+
+
+def _plain(value: Any) -> Any:
+    """`value` without the NumPy scalars and config nodes that slip into optimisers and metrics."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Container):
+        return OmegaConf.to_container(value, resolve=True)
+    if isinstance(value, dict):
+        # A copy keeps the `_metadata` of a model's state.
+        converted = copy.copy(value)
+        for key, item in value.items():
+            converted[key] = _plain(item)
+        return converted
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+
+
+def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+    with atomic_write(path) as file:
+        torch.save(_plain({**contents, "format_version": FORMAT_VERSION}), file)
+    if "://" not in path and (classes := _refused_classes(path)):
+        logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
+
+
+def read_checkpoint(path: str) -> dict[str, Any]:
+    """The contents of a `.pth` or `.pkl` file, on the CPU, with the weights under "model"."""
+    with PathManager.open(path, "rb") as file:
+        try:
+            if path.endswith(".pkl"):
+                contents = _ArrayUnpickler(file, encoding="latin1").load()
+            else:
+                with _numpy_allowed():
+                    contents = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged pickle can fail in any way
+            if classes := _refused_classes(path):
+                raise InputError(f"{path}: {_advice(classes)}") from error
+            reason = str(error).partition("\n")[0][:100] if path.endswith(".pkl") else type(error).__name__
+            raise InputError(
+                f"{path}: this is not a complete checkpoint of tensors and plain values ({reason}). "
+                "Copy or download it again, or use another."
+            ) from error
+    if not isinstance(contents, dict):
+        raise InputError(f"{path}: a checkpoint is a dict, but this holds a {type(contents).__name__}.")
+    version = contents.pop("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: its format version is {version}, and this toolkit reads up to {FORMAT_VERSION}. "
+            "Upgrade the toolkit."
+        )
+    if "model" in contents:
+        return contents
+    if "state_dict" in contents:
+        return {"model": contents.pop("state_dict"), **contents}
+    return {"model": contents}
+
+
+def _refused_classes(path: str) -> list[str]:
+    try:
+        with _numpy_allowed():
+            return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    except Exception:  # not one of torch's archives
+        return []
+
+
+def _advice(classes: list[str]) -> str:
+    return (
+        f"It holds objects ({', '.join(classes)}) whose loading could run code. Save only tensors and plain "
+        "values, or, if you trust the file, allow them with torch.serialization.add_safe_globals."
+    )

@@ -1,0 +1,31 @@
+"""The Runner with its hooks, optimisers, schedules and checkpoints, and multitask training."""
+
+from toolkit.checkpoint import DetectionCheckpointer
+from toolkit.engine.build import EVALUATORS, HOOKS, OPTIMIZERS, build_optim_wrapper
+from toolkit.engine.config import build_train_loader, load_config
+from toolkit.engine.distributed import DistributedModel
+from toolkit.engine.ema import ModelEMA
+from toolkit.engine.hooks import Hook
+from toolkit.engine.options import RunOptions
+from toolkit.engine.runner import NonFiniteLossError, Runner
+from toolkit.engine.yolov5 import YOLOv5OptimizerConstructor, YOLOv5ParamSchedulerHook
+from toolkit.solver import OptimWrapper
+
+__all__ = [
+    "EVALUATORS",
+    "HOOKS",
+    "OPTIMIZERS",
+    "DetectionCheckpointer",
+    "DistributedModel",
+    "Hook",
+    "ModelEMA",
+    "NonFiniteLossError",
+    "OptimWrapper",
+    "RunOptions",
+    "Runner",
+    "YOLOv5OptimizerConstructor",
+    "YOLOv5ParamSchedulerHook",
+    "build_optim_wrapper",
+    "build_train_loader",
+    "load_config",
+]

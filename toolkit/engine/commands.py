@@ -1,0 +1,64 @@
+"""What `toolkit train` and `toolkit test` do."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch.distributed as dist
+
+from toolkit.config import LazyConfig
+from toolkit.config.instantiate import ConfigError
+from toolkit.engine.config import load_config
+from toolkit.engine.runner import Runner
+from toolkit.evaluation.results_table import format_results
+from toolkit.utils import comm
+from toolkit.utils.logger import setup_logger
+
+logger = logging.getLogger(__name__)
+
+
+def train(config: str, overrides: Sequence[str], resume: bool) -> None:
+    """Train, keeping the log and the config in the output folder, and print the last validation."""
+    with _session(config, overrides, **{"resume": True} if resume else {}) as (cfg, runner):
+        if runner.work_dir is None:
+            raise ConfigError(
+                "The config has no train.output_dir, so the trained weights would be lost. Set it."
+            )
+        setup_logger(runner.work_dir, comm.get_rank())
+        runner.prepare()
+        if comm.is_main_process():
+            try:
+                LazyConfig.save(cfg, runner.work_dir / "config.yaml")
+            except ConfigError as error:
+                logger.info("No copy of the config is kept. %s", error)
+        runner.train()
+        _print(runner.results)
+
+
+def test(config: str, overrides: Sequence[str]) -> None:
+    """Test `train.init_checkpoint`, or else the output folder's last checkpoint, and print the results."""
+    with _session(config, overrides) as (_, runner):
+        if not runner.options.init_checkpoint and not runner.load_checkpoint():
+            logger.info(
+                "There is no checkpoint to load, so the model keeps the weights that it was built with."
+            )
+        _print(runner.test())
+
+
+@contextmanager
+def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[tuple[Any, Runner]]:
+    setup_logger(distributed_rank=int(os.environ.get("RANK", 0)))
+    joined = dist.is_available() and dist.is_initialized()
+    try:
+        cfg = load_config(config, overrides)
+        yield cfg, Runner.from_cfg(cfg, **options)
+    finally:
+        if not joined and comm.get_world_size() > 1:
+            dist.destroy_process_group()
+
+
+def _print(results: Mapping[str, Any]) -> None:
+    if results and comm.is_main_process():
+        print(format_results(results))

@@ -1,0 +1,167 @@
+"""Hooks: code that a Runner calls at fixed points of its loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from fvcore.common.param_scheduler import ParamScheduler
+
+from toolkit.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from toolkit.engine.runner import Runner
+
+
+class Hook:
+    """Override the methods you need. A lower `priority` runs earlier; equal ones run in the order given.
+
+    A resumed run makes the calls that an unbroken one would, after `load_state_dict` and `before_train`.
+    """
+
+    priority: int = 50
+
+    def before_train(self, runner: Runner) -> None:
+        pass
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        pass
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        pass
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        """`outputs` holds the losses as floats, averaged over ranks, with their sum as "total_loss"."""
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        pass
+
+    def after_train(self, runner: Runner) -> None:
+        pass
+
+    def before_val(self, runner: Runner) -> None:
+        pass
+
+    def after_val_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        pass
+
+    def after_val(self, runner: Runner, metrics: dict[str, Any]) -> None:
+        """`metrics` is the same on every rank."""
+
+    def before_test(self, runner: Runner) -> None:
+        pass
+
+    def after_test_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        pass
+
+    def after_test(self, runner: Runner, metrics: dict[str, Any]) -> None:
+        pass
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint should keep for this hook, in tensors and plain values."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        pass
+
+
+_STAGES = [name for name in vars(Hook) if name.startswith(("before_", "after_"))]
+
+
+class HookList:
+    """Hooks in order of priority."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[int, Hook]] = []
+        self._calls: dict[str, list[Callable[..., None]]] = {stage: [] for stage in _STAGES}
+
+    def add(self, hook: Hook, priority: int | None = None) -> None:
+        if not isinstance(hook, Hook):
+            raise TypeError(f"A hook is an instance of toolkit.engine.Hook, not {hook!r}.")
+        for name in dir(hook):
+            if (
+                name.startswith(("before_", "after_"))
+                and name not in _STAGES
+                and callable(getattr(hook, name))
+            ):
+                raise InputError(
+                    f"{type(hook).__name__}.{name} would never be called. The stages are {_STAGES}."
+                )
+        priority = hook.priority if priority is None else priority
+        if not isinstance(priority, int):
+            raise InputError(f"A hook's priority is a number, where lower runs earlier, not {priority!r}.")
+        self._entries = sorted([*self._entries, (priority, hook)], key=lambda entry: entry[0])
+        for stage in _STAGES:
+            methods = (getattr(each, stage) for _, each in self._entries)
+            self._calls[stage] = [m for m in methods if getattr(m, "__func__", m) is not getattr(Hook, stage)]
+
+    def call(self, stage: str, *args: Any) -> None:
+        for method in self._calls[stage]:
+            method(*args)
+
+    def _named(self) -> dict[str, Hook]:
+        """By class and count, so that adding a hook before resuming leaves the others their state."""
+        seen: Counter[str] = Counter()
+        named = {}
+        for _, hook in self._entries:
+            seen[kind := type(hook).__name__] += 1
+            named[f"{kind}.{seen[kind]}"] = hook
+        return named
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: hook.state_dict() for name, hook in self._named().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, hook in self._named().items():
+            if name in state:
+                hook.load_state_dict(state[name])
+
+
+class MultiplierHook(Hook):
+    """Sets each group's learning rate to its initial one times `multiplier(iteration / max_iter)`."""
+
+    priority = 10
+
+    def __init__(self, multiplier: ParamScheduler | Callable[[float], float]) -> None:
+        self.multiplier = multiplier
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if runner.max_iter is None:
+            raise InputError(
+                "A learning-rate schedule needs to know the length. Give max_iter or max_epochs."
+            )
+        factor = float(self.multiplier(runner.iter / runner.max_iter))
+        for group in runner.optim_wrapper.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+
+class LRSchedulerHook(Hook):
+    """Steps one of PyTorch's schedulers after every epoch, or after every iteration."""
+
+    priority = 70
+
+    def __init__(self, scheduler: Any, by_epoch: bool) -> None:
+        self.scheduler, self.by_epoch = scheduler, by_epoch
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        if not self.by_epoch:
+            self.scheduler.step()
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        if self.by_epoch:
+            self.scheduler.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.scheduler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.scheduler.load_state_dict(state)

@@ -1,0 +1,88 @@
+"""The Runner's settings. A config holds them under `train`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from toolkit.utils.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Periods count epochs when `max_epochs` is given, and iterations otherwise. A period of 0 means only at
+    the end.
+
+    Attributes:
+        max_iter, max_epochs: how long to train. Give one.
+        iters_per_epoch: an epoch's length, for a loader that has no length.
+        init_checkpoint: the weights to start from.
+        resume: continue from the last checkpoint in the work folder, if there is one.
+        device: by default a GPU if there is one.
+        seed: seeds the global generators, and through them the loader.
+        amp: mixed precision in training: True, "float16", "bfloat16" or `{"enabled": ..., "dtype": ...}`.
+        accumulate, clip_grad: see OptimWrapper's `accumulative_counts` and `clip_grad`.
+        ema: the decay of a moving average of the weights, or ModelEMA's keywords.
+        ddp: keywords for DistributedDataParallel.
+        checkpointer: `{"period": ..., "max_to_keep": ...}`.
+        best_metric: a result such as "bbox/AP". The weights that do best on it are kept as model_best.pth.
+        best_mode: "max" or "min". By default, "min" if the metric's name has "loss" in it.
+        log_period: always in iterations.
+    """
+
+    max_iter: int | None = None
+    max_epochs: int | None = None
+    iters_per_epoch: int | None = None
+    init_checkpoint: str | None = None
+    resume: bool = False
+    device: str | torch.device | None = None
+    seed: int | None = None
+    amp: bool | str | Mapping[str, Any] = False
+    accumulate: int | None = None
+    clip_grad: float | Mapping[str, Any] | None = None
+    ema: float | Mapping[str, Any] | None = None
+    ddp: Mapping[str, Any] = field(default_factory=dict)
+    checkpointer: Mapping[str, int | None] = field(default_factory=dict)
+    eval_period: int = 0
+    best_metric: str | None = None
+    best_mode: str | None = None
+    log_period: int = 20
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        if self.max_iter is not None and self.max_epochs is not None:
+            raise InputError("Both max_iter and max_epochs are given. Set one of them to None.")
+        for name in ("max_iter", "max_epochs", "iters_per_epoch", "accumulate"):
+            _check_count(name, getattr(self, name), 1)
+        for name in ("eval_period", "log_period"):
+            _check_count(name, getattr(self, name), 0)
+        _check_count("seed", self.seed, -1)
+        for key, value in self.checkpointer.items():
+            if key not in (known := ("period", "max_to_keep")):
+                raise unknown_name("checkpointer option", key, known)
+            _check_count(f"checkpointer.{key}", value, int(key == "max_to_keep"))
+        if self.best_mode not in (None, "max", "min"):
+            raise InputError(f'best_mode is "max" or "min", not {self.best_mode!r}.')
+        if not isinstance(self.resume, bool):
+            raise InputError(
+                f"resume is True or False, not {self.resume!r}. Name weights in init_checkpoint."
+            )
+
+    def amp_dtype(self, device: torch.device) -> torch.dtype | None:
+        """The type to autocast to, or None for full precision."""
+        choice = self.amp
+        if isinstance(choice, Mapping):
+            choice = choice.get("enabled", True) and (choice.get("dtype") or True)
+        if not choice:
+            return None
+        if choice is True:
+            return torch.get_autocast_dtype(device.type)
+        if (name := str(choice).removeprefix("torch.")) not in (known := ("float16", "bfloat16")):
+            raise unknown_name("type for mixed precision", choice, known)
+        return getattr(torch, name)
+
+
+def _check_count(name: str, value: Any, least: int) -> None:
+    if value is not None and not (hasattr(value, "__index__") and value >= least):
+        raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")

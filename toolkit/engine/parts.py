@@ -1,0 +1,104 @@
+"""A Runner's loaders, evaluators and schedules, each built when it is first needed."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from fvcore.common import param_scheduler
+from torch import nn
+
+from toolkit import evaluation, solver
+from toolkit.engine.build import EVALUATORS, HOOKS, as_list, build, build_dataloader, resolve
+from toolkit.engine.hooks import Hook, LRSchedulerHook, MultiplierHook
+from toolkit.engine.rng import derive_seed, separate_rng
+from toolkit.modeling.base import BaseModel
+from toolkit.utils.errors import InputError
+from toolkit.utils.registry import locate
+
+
+class Parts:
+    """Loaders and evaluators by split. Validation without its own uses those of "test"."""
+
+    def __init__(
+        self, model: nn.Module, seed: int | None, loaders: Mapping[str, Any], evaluators: Mapping[str, Any]
+    ) -> None:
+        self._seed = seed
+        self._takes_lists = not isinstance(model, BaseModel) or getattr(model, "takes_lists", False)
+        self._loader_specs = {split: spec for split, spec in loaders.items() if spec is not None}
+        self._evaluator_specs = {split: spec for split, spec in evaluators.items() if spec is not None}
+        self._loaders: dict[str, Any] = {}
+        self._evaluators: dict[str, list[Any]] = {}
+
+    def has_loader(self, split: str) -> bool:
+        return _source(split, self._loader_specs) in self._loader_specs
+
+    def loader(self, split: str) -> Any:
+        if not self.has_loader(split):
+            raise InputError(
+                f"This needs a loader: `dataloader.{split}` in a config, or {split}_dataloader=."
+            )
+        split = _source(split, self._loader_specs)
+        if split not in self._loaders:
+            self._loaders[split] = build_loader(
+                self._loader_specs[split], split, self._seed, self._takes_lists
+            )
+        return self._loaders[split]
+
+    def build_for_validation(self) -> None:
+        for split in filter(self.has_loader, ("val", "val_loss")):
+            self.loader(split)
+            self.evaluators(split)
+
+    def evaluators(self, split: str) -> list[Any]:
+        # The test evaluator knows the test set's ground truth, so it does not fit another loader.
+        if split not in self._loader_specs:
+            split = _source(split, self._evaluator_specs)
+        if split not in self._evaluators:
+            specs = as_list(self._evaluator_specs.get(split))
+            self._evaluators[split] = [build(spec, EVALUATORS, evaluation) for spec in specs]
+        return self._evaluators[split]
+
+
+def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> Any:
+    """With a `seed`, the loader is the same whatever was built before it."""
+    defaults: dict[str, Any] = {"collate_fn": None} if takes_lists else {}
+    if split == "train":
+        defaults["sampler"] = {"type": "DefaultSampler", "shuffle": True}
+    with nullcontext() if seed is None or seed < 0 else separate_rng(derive_seed(seed, 2)):
+        return build_dataloader(spec, None, split == "train", **defaults)
+
+
+def _source(split: str, specs: Mapping[str, Any]) -> str:
+    return "test" if split == "val" and split not in specs else split
+
+
+def build_schedules(specs: Any, optimizer: torch.optim.Optimizer, by_epoch: bool) -> list[Hook]:
+    """The hooks that carry out one schedule or several."""
+    sources = HOOKS, solver, param_scheduler, torch.optim.lr_scheduler
+    hooks: list[Hook] = []
+    for spec in as_list(specs):
+        needs = {}
+        if isinstance(spec, Mapping):
+            kind = spec["_target_"] if "_target_" in spec else resolve(spec.get("type"), *sources)
+            kind = locate(kind) if isinstance(kind, str) else kind
+            if isinstance(kind, type) and issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
+                needs = {"optimizer": optimizer}
+        schedule = build(spec, *sources, **needs)
+        if isinstance(schedule, Hook):
+            hooks.append(schedule)
+        elif isinstance(schedule, torch.optim.lr_scheduler.LRScheduler):
+            hooks.append(
+                LRSchedulerHook(schedule, by_epoch and not isinstance(schedule, solver.LRMultiplier))
+            )
+        elif callable(schedule):
+            hooks.append(MultiplierHook(schedule))
+        else:
+            raise InputError(
+                f"A schedule is a scheduler of fvcore or PyTorch, or a Hook, not {schedule!r:.80}."
+            )
+    if sum(isinstance(hook, MultiplierHook) for hook in hooks) > 1:
+        raise InputError(
+            "Only one fvcore scheduler can set the rate. Join them with CompositeParamScheduler."
+        )
+    return hooks

@@ -1,0 +1,430 @@
+"""One loop for training, validation and testing."""
+
+import dataclasses
+import itertools
+import logging
+import math
+import os
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from toolkit.config import MODELS
+from toolkit.engine.batches import Batches, loader_length
+from toolkit.engine.build import HOOKS, as_list, build, build_dataloader, build_optim_wrapper, without
+from toolkit.engine.config import build_trainer, runner_arguments
+from toolkit.engine.distributed import DistributedModel, copy_from_first_rank, first_ranks_buffers, join_ranks
+from toolkit.engine.ema import ModelEMA
+from toolkit.engine.hooks import HookList
+from toolkit.engine.options import RunOptions
+from toolkit.engine.parts import Parts, build_schedules
+from toolkit.engine.rng import derive_seed, get_rng_state, separate_rng, set_rng_state
+from toolkit.engine.validation import mean_losses, validation_losses
+from toolkit.engine.work_dir import WorkDir
+from toolkit.evaluation import inference_context, inference_on_dataset
+from toolkit.evaluation.results_table import format_results, scalar_results
+from toolkit.modeling.base import compute_losses, unwrap_model
+from toolkit.modeling.tta_base import BaseTTAModel
+from toolkit.solver import OptimWrapper
+from toolkit.utils import comm
+from toolkit.utils.env import seed_all_rng
+from toolkit.utils.errors import InputError, ToolkitError, unknown_name
+from toolkit.utils.events import EventStorage, EventWriter
+
+logger = logging.getLogger(__name__)
+
+
+class NonFiniteLossError(ToolkitError, FloatingPointError):
+    """A loss became infinite or NaN."""
+
+
+class Runner:
+    """Trains, validates and tests a model, on one process or on all that torchrun started.
+
+    Each part is an object, a lazy config or a `{"type": ...}` dict, and is built when a loop first needs it.
+
+    Args:
+        model: a BaseModel, or a module that takes a list of dicts and returns losses in training mode and
+            predictions in eval mode. Of a BaseTTAModel, the inner model is trained, saved and loaded.
+        work_dir: where checkpoints and metrics go. None writes nothing.
+        val_dataloader, val_evaluator: by default, those for testing.
+        val_loss_dataloader: annotated batches whose losses validation reports under "val".
+        optim_wrapper: what `build_optim_wrapper` takes.
+        param_scheduler: an fvcore scheduler that multiplies the rates, a PyTorch scheduler, or a Hook.
+        options: the fields of RunOptions.
+
+    Attributes:
+        iter, epoch: zero-based, those in progress or about to begin.
+        results: those of the last validation during training.
+    """
+
+    build_dataloader = staticmethod(build_dataloader)
+
+    def __init__(
+        self,
+        model: Any,
+        work_dir: str | os.PathLike[str] | None = None,
+        *,
+        train_dataloader: Any = None,
+        val_dataloader: Any = None,
+        val_evaluator: Any = None,
+        val_loss_dataloader: Any = None,
+        test_dataloader: Any = None,
+        test_evaluator: Any = None,
+        optim_wrapper: Any = None,
+        param_scheduler: Any = None,
+        hooks: Any = None,
+        **options: Any,
+    ) -> None:
+        for name in options.keys() - (known := {field.name for field in dataclasses.fields(RunOptions)}):
+            raise unknown_name("option of the Runner", name, known)
+        self.options = RunOptions(**options)
+        self.work_dir = Path(work_dir) if work_dir else None
+        self.device = join_ranks(self.options.device)
+        self._seed(0)
+        built = build(model, MODELS)
+        if not isinstance(built, nn.Module):
+            raise TypeError(f'model is a module, a lazy call or a dict with a "type", not {built!r:.80}.')
+        self.model = unwrap_model(built).to(self.device)
+        self._trained = (
+            unwrap_model(self.model.module) if isinstance(self.model, BaseTTAModel) else self.model
+        )
+        self._forward = self._trained if built is self.model else built
+        self._parts = Parts(
+            self.model,
+            self.options.seed,
+            loaders={
+                "train": train_dataloader,
+                "val": val_dataloader,
+                "test": test_dataloader,
+                "val_loss": val_loss_dataloader,
+            },
+            evaluators={"val": val_evaluator, "test": test_evaluator},
+        )
+        self._optim_wrapper, self._param_scheduler = optim_wrapper, param_scheduler
+        self._amp = self.options.amp_dtype(self.device)
+        self._files = WorkDir(self.work_dir, self._trained, self.options)
+        self._hooks = HookList()
+        for hook in as_list(hooks):
+            self.register_hook(hook)
+        self.iter = self.epoch = 0
+        self.storage = EventStorage()
+        self.results: dict[str, Any] = {}
+        self.ema: ModelEMA | None = None
+        self._writers: list[EventWriter] = []
+        self._has_weights = self._started = self._checkpoint_due = self._validation_due = False
+
+    @classmethod
+    def from_cfg(cls, cfg: Mapping[str, Any], **overrides: Any) -> "Runner":
+        """A Runner from a config with Detectron2's keys or the Runner's own. `overrides` win over both.
+
+        If the config has a `trainer`, a lazy call of a multitask trainer, that is built in its place.
+        """
+        arguments = runner_arguments(cfg) | overrides
+        if "model" not in arguments:
+            raise InputError(f"The config has no `model`. Its keys are: {', '.join(map(str, cfg))}.")
+        if cfg.get("trainer") is None:
+            return cls(**arguments)
+        return build_trainer(cfg["trainer"], arguments)
+
+    def register_hook(self, hook: Any, priority: int | None = None) -> None:
+        """Add a Hook or its config. `priority`, here or in the config, replaces the hook's own."""
+        if isinstance(hook, Mapping):
+            priority, hook = hook.get("priority", priority), build(without(hook, "priority"), HOOKS)
+        self._hooks.add(hook, priority)
+
+    @property
+    def train_dataloader(self) -> Any:
+        return self._parts.loader("train")
+
+    @cached_property
+    def optim_wrapper(self) -> OptimWrapper:
+        if self._optim_wrapper is None:
+            raise InputError("Training needs an optimiser: `optimizer` in a config, or optim_wrapper=.")
+        options = self.options
+        wrapper = build_optim_wrapper(self._trained, self._optim_wrapper)
+        wrapper.configure(
+            options.accumulate or wrapper.accumulative_counts, options.clip_grad or wrapper.clip_grad
+        )
+        if self._amp is torch.float16:
+            wrapper.scaler = torch.amp.GradScaler(self.device.type)
+        return wrapper
+
+    @cached_property
+    def iters_per_epoch(self) -> int | None:
+        length, given = loader_length(self.train_dataloader), self.options.iters_per_epoch
+        if length is not None and given not in (None, length):
+            raise InputError(
+                f"iters_per_epoch is {given}, but the loader has {length} batches. Leave it out."
+            )
+        if length is not None and len(lengths := set(comm.all_gather(length))) > 1:
+            raise InputError(
+                f"The ranks have {sorted(lengths)} training batches, and would wait for each other for ever. "
+                "Use a sampler that gives them equally many, such as DefaultSampler."
+            )
+        return given if length is None else length or 1
+
+    @cached_property
+    def max_iter(self) -> int | None:
+        if self.options.max_epochs is None:
+            return self.options.max_iter
+        if self.iters_per_epoch is None:
+            raise InputError("The training loader has no length. Give iters_per_epoch, or train by max_iter.")
+        return self.options.max_epochs * self.iters_per_epoch
+
+    def train(self, num_steps: int | None = None) -> dict[str, Any]:
+        """Train to the end, or for `num_steps` more iterations. Returns the last validation's results."""
+        if num_steps is None and self.options.max_iter is None and self.options.max_epochs is None:
+            raise InputError("Training needs a length: max_iter or max_epochs, under `train` in a config.")
+        with self.storage:
+            self.prepare()
+            ends = (self.max_iter, None if num_steps is None else self.iter + int(num_steps))
+            stop = min(end for end in ends if end is not None)
+            self._writers = self._files.open_writers(self.iter, stop)
+            self._trained.train()
+            try:
+                self._hooks.call("before_train", self)
+                # A checkpoint is written before the validation that is due with it.
+                if self._validation_due:
+                    self._validate()
+                while self.iter < stop:
+                    self._iterate(stop)
+                    if self._checkpoint_due and not self.optim_wrapper.accumulating:
+                        self._save_checkpoint()
+                    if self._validation_due:
+                        self._validate()
+                self._hooks.call("after_train", self)
+            finally:
+                while self._writers:
+                    self._writers.pop().close()
+                if self.iter != stop or self.iter == self.max_iter:
+                    self._batches.close()
+        return self.results
+
+    def val(self) -> dict[str, Any]:
+        """Score the model on the validation data. Every rank gets the results."""
+        return self._score("val")
+
+    def test(self) -> dict[str, Any]:
+        """Score the model on the test data. Without an evaluator, only hooks see the predictions."""
+        return self._score("test")
+
+    def load_checkpoint(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Load weights only, by default those of the work folder's last checkpoint. Returns their path."""
+        if found := os.fspath(path) if path else self._files.last_checkpoint():
+            self._files.load_weights(found, strict=not path)
+            self._has_weights = True
+        return found
+
+    def run_step(self, batch: Any) -> dict[str, float]:
+        """Train on one batch, and return the numbers to log."""
+        wrapper, model = self.optim_wrapper, self._forward
+        with nullcontext() if wrapper.steps_next or model is self._trained else model.no_sync():
+            with self._autocast():
+                losses = compute_losses(model, batch)
+            first, *others = losses.values()
+            wrapper.backward(sum(others, first))
+        # After the backward pass is under way, so that a GPU has work while its losses are read.
+        means = self._checked_means({name: loss.item() for name, loss in losses.items()})
+        wrapper.step_if_due()
+        return means
+
+    def _checked_means(self, losses: dict[str, float]) -> dict[str, float]:
+        """The losses averaged over ranks, and their total. If one is not finite, all ranks stop."""
+        means = mean_losses(ranks := comm.all_gather(losses), len(ranks))
+        if not math.isfinite(means["total_loss"]):
+            broken = [f"{name} is {value}" for name, value in means.items() if not math.isfinite(value)]
+            raise NonFiniteLossError(
+                f"At iteration {self.iter}, {' and '.join(broken[:-1] or broken)}. Lower the learning rate, "
+                "warm up for longer, clip the gradients, or look for broken annotations with `toolkit check`."
+            )
+        return means
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self._amp) if self._amp else nullcontext()
+
+    def _seed(self, *keys: int) -> None:
+        if (seed := self.options.seed) is not None and seed >= 0:
+            seed_all_rng(derive_seed(seed, *keys))
+
+    def _load_initial_weights(self) -> None:
+        if not self._has_weights and self.options.init_checkpoint:
+            self.load_checkpoint(self.options.init_checkpoint)
+
+    def prepare(self) -> None:
+        """Build all that training needs, and resume if that is asked for. `train` calls it."""
+        if self._started:
+            return
+        self._seed(1, comm.get_rank())
+        self._batches = self._build_batches(int(torch.randint(2**31, ())))
+        # Now, so that a mistake in them does not wait for hours of training.
+        with separate_rng():
+            self._parts.build_for_validation()
+        if self.options.best_metric and not self._can_validate():
+            raise InputError("best_metric needs validation: give a loader and an evaluator for it.")
+        self.optim_wrapper.max_iter = self.max_iter
+        by_epoch = self.options.max_epochs is not None
+        for hook in build_schedules(self._param_scheduler, self.optim_wrapper.optimizer, by_epoch):
+            self._hooks.add(hook)
+        state = None
+        if self.options.resume and (path := self._files.last_checkpoint()):
+            if (state := self._files.load_weights(path, strict=True).get("runner")) is None:
+                raise InputError(
+                    f"{path} holds no state of a Runner. To start from it, give init_checkpoint."
+                )
+        else:
+            self._load_initial_weights()
+        self._has_weights = True
+        if comm.get_world_size() > 1:
+            self._distribute()
+        if ema := self.options.ema:
+            self.ema = ModelEMA(self._trained, **ema if isinstance(ema, Mapping) else {"decay": ema})
+        if state:
+            self._restore(state)
+        self._files.prepare(state and state["files"])
+        self._started = True
+
+    def _build_batches(self, seed: int) -> Any:
+        return Batches(self.train_dataloader, seed)
+
+    def _distribute(self) -> None:
+        if self._forward is self._trained:
+            self._forward = DistributedModel(self._trained, **self.options.ddp)
+
+    def _iterate(self, stop: int) -> None:
+        """One iteration with its hooks and logging. It notes whether a checkpoint or validation is due."""
+        hooks, storage, options, length = self._hooks, self.storage, self.options, self.iters_per_epoch
+        storage.iter = self.iter
+        index = self.iter % length if length else self.iter
+        if length and index == 0:
+            hooks.call("before_train_epoch", self)
+        began = time.perf_counter()
+        batch = next(self._batches)
+        loaded = time.perf_counter()
+        hooks.call("before_train_iter", self, index, batch)
+        losses = self.run_step(batch)
+        if self.ema and not self.optim_wrapper.accumulating:
+            self.ema.update()
+        storage.put_scalars(time=time.perf_counter() - began, data_time=loaded - began)
+        for name, value in losses.items():
+            storage.put_scalar(name, value)
+        storage.put_scalar("lr", self.optim_wrapper.param_groups[0]["lr"], smoothing_hint=False)
+        hooks.call("after_train_iter", self, index, batch, losses)
+        if index + 1 == length:
+            hooks.call("after_train_epoch", self)
+            self.epoch += 1
+        self.iter += 1
+        if self.iter == stop or (options.log_period and self.iter % options.log_period == 0):
+            self._write()
+        if self._is_due(options.checkpointer.get("period")) and self.work_dir:
+            self._checkpoint_due = True
+        self._validation_due = self._is_due(options.eval_period) and self._can_validate()
+
+    def _is_due(self, period: int | None) -> bool:
+        unit = self.iters_per_epoch or 1 if self.options.max_epochs else 1
+        return self.iter == self.max_iter or bool(period and self.iter % (period * unit) == 0)
+
+    def _write(self) -> None:
+        for writer in self._writers:
+            writer.write()
+        self.storage.clear_images()
+        self.storage.clear_histograms()
+
+    def _scored_weights(self) -> AbstractContextManager[None]:
+        return self.ema.applied() if self.ema else nullcontext()
+
+    def _save_checkpoint(self) -> None:
+        """All ranks call it, between two optimiser steps."""
+        self._checkpoint_due = False
+        # The file holds rank 0's buffers, so those are what every rank goes on with.
+        copy_from_first_rank(self._trained.buffers())
+        own = {
+            "rng": get_rng_state(),
+            "batches": self._batches.state_dict(),
+            "hooks": self._hooks.state_dict(),
+        }
+        state = {
+            "position": (self.iter, self.epoch, self._validation_due),
+            "iters_per_epoch": self.iters_per_epoch,
+            "optim_wrapper": self.optim_wrapper.state_dict(),
+            "ema": self.ema.state_dict() if self.ema else None,
+            "files": self._files.state_dict(),
+            "ranks": comm.gather(own),
+        }
+        with self._scored_weights():
+            self._files.save(self.iter - 1, self.iter == self.max_iter, state)
+        comm.synchronize()
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if (state["ema"] is None) != (self.ema is None):
+            raise InputError(
+                "`ema` must be as it was in the run that is resumed: on in both, or off in both."
+            )
+        if state["iters_per_epoch"] != self.iters_per_epoch:
+            raise InputError(
+                f"An epoch had {state['iters_per_epoch']} iterations and now has {self.iters_per_epoch}. "
+                "Resume with the same data and total batch size, or start anew from init_checkpoint."
+            )
+        if self.ema:
+            self.ema.load_state_dict(state["ema"])
+        self.iter, self.epoch, validation_due = state["position"]
+        self.storage.iter = self.iter - 1
+        self._validation_due = validation_due and self._can_validate()
+        self.optim_wrapper.load_state_dict(state["optim_wrapper"])
+        same_ranks = len(state["ranks"]) == comm.get_world_size()
+        own = state["ranks"][comm.get_rank() if same_ranks else 0]
+        self._hooks.load_state_dict(own["hooks"])
+        if same_ranks:
+            self._batches.load_state_dict(own["batches"])
+            set_rng_state(own["rng"])
+        else:
+            logger.warning("The run had %d ranks, so the data starts afresh.", len(state["ranks"]))
+        logger.info("Resuming after %d iterations.", self.iter)
+
+    def _can_validate(self) -> bool:
+        return self._parts.has_loader("val") or self._parts.has_loader("val_loss")
+
+    def _validate(self) -> None:
+        self._validation_due = False
+        self.results = results = self.val()
+        scalars = scalar_results(results)
+        for name, value in scalars.items():
+            self.storage.put_scalar(name, value, smoothing_hint=False)
+        self._write()
+        if results and self.iter != self.max_iter:
+            logger.info("Validation after %d iterations:\n%s", self.iter, format_results(results))
+        with self._scored_weights():
+            self._files.keep_if_best(self.iter - 1, scalars)
+
+    def _score(self, split: str) -> dict[str, Any]:
+        self._load_initial_weights()
+        with self.storage:
+            self._hooks.call(f"before_{split}", self)
+            with separate_rng(), self._scored_weights(), first_ranks_buffers(self._trained):
+                results = comm.all_gather(self._evaluate(split))[0]
+            self._hooks.call(f"after_{split}", self, results)
+        return results
+
+    def _evaluate(self, split: str) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        with_losses = split == "val" and self._parts.has_loader("val_loss")
+        if self._parts.has_loader(split) or not with_losses:
+            step, count = getattr(self.model, f"{split}_step", self.model), itertools.count()
+
+            def infer(batch: Any) -> Any:
+                outputs = step(batch)
+                self._hooks.call(f"after_{split}_iter", self, next(count), batch, outputs)
+                return outputs
+
+            loader, evaluators = self._parts.loader(split), self._parts.evaluators(split)
+            with inference_context(self.model):
+                results.update(inference_on_dataset(infer, loader, evaluators))
+        if with_losses:
+            results["val"] = validation_losses(self._trained, self._parts.loader("val_loss"))
+        return results

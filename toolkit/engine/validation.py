@@ -1,0 +1,56 @@
+"""The losses of a model on data that it does not train on."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from toolkit.evaluation import inference_context
+from toolkit.modeling.base import BaseModel, compute_losses
+from toolkit.utils import comm
+from toolkit.utils.events import EventStorage
+
+
+def validation_losses(model: nn.Module, loader: Iterable[Any]) -> dict[str, float]:
+    """Each loss's mean over the batches of all ranks, and their sum as "total_loss"."""
+    totals: Counter[str] = Counter()
+    batches = 0
+    with _loss_mode(model), torch.no_grad(), EventStorage():
+        for batch in loader:
+            totals.update({name: loss.item() for name, loss in compute_losses(model, batch, False).items()})
+            batches += 1
+    return mean_losses(comm.all_gather(totals), sum(comm.all_gather(batches)))
+
+
+def mean_losses(parts: Sequence[Mapping[str, float]], count: int) -> dict[str, float]:
+    """Add up `parts` by name and divide by `count`."""
+    means: dict[str, float] = {}
+    for part in parts:
+        for name, value in part.items():
+            means[name] = means.get(name, 0.0) + value / count
+    return {**means, "total_loss": sum(means.values())}
+
+
+@contextmanager
+def _loss_mode(model: nn.Module) -> Iterator[None]:
+    """Training mode, in which alone a plain module returns losses, without its effects on the model."""
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    with inference_context(model):
+        if not isinstance(model, BaseModel):
+            model.train()
+            for module in model.modules():
+                if module is not model and _is_layer(module):
+                    module.training = False
+        try:
+            yield
+        finally:
+            for name, buffer in buffers.items():
+                model.get_buffer(name).detach().copy_(buffer)
+
+
+def _is_layer(module: nn.Module) -> bool:
+    norm_or_dropout = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.MultiheadAttention)
+    return isinstance(module, norm_or_dropout) or type(module).__name__ in ("DropPath", "StochasticDepth")
