@@ -15,11 +15,12 @@ def warp(
     source: np.ndarray,
     target: np.ndarray,
     matrix: np.ndarray,
-    bilinear: bool,
+    filter: int,
     fade: bool,
-    fill: int,
+    fill: float,
     threads: int,
 ) -> None: ...
+def blend(first: np.ndarray, second: np.ndarray, share: int, threads: int, /) -> np.ndarray: ...
 def mix_colors(image: np.ndarray, matrix: np.ndarray, threads: int, /) -> np.ndarray: ...
 def adjust_hsv(
     image: np.ndarray, hue: float, saturation: float, value: float, threads: int, /

@@ -72,8 +72,7 @@ class Boxes:
 
     def get_centers(self) -> Tensor:
         """(N, 2) centres as x, y."""
-        starts, ends = self.tensor.split(2, 1)
-        return (starts + ends).mul_(0.5)
+        return torch.lerp(self.tensor[:, :2], self.tensor[:, 2:], 0.5)
 
     def scale(self, scale_x: float, scale_y: float) -> None:
         """Multiply the coordinates, in place."""

@@ -25,9 +25,10 @@ class Instances:
         """Start with the image's (height, width) and any fields."""
         own = self.__dict__
         own["_image_size"] = image_size
-        own["_fields"] = {}
-        for name, value in kwargs.items():
-            self.set(name, value)
+        own["_fields"] = kwargs
+        if len(set(map(_length, kwargs.values()))) > 1:
+            lengths = {name: len(value) for name, value in kwargs.items()}
+            raise InputError(f"The fields of instances must be of one length, unlike {lengths}.")
 
     @property
     def image_size(self) -> tuple[int, int]:

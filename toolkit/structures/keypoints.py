@@ -1,6 +1,7 @@
 """Keypoints, and their conversion to and from heatmaps."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -82,13 +83,33 @@ def heatmaps_to_keypoints(maps: Tensor, rois: Tensor) -> Tensor:
         return maps.new_zeros(count, points, 4)
     sides = (rois[:, 2:] - rois[:, :2]).clamp(min=1)
     pixels = sides.ceil()
-    peaks = [
-        F.interpolate(heatmap[None], (h, w), mode="bicubic", align_corners=False).flatten(2)[0].max(1)
-        for heatmap, (w, h) in zip(maps, pixels.long().tolist(), strict=True)
-    ]
+    peaks = [_peaks(heatmaps, h, w) for heatmaps, (w, h) in zip(maps, pixels.long().tolist(), strict=True)]
     logits, places = (torch.stack(each) for each in zip(*peaks, strict=True))
     widths = pixels[:, :1].long()
     cells = torch.stack((places % widths, places // widths), 2)
     positions = (cells + 0.5) * (sides / pixels)[:, None] + rois[:, None, :2]
     scores = (maps.flatten(2) - logits[..., None]).exp_().sum(2).reciprocal_()
     return torch.cat((positions.to(maps.dtype), logits[..., None], scores[..., None]), 2)
+
+
+def _peaks(heatmaps: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """The (K,) greatest values of (K, H, W) maps after a bicubic resize, and their flat indices."""
+    if not heatmaps.is_cpu or heatmaps.element_size() < 4:
+        return F.interpolate(heatmaps[None], (height, width), mode="bicubic")[0].flatten(1).max(1)
+    # On a CPU, two matrix products and NumPy's search are several times as fast.
+    down, across = (
+        _bicubic_weights(old, new).to(heatmaps.dtype)
+        for old, new in zip(heatmaps.shape[1:], (height, width), strict=True)
+    )
+    with torch.autocast("cpu", enabled=False):
+        resized = (down @ (heatmaps @ across.T)).flatten(1)
+    places = torch.from_numpy(resized.numpy().argmax(1))
+    return resized.gather(1, places[:, None])[:, 0], places
+
+
+@lru_cache(256)
+def _bicubic_weights(old: int, new: int) -> Tensor:
+    """(new, old): the share of each old position in each new one."""
+    return F.interpolate(
+        torch.eye(old, dtype=torch.float32, device="cpu")[None, None], (new, old), mode="bicubic"
+    )[0, 0]

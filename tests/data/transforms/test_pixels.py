@@ -140,17 +140,41 @@ def test_labels_of_any_type_move_like_bytes(dtype):
         np.testing.assert_array_equal(moved, step.apply_segmentation(labels))
 
 
-@pytest.mark.parametrize("channels", [(), (2,), (3,), (4,)])
-def test_native_warp_matches_grid_sample(channels):
+def grid_sample(image, matrix, size, mode, fill):
+    y, x = np.indices(size) + 0.5
+    grid = np.stack((x, y, np.ones(size)), 2) @ matrix.T / image.shape[1::-1] * 2 - 1
+    planes = torch.tensor(pixels.with_channels(image).astype(float)).permute(2, 0, 1)[None] - fill
+    sampled = F.grid_sample(planes, torch.tensor(grid)[None], mode, align_corners=False) + fill
+    return sampled[0].permute(1, 2, 0).reshape(size + image.shape[2:]).numpy()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize(("interp", "mode"), [(0, "nearest"), (2, "bilinear"), (3, "bicubic")])
+def test_warp_matches_grid_sample(dtype, interp, mode):
     rng = np.random.default_rng(5)
-    for _ in range(40):
-        image = noise(rng, *rng.integers(1, 150, 2), *channels)
+    for channels in [(), (2,), (3,), (4,), (7,)] * 6:
+        image = noise(rng, *rng.integers(1, 100, 2), *channels).astype(dtype)
         matrix = np.column_stack((rng.normal(size=(2, 2)) * rng.choice([0.2, 1, 5]), rng.normal(20, 30, 2)))
         size = tuple(rng.integers(1, 150, 2))
-        exact = pixels.warp(image.astype(np.float64), matrix, size, Image.BILINEAR, 114)
-        assert abs(pixels.warp(image, matrix, size, Image.BILINEAR, 114) - exact).max() < 0.55
-        nearest = pixels.warp(image.astype(np.int32), matrix, size, Image.NEAREST, 114)
-        assert (pixels.warp(image, matrix, size, Image.NEAREST, 114) != nearest).mean() < 1e-3
+        warped, exact = (
+            pixels.warp(image, matrix, size, interp, 114),
+            grid_sample(image, matrix, size, mode, 114),
+        )
+        assert warped.dtype == dtype
+        if mode == "nearest":
+            assert (warped != exact).mean() < 1e-3
+        elif dtype == np.uint8:
+            assert abs(warped - exact.clip(0, 255)).max() < 0.55
+        else:
+            assert abs(warped - exact).max() < 0.05
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5])
+def test_mirrors_and_channel_swaps_of_every_width(channels):
+    for width in range(1, 40):
+        image = noise(np.random.default_rng(width), 3, width, channels)
+        for view in (image[:, ::-1], image[..., ::-1], image[::-1, ::-1, ::-1], image[:, width // 2 :]):
+            np.testing.assert_array_equal(pixels.resize(view, view.shape[:2], Image.BILINEAR), view)
 
 
 def test_the_binding_refuses_what_would_leave_its_arrays():
@@ -159,7 +183,7 @@ def test_the_binding_refuses_what_would_leave_its_arrays():
         with pytest.raises(ValueError):
             _C.image.resample(source, target, *window, False, 2, 1)
     with pytest.raises(ValueError, match="out of range"):
-        _C.image.warp(image, target, np.full((2, 3), np.nan), True, True, 0, 1)
+        _C.image.warp(image, target, np.full((2, 3), np.nan), 2, True, 0, 1)
 
 
 DIGEST = """
@@ -171,7 +195,7 @@ for _ in range(150):
     image, out = rng.integers(0, 256, (h, w, 3), np.uint8), np.empty((new_h, new_w, 3), np.uint8)
     _C.image.resample(image, out, new_h, new_w, 0, 0, rng.random() < 0.5, rng.integers(6), 1)
     digest.update(out)
-    _C.image.warp(image, out, rng.normal(size=(2, 3)), rng.random() < 0.5, True, 9, 1)
+    _C.image.warp(image, out, rng.normal(size=(2, 3)), rng.choice([0, 2]), True, 9, 1)
     digest.update(out)
     digest.update(_C.image.mix_colors(image, rng.normal(size=(3, 4)), 1))
     digest.update(_C.image.adjust_hsv(image, *rng.uniform(0, 2, 3), 1))

@@ -33,11 +33,17 @@ def clip_polygons(packed: PackedPolygons, x0: float, y0: float, x1: float, y1: f
     return PackedPolygons.pack([piece for ring in pieces[a:b] for piece in ring] for a, b in objects)
 
 
-def subtract_polygons(polygons: Sequence[np.ndarray], covers: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The parts of `polygons` that lie under none of `covers`. All are flat x, y arrays."""
+def united(polygons: Sequence[np.ndarray]) -> Any:
+    """The shapely geometry that flat x, y arrays cover together."""
     import shapely
 
-    cover = shapely.union_all(_shapes(covers))
+    return shapely.union_all(_shapes(polygons))
+
+
+def subtract_polygons(polygons: Sequence[np.ndarray], cover: Any) -> list[np.ndarray]:
+    """The parts of flat x, y `polygons` that lie outside `cover`, a result of `united`."""
+    import shapely
+
     return [piece for shape in shapely.difference(_shapes(polygons), cover) for piece in _outlines(shape)]
 
 

@@ -14,6 +14,7 @@ from toolkit.utils.threads import get_num_threads
 
 LUMA = np.array((0.299, 0.587, 0.114))
 """The shares of red, green and blue in brightness, by BT.601."""
+_IDENTITY = np.eye(3)
 
 
 class ColorBlendTransform(BlendTransform):
@@ -22,8 +23,7 @@ class ColorBlendTransform(BlendTransform):
     def apply_image(self, img: np.ndarray, interp: Any = None) -> np.ndarray:
         if img.dtype != np.uint8 or img.shape[2:] != (3,):
             return super().apply_image(img)
-        offsets = np.broadcast_to(self.src_weight * self.src_image, 3)
-        return _mix(img, self.dst_weight * np.eye(3), offsets)
+        return _mix(img, self.dst_weight * _IDENTITY, self.src_weight * self.src_image)
 
 
 class SaturationTransform(BlendTransform):
@@ -34,11 +34,11 @@ class SaturationTransform(BlendTransform):
 
     def apply_image(self, img: np.ndarray, interp: Any = None) -> np.ndarray:
         _require_color(img, "Saturation")
-        matrix = self.dst_weight * np.eye(3) + self.src_weight * LUMA
+        matrix = self.dst_weight * _IDENTITY + self.src_weight * LUMA
         if img.dtype != np.uint8:
             return img @ matrix.T.astype(img.dtype)
         # The offset keeps a grey pixel from being rounded down to the next level.
-        return _mix(img, matrix, np.full(3, 1e-3))
+        return _mix(img, matrix, 1e-3)
 
 
 class HSVTransform(ColorTransform):
@@ -57,8 +57,10 @@ class HSVTransform(ColorTransform):
         return _C.image.adjust_hsv(contiguous(img), self.hue, self.saturation, self.value, get_num_threads())
 
 
-def _mix(image: np.ndarray, matrix: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return _C.image.mix_colors(contiguous(image), np.column_stack((matrix, offsets)), get_num_threads())
+def _mix(image: np.ndarray, matrix: np.ndarray, offsets: Any) -> np.ndarray:
+    affine = np.empty((3, 4), np.float32)
+    affine[:, :3], affine[:, 3] = matrix, offsets
+    return _C.image.mix_colors(contiguous(image), affine, get_num_threads())
 
 
 def _require_color(image: np.ndarray, what: str) -> None:

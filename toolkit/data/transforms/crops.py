@@ -63,17 +63,17 @@ class RandomCrop(Augmentation):
 
     def get_crop_size(self, image_size: tuple[int, int]) -> tuple[int, int]:
         """Draw the height and width to keep."""
+        (h, w), (first, second) = image_size, self.crop_size
         if self.crop_type == "absolute":
-            sides = np.minimum(self.crop_size, image_size)
+            h, w = min(first, h), min(second, w)
         elif self.crop_type == "absolute_range":
-            least, most = self.crop_size
-            sides = np.array([np.random.randint(min(s, least), min(s, most) + 1) for s in image_size])
-        elif self.crop_type == "relative":
-            sides = np.multiply(self.crop_size, image_size) + 0.5
+            h, w = (np.random.randint(min(side, first), min(side, second) + 1) for side in (h, w))
         else:
-            fractions = np.array(self.crop_size, np.float32)
-            sides = (fractions + np.random.random(2) * (1 - fractions)) * image_size + 0.5
-        return max(int(sides[0]), 1), max(int(sides[1]), 1)
+            if self.crop_type == "relative_range":
+                least = np.array(self.crop_size, np.float32)
+                first, second = least + np.random.random(2) * (1 - least)
+            h, w = h * first + 0.5, w * second + 0.5
+        return max(int(h), 1), max(int(w), 1)
 
 
 class RandomCrop_CategoryAreaConstraint(Augmentation):
@@ -109,9 +109,11 @@ class RandomCrop_CategoryAreaConstraint(Augmentation):
     def _areas(self, labels: np.ndarray) -> np.ndarray:
         # Label maps have long runs, which are far fewer to sort than pixels.
         flat = labels.ravel()
-        starts = np.r_[0, np.flatnonzero(flat[1:] != flat[:-1]) + 1]
-        values, runs = np.unique(flat[starts], return_inverse=True)
-        return np.bincount(runs, np.diff(starts, append=len(flat)))[values != self.ignored_category]
+        ends = np.concatenate(([-1], (flat[1:] != flat[:-1]).nonzero()[0], [len(flat) - 1]))
+        run_labels = flat[ends[1:]]
+        values = np.unique(run_labels)
+        areas = np.bincount(values.searchsorted(run_labels), ends[1:] - ends[:-1])
+        return areas[values != self.ignored_category]
 
 
 class MinIoURandomCrop(Augmentation):

@@ -5,12 +5,13 @@ They draw those samples with `AugInput.draw_sample`, which `DatasetMapper` provi
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from fvcore.transforms import CropTransform, NoOpTransform, PadTransform, Transform, TransformList
 
+from toolkit import _C
 from toolkit.data.transforms.annotations import (
     Annotation,
     MixTransform,
@@ -25,12 +26,13 @@ from toolkit.data.transforms.augmentation import (
     checked_probability,
     shape_only,
 )
-from toolkit.data.transforms.clipping import subtract_polygons
+from toolkit.data.transforms.clipping import subtract_polygons, united
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.data.transforms.transform import check_size
 from toolkit.structures import BoxMode
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,11 +142,7 @@ class MixUpTransform(MixTransform):
         check_size(self, img.shape)
         if img.dtype != np.uint8:
             return (self.weight * img + (1 - self.weight) * self.other.image).astype(img.dtype)
-        share = round(self.weight * 256)
-        blend = np.multiply(contiguous(img), share, dtype=np.uint16)
-        blend += np.multiply(self.other.image, 256 - share, dtype=np.uint16)
-        blend += 128
-        return np.right_shift(blend, 8, out=blend).astype(np.uint8)
+        return _C.image.blend(contiguous(img), self.other.image, round(self.weight * 256), get_num_threads())
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return segmentation if self.weight >= 0.5 else self.other.labels()
@@ -187,6 +185,10 @@ class CopyPasteTransform(MixTransform):
             *map(dict, self.other.annotations),
         ]
 
+    @cached_property
+    def _cover(self) -> Any:
+        return united(self._outlines)
+
     def _paste(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
         check_size(self, own.shape)
         result = np.array(contiguous(own))
@@ -211,10 +213,12 @@ class CopyPasteTransform(MixTransform):
             x, y = np.minimum(points[:, :2], (self.w - 1, self.h - 1)).astype(np.intp).T
             points[self.pasted[y, x] & (points[:, 2] > 1), 2] = 1
         mask = left.get("segmentation")
+        if window.all():
+            return None
         if mask is None or len(mask) == 0:
-            return None if window.all() else left
+            return left
         if isinstance(mask, list) and self._all_outlined:
-            rings = left["segmentation"] = subtract_polygons(mask, self._outlines)
+            rings = left["segmentation"] = subtract_polygons(mask, self._cover)
             xs, ys = np.concatenate([np.empty(0), *rings]).reshape(-1, 2).T
             extent = 0
         else:

@@ -1,4 +1,4 @@
-"""Resampling of arrays (H, W) or (H, W, C): natively for uint8, and through torch for other types."""
+"""Resampling of arrays (H, W) or (H, W, C): in native code, except that torch resizes floats."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,6 @@ from toolkit.utils.threads import get_num_threads
 NEAREST, BILINEAR, BICUBIC = Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
 # Newer Pillows have more filters.
 NATIVE_FILTERS = range(Image.Resampling.HAMMING + 1)
-_TORCH_MODES = {NEAREST: "nearest", BILINEAR: "bilinear", BICUBIC: "bicubic"}
 
 
 def with_channels(image: np.ndarray) -> np.ndarray:
@@ -58,9 +57,12 @@ def resize(image: np.ndarray, size: tuple[int, int], interp: int) -> np.ndarray:
         rows, columns = (
             _nearest(old, new, image.dtype.kind != "f") for old, new in zip(image.shape, size, strict=False)
         )
-        return image.take(columns, 1).take(rows, 0)
-    planes = F.interpolate(_to_planes(image), size, mode=_torch_mode(interp), align_corners=False)
-    return _from_planes(planes, image)
+        return image.take(columns, 1, mode="clip").take(rows, 0, mode="clip")
+    _require_simple(interp)
+    floats = np.require(image, np.result_type(image, np.float32), ["C", "W"]).ravel()
+    planes = torch.from_numpy(floats).view(1, *image.shape[:2], -1).permute(0, 3, 1, 2)
+    planes = F.interpolate(planes, size, mode="bilinear" if interp == BILINEAR else "bicubic")
+    return _restored(planes[0].permute(1, 2, 0).numpy(), image)
 
 
 def warp(
@@ -72,32 +74,20 @@ def warp(
         matrix: (2, 3), which takes a position in the result to one in `image`.
         interp: Pillow's NEAREST, BILINEAR or BICUBIC.
         fill: the value outside `image`.
-        fade: whether the outermost pixels blend with `fill`. Only uint8 images can do without.
+        fade: whether the outermost pixels blend with `fill`, or reach unchanged to the image's edge.
     """
+    _require_simple(interp)
     if image.dtype == bool:
         return warp(image.view(np.uint8), matrix, size, interp, bool(fill), fade).view(bool)
-    # From here on, the centres of pixels are whole numbers.
-    matrix = np.column_stack((matrix[:, :2], matrix @ (0.5, 0.5, 1) - 0.5))
-    height, width = size
-    native = image.dtype == np.uint8 and image.ndim <= 3 and with_channels(image).shape[2] <= 4
-    if native and interp in (NEAREST, BILINEAR):
-        warped = np.empty(size + image.shape[2:], np.uint8)
-        source = with_channels(contiguous(image))
-        bilinear = interp == BILINEAR
-        _C.image.warp(source, with_channels(warped), matrix, bilinear, fade, int(fill), get_num_threads())
-        return warped
-    x, y = (a * np.arange(width) + (b * np.arange(height) + c)[:, None] for a, b, c in matrix)
-    if interp == NEAREST:
-        x, y = np.rint(x).astype(np.intp), np.rint(y).astype(np.intp)
-        warped = image[y.clip(0, image.shape[0] - 1), x.clip(0, image.shape[1] - 1)]
-        warped[(x < 0) | (y < 0) | (x >= image.shape[1]) | (y >= image.shape[0])] = fill
-        return warped
-    planes = _to_planes(image) - fill
-    grid = np.stack(((2 * x + 1) / image.shape[1] - 1, (2 * y + 1) / image.shape[0] - 1), 2)
-    positions = torch.from_numpy(grid)[None].to(planes.dtype)
-    return _from_planes(
-        F.grid_sample(planes, positions, _torch_mode(interp), align_corners=False) + fill, image
-    )
+    source = contiguous(image).reshape(*image.shape[:2], -1)
+    if source.dtype != np.uint8 or (interp != NEAREST and (interp != BILINEAR or source.shape[2] > 4)):
+        source = source.astype(np.result_type(source, np.float32), copy=False)
+    warped = np.empty(size + source.shape[2:], source.dtype)
+    # For the kernel, the centres of pixels are whole numbers.
+    (a, b, x), (c, d, y) = matrix.tolist()
+    centred = (a, b, x + (a + b - 1) / 2, c, d, y + (c + d - 1) / 2)
+    _C.image.warp(source, warped, np.array(centred), interp, fade, fill, get_num_threads())
+    return _restored(warped, image)
 
 
 def contiguous(image: np.ndarray) -> np.ndarray:
@@ -118,24 +108,17 @@ def _nearest(old: int, new: int, centred: bool) -> np.ndarray:
         positions = np.cumsum(np.r_[old / new / 2, np.full(new - 1, old / new)])
     else:
         positions = np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))
-    return np.minimum(positions.astype(np.intp), old - 1)
+    return positions.astype(np.intp)
 
 
-def _torch_mode(interp: int) -> str:
-    if interp not in _TORCH_MODES:
+def _require_simple(interp: int) -> None:
+    if interp not in (NEAREST, BILINEAR, BICUBIC):
         raise InputError(f"Interpolation {interp!r} is not available here. Use nearest, bilinear or bicubic.")
-    return _TORCH_MODES[interp]  # type: ignore[index]
 
 
-def _to_planes(image: np.ndarray) -> torch.Tensor:
-    """(1, C, H, W) floats."""
-    floats = np.require(image, np.result_type(image, np.float32), ["C", "W"])
-    return torch.from_numpy(floats.reshape(-1).reshape(1, *image.shape[:2], -1)).permute(0, 3, 1, 2)
-
-
-def _from_planes(planes: torch.Tensor, like: np.ndarray) -> np.ndarray:
-    values = planes[0].permute(1, 2, 0).numpy()
-    if like.dtype.kind != "f":
+def _restored(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Fresh (H, W, C) values in the type and with the channel axes of `like`."""
+    if values.dtype != like.dtype and like.dtype.kind != "f":
         limits = np.iinfo(like.dtype)
-        values = np.rint(values).clip(limits.min, limits.max)
+        np.rint(values, out=values).clip(limits.min, limits.max, out=values)
     return np.ascontiguousarray(values, like.dtype).reshape(values.shape[:2] + like.shape[2:])

@@ -152,7 +152,7 @@ class RotationTransform(AffineTransform):
         center: Sequence[float] | None = None,
         interp: int | None = None,
     ) -> None:
-        self.angle, self.expand = angle, expand
+        self.h, self.w, self.angle, self.expand = h, w, angle, expand
         self.image_center = np.array((w / 2, h / 2))
         self.center = self.image_center if center is None else center
         cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
@@ -164,10 +164,9 @@ class RotationTransform(AffineTransform):
     def create_rotation_matrix(self, offset: float = 0) -> np.ndarray:
         """The (2, 3) matrix for coordinates to which `offset` has been added."""
         cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
-        turn = np.array(((cos, sin), (-sin, cos)))
-        pivot = np.add(self.image_center if self.expand else self.center, offset)
-        landing = np.add((self.bound_w / 2, self.bound_h / 2), offset) if self.expand else pivot
-        return np.column_stack((turn, landing - turn @ pivot))
+        x, y = (value + offset for value in ((self.w / 2, self.h / 2) if self.expand else self.center))
+        to_x, to_y = (self.bound_w / 2 + offset, self.bound_h / 2 + offset) if self.expand else (x, y)
+        return np.array(((cos, sin, to_x - cos * x - sin * y), (-sin, cos, to_y + sin * x - cos * y)))
 
     def _filter(self, interp: int) -> int:
         if interp not in _OPENCV_FILTERS:
@@ -245,10 +244,11 @@ def _float_type(values: Any) -> type:
 
 
 def _inverted(matrix: np.ndarray) -> np.ndarray:
-    if matrix.shape != (2, 3) or not np.isfinite(matrix).all() or np.linalg.det(matrix[:, :2]) == 0:
-        raise InputError(f"An affine transform takes an invertible 2 x 3 matrix, not {matrix.tolist()}.")
-    linear = np.linalg.inv(matrix[:, :2])
-    return np.column_stack((linear, -linear @ matrix[:, 2]))
+    if matrix.shape == (2, 3):
+        (a, b, x), (c, d, y) = matrix.tolist()
+        if (determinant := a * d - b * c) and math.isfinite(determinant + x + y):
+            return np.array(((d, -b, b * y - d * x), (-c, a, c * x - a * y))) / determinant
+    raise InputError(f"An affine transform takes an invertible 2 x 3 matrix, not {matrix.tolist()}.")
 
 
 def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.ndarray:

@@ -6,25 +6,26 @@
 namespace toolkit::image {
 namespace {
 
-using Strided = py::array_t<uint8_t, 0>;
+template <class T>
+using Strided = py::array_t<T, 0>;
 constexpr int64_t kLimit = INT32_MAX;
 
 void require(bool holds, const char* message) {
   if (!holds) throw py::value_error(message);
 }
 
-template <class Byte>
-Pixels<Byte> describe(const Strided& array, Byte* data) {
+template <class T>
+Pixels<T> describe(const py::array& array, T* data) {
   require(array.ndim() == 3 && array.size() > 0, "An image must have the shape (H, W, C), and some pixels.");
-  const Pixels<Byte> pixels{data, array.shape(0), array.shape(1), array.shape(2),
-                            array.strides(0), array.strides(1), array.strides(2)};
-  const int64_t span = pixels.width * std::abs(pixels.pixel_stride) + pixels.channels * std::abs(pixels.channel_stride);
+  auto stride = [&](int axis) { return array.strides(axis) / int64_t(sizeof(T)); };
+  const Pixels<T> pixels{data, array.shape(0), array.shape(1), array.shape(2), stride(0), stride(1), stride(2)};
+  const int64_t span = pixels.width * std::abs(stride(1)) + pixels.channels * std::abs(stride(2));
   require(std::max({pixels.height, pixels.width, span}) < kLimit, "The image is too large.");
   return pixels;
 }
 
-void resample_into(const Strided& from, Strided to, int64_t height, int64_t width, int64_t top, int64_t left,
-                   bool mirrored, int filter, int threads) {
+void resample_into(const Strided<uint8_t>& from, Strided<uint8_t> to, int64_t height, int64_t width,
+                   int64_t top, int64_t left, bool mirrored, int filter, int threads) {
   const Source source = describe(from, from.data());
   const Target target = describe(to, to.mutable_data());
   require(source.channels == target.channels, "The source and the target differ in channels.");
@@ -37,15 +38,21 @@ void resample_into(const Strided& from, Strided to, int64_t height, int64_t widt
   resample(source, target, {height, width, top, left, mirrored}, Filter(filter), threads);
 }
 
-void warp_into(const Strided& from, Strided to, const Array<double>& matrix, bool bilinear, bool fade,
-               uint8_t fill, int threads) {
-  const Source source = describe(from, from.data());
-  const Target target = describe(to, to.mutable_data());
-  require(source.channels == target.channels && source.channels <= 4, "A warp takes one to four channels.");
+template <class T>
+void warp_into(const Strided<T>& from, Strided<T> to, const Array<double>& matrix, int filter, bool fade,
+               double fill, int threads) {
+  const Pixels<const T> source = describe(from, from.data());
+  const Pixels<T> target = describe(to, to.mutable_data());
+  require(source.channels == target.channels, "The source and the target differ in channels.");
   require(source.interleaved() && target.interleaved(), "A warp takes interleaved images.");
-  require(source.height * std::abs(source.row_stride) < kLimit, "The image is too large.");
+  require((source.height + 16.0) * (source.width + 16) * source.channels < kLimit, "The image is too large.");
   require(matrix.size() == 6, "The matrix must be 2 x 3.");
-  Warp how{{}, bilinear, fade, fill};
+  Warp how{{}, Filter(filter), fade, fill};
+  if constexpr (sizeof(T) == 1) {
+    require(how.filter == Filter::nearest || (how.filter == Filter::bilinear && source.channels <= 4),
+            "Bytes are interpolated only bilinearly, in up to four channels.");
+    require(fill >= 0 && fill < 256, "The fill of a uint8 image must be from 0 to 255.");
+  }
   for (int i = 0; i < 6; ++i) {
     how.matrix[i] = matrix.data()[i];
     require(std::abs(how.matrix[i]) < (i % 3 == 2 ? 1e9 : 1e4), "The matrix is singular or out of range.");
@@ -54,10 +61,26 @@ void warp_into(const Strided& from, Strided to, const Array<double>& matrix, boo
   warp(source, target, how, threads);
 }
 
+Array<uint8_t> empty_like(const py::array& image) {
+  return Array<uint8_t>(std::vector<py::ssize_t>(image.shape(), image.shape() + image.ndim()));
+}
+
+Array<uint8_t> blended(const Array<uint8_t>& first, const Array<uint8_t>& second, int share, int threads) {
+  require(first.size() == second.size(), "The images differ in size.");
+  require(share >= 0 && share <= 256, "The share must be from 0 to 256.");
+  Array<uint8_t> mean = empty_like(first);
+  uint8_t* target = mean.mutable_data();
+  {
+    py::gil_scoped_release unlocked;
+    blend(first.data(), second.data(), target, first.size(), share, threads);
+  }
+  return mean;
+}
+
 template <class Change>
 Array<uint8_t> recolor(const Array<uint8_t>& image, Change change) {
   require(image.ndim() > 0 && image.shape(image.ndim() - 1) == 3, "The image must have three channels.");
-  Array<uint8_t> changed(std::vector<py::ssize_t>(image.shape(), image.shape() + image.ndim()));
+  Array<uint8_t> changed = empty_like(image);
   uint8_t* target = changed.mutable_data();
   {
     py::gil_scoped_release unlocked;
@@ -72,8 +95,14 @@ TOOLKIT_SUBMODULE(image, m) {
   using namespace py::literals;
   m.def("resample", &resample_into, "source"_a.noconvert(), "target"_a.noconvert(), "height"_a, "width"_a,
         "top"_a, "left"_a, "mirrored"_a, "filter"_a, "threads"_a);
-  m.def("warp", &warp_into, "source"_a.noconvert(), "target"_a.noconvert(), "matrix"_a, "bilinear"_a, "fade"_a,
-        "fill"_a, "threads"_a);
+  auto define_warp = [&](auto function) {
+    m.def("warp", function, "source"_a.noconvert(), "target"_a.noconvert(), "matrix"_a, "filter"_a, "fade"_a,
+          "fill"_a, "threads"_a);
+  };
+  define_warp(&warp_into<uint8_t>);
+  define_warp(&warp_into<float>);
+  define_warp(&warp_into<double>);
+  m.def("blend", &blended);
   m.def("mix_colors", [](const Array<uint8_t>& image, const Array<float>& matrix, int threads) {
     require(matrix.size() == 12, "The matrix must be 3 x 4.");
     return recolor(image, [&](auto... pixels) { mix_colors(pixels..., matrix.data(), threads); });

@@ -8,11 +8,30 @@ inline float lesser(float a, float b) { return a < b ? a : b; }
 inline float greater(float a, float b) { return a > b ? a : b; }
 inline float clip(float value, float top) { return lesser(greater(value, 0), top); }
 
+// Where channels do not mix, they need not be told apart. Returns how many bytes were done.
+int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target, int64_t size, const float* m) {
+  constexpr int kBlock = 3 * kWidestVector;
+  float gains[kBlock], offsets[kBlock];
+  for (int i = 0; i < kBlock; ++i) gains[i] = m[i % 3 * 5], offsets[i] = m[i % 3 * 4 + 3];
+  int64_t done = 0;
+  for (; done + kBlock <= size; done += kBlock)
+    for (int i = 0; i < kBlock; ++i)
+      target[done + i] = uint8_t(int32_t(clip(gains[i] * source[done + i] + offsets[i], 255)));
+  return done;
+}
+
 }  // namespace
+
+void blend_bytes(const uint8_t* __restrict first, const uint8_t* __restrict second, uint8_t* __restrict target,
+                 int64_t count, int share) {
+  const uint16_t own = uint16_t(share), other = uint16_t(256 - share);
+  for (int64_t i = 0; i < count; ++i) target[i] = uint16_t(first[i] * own + second[i] * other + 128) >> 8;
+}
 
 void mix_pixels(const uint8_t* __restrict source, uint8_t* __restrict target, int64_t count,
                 const float* __restrict m) {
-  for (int64_t i = 0; i < 3 * count; i += 3) {
+  const bool mixes = m[1] != 0 || m[2] != 0 || m[4] != 0 || m[6] != 0 || m[8] != 0 || m[9] != 0;
+  for (int64_t i = mixes ? 0 : scale_bytes(source, target, 3 * count, m); i < 3 * count; i += 3) {
     const float r = source[i], g = source[i + 1], b = source[i + 2];
     target[i] = uint8_t(int32_t(clip(m[0] * r + m[1] * g + m[2] * b + m[3], 255)));
     target[i + 1] = uint8_t(int32_t(clip(m[4] * r + m[5] * g + m[6] * b + m[7], 255)));

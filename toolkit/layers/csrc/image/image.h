@@ -1,14 +1,14 @@
-// Operations on images of one byte a channel.
+// Resizing, warping and recolouring images.
 #pragma once
 
 #include <cstdint>
 
 namespace toolkit::image {
 
-// Strides are in bytes and may be negative.
-template <class Byte>
+// Strides are in elements and may be negative.
+template <class T>
 struct Pixels {
-  Byte* data;
+  T* data;
   int64_t height, width, channels;
   int64_t row_stride, pixel_stride, channel_stride;
 
@@ -36,14 +36,19 @@ void resample(Source source, Target target, Window window, Filter filter, int th
 struct Warp {
   // Maps a target pixel's (x, y, 1) to a position in the source, where pixel centres are whole numbers.
   double matrix[6];
-  bool bilinear;
+  Filter filter;  // nearest, bilinear or bicubic
   // Whether the outermost pixels fade into the fill, or reach unchanged to the image's edge.
   bool fade;
-  uint8_t fill;
+  double fill;
 };
 
-// Both images are interleaved with at most four channels, and the source spans under 2 GB.
-void warp(Source source, Target target, const Warp& how, int threads);
+// Both images are interleaved, and T is uint8_t, float or double. Bytes can be interpolated only
+// bilinearly, in up to four channels.
+template <class T>
+void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads);
+
+// The mean of two runs of bytes, in which the first has `share` parts of 256.
+void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share, int threads);
 
 // These two take `count` contiguous pixels of three channels.
 // Each output channel is matrix[c][0..2] . pixel + matrix[c][3], clipped and rounded down.

@@ -1,14 +1,12 @@
-// Shares among threads the operations in which each target pixel is independent of the others.
+// Shares colour changes among threads.
 #include "common/parallel.h"
 #include "image/kernels.h"
 
 namespace toolkit::image {
 
-constexpr int64_t kPixelsPerTask = 1 << 16;
-
-void warp(Source source, Target target, const Warp& how, int threads) {
-  parallel_for(target.height, kPixelsPerTask / target.width, threads, [&](int64_t begin, int64_t end, int) {
-    TOOLKIT_SIMD(warp_rows)(source, target, how, begin, end);
+void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share, int threads) {
+  parallel_for(count, 16 * kPixelsPerTask, threads, [&](int64_t begin, int64_t end, int) {
+    TOOLKIT_SIMD(blend_bytes)(first + begin, second + begin, target + begin, end - begin, share);
   });
 }
 
