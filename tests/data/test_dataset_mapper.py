@@ -131,7 +131,7 @@ def test_steps_can_be_replaced_one_at_a_time(record):
             return np.ones((75, 100, 5), np.float32)
 
         def select_annotations(self, record):
-            return [dict(each) for each in record["annotations"]]
+            return record["annotations"]
 
         def build_instances(self, annotations, image_shape):
             instances = super().build_instances(annotations, image_shape)
@@ -141,6 +141,7 @@ def test_steps_can_be_replaced_one_at_a_time(record):
     sample = mapper(T.Resize((30, 40)), T.RandomFlip(1.0), cls=Own)(record)
     torch.testing.assert_close(sample["image"], torch.ones(5, 30, 40))
     assert sample["image"].is_contiguous() and sample["instances"].crowd == [0, 0, 0, 0, 1, 0]
+    assert all("segmentation" in each for each in record["annotations"])
 
 
 def test_augmentations_see_the_boxes(record):

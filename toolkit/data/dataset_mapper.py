@@ -118,11 +118,7 @@ class DatasetMapper:
 
     def __call__(self, dataset_dict: Mapping[str, Any]) -> Record:
         """Map one record, which is left unchanged."""
-        # The annotations are most of a record, and the steps below copy what they change of them.
-        sample = {
-            key: value if key == "annotations" or type(value) in (str, int) else copy.deepcopy(value)
-            for key, value in dataset_dict.items()
-        }
+        sample = _copy_of(dataset_dict)
         try:
             self._map(sample)
         except InputError as error:
@@ -145,10 +141,10 @@ class DatasetMapper:
         return self.augmentations(aug_input)
 
     def select_annotations(self, record: Record) -> list[Annotation]:
-        """Shallow copies of the annotations to train on: all but crowds."""
+        """The annotations to train on: all but crowds."""
         if self.use_panoptic:
             return _panoptic_annotations(record)
-        return [dict(each) for each in record.get("annotations", ()) if not each.get("iscrowd")]
+        return [each for each in record.get("annotations", ()) if not each.get("iscrowd")]
 
     def transform_annotations(
         self, annotations: list[Annotation], transforms: T.Transform, image_shape: tuple[int, int]
@@ -240,10 +236,21 @@ class DatasetMapper:
         return image, sem_seg
 
     def _draw_sample(self) -> T.Sample:
-        record = dict(draw_record())
+        record = _copy_of(draw_record())
         image, sem_seg = self._read(record)
         annotations = self._without_unused(self.select_annotations(record), keep_masks=True)
         return T.Sample(image, annotations, sem_seg, self.keypoint_hflip_indices, self.use_rotated_boxes)
+
+
+def _copy_of(record: Mapping[str, Any]) -> Record:
+    """A deep copy, except of the annotations' values, which are large and are never written to."""
+    copied = dict(record)
+    for key, value in record.items():
+        if key == "annotations":
+            copied[key] = [dict(annotation) for annotation in value]
+        elif type(value) not in (str, int):
+            copied[key] = copy.deepcopy(value)
+    return copied
 
 
 def _recorded_size(record: Record) -> tuple[int, int] | None:

@@ -42,7 +42,7 @@ class BoxMode(IntEnum):
             if mode not in _ABSOLUTE:
                 raise InputError(f"Cannot convert box mode {mode!r}. Use XYXY_ABS, XYWH_ABS or XYWHA_ABS.")
         width = 5 if from_mode == BoxMode.XYWHA_ABS else 4
-        shape = (len(box),) if isinstance(box, (list, tuple)) else tuple(box.shape)
+        shape: tuple[int, ...] = (len(box),) if isinstance(box, (list, tuple)) else tuple(box.shape)
         if shape[-1:] != (width,):
             name = BoxMode(from_mode).name
             raise InputError(f"A box in mode {name} has {width} numbers, but the shape given is {shape}.")

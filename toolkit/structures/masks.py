@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from toolkit.layers import ROIAlign, paste_masks_in_image
 from toolkit.structures._rows import from_array, select_rows
 from toolkit.structures.boxes import Boxes
 from toolkit.structures.polygons import (
@@ -82,8 +83,6 @@ class BitMasks:
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """Resample each mask within its box (N, 4) by ROIAlign, as bool (N, mask_size, mask_size)."""
-        from toolkit.layers import ROIAlign
-
         if len(boxes) != len(self):
             raise InputError(
                 f"crop_and_resize needs one box for each of {len(self)} masks, not {len(boxes)}."
@@ -91,7 +90,7 @@ class BitMasks:
         owners = torch.arange(len(self), dtype=torch.float32, device=self.device)
         rois = torch.cat((owners[:, None], boxes.to(owners)), 1)
         align = ROIAlign((mask_size, mask_size), spatial_scale=1.0, sampling_ratio=0, aligned=True)
-        return align(self.tensor[:, None].float(), rois)[:, 0] >= 0.5
+        return align(self.tensor[:, None], rois)[:, 0] >= 0.5
 
     @staticmethod
     def cat(bitmasks_list: Sequence["BitMasks"]) -> "BitMasks":
@@ -130,8 +129,6 @@ class ROIMasks:
 
     def to_bitmasks(self, boxes: Boxes | Tensor, height: int, width: int, threshold: float = 0.5) -> BitMasks:
         """Paste each mask into its box in an image of this size, keeping pixels from `threshold` up."""
-        from toolkit.layers import paste_masks_in_image
-
         corners = boxes.tensor if isinstance(boxes, Boxes) else boxes
         return BitMasks(paste_masks_in_image(self.tensor, corners, (height, width), threshold=threshold))
 

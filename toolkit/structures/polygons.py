@@ -155,8 +155,7 @@ class PolygonMasks:
                 f"crop_and_resize needs one box for each of {len(self)} masks, not {len(boxes)}."
             )
         packed = self.packed()
-        corners = boxes.detach().cpu()
-        corners = (corners if corners.dtype is torch.float64 else corners.float()).numpy()
+        corners = (boxes if boxes.dtype is torch.float64 else boxes.float()).numpy(force=True)
         scales = mask_size / np.maximum(corners[:, 2:] - corners[:, :2], 0.1)
         counts = np.diff(packed.point_offsets())
         points = (packed.coords.reshape(-1, 2) - corners[:, :2].repeat(counts, 0)) * scales.repeat(counts, 0)

@@ -1,4 +1,5 @@
 import colorsys
+import copy
 import pickle
 
 import fvcore.transforms
@@ -49,7 +50,7 @@ def test_pixels_labels_and_coordinates_move_together(aug):
         assert len(x) == pytest.approx(box[2] * box[3], rel=0.12)
 
 
-@pytest.mark.parametrize("aug", MOVING[:-1], ids=repr)
+@pytest.mark.parametrize("aug", MOVING, ids=repr)
 def test_inverse_restores_coordinates_and_size(aug):
     moved, transform = T.apply_augmentations([aug], IMAGE)
     points = np.random.uniform(0, 60, (5, 2))
@@ -190,6 +191,14 @@ def test_results_do_not_follow_later_changes_of_the_input():
     image[:], boxes[:] = 0, 0
     assert (aug_input.image == IMAGE[:, ::-1]).all() and (aug_input.sem_seg == IMAGE[:, ::-1, 0]).all()
     assert aug_input.boxes.tolist() == [[70, 0, 80, 10]]
+
+
+def test_copies_of_an_input_go_their_own_ways():
+    original = T.AugInput(IMAGE, boxes=np.array([[0.0, 0, 10, 10]]), sem_seg=IMAGE[..., 0])
+    for twin in (copy.copy(original), copy.deepcopy(original)):
+        T.Resize(8)(twin)
+        assert twin.sem_seg.shape == (8, 8) and original.sem_seg.shape == (60, 80)
+        assert original.image is IMAGE and original.boxes[0, 2] == 10
 
 
 def test_the_protocol_for_subclasses():

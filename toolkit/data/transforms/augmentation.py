@@ -49,6 +49,7 @@ class AugInput:
     """
 
     _fusing = False
+    _boxes: np.ndarray | None
 
     def __init__(
         self,
@@ -118,6 +119,13 @@ class AugInput:
     def apply_augmentations(self, augmentations: "Iterable[Augmentation | Transform]") -> TransformList:
         return AugmentationList(augmentations)(self)
 
+    def __copy__(self) -> "AugInput":
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _fusing=False)
+        # The arrays are shared, but not the record of what is to happen to them.
+        twin.image, twin.boxes, twin.sem_seg = self.image, self.boxes, self.sem_seg
+        return twin
+
 
 class Augmentation:
     """A policy that looks at a sample and chooses a `Transform` for it.
@@ -152,8 +160,8 @@ class Augmentation:
 
     def _rand_range(self, low: float = 1.0, high: float | None = None, size: Any = None) -> Any:
         """Uniform draws from [low, high), or from [0, low) if there is no `high`."""
-        bounds = (0, low) if high is None else (low, high)
-        return np.random.uniform(*bounds, () if size is None else size)
+        start, stop = (0.0, low) if high is None else (low, high)
+        return np.random.uniform(start, stop, () if size is None else size)
 
     def _find_input_args(self) -> tuple[str, ...]:
         parameters = inspect.signature(self.get_transform).parameters

@@ -244,7 +244,8 @@ class RandomExtent(Augmentation):
         reach = sides / 2 * np.random.uniform(self.scale_range[0], self.scale_range[1])
         shift = sides * self.shift_range * (np.random.random(2) - 0.5)
         x0, y0, x1, y1 = (np.array((shift - reach, shift + reach)) + sides / 2).ravel().tolist()
-        return ExtentTransform((x0, y0, x1, y1), (max(int(y1 - y0), 1), max(int(x1 - x0), 1)))
+        size = max(int(y1 - y0), 1), max(int(x1 - x0), 1)
+        return ExtentTransform((x0, y0, x1, y1), size, orig_size=image.shape[:2])
 
 
 class RandomAffine(Augmentation):
@@ -291,5 +292,5 @@ class RandomAffine(Augmentation):
 
     @staticmethod
     def _angle(limits: Any) -> float:
-        low, high = (-limits, limits) if isinstance(limits, Real) else limits
+        low, high = limits if np.ndim(limits) else (-limits, limits)
         return math.radians(np.random.uniform(low, high))

@@ -49,7 +49,9 @@ class Sample:
         """The sample after `augmentations`, without the objects that have left the image."""
         boxes = gather_boxes(self.annotations, BoxMode.XYXY_ABS)
         aug_input = AugInput(self.image, boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample)
-        transforms = AugmentationList(augmentations)(aug_input)
+        with aug_input.fused():
+            transforms = AugmentationList(augmentations)(aug_input)
+            aug_input.boxes = None
         size = aug_input.image.shape[:2]
         annotations = transform_annotations(
             self.annotations,

@@ -50,18 +50,14 @@ def resize(image: np.ndarray, size: tuple[int, int], interp: int) -> np.ndarray:
         resized = np.empty(size + image.shape[2:], np.uint8)
         resample_into(resized, image, size, interp, range(size[0]), range(size[1]))
         return resized
-    if image.dtype == bool:
-        return resize(image.view(np.uint8), size, interp).view(bool)
-    if interp == NEAREST:
-        # Floats take the pixel under each corner, as torch does. Labels take the one under each centre.
-        rows, columns = (
-            _nearest(old, new, image.dtype.kind != "f") for old, new in zip(image.shape, size, strict=False)
-        )
-        return image.take(columns, 1, mode="clip").take(rows, 0, mode="clip")
+    if image.dtype.kind == "b" or (interp == NEAREST and image.dtype.kind in "iu"):
+        # Labels of any width move as so many channels of bytes.
+        channels = np.ascontiguousarray(image).reshape(*image.shape[:2], -1).view(np.uint8)
+        return resize(channels, size, NEAREST).view(image.dtype).reshape(size + image.shape[2:])
     _require_simple(interp)
     floats = np.require(image, np.result_type(image, np.float32), ["C", "W"]).ravel()
     planes = torch.from_numpy(floats).view(1, *image.shape[:2], -1).permute(0, 3, 1, 2)
-    planes = F.interpolate(planes, size, mode="bilinear" if interp == BILINEAR else "bicubic")
+    planes = F.interpolate(planes, size, mode=Image.Resampling(interp).name.lower())
     return _restored(planes[0].permute(1, 2, 0).numpy(), image)
 
 
@@ -101,14 +97,6 @@ def through_pillow(image: np.ndarray, change: Callable[[Image.Image], Image.Imag
     """Apply a Pillow operation to each channel by itself."""
     planes = [np.asarray(change(Image.fromarray(plane))) for plane in with_channels(image).transpose(2, 0, 1)]
     return np.dstack(planes).reshape(planes[0].shape + image.shape[2:])
-
-
-def _nearest(old: int, new: int, centred: bool) -> np.ndarray:
-    if centred:
-        positions = np.cumsum(np.r_[old / new / 2, np.full(new - 1, old / new)])
-    else:
-        positions = np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))
-    return positions.astype(np.intp)
 
 
 def _require_simple(interp: int) -> None:

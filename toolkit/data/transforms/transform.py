@@ -5,7 +5,7 @@ Coordinates are continuous: an image covers [0, width] x [0, height], and its fi
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from fvcore.transforms import CropTransform, HFlipTransform, NoOpTransform, Transform, TransformList
@@ -29,7 +29,7 @@ __all__ = [
     "TransformList",
 ]
 
-Transforms = Transform | Iterable[Transform]
+Transforms: TypeAlias = Transform | Iterable[Transform]
 
 # OpenCV's INTER_NEAREST, INTER_LINEAR, INTER_CUBIC and INTER_AREA, which is linear in a warp.
 _OPENCV_FILTERS = {0: NEAREST, 1: BILINEAR, 2: BICUBIC, 3: BILINEAR}
@@ -177,13 +177,20 @@ class RotationTransform(AffineTransform):
 class ExtentTransform(Transform):
     """Stretch the rectangle `src_rect` (x0, y0, x1, y1) to `output_size` (height, width).
 
-    The rectangle may reach beyond the image, where pixels get the value `fill`.
+    The rectangle may reach beyond the image, where pixels get the value `fill`. `inverse` needs
+    `orig_size`, the image's height and width.
     """
 
     def __init__(
-        self, src_rect: Sequence[float], output_size: Sequence[int], interp: int = BILINEAR, fill: float = 0
+        self,
+        src_rect: Sequence[float],
+        output_size: Sequence[int],
+        interp: int = BILINEAR,
+        fill: float = 0,
+        orig_size: Sequence[int] | None = None,
     ) -> None:
         self.src_rect, self.output_size, self.interp, self.fill = src_rect, output_size, interp, fill
+        self.orig_size = orig_size
         (x0, y0, x1, y1), (height, width) = src_rect, output_size
         if min(height, width) < 1:
             raise InputError(f"Cannot stretch a rectangle to {height} x {width}: no side may be empty.")
@@ -201,6 +208,12 @@ class ExtentTransform(Transform):
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return ((coords - self._backward[:, 2]) / self._backward.diagonal()).astype(_float_type(coords))
+
+    def inverse(self) -> "ExtentTransform":
+        if self.orig_size is None:
+            raise InputError("To invert an ExtentTransform, make it with the image's orig_size.")
+        whole = self.apply_coords(np.array(((0, 0), self.orig_size[::-1]), np.float64)).ravel().tolist()
+        return ExtentTransform(whole, self.orig_size, self.interp, self.fill, self.output_size)
 
     def _stretch(self, image: np.ndarray, interp: int, fill: float) -> np.ndarray:
         height, width = self.output_size
@@ -239,7 +252,7 @@ class PILColorTransform(ColorTransform):
         return np.array(self.op(Image.fromarray(pixels.contiguous(img))))
 
 
-def _float_type(values: Any) -> type:
+def _float_type(values: Any) -> type[np.floating]:
     return np.float32 if getattr(values, "dtype", None) == np.float32 else np.float64
 
 

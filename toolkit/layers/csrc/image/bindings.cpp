@@ -18,7 +18,8 @@ template <class T>
 Pixels<T> describe(const py::array& array, T* data) {
   require(array.ndim() == 3 && array.size() > 0, "An image must have the shape (H, W, C), and some pixels.");
   auto stride = [&](int axis) { return array.strides(axis) / int64_t(sizeof(T)); };
-  const Pixels<T> pixels{data, array.shape(0), array.shape(1), array.shape(2), stride(0), stride(1), stride(2)};
+  const Pixels<T> pixels{data,      array.shape(0), array.shape(1), array.shape(2),
+                         stride(0), stride(1),      stride(2)};
   const int64_t span = pixels.width * std::abs(stride(1)) + pixels.channels * std::abs(stride(2));
   require(std::max({pixels.height, pixels.width, span}) < kLimit, "The image is too large.");
   return pixels;

@@ -43,7 +43,9 @@ TOOLKIT_INLINE Bytes load_lanes(const uint8_t* const* rows, int64_t at) {
 }
 
 TOOLKIT_INLINE void store_lanes(Bytes v, uint8_t* const* rows, int64_t at) {
-  auto put = [&](int i, __m128i lane) { _mm_storeu_si128(reinterpret_cast<__m128i*>(rows[16 * i] + at), lane); };
+  auto put = [&](int i, __m128i lane) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(rows[16 * i] + at), lane);
+  };
 #ifdef __AVX512BW__
   put(0, _mm512_castsi512_si128(v));
   put(1, _mm512_extracti32x4_epi32(v, 1));
@@ -125,7 +127,9 @@ TOOLKIT_INLINE Bytes load_lanes(const uint8_t* const* rows, int64_t at) {
   return v;
 }
 
-TOOLKIT_INLINE void store_lanes(Bytes v, uint8_t* const* rows, int64_t at) { std::memcpy(rows[0] + at, &v, 16); }
+TOOLKIT_INLINE void store_lanes(Bytes v, uint8_t* const* rows, int64_t at) {
+  std::memcpy(rows[0] + at, &v, 16);
+}
 
 // Loops over plain arrays, which compilers turn into the processor's own vector instructions.
 struct Lane {

@@ -4,7 +4,8 @@
 
 namespace toolkit::image {
 
-void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share, int threads) {
+void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share,
+           int threads) {
   parallel_for(count, 16 * kPixelsPerTask, threads, [&](int64_t begin, int64_t end, int) {
     TOOLKIT_SIMD(blend_bytes)(first + begin, second + begin, target + begin, end - begin, share);
   });

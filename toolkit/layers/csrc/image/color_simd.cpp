@@ -9,7 +9,8 @@ inline float greater(float a, float b) { return a > b ? a : b; }
 inline float clip(float value, float top) { return lesser(greater(value, 0), top); }
 
 // Where channels do not mix, they need not be told apart. Returns how many bytes were done.
-int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target, int64_t size, const float* m) {
+int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target, int64_t size,
+                    const float* m) {
   constexpr int kBlock = 3 * kWidestVector;
   float gains[kBlock], offsets[kBlock];
   for (int i = 0; i < kBlock; ++i) gains[i] = m[i % 3 * 5], offsets[i] = m[i % 3 * 4 + 3];
@@ -22,8 +23,8 @@ int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target
 
 }  // namespace
 
-void blend_bytes(const uint8_t* __restrict first, const uint8_t* __restrict second, uint8_t* __restrict target,
-                 int64_t count, int share) {
+void blend_bytes(const uint8_t* __restrict first, const uint8_t* __restrict second,
+                 uint8_t* __restrict target, int64_t count, int share) {
   const uint16_t own = uint16_t(share), other = uint16_t(256 - share);
   for (int64_t i = 0; i < count; ++i) target[i] = uint16_t(first[i] * own + second[i] * other + 128) >> 8;
 }

@@ -23,7 +23,8 @@ bool copy_pixels(Source source, Target target) {
   const int64_t group = 16 / channels, first = turn < 0 ? 1 - channels : 0;
   const int64_t lowest = step < 0 ? first + channels - 16 : first;
   alignas(16) int8_t order[16] = {};
-  for (int64_t i = 0; i < group * channels; ++i) order[i] = int8_t(i / channels * step + i % channels * turn - lowest);
+  for (int64_t i = 0; i < group * channels; ++i)
+    order[i] = int8_t(i / channels * step + i % channels * turn - lowest);
   const __m128i shuffle = _mm_load_si128(reinterpret_cast<const __m128i*>(order));
   for (int64_t y = 0; y < target.height; ++y) {
     const uint8_t* row = source.data + y * source.row_stride;

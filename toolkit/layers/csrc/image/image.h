@@ -48,7 +48,8 @@ template <class T>
 void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads);
 
 // The mean of two runs of bytes, in which the first has `share` parts of 256.
-void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share, int threads);
+void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share,
+           int threads);
 
 // These two take `count` contiguous pixels of three channels.
 // Each output channel is matrix[c][0..2] . pixel + matrix[c][3], clipped and rounded down.

@@ -65,7 +65,8 @@ struct Axis {
       const int64_t first = std::max<int64_t>(int64_t(centre - support + 0.5), 0);
       const int64_t size = std::min(int64_t(centre + support + 0.5), from) - first;
       double total = 0;
-      for (int64_t k = 0; k < size; ++k) total += exact[k] = response(filter, (first + k - centre + 0.5) * shrink);
+      for (int64_t k = 0; k < size; ++k)
+        total += exact[k] = response(filter, (first + k - centre + 0.5) * shrink);
       int32_t* fixed = &weights[i * (reach + 1)];
       for (int64_t k = 0; k < size && total != 0; ++k)
         fixed[k] = int32_t(exact[k] / total * kOne + std::copysign(0.5, exact[k]));
@@ -144,7 +145,8 @@ Scratch thread_scratch(const Resampling& job) {
 }  // namespace
 
 void resample(Source source, Target target, Window window, Filter filter, int threads) {
-  if (window.resized_height == source.height && window.resized_width == source.width && target.interleaved()) {
+  if (window.resized_height == source.height && window.resized_width == source.width &&
+      target.interleaved()) {
     Source part = source;
     part.data += window.top * source.row_stride +
                  (window.left + (window.mirrored ? target.width - 1 : 0)) * source.pixel_stride;
@@ -176,9 +178,10 @@ void resample(Source source, Target target, Window window, Filter filter, int th
 
   const int64_t work = std::max(target.height * job.column_count, source.height * job.span);
   const int64_t bands = std::clamp<int64_t>(work >> 19, 1, std::max(threads, 1));
-  parallel_for(target.height, (target.height + bands - 1) / bands, threads, [&](int64_t begin, int64_t end, int) {
-    TOOLKIT_SIMD(resample_rows)(job, begin, end, thread_scratch(job));
-  });
+  parallel_for(target.height, (target.height + bands - 1) / bands, threads,
+               [&](int64_t begin, int64_t end, int) {
+                 TOOLKIT_SIMD(resample_rows)(job, begin, end, thread_scratch(job));
+               });
 }
 
 }  // namespace toolkit::image

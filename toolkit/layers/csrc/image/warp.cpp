@@ -34,8 +34,10 @@ void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads
   for (int64_t y = -kFrame; y < source.height + kFrame; ++y) {
     const int64_t nearest = std::clamp<int64_t>(y, 0, source.height - 1);
     T* out = &framed[(y + kFrame) * pitch];
-    if (how.fade && y != nearest) std::fill_n(out, pitch, T(how.fill));
-    else frame_row(source.data + nearest * source.row_stride, source.width, channels, how, out);
+    if (how.fade && y != nearest)
+      std::fill_n(out, pitch, T(how.fill));
+    else
+      frame_row(source.data + nearest * source.row_stride, source.width, channels, how, out);
   }
   source.data = &framed[kFrame * (pitch + channels)];
   source.row_stride = pitch;

@@ -137,17 +137,21 @@ void interpolate(const Pixels<const T>& source, const Positions& at, int count, 
       Lanes sum = row(0) + row(1);
       if constexpr (kTaps == 4) sum += row(2) + row(3);
       const int64_t to = i * channels + c;
-      if (to + kLanes <= size) std::memcpy(out + to, &sum, 16);
-      else for (int64_t k = 0; to + k < size; ++k) out[to + k] = sum[k];
+      if (to + kLanes <= size)
+        std::memcpy(out + to, &sum, 16);
+      else
+        for (int64_t k = 0; to + k < size; ++k) out[to + k] = sum[k];
     }
   }
 }
 
 template <class T>
 Sampler<T> sampler(Filter filter, int64_t channels) {
-  if (filter == Filter::nearest) return channels == 1 ? nearest<T, 1> : channels == 3 ? nearest<T, 3> : nearest<T, 0>;
+  if (filter == Filter::nearest)
+    return channels == 1 ? nearest<T, 1> : channels == 3 ? nearest<T, 3> : nearest<T, 0>;
   if constexpr (sizeof(T) == 1) {
-    constexpr Sampler<T> by_channels[] = {bilinear_bytes<1>, bilinear_bytes<2>, bilinear_bytes<3>, bilinear_bytes<4>};
+    constexpr Sampler<T> by_channels[] = {bilinear_bytes<1>, bilinear_bytes<2>, bilinear_bytes<3>,
+                                          bilinear_bytes<4>};
     return by_channels[channels - 1];
   } else {
     return filter == Filter::bilinear ? interpolate<T, 2> : interpolate<T, 4>;
@@ -155,7 +159,8 @@ Sampler<T> sampler(Filter filter, int64_t channels) {
 }
 
 template <class T>
-void rows(const Pixels<const T>& source, const Pixels<T>& target, const Warp& how, int64_t begin, int64_t end) {
+void rows(const Pixels<const T>& source, const Pixels<T>& target, const Warp& how, int64_t begin,
+          int64_t end) {
   const Sampler<T> sample = sampler<T>(how.filter, source.channels);
   const int64_t channels = source.channels;
   const double* m = how.matrix;
@@ -171,7 +176,8 @@ void rows(const Pixels<const T>& source, const Pixels<T>& target, const Warp& ho
     for (int64_t i = 0; i < run.begin * channels; ++i) out[i] = fill;
     for (int64_t i = run.begin; i < run.end; i += kChunk) {
       const int count = int(run.end - i < kChunk ? run.end - i : kChunk);
-      const Positions at(x.from(i), y.from(i), count, how.filter == Filter::nearest, source.row_stride, channels);
+      const Positions at(x.from(i), y.from(i), count, how.filter == Filter::nearest, source.row_stride,
+                         channels);
       sample(source, at, count, out + i * channels);
     }
     for (int64_t i = run.end * channels, size = target.width * channels; i < size; ++i) out[i] = fill;
@@ -183,10 +189,12 @@ void rows(const Pixels<const T>& source, const Pixels<T>& target, const Warp& ho
 void warp_rows(Source source, Target target, const Warp& how, int64_t begin, int64_t end) {
   rows(source, target, how, begin, end);
 }
-void warp_rows(Pixels<const float> source, Pixels<float> target, const Warp& how, int64_t begin, int64_t end) {
+void warp_rows(Pixels<const float> source, Pixels<float> target, const Warp& how, int64_t begin,
+               int64_t end) {
   rows(source, target, how, begin, end);
 }
-void warp_rows(Pixels<const double> source, Pixels<double> target, const Warp& how, int64_t begin, int64_t end) {
+void warp_rows(Pixels<const double> source, Pixels<double> target, const Warp& how, int64_t begin,
+               int64_t end) {
   rows(source, target, how, begin, end);
 }
 
