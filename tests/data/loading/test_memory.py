@@ -132,8 +132,28 @@ def test_values_arrive_as_they_left():
     assert got["text"] == expected["text"]
 
 
+def test_blocks_in_use_never_overlap(monkeypatch):
+    monkeypatch.setattr(shared_memory, "_FIRST_MAPPING", 1 << 17)
+    monkeypatch.setattr(shared_memory, "_SPARE_BYTES", 1 << 18)
+    rng, file = np.random.default_rng(0), shared_memory.SharedFile()
+    lender, lent = shared_memory.Lender(file), {}
+    for step in range(3000):
+        # Use rises and falls in waves.
+        if not lent or rng.random() < (0.7 if step // 300 % 2 == 0 else 0.25):
+            array = lender.allocate(int(rng.integers(1, 50_000)))
+            array[:] = step % 251
+            data = [array.data]
+            del array
+            [lent[step]] = lender.lend(data)
+        else:
+            index = rng.choice(list(lent))
+            assert holds(file.view(lent[index]), index)
+            lender.take_back([lent.pop(index)])
+    assert file.size < 6_000_000
+
+
 def test_arrays_larger_than_a_mapping(monkeypatch):
-    monkeypatch.setattr(shared_memory, "_WINDOW", 1 << 17)
+    monkeypatch.setattr(shared_memory, "_FIRST_MAPPING", 1 << 17)
     samples = [batch[0] for batch in numbered(lambda i: filled(i, 40_000 * (1 + i % 8)), 24)]
     assert all(holds(sample, i) for i, sample in enumerate(samples))
 
@@ -170,7 +190,7 @@ def test_batches_take_no_room_in_dev_shm():
 
 @linux_only
 def test_memory_of_dropped_samples_goes_back(monkeypatch):
-    monkeypatch.setattr(shared_memory, "_WINDOW", 1 << 22)
+    monkeypatch.setattr(shared_memory, "_SPARE_BYTES", 1 << 20)
     gc.collect()
     before = sum(shared_files())
     batches = iter(numbered(filled, 1000))

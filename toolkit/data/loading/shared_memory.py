@@ -5,25 +5,26 @@ end, the size of /dev/shm does not matter, and a kept block holds no descriptor.
 fresh page costs more than copying one, but only once the borrower has dropped its last reference.
 """
 
+import bisect
 import ctypes
 import mmap
 import os
+import sys
 import tempfile
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 from multiprocessing import reduction
 from typing import Any
 
 import numpy as np
 
-from toolkit.utils.buffers import LARGE_BYTES
-
-# An offset in the file and a number of bytes. The block takes `_capacity(nbytes)` and is aligned to that.
+# An offset in the file and a number of bytes. A block takes whole pages.
 Block = tuple[int, int]
 
-_WINDOW = 1 << 28
-_SMALLEST = max(LARGE_BYTES, mmap.PAGESIZE)
+# The least that is mapped at a time, and the least that a lender keeps ready for reuse.
+_FIRST_MAPPING = 1 << 28
+_SPARE_BYTES = 1 << 26
 
 # Python's own mmap keeps a descriptor open for each mapping.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -41,7 +42,7 @@ def _checked(result: int, action: str) -> int:
 
 
 def _capacity(nbytes: int) -> int:
-    return max(_SMALLEST, 1 << (nbytes - 1).bit_length())
+    return nbytes + -nbytes % mmap.PAGESIZE
 
 
 def _discard(window: ctypes.Array, start: int, size: int) -> None:
@@ -62,7 +63,7 @@ class SharedFile:
         else:
             with tempfile.TemporaryFile() as file:
                 self.fd = os.dup(file.fileno())
-        self._windows: dict[tuple[int, int], ctypes.Array] = {}
+        self._window: ctypes.Array = (ctypes.c_ubyte * 0)()
         self._close = weakref.finalize(self, os.close, self.fd)
         self._close.atexit = False
 
@@ -78,30 +79,27 @@ class SharedFile:
         if size > self.size:
             os.ftruncate(self.fd, size)
 
-    def map(self, start: int, size: int, flags: int = mmap.MAP_SHARED) -> ctypes.Array:
-        """Part of the file as a writable buffer, which stays mapped as long as it is referred to."""
-        address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, self.fd, start)
+    def map(self, size: int, flags: int = mmap.MAP_SHARED) -> ctypes.Array:
+        """The start of the file as a writable buffer, which stays mapped as long as it is referred to."""
+        address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, self.fd, 0)
         window = (ctypes.c_ubyte * size).from_address(_checked(address, f"map {size >> 20} MB of memory"))
         weakref.finalize(window, _libc.munmap, address, size).atexit = False
         return window
 
-    def locate(self, block: Block) -> tuple[ctypes.Array, int]:
-        """The mapping that holds `block`, and the block's offset in it."""
-        offset, nbytes = block
-        size = _WINDOW if nbytes <= _WINDOW else _capacity(nbytes)
-        key = offset - offset % size, size
-        if key not in self._windows:
-            self._windows[key] = self.map(*key)
-        return self._windows[key], offset % size
+    def window(self, size: int) -> ctypes.Array:
+        """A shared mapping of at least the first `size` bytes. Older ones live as long as their views."""
+        if size > len(self._window):
+            self._window = self.map(max(_FIRST_MAPPING, 2 * size))
+        return self._window
 
     def view(self, block: Block) -> np.ndarray:
         """A new (nbytes,) uint8 array over `block`. Each array or tensor made from it keeps it alive."""
-        window, start = self.locate(block)
-        return np.frombuffer(window, np.uint8, block[1], start)
+        offset, nbytes = block
+        return np.frombuffer(self.window(offset + nbytes), np.uint8, nbytes, offset)
 
     def close(self) -> None:
         """Close the descriptor. Existing views stay valid."""
-        self._windows.clear()
+        del self._window
         self._close()
 
 
@@ -114,40 +112,44 @@ class Lender:
 
     def __init__(self, file: SharedFile) -> None:
         self._file = file
-        self._end = _SMALLEST
         self._lock = threading.RLock()
-        # Free offsets by capacity: `_warm` ones still have their pages.
-        self._warm: defaultdict[int, deque[int]] = defaultdict(deque)
-        self._cold: defaultdict[int, list[int]] = defaultdict(list)
-        self._warm_bytes = 0
-        self._warm_limit = _WINDOW // 4
+        # Free (start, end) spans in order. Taking the first that fits keeps to the pages already in memory.
+        self._free = [(mmap.PAGESIZE, sys.maxsize)]
+        self._size = self._used = self._peak = 0
+        self._spare = _SPARE_BYTES
         # What `allocate` gave out and `lend` has not claimed, by address.
         self._local: dict[int, tuple[Block, weakref.ref]] = {}
         self._dropped: deque[int] = deque()
 
     def _take(self, nbytes: int) -> Block:
         capacity = _capacity(nbytes)
-        if self._warm[capacity]:
-            self._warm_bytes -= capacity
-            return self._warm[capacity].pop(), nbytes
-        if self._cold[capacity]:
-            return self._cold[capacity].pop(), nbytes
-        offset = self._end + -self._end % capacity
-        self._end = offset + capacity
-        self._file.grow(self._end)
-        return offset, nbytes
+        place = next(place for place, (start, end) in enumerate(self._free) if end - start >= capacity)
+        start, end = self._free[place]
+        self._free[place : place + 1] = [(start + capacity, end)] if start + capacity < end else []
+        if start + capacity > self._size:
+            self._size = start + capacity
+            self._file.grow(self._size)
+        self._used += capacity
+        self._peak = max(self._peak, self._used)
+        return start, nbytes
 
     def take_back(self, blocks: list[Block]) -> None:
-        """Make `blocks` free for reuse. Pages beyond a few messages' worth go back to the system."""
+        """Make `blocks` free for reuse. After a large fall in use, free pages go back to the system."""
         with self._lock:
-            for block in blocks:
-                capacity = _capacity(block[1])
-                if self._warm_bytes + capacity <= self._warm_limit:
-                    self._warm_bytes += capacity
-                    self._warm[capacity].append(block[0])
-                else:
-                    _discard(*self._file.locate(block), capacity)
-                    self._cold[capacity].append(block[0])
+            for start, nbytes in blocks:
+                end = start + _capacity(nbytes)
+                self._used -= end - start
+                place = bisect.bisect(self._free, (start, end))
+                if self._free[place][0] == end:
+                    end = self._free.pop(place)[1]
+                if place and self._free[place - 1][1] == start:
+                    place -= 1
+                    start = self._free.pop(place)[0]
+                self._free.insert(place, (start, end))
+            if self._peak - self._used > self._spare:
+                self._peak = self._used
+                for start, end in self._free:
+                    _discard(self._file.window(self._size), start, min(end, self._size) - start)
 
     def allocate(self, nbytes: int) -> np.ndarray:
         """(nbytes,) uint8 that `lend` can pass on without a copy."""
@@ -169,8 +171,10 @@ class Lender:
     def _claim(self, data: memoryview) -> tuple[Block, int | None]:
         """A block with `data`, and its address if it is the one in which `data` was allocated."""
         address = _address(data)
-        if (local := self._local.get(address)) and _capacity(local[0][1]) == _capacity(data.nbytes):
-            return (local[0][0], data.nbytes), address
+        if address in self._local:
+            block, array = self._local[address]
+            if block[1] == data.nbytes and array() is not None:
+                return block, address
         return self._copy(data), None
 
     def lend(self, buffers: list[memoryview]) -> list[Block]:
@@ -187,7 +191,7 @@ class Lender:
                     # This process can still write to it, or has just lent it under another name.
                     block = self._copy(self._file.view(block))
                 blocks.append(block)
-            self._warm_limit = max(self._warm_limit, 3 * sum(_capacity(nbytes) for _, nbytes in blocks))
+            self._spare = max(self._spare, 4 * sum(_capacity(nbytes) for _, nbytes in blocks))
             return blocks
 
 
@@ -223,13 +227,13 @@ class Borrower:
         """Once the lender has ended: free what is not in use now, and each other block when it is dropped."""
         _forget_ended_children()
         kept = sorted(self.in_use(), key=lambda loan: loan[0])
-        for block, array in kept:
-            weakref.finalize(array, self._free, *self._file.locate(block), block[1]).atexit = False
         if size := self._file.size:
-            whole = self._file.map(0, size)
-            starts = [0, *(offset + _capacity(nbytes) for (offset, nbytes), _ in kept)]
-            for start, end in zip(starts, [*(block[0] for block, _ in kept), size], strict=True):
-                _discard(whole, start, end - start)
+            window, gap = self._file.window(size), 0
+            for (start, nbytes), array in kept:
+                _discard(window, gap, start - gap)
+                gap = start + _capacity(nbytes)
+                weakref.finalize(array, self._free, window, start, nbytes).atexit = False
+            _discard(window, gap, max(size - gap, 0))
         self._file.close()
 
     def _free(self, window: ctypes.Array, start: int, nbytes: int) -> None:

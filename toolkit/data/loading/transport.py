@@ -147,5 +147,5 @@ class _StartPickler(_ClosurePickler):
 
 
 def _open_parcel(payload: bytes, blocks: list[Block], file: SharedFile) -> Parcel:
-    whole = memoryview(file.map(0, file.size, mmap.MAP_PRIVATE) if blocks else b"")
+    whole = memoryview(file.map(file.size, mmap.MAP_PRIVATE) if blocks else b"")
     return Parcel(pickle.loads(payload, buffers=[whole[start : start + size] for start, size in blocks]))
