@@ -1,0 +1,78 @@
+"""What adapters share: RGB input, and which of a network's labels is which class of a dataset."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from toolkit.data import DatasetCatalog, MetadataCatalog
+from toolkit.structures import Instances
+from toolkit.utils.errors import InputError
+
+
+def class_names(dataset_name: str) -> list[str]:
+    """A dataset's `thing_classes`. It is loaded if only its annotation file has them."""
+    metadata = MetadataCatalog.get(dataset_name)
+    if metadata.get("thing_classes") is None and DatasetCatalog.get_table(dataset_name) is None:
+        DatasetCatalog.get(dataset_name)
+    return list(metadata.thing_classes)
+
+
+def labels_by_name(
+    labels: Mapping[int, str], dataset_name: str, aliases: Mapping[str, str] | None, remedy: str
+) -> list[int]:
+    """The network's label for each class of a dataset. `aliases` maps a class's name to the network's."""
+    by_name = {name.casefold(): label for label, name in labels.items()}
+    wanted = [(aliases or {}).get(name, name) for name in class_names(dataset_name)]
+    if missing := [name for name in wanted if name.casefold() not in by_name]:
+        raise InputError(
+            f"The model does not know {len(missing)} of the classes of {dataset_name!r}, such as "
+            f"{', '.join(map(repr, missing[:5]))}. Give its names for them as aliases={{class: name}}, "
+            f"or train new classes with {remedy}."
+        )
+    found = [by_name[name.casefold()] for name in wanted]
+    if len(set(found)) < len(found):
+        raise InputError(
+            f"Two classes of {dataset_name!r} have one name in the model, so it cannot tell them apart."
+        )
+    return found
+
+
+def output_size(sample: Mapping[str, Any]) -> tuple[int, int]:
+    height, width = sample["image"].shape[-2:]
+    return sample.get("height", height), sample.get("width", width)
+
+
+class Adapter(nn.Module):
+    """Holds a `network` whose label for class i is `labels[i]`."""
+
+    labels: Tensor
+
+    def __init__(self, network: nn.Module, labels: Sequence[int], input_format: str) -> None:
+        super().__init__()
+        if input_format not in ("BGR", "RGB"):
+            raise InputError(
+                f'input_format is the mapper\'s image_format, "BGR" or "RGB", not {input_format!r}.'
+            )
+        self.network: Any = network
+        self.input_format = input_format
+        self.register_buffer("labels", torch.tensor(labels), persistent=False)
+        self.train()
+
+    def rgb(self, sample: Mapping[str, Any]) -> Tensor:
+        """The image as (3, H, W) floats from 0 to 255, on the network's device."""
+        image = sample["image"].to(self.labels.device, non_blocking=True)
+        return (image.flip(0) if self.input_format == "BGR" else image).float()
+
+    def ground_truth(self, sample: Mapping[str, Any]) -> Instances:
+        if "instances" not in sample:
+            raise InputError('In training mode each sample needs "instances". To predict, call model.eval().')
+        return sample["instances"].to(self.labels.device)
+
+    def with_classes(self, found: Instances, labels: Tensor) -> Instances:
+        """`found` with `pred_classes`, less the objects whose label is no class of the dataset."""
+        rows, classes = (labels[:, None] == self.labels).nonzero(as_tuple=True)
+        found = found[rows]
+        found.pred_classes = classes
+        return found
