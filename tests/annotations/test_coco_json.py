@@ -214,3 +214,11 @@ for far in range(1000):
     root = os.path.dirname(os.path.dirname(os.path.dirname(coco_records.__file__)))
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": root}
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
+
+
+def test_the_portable_path(tmp_path):
+    tests = [
+        f"{__file__}::{test.__name__}" for test in (test_numbers_are_rounded_as_python_does, test_encodings)
+    ]
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", f"--basetemp={tmp_path}/inner", *tests]
+    subprocess.run(command, check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": "portable"})

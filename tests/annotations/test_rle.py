@@ -133,3 +133,17 @@ for width in (5, 64, 200):
     subprocess.run(
         [sys.executable, "-c", script], check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": path}
     )
+
+
+def test_long_strings_with_counts_of_every_length():
+    rng = np.random.default_rng(3)
+    for longest in [4, 4, 9, 14, 19, 26] * 30:
+        runs = rng.integers(1, 2 ** rng.choice([3, longest], rng.integers(1, 60), p=[0.7, 0.3])).tolist()
+        listed = {"size": [sum(runs), 1], "counts": runs}
+        expected = reference.frPyObjects(listed, *listed["size"])
+        assert rle.uncompress(expected) == listed and rle.merge([listed]) == plain(expected)
+        for wrong in b"/p\xb0":
+            counts = bytearray(expected["counts"])
+            counts[rng.integers(len(counts))] = wrong
+            with pytest.raises(InputError):
+                rle.area({**expected, "counts": bytes(counts)})

@@ -47,17 +47,7 @@ const char* read_escape(const char* p, std::string* out) {
   return p;
 }
 
-// number_end, with a short way for the plain decimals of polygons.
-TOOLKIT_INLINE const char* skip_number(const char* start) {
-  const Digits whole(start);
-  if (whole.count > 0 && whole.count < 8 && (*start != '0' || whole.count == 1)) {
-    const char* p = start + whole.count;
-    if (*p == '.') {
-      const Digits fraction(p + 1);
-      p = fraction.count % 8 ? p + 1 + fraction.count : nullptr;
-    }
-    if (p && (*p | 0x20) != 'e') return p;
-  }
+const char* skip_number(const char* start) {
   const char* end = number_end(start);
   if (!end) fail(start, "a value was expected");
   return end;
@@ -83,6 +73,13 @@ const char* finish_string(const char* p, std::string* out) {
   }
 }
 
+const char* key_before(const char* p) {
+  while (*--p != '"') {}
+  // Within the key a quote follows a backslash, which the opening one cannot.
+  while (*--p != '"' || p[-1] == '\\') {}
+  return p;
+}
+
 const char* skip_value(const char* p, int depth) {
   TextCursor cursor(p, depth);
   switch (*p) {
@@ -90,8 +87,10 @@ const char* skip_value(const char* p, int depth) {
       return finish_string(p + 1, nullptr);
     case '[':
       cursor.items([](TextCursor& item) {
-        if (is_digit(*item.position())) item.move_to(skip_number(item.position()));
-        else item.skip();
+        static const auto skip_plain_numbers = TOOLKIT_SIMD(skip_plain_numbers);
+        const char* at = item.position();
+        if (!is_digit(*at)) return item.skip();
+        item.move_to(skip_number(skip_plain_numbers(at)));
       });
       return cursor.position();
     case '{': {

@@ -10,13 +10,14 @@
 
 #include "json/buffer.h"
 #include "json/number.h"
+#include "json/number_lists.h"
 
 namespace toolkit::json {
 
 // How deeply lists and objects may nest.
 constexpr int kMaxDepth = 512;
 
-// The number of zero bytes that must follow the text, so that no read needs a bounds check.
+// The number of zero bytes that must be on each side of the text, so that no read needs a bounds check.
 constexpr size_t kPadding = 64;
 
 // Integers of smaller magnitude are read as such.
@@ -37,6 +38,9 @@ const char* skip_value(const char* p, int depth);
 // Checks the rest of a string from `p` and returns the position after it. Unescapes it onto `out` if given.
 const char* finish_string(const char* p, std::string* out);
 
+// The opening quote of the key whose value is at `p`.
+const char* key_before(const char* p);
+
 TOOLKIT_INLINE const char* skip_space(const char* p) {
   if (*p == ' ') ++p;
   if (__builtin_expect(uint8_t(*p) > ' ', 1)) return p;
@@ -54,6 +58,12 @@ TOOLKIT_INLINE const char* plain_end(const char* p) {
   }
 }
 
+inline auto simd_read_plain_numbers() {
+  static const auto chosen = TOOLKIT_SIMD(read_plain_numbers);
+  return chosen;
+}
+
+// It fits in two registers. A third member made copies of it a fifth of the reading time.
 class TextCursor {
  public:
   TextCursor(const char* p, int depth) : p_(p), depth_(depth) {}
@@ -75,6 +85,14 @@ class TextCursor {
     const char* end = parse_number(p_, out);
     if (end) p_ = end;
     return end;
+  }
+
+  // Within a list, appends one or more finite numbers and stands after the last. It may decline.
+  TOOLKIT_INLINE bool numbers(Buffer<double>& out) {
+    const NumbersRead read = simd_read_plain_numbers()(p_, out.extend(kNumbersAtOnce));
+    out.truncate(out.size() - kNumbersAtOnce + read.count);
+    p_ = read.end;
+    return read.count;
   }
 
   // It may decline an integer too, which `text` then gives.
@@ -122,7 +140,6 @@ class TextCursor {
     if (!open('}')) return;
     do {
       if (*p_ != '"') fail(p_, "a key in double quotes was expected");
-      key_ = p_;
       const std::string_view key = text(scratch);
       if (*p_ != ':' && *(p_ = skip_space(p_)) != ':') fail(p_, "':' was expected");
       p_ = skip_space(p_ + 1);
@@ -133,8 +150,9 @@ class TextCursor {
 
   // Appends the member whose value this is to `out`, as JSON.
   void keep(Buffer<char>& out) {
+    const char* begin = key_before(p_);
     skip();
-    out.append(key_, p_ - key_);
+    out.append(begin, p_ - begin);
   }
 
   // Enters an array or an object, unless it is empty.
@@ -158,7 +176,6 @@ class TextCursor {
 
  private:
   const char* p_;
-  const char* key_ = nullptr;
   int depth_;
 };
 

@@ -38,16 +38,18 @@ struct Digits {
   }
 };
 
-// 1 / 10^k is a little over mantissa * 2^exponent, with the mantissa's top bit set.
+// 1 / 10^k is at or a little over mantissa * 2^exponent, with the mantissa's top bit set.
 struct Reciprocal {
   uint64_t mantissa;
   int64_t exponent;
 };
 
+constexpr int kMostDecimals = 23;
+
 inline constexpr auto kReciprocals = [] {
-  std::array<Reciprocal, 24> table{};
+  std::array<Reciprocal, kMostDecimals + 1> table{{{uint64_t(1) << 63, -63}}};
   uint64_t power_of_five = 1;
-  for (int k = 1; k < 24; ++k) {
+  for (int k = 1; k <= kMostDecimals; ++k) {
     power_of_five *= 5;
     const int shift = 127 - __builtin_clzll(power_of_five);
     table[k] = {uint64_t((static_cast<unsigned __int128>(1) << shift) / power_of_five), -shift - k};
@@ -57,7 +59,7 @@ inline constexpr auto kReciprocals = [] {
 
 inline constexpr uint64_t kPowersOfTen[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
 
-// Rounds digits / 10^decimals, for 1 to 23 decimals. Fails if that is too near a tie to tell.
+// Rounds digits / 10^decimals. Fails if that is too near a tie to tell.
 TOOLKIT_INLINE bool scale_down(uint64_t digits, int decimals, double& out) {
   const int zeros = __builtin_clzll(digits | 1);
   const Reciprocal& reciprocal = kReciprocals[decimals];
@@ -69,7 +71,7 @@ TOOLKIT_INLINE bool scale_down(uint64_t digits, int decimals, double& out) {
   const uint64_t mantissa = ((high >> (spare - 1)) + 1) >> 1;
   // The mantissa's leading bit, and any carry out of it, add to the exponent's field.
   const auto exponent = uint64_t(reciprocal.exponent + 64 + spare - zeros + 1074);
-  const uint64_t bits = digits ? (exponent << 52) + mantissa : 0;
+  const uint64_t bits = ((exponent << 52) + mantissa) & -uint64_t(digits != 0);
   std::memcpy(&out, &bits, 8);
   return true;
 }

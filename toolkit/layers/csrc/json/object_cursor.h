@@ -31,6 +31,8 @@ class ObjectCursor {
     return true;
   }
 
+  bool numbers(Buffer<double>&) const { return false; }
+
   bool integer(int64_t& out) const {
     if (kind_ != Kind::number || !PyLong_Check(value_.ptr())) return false;
     int overflow;

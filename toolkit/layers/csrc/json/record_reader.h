@@ -49,19 +49,17 @@ class RecordReader {
     out_.negative.end_row(out_.rows), out_.not_exhaustive.end_row(out_.rows);
   }
 
-  // What an annotation or a result says. Masks and keypoints that are not wanted are skipped, but their
-  // cursors are kept in case the box or the area turns out to be missing.
   struct Fields {
     int64_t id = kNoKey, image = kNoKey, category = kNoKey;
     double area = NAN, score = NAN;
     int32_t iscrowd = 0, ignore = 0, difficult = 0, num_keypoints = -1;
     bool has_mask = false;
-    std::optional<Cursor> mask, keypoints, segments;
   };
 
   void read_annotation(Cursor& record) {
     const bool result = role_ == Role::result;
     Fields f;
+    skipped_mask_.reset(), skipped_keypoints_.reset(), segments_.reset();
     box_.truncate(0);
     Cursor cursor = record;
     cursor.members(scratch_, [&](std::string_view key, Cursor& value) __attribute__((always_inline)) {
@@ -85,7 +83,7 @@ class RecordReader {
 
     const int64_t row = out_.rows;
     out_.image.put(row, f.image);
-    if (f.segments) return read_segments(*f.segments);
+    if (segments_) return read_segments(*segments_);
     out_.name.restart_row();
     out_.category.put(row, f.category);
     if (result) {
@@ -103,10 +101,10 @@ class RecordReader {
     if (key == "segmentation") {
       f.has_mask = true;
       if (options_.masks) mask_.read(value);
-      else f.mask = value, value.skip();
+      else skipped_mask_ = value, value.skip();
     } else if (key == "keypoints") {
       if (options_.keypoints) read_keypoints(value);
-      else f.keypoints = value, value.skip();
+      else skipped_keypoints_ = value, value.skip();
     } else if (truth && key == "id") {
       set(bad_id, !read_key(value, texts_, f.id));
     } else if (truth && key == "area") {
@@ -119,7 +117,7 @@ class RecordReader {
     } else if (truth && key == "num_keypoints") {
       if (read_count(value, f.num_keypoints) != Found::value) f.num_keypoints = -1;
     } else if (role_ != Role::segment && key == "segments_info") {
-      f.segments = value, value.skip();
+      segments_ = value, value.skip();
     } else {
       if (Cursor again = value; key == "file_name") read_name(again);  // of a panoptic label map
       keep_if_wanted(value);
@@ -129,8 +127,8 @@ class RecordReader {
   void put_geometry(Fields& f) {
     const bool result = role_ == Role::result, has_box = box_.size() == 4 || box_.size() == 5;
     const bool has_area = std::isfinite(f.area);
-    if (f.mask && (!has_box || (!result && !has_area))) mask_.read(*f.mask);
-    if (f.keypoints && !has_box) read_keypoints(*f.keypoints);
+    if (skipped_mask_ && (!has_box || (!result && !has_area))) mask_.read(*skipped_mask_);
+    if (skipped_keypoints_ && !has_box) read_keypoints(*skipped_keypoints_);
     const bool has_mask = f.has_mask && mask_.found();
     const int64_t row = out_.rows;
 
@@ -231,6 +229,8 @@ class RecordReader {
   IdTexts& texts_;
   Records& out_;
   SegmentationReader mask_;
+  // Values that are read once the record has ended. Unwanted ones are needed if the box or the area is missing.
+  std::optional<Cursor> skipped_mask_, skipped_keypoints_, segments_;
   Buffer<double> box_;
   std::string scratch_;
   uint32_t flags_ = 0;

@@ -1,6 +1,7 @@
 #include "json/text.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -159,29 +160,32 @@ std::string describe(const SyntaxError& error, const char* begin, const char* en
 
 }  // namespace
 
-Text::Text(std::string_view bytes) : size_(bytes.size()), copy_(new char[bytes.size() + kPadding]) {
-  std::fill_n(std::copy(bytes.begin(), bytes.end(), copy_.get()), kPadding, '\0');
-  begin_ = copy_.get();
+Text::Text(std::string_view bytes) : size_(bytes.size()), copy_(new char[bytes.size() + 2 * kPadding]) {
+  char* text = std::fill_n(copy_.get(), kPadding, '\0');
+  std::fill_n(std::copy(bytes.begin(), bytes.end(), text), kPadding, '\0');
+  begin_ = text;
 }
 
-Text::Text(int descriptor, size_t size) : size_(size), mapped_(size + kPadding) {
+Text::Text(int descriptor, size_t size) : size_(size), margin_(getpagesize()) {
   // The file is laid over a slightly longer mapping of zeros, which is the padding.
-  void* zeros = mmap(nullptr, mapped_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (zeros == MAP_FAILED || mmap(zeros, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
+  void* zeros = mmap(nullptr, size + 2 * margin_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (zeros == MAP_FAILED) throw std::system_error(errno, std::generic_category());
+  char* text = static_cast<char*>(zeros) + margin_;
+  if (mmap(text, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
     const int code = errno;
-    if (zeros != MAP_FAILED) munmap(zeros, mapped_);
+    munmap(zeros, size + 2 * margin_);
     throw std::system_error(code, std::generic_category());
   }
-  begin_ = static_cast<const char*>(zeros);
+  begin_ = text;
 }
 
 Text::~Text() {
-  if (mapped_) munmap(const_cast<char*>(begin_), mapped_);
+  if (margin_) munmap(const_cast<char*>(begin_) - margin_, size_ + 2 * margin_);
 }
 
 void Text::release_before(const char* position) {
   const size_t upto = size_t(position - begin_) / kReleaseStep * kReleaseStep;
-  if (!mapped_ || upto <= released_) return;
+  if (!margin_ || upto <= released_) return;
   madvise(const_cast<char*>(begin_) + released_, upto - released_, MADV_DONTNEED);
   released_ = upto;
 }

@@ -7,7 +7,7 @@
 
 namespace toolkit::json {
 
-// Text that is followed by zero padding: a copy, or a file that is mapped and resident only where it is being read.
+// Text between two paddings of zeros: a copy, or a file that is mapped and resident only where it is being read.
 class Text {
  public:
   explicit Text(std::string_view bytes);
@@ -23,7 +23,7 @@ class Text {
 
  private:
   const char* begin_;
-  size_t size_, mapped_ = 0, released_ = 0;
+  size_t size_, margin_ = 0, released_ = 0;  // margin_ is the padding of a mapped file
   std::unique_ptr<char[]> copy_;
 };
 

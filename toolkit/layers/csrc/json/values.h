@@ -75,6 +75,7 @@ __attribute__((noinline)) bool read_numbers(Cursor& list, Buffer<double>& out, b
   bool valid = true;
   Cursor cursor = list;
   cursor.items([&](Cursor& item) __attribute__((always_inline)) {
+    if (item.numbers(out)) return;
     double value;
     if (allow_groups && item.kind() == Kind::array)
       valid &= out_of_line(item, [&](Cursor& copy) { return read_numbers(copy, out, false); });

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
+#include "masks/rle_simd.h"
+
 namespace toolkit::masks {
 namespace {
-
-// A compressed count is a signed number in groups of five bits, lowest first. Each group is a character from
-// '0' up, with 32 added if another follows. From the fourth on, a count is relative to the one two before it.
-constexpr int kMore = 32, kSign = 16, kMaxGroups = 7;
 
 // Steps through the foreground of a mask as [begin, end) positions.
 struct Intervals {
@@ -24,31 +22,50 @@ struct Intervals {
   }
 };
 
+// Reads the numbers that start before `limit`, as they are written. Returns whether all are well-formed.
+bool read_numbers(Position& at, const char* limit, const char* end) {
+  auto [p, out] = at;
+  while (p < limit) {
+    int64_t number = 0;
+    int shift = 0;
+    unsigned group;
+    for (; (group = uint8_t(*p++) - unsigned('0')) >= kMore; shift += 5) {
+      if (group >= 2 * kMore || p == end || shift == 5 * (kMaxGroups - 1)) return false;
+      number |= int64_t(group - kMore) << shift;
+    }
+    number += (int64_t(group ^ kSign) - kSign) * (int64_t(1) << shift);
+    if (number != int32_t(number)) return false;
+    *out++ = uint32_t(number);
+  }
+  at = {p, out};
+  return true;
+}
+
 }  // namespace
 
 int64_t decompress(std::string_view counts, int64_t pixels, uint32_t* out) {
-  int64_t n = 0, total = 0, last = 0, before_last = 0;
-  uint64_t bits_seen = 0;
-  for (const char *p = counts.data(), *end = p + counts.size(); p < end; ++n) {
-    unsigned group = uint8_t(*p++) - unsigned('0');
-    int64_t count = int64_t(group ^ kSign) - kSign;
-    if (group >= kMore) {
-      count = 0;
-      int shift = 0;
-      for (; group >= kMore; group = uint8_t(*p++) - unsigned('0'), shift += 5) {
-        if (group >= 2 * kMore || p == end || shift == 5 * (kMaxGroups - 1)) return -1;
-        count |= int64_t(group - kMore) << shift;
-      }
-      count += (int64_t(group ^ kSign) - kSign) * (int64_t(1) << shift);
-    }
-    count += before_last;
-    bits_seen |= uint64_t(count);
-    out[n] = uint32_t(count);
-    total += uint32_t(count);
-    before_last = n > 1 ? last : 0;
-    last = uint32_t(count);
+  static const auto read_short_numbers = TOOLKIT_SIMD(read_short_numbers);
+  const char* end = counts.data() + counts.size();
+  Position at{counts.data(), out};
+  for (std::ptrdiff_t stretch = 2; at.text < end;) {
+    if (!read_numbers(at, at.text + std::min(stretch, end - at.text), end)) return -1;
+    if (at.text == end) break;
+    const char* before = at.text;
+    at = read_short_numbers(at, end);
+    stretch = at.text == before ? 4 * stretch : 12;  // ask less often while it reads nothing
   }
-  return bits_seen <= uint64_t(kMaxPixels) && total == pixels ? n : -1;
+
+  const int64_t n = at.out - out;
+  if (n == 0) return pixels == 0 ? 0 : -1;
+  // The first run that leaves the range, either way, sets the top bit.
+  uint32_t foreground = 0, background = 0, bits_seen = out[0];
+  int64_t total = out[0], i = 1;
+  for (; i + 1 < n; i += 2) {
+    out[i] = foreground += out[i], out[i + 1] = background += out[i + 1];
+    bits_seen |= foreground | background, total += int64_t(foreground) + background;
+  }
+  if (i < n) out[i] = foreground += out[i], bits_seen |= foreground, total += foreground;
+  return bits_seen <= kMaxPixels && total == pixels ? n : -1;
 }
 
 bool decompress(std::string_view counts, int64_t pixels, Runs& out) {
@@ -77,21 +94,11 @@ int64_t area(RunsView runs) {
 }
 
 Extent extent(RunsView runs, int64_t height) {
-  int64_t total = 0, first = -1, last = 0, top = height, bottom = 0, column_start = 0;
-  for (Intervals at{runs}; at.advance();) {
-    if (at.begin == at.end) continue;
-    // Most intervals are in the column after the one before, which saves a division.
-    if (at.begin - column_start >= height) column_start += height;
-    if (at.begin - column_start >= height) column_start = at.begin - at.begin % height;
-    top = std::min(top, at.begin - column_start);
-    bottom = std::max(bottom, at.end - column_start);
-    total += at.end - at.begin;
-    if (first < 0) first = at.begin;
-    last = at.end - 1;
-  }
+  if (height == 0) return {};
+  auto [total, first, last, top, bottom] = TOOLKIT_SIMD(foreground_span)(runs.data, runs.size / 2, int32_t(height));
   if (total == 0) return {};
-  if (bottom > height) top = 0, bottom = height;  // an interval runs on into the next column
-  const int64_t left = first / height, right = last / height + 1;
+  if (bottom > height) top = 0, bottom = int32_t(height);  // an interval runs on into the next column
+  const int64_t left = first / height, right = (last - 1) / height + 1;
   return {total, {double(left), double(top), double(right - left), double(bottom - top)}};
 }
 
