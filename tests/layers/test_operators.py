@@ -88,6 +88,16 @@ def test_everything_compiles_into_one_graph(real_device):
         assert_near(run(compiled, *inputs), run(with_nms, *inputs))
 
 
+def test_modules_and_losses_compile_into_one_graph():
+    conv = layers.DeformConv(4, 4, 3, padding=1, norm=layers.FrozenBatchNorm2d(4), activation=torch.relu)
+
+    def loss(x, boxes):
+        return conv(x, x.repeat(1, 5, 1, 1)[:, :18]) * layers.ciou_loss(boxes, boxes.roll(1, 0), "mean")
+
+    x, _, boxes, _ = network_inputs()
+    assert_near(run(torch.compile(loss, fullgraph=True, backend="aot_eager"), x, boxes), run(loss, x, boxes))
+
+
 def test_dispatch_modes_and_meta_tensors_see_the_operators():
     seen = set()
 

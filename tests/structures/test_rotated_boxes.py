@@ -65,3 +65,12 @@ def test_matches_detectron2(detectron2_python):
     exec(COMPARED.format(package="toolkit"), ours)
     wanted = run_in(detectron2_python, COMPARED.format(package="detectron2"), **given)
     torch.testing.assert_close(ours["out"], wanted, rtol=1e-5, atol=1e-4)
+
+
+def test_gradients_flow_through_scaling_and_clipping():
+    given = torch.tensor([[5.0, 5, 2, 3, 0.0], [5, 5, 2, 3, 30]], requires_grad=True)
+    boxes = RotatedBoxes(given.clone())
+    boxes.scale(2, 2)
+    boxes.clip((99, 99))
+    [grad] = torch.autograd.grad(boxes.tensor.sum(), given)
+    torch.testing.assert_close(grad, torch.tensor([[2.0, 2, 2, 2, 1]] * 2))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ from toolkit.utils.errors import InputError, unknown_name
 from .native import cast, widened
 
 _STATE = ("weight", "bias", "running_mean", "running_var")
-_state_of = itemgetter(*_STATE)
 
 
 class FrozenBatchNorm2d(nn.Module):
@@ -39,7 +37,9 @@ class FrozenBatchNorm2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 4 or x.shape[1] != self.num_features:
             raise InputError(f"`x` must have shape (N, {self.num_features}, H, W), not {tuple(x.shape)}.")
-        weight, bias, mean, variance = _state_of(self._buffers)
+        # Reading buffers as attributes would take as long as a small batch does.
+        buffers: Any = self._buffers
+        weight, bias, mean, variance = [buffers[name] for name in _STATE]
         if not (x.requires_grad and torch.is_grad_enabled()):
             return torch.batch_norm(
                 x, weight, bias, mean, variance, False, 0.0, self.eps, x.is_cuda and cudnn.enabled

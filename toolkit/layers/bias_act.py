@@ -165,9 +165,9 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
                 "The bias_act kernel has no third derivative. Pass use_custom_op=False."
             )
         grad_x = _bias_act(x, bias, grad if factor is None else grad * factor, *options, order + 1)
-    if wants_bias:
-        others = [axis for axis in range(x.ndim) if axis != options[0]]
-        grad_bias = grad_x.sum(others, dtype=bias.dtype) if others else cast(grad_x, bias.dtype)
+        if wants_bias:
+            others = [axis for axis in range(x.ndim) if axis != options[0]]
+            grad_bias = grad_x.sum(others, dtype=bias.dtype) if others else cast(grad_x, bias.dtype)
     if wants_factor:
         grad_factor = _bias_act(x, bias, grad, *options, order)
     return grad_x, grad_bias, grad_factor, None, None, None, None, None, None

@@ -64,13 +64,13 @@ class RotatedBoxes(Boxes):
 
     def inside_box(self, box_size: tuple[int, int], boundary_threshold: int = 0) -> Tensor:
         """bool (N,): whether a box is within an image of (height, width) grown by `boundary_threshold`."""
-        x, y, w, h, angles = self.tensor.T.contiguous().unbind()
+        x, y, w, h, angles = self.tensor.unbind(1)
         radians = angles.deg2rad()
-        sin, cos = radians.sin().abs() / 2, radians.cos().abs() / 2
-        reach_x, reach_y = (w * cos).addcmul(h, sin), (w * sin).addcmul(h, cos)
+        sin, cos = radians.sin().abs(), radians.cos().abs()
+        span_x, span_y = (w * cos).addcmul(h, sin), (w * sin).addcmul(h, cos)
         height, width = (size + boundary_threshold for size in box_size)
-        starts_inside = torch.minimum(x - reach_x, y - reach_y) >= -boundary_threshold
-        return starts_inside & (x + reach_x < width) & (y + reach_y < height)
+        starts_inside = torch.minimum(x.sub(span_x, alpha=0.5), y.sub(span_y, alpha=0.5)) >= -boundary_threshold
+        return starts_inside & (x.add(span_x, alpha=0.5) < width) & (y.add(span_y, alpha=0.5) < height)
 
     def get_centers(self) -> Tensor:
         """(N, 2) centres as x, y."""
@@ -82,12 +82,15 @@ class RotatedBoxes(Boxes):
         Unequal factors make a box a parallelogram. It is replaced by the rectangle with the same side
         lengths whose height runs in the same direction.
         """
-        x, y, w, h, angles = self.tensor.T.clone(memory_format=torch.contiguous_format).unbind()
+        x, y, w, h, angles = (self.tensor.select(1, column) for column in range(5))
         radians = angles.deg2rad()
         sin, cos = radians.sin(), radians.cos()
         down_x, down_y = sin * scale_x, cos * scale_y
-        w, h = w * torch.hypot(cos * scale_x, sin * scale_y), h * torch.hypot(down_x, down_y)
-        self.tensor.T.copy_(torch.stack((x * scale_x, y * scale_y, w, h, down_x.atan2(down_y).rad2deg())))
+        x.mul_(scale_x)
+        y.mul_(scale_y)
+        w.mul_((cos * scale_x).square().addcmul_(sin, sin, value=scale_y**2).sqrt_())
+        h.mul_(down_x.square().addcmul_(down_y, down_y).sqrt_())
+        angles.copy_(down_x.atan2(down_y).rad2deg_())
 
     def __getitem__(self, item: Any) -> "RotatedBoxes":
         """Select by an integer (which gives one box), a slice, indices or a mask."""

@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads)
     spread(RoiAlignShape s, Real<T> scale, const Real<T>* rois, const T* bins, Sums<Real<T>> sums) {
   using R = Real<T>;
   __shared__ R tile[kChannels<T>][kBins];
