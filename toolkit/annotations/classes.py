@@ -30,8 +30,9 @@ def match_classes(
     for name, rows in _positions(own_names).items():
         if len(rows) != len(places[name]):
             rows = [row for row in rows if used[row]] or rows[: len(places[name])]
-        if len(rows) == len(places[name]):
-            numbers[rows] = places[name]
+        if rows and (len(rows) == len(places[name]) or len(rows) == 1 < len(places[name])):
+            # Roboflow lists an unused parent first, which may have the name of the real class.
+            numbers[rows] = places[name][-len(rows) :]
     if (used & (numbers < 0)).any():
         raise InputError(
             f"{table.source}: its classes do not fit those of {owner}. "
@@ -50,6 +51,31 @@ def match_classes(
         Extras.from_rows([*table.categories.extras, *({} for _ in absent)]),
     ).take(order)
     return with_categories(table, categories, np.argsort(order)), np.concatenate([numbers, absent])[order]
+
+
+def renumber_classes(table: AnnotationTable, names: Sequence[str], owner: str) -> AnnotationTable:
+    """`table` with exactly the categories `names`, whose ids count from 0. See `match_classes`."""
+    table, numbers = match_classes(table, names, owner)
+    rows = np.argsort(numbers)[np.count_nonzero(numbers < 0) :]
+    categories = replace(table.categories.take(rows), ids=np.arange(len(names)))
+    return with_categories(table, categories, numbers)
+
+
+def numbered_categories(names: Sequence[str]) -> Categories:
+    """Categories whose ids count from 0."""
+    return Categories(np.arange(len(names)), Strings.from_rows(names), Extras.from_rows({} for _ in names))
+
+
+def categories_of(object_names: list[bytes], source: str) -> tuple[Categories, np.ndarray]:
+    """The sorted categories that objects name, and the (N,) int32 row of each object."""
+    row_of = {name: row for row, name in enumerate(sorted(set(object_names)))}
+    try:
+        categories = numbered_categories([name.decode() for name in row_of])
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{source}: the class {error.object!r} is not UTF-8 text. Save the labels as UTF-8."
+        ) from None
+    return categories, np.fromiter(map(row_of.__getitem__, object_names), np.int32, len(object_names))
 
 
 def with_categories(table: AnnotationTable, categories: Categories, new_rows: np.ndarray) -> AnnotationTable:

@@ -18,6 +18,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from toolkit.annotations.label_png import decode_label_png
 from toolkit.utils.errors import InputError
 
 MAX_IMAGE_PIXELS = 1 << 30
@@ -85,8 +86,10 @@ def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size |
         OSError: the file cannot be opened.
         InputError: it is no image, is damaged, or has more than `MAX_IMAGE_PIXELS`.
     """
-    with _open_file(path) as file:
-        data = file.read()
+    return _decode(_read_bytes(path), path, mode, recorded_size)
+
+
+def _decode(data: bytes, path: ImagePath, mode: str | None, recorded_size: Size | None) -> np.ndarray:
     with _open_image(io.BytesIO(data), path) as (image, header):
         pixels = _decode_jpeg(data, image, mode)
         if pixels is None:
@@ -101,7 +104,10 @@ def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size |
 
 def read_label_map(path: ImagePath, recorded_size: Size | None = None) -> np.ndarray:
     """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32."""
-    labels = read_pixels(path, None, recorded_size)
+    data = _read_bytes(path)
+    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype != np.int32:
+        return plain
+    labels = _decode(data, path, None, recorded_size)
     if labels.ndim == 3:
         if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
             raise InputError(
@@ -117,12 +123,20 @@ def read_segment_ids(path: ImagePath, recorded_size: Size | None = None) -> np.n
 
     A grey file holds the ids themselves.
     """
-    with _open_file(path) as file, _open_image(file, path) as (image, _):
+    data = _read_bytes(path)
+    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype == np.int32:
+        return plain
+    with _open_image(io.BytesIO(data), path) as (image, _):
         grey = image.mode in ("L", "I") or image.mode.startswith("I;16")
     if grey:
-        return read_pixels(path, None, recorded_size).astype(np.int32)
-    packed = read_pixels(path, "RGBX", recorded_size).view("<i4")[..., 0]
+        return _decode(data, path, None, recorded_size).astype(np.int32)
+    packed = _decode(data, path, "RGBX", recorded_size).view("<i4")[..., 0]
     return np.bitwise_and(packed, 0xFFFFFF, out=packed)
+
+
+def _read_bytes(path: ImagePath) -> bytes:
+    with _open_file(path) as file:
+        return file.read()
 
 
 def _open_file(path: ImagePath) -> IO[bytes]:

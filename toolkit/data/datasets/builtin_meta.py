@@ -54,11 +54,13 @@ def __getattr__(name: str) -> Any:
 
 def _describe(kind: str, categories: list[dict[str, Any]]) -> dict[str, Any]:
     """The names, colours and numbering of `categories`, as "thing" or "stuff" metadata."""
-    return {
+    metadata = {
         f"{kind}_classes": [category["name"] for category in categories],
-        f"{kind}_colors": [list(category["color"]) for category in categories],
         f"{kind}_dataset_id_to_contiguous_id": {category["id"]: n for n, category in enumerate(categories)},
     }
+    if all(isinstance(category.get("color"), list) for category in categories):
+        metadata[f"{kind}_colors"] = [list(category["color"]) for category in categories]
+    return metadata
 
 
 def panoptic_metadata(categories: list[dict[str, Any]]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -96,8 +97,16 @@ class TableDataset:
             self._add_extras(objects, rows)
         return objects
 
+    @cached_property
+    def _lacks_some_masks(self) -> bool:
+        has_mask = self.table.annotations.has_mask
+        return bool(has_mask.any() and not has_mask.all())
+
     def _add_masks(self, objects: list[dict[str, Any]], rows: np.ndarray) -> None:
         polygons, rles = self.table.annotations.polygons, self.table.annotations.rles
+        if self._lacks_some_masks:
+            for fields in objects:
+                fields["segmentation"] = []
         if polygons is not None:
             # Slicing a memoryview costs a fraction of slicing an array.
             values, ends = memoryview(polygons.parts.values.data), memoryview(polygons.parts.offsets.data)
@@ -150,4 +159,8 @@ def prepare_table(table: AnnotationTable) -> AnnotationTable:
     logger.info("Loaded %d images and %d annotations from %s", len(order), len(annotations), table.source)
     for note, count in table.notes.items():
         logger.warning("%s: %s (%d)", table.source, note, count)
+    if 0 < (bare := np.count_nonzero(~annotations.has_mask)) < len(annotations):
+        logger.warning(
+            "%s: objects without a mask are left out when masks are trained (%d)", table.source, bare
+        )
     return table

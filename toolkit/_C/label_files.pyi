@@ -1,0 +1,16 @@
+from typing import Any
+
+from numpy import ndarray
+
+# Texts are returned as (uint8 bytes, int64 offsets). csrc/label_files/label_files.h describes each result.
+def read_files(paths: list[bytes], threads: int, /) -> tuple[list[bytes], ndarray]: ...
+def read_image_headers(paths: list[bytes], threads: int, /) -> ndarray: ...
+
+# Each row's file and line, the values and offsets of its cells, and the words.
+def split_rows(
+    contents: list[bytes], /
+) -> tuple[ndarray, ndarray, ndarray, ndarray, tuple[ndarray, ndarray]]: ...
+def format_rows(
+    values: ndarray, offsets: ndarray, separator: str, threads: int, /
+) -> tuple[ndarray, ndarray]: ...
+def parse_voc(contents: list[bytes], with_extras: bool, /) -> dict[str, Any]: ...

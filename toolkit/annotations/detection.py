@@ -1,0 +1,93 @@
+"""Tell which format a folder, a config or a single label file holds."""
+
+import os
+
+from toolkit.annotations.coco_files import coco_layout, find_coco_files
+from toolkit.annotations.dota import dota_layout, looks_like_dota
+from toolkit.annotations.folders import NO_SPLIT, Layout, Tree
+from toolkit.annotations.voc import voc_layout
+from toolkit.annotations.yolo_layout import (
+    config_layout,
+    find_config,
+    find_label_texts,
+    folder_layout,
+    starts_with_row,
+)
+from toolkit.utils.errors import InputError
+
+
+def detect_layout(path: str, images: str | None) -> Layout:
+    """The layout at `path`, which is anything but a COCO file."""
+    if not os.path.exists(path):
+        raise InputError(f"{path}: there is no such file or folder. Check the path.")
+    tree, root = Tree(), os.path.abspath(path)
+    if os.path.isdir(root):
+        return _folder_layout(tree, root, images)
+    folder, name = os.path.split(root)
+    ending = name.lower().rpartition(".")[2]
+    if ending in ("yaml", "yml", "data"):
+        return config_layout(tree, root, images)
+    if ending == "xml":
+        return voc_layout(tree, folder, [name], images)
+    if ending == "names" or name.lower() in ("classes.txt", "labelmap.txt"):
+        return _folder_layout(tree, folder, images)
+    if _first_rows(folder, [name]).lstrip().startswith((b"{", b"[")):
+        return coco_layout({NO_SPLIT: path}, images)
+    return _text_layout(tree, folder, [name], images, whole_folder=False)
+
+
+def _folder_layout(tree: Tree, root: str, images: str | None) -> Layout:
+    # Archives often unpack into a folder within a folder.
+    while not (entries := tree.entries(root))[0] and len(entries[1]) == 1:
+        root = os.path.join(root, entries[1][0])
+    if config := find_config(tree, root):
+        return config_layout(tree, config, images)
+    coco = find_coco_files(root, tree.find(root, ".json"))
+    xml = [name for name in tree.find(root, ".xml") if not name.lower().endswith(".aux.xml")]
+    texts = [name for name in find_label_texts(tree, root) if "ImageSets/" not in name]
+    start = _first_rows(root, texts)
+    has_rows = bool(start) and starts_with_row(start)
+    found = {"COCO JSON": [*coco.values()], "Pascal VOC XML": xml, "text labels": texts if has_rows else []}
+    if sum(map(bool, found.values())) > 1:
+        kinds = " and ".join(
+            f"{kind} ({os.path.join(root, names[0])})" for kind, names in found.items() if names
+        )
+        raise InputError(f"{root} holds {kinds}. Name the JSON file, or a folder that holds one kind only.")
+    if coco:
+        return coco_layout(coco, images)
+    if xml:
+        return voc_layout(tree, root, xml, images)
+    if has_rows or (texts and not start):
+        return _text_layout(tree, root, texts, images, whole_folder=True)
+    if pngs := tree.find(root, ".png"):
+        from toolkit.annotations.label_maps import label_map_layout
+
+        if layout := label_map_layout(tree, root, pngs, images):
+            return layout
+    if texts:
+        return _text_layout(tree, root, texts, images, whole_folder=True)
+    if others := tree.find(root, ".json"):
+        # The reader says what is wrong with it.
+        return coco_layout({NO_SPLIT: os.path.join(root, others[0])}, images)
+    raise InputError(
+        f"{root}: no annotations were found. A dataset has COCO JSON, Pascal VOC XML, "
+        "YOLO or DOTA text files, "
+        "or PNG label maps. Check the path."
+    )
+
+
+def _text_layout(
+    tree: Tree, root: str, labels: list[str], images: str | None, *, whole_folder: bool
+) -> Layout:
+    if looks_like_dota(_first_rows(root, labels)):
+        return dota_layout(tree, root, labels, images)
+    return folder_layout(tree, root, labels, images, unlabelled=whole_folder)
+
+
+def _first_rows(root: str, labels: list[str]) -> bytes:
+    """The start of the first label file that is not blank."""
+    for name in labels:
+        with open(os.path.join(root, name), "rb") as file:
+            if start := file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip():
+                return start
+    return b""

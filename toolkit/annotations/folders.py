@@ -1,0 +1,149 @@
+"""Find one's way in a dataset's folder: its files, its splits and its list of classes."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolkit.annotations.problems import Problem
+from toolkit.annotations.table import AnnotationTable
+from toolkit.utils.errors import InputError
+
+IMAGE_ENDINGS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".webp", ".avif"),
+    *(".tif", ".tiff", ".jp2", ".ppm", ".pgm"),
+)
+NO_SPLIT = "default"
+
+_SPLIT = re.compile(
+    r"(?:obj_)?((?:trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing|[-_]dev)?)[-_]?\d*)(?:_data)?"
+)
+_CLASS_LISTS = ("classes.txt", "labelmap.txt", "_darknet.labels")
+
+Reader = Callable[[Collection[str], list[Problem] | None], AnnotationTable]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What was found at a path, before any annotation is read.
+
+    Attributes:
+        format: "COCO", "YOLO", "Pascal VOC", "DOTA" or "label maps".
+        splits: a function of `fields` and `problems`, as in `read_coco`, that reads each split.
+        finds_classes: whether classes are discovered while reading, so that numbering needs every split.
+        listed_classes: for such a format, those that a file lists. They are numbered first.
+        absent: splits that are announced but are not there, with where they should be.
+    """
+
+    format: str
+    splits: dict[str, Reader]
+    finds_classes: bool = False
+    listed_classes: tuple[str, ...] = ()
+    absent: tuple[tuple[str, str], ...] = ()
+
+
+class Tree:
+    """Lists folders, each of them once. Hidden files and the litter of macOS archives are left out."""
+
+    def __init__(self) -> None:
+        self._listed: dict[str, tuple[list[str], list[str]]] = {}
+
+    def entries(self, folder: str) -> tuple[list[str], list[str]]:
+        """The sorted names of the files and of the folders in `folder`, which need not exist."""
+        if folder not in self._listed:
+            files: list[str] = []
+            folders: list[str] = []
+            if os.path.isdir(folder):
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        if entry.name[0] != "." and entry.name != "__MACOSX":
+                            (folders if entry.is_dir() else files).append(entry.name)
+            self._listed[folder] = sorted(files), sorted(folders)
+        return self._listed[folder]
+
+    def find(self, root: str, endings: str | tuple[str, ...]) -> list[str]:
+        """The files below `root` whose names have one of `endings` in either case, relative to it."""
+        return [
+            prefix + name
+            for prefix, names in self._walk(root, "", (os.path.realpath(root),))
+            for name in names
+            if name.lower().endswith(endings)
+        ]
+
+    def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
+        files, folders = self.entries(folder)
+        yield prefix, files
+        for name in folders:
+            path = os.path.join(folder, name)
+            if (real := os.path.realpath(path)) not in above:
+                yield from self._walk(path, f"{prefix}{name}/", (*above, real))
+
+
+def split_name(component: str) -> str | None:
+    """The split that a folder such as "valid", "train2017" or "obj_train_data" holds."""
+    match = _SPLIT.fullmatch(component.lower())
+    return match[1] if match else None
+
+
+def split_of(relative_path: str) -> str | None:
+    """The split that the first such folder on a path holds."""
+    return next(filter(None, map(split_name, relative_path.split("/"))), None)
+
+
+def split_kind(split: str) -> str:
+    """The usual name of a split: "val" for "valid" and "val2017". Other names stay as they are."""
+    match = re.fullmatch(r"(train|val|test)(ing|id|idation)?[-_]?\d*", split.lower())
+    return match[1] if match else split
+
+
+def by_split(files: Iterable[str]) -> dict[str, list[str]]:
+    """Group relative paths by the folder of their split. Unless every one has such a folder, they are one."""
+    files = list(files)
+    split_in = {folder: split_of(folder) for folder in {name.rpartition("/")[0] for name in files}}
+    if not all(split_in.values()):
+        return {NO_SPLIT: files}
+    groups = defaultdict(list)
+    for name in files:
+        groups[str(split_in[name.rpartition("/")[0]])].append(name)
+    return dict(groups)
+
+
+def nearby(folder: str) -> list[str]:
+    """`folder` and those above it that still belong to its dataset, as "labels/train" leads up two."""
+    folders = [os.path.abspath(folder)]
+    while split_name(name := os.path.basename(folders[-1])) or is_label_folder(name):
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
+
+
+def is_label_folder(name: str) -> bool:
+    """Whether this is what tools call a folder of labels that lies beside one of images."""
+    return bool(
+        re.fullmatch(
+            r"(?i)labels?|labeltxt.*|ann(otations?.*|files|_dir)|xmls?|masks?|segmentationclass.*", name
+        )
+    )
+
+
+def read_lines(path: str) -> list[str]:
+    """The lines of a text file that are not blank, without the space around them."""
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    return [stripped for line in text.split("\n") if (stripped := line.strip())]
+
+
+def find_class_list(tree: Tree, folders: Iterable[str]) -> list[str] | None:
+    """The names in the first `*.names`, `classes.txt` or `labelmap.txt` of `folders`, one on each line."""
+    for folder in folders:
+        for name in tree.entries(folder)[0]:
+            if name.lower().endswith(".names") or name.lower() in _CLASS_LISTS:
+                lines = read_lines(os.path.join(folder, name))
+                if name.lower() != "labelmap.txt":
+                    return lines
+                # CVAT writes "name:color:parts:actions" below a comment.
+                return [line.split(":")[0] for line in lines if not line.startswith("#")]
+    return None

@@ -1,0 +1,60 @@
+"""Boxes around polygons, and the corners of rotated boxes, for many objects at once."""
+
+import numpy as np
+
+from toolkit.annotations.columns import Ragged
+
+
+def bounds(rings: Ragged) -> np.ndarray:
+    """(N, 4) x, y, width, height around rings of x, y, x, y, ..., none of which is empty."""
+    if not len(rings):
+        return np.zeros((0, 4))
+    x, y, starts = rings.values[0::2], rings.values[1::2], rings.offsets[:-1] // 2
+    left, top = np.minimum.reduceat(x, starts), np.minimum.reduceat(y, starts)
+    return np.column_stack(
+        [left, top, np.maximum.reduceat(x, starts) - left, np.maximum.reduceat(y, starts) - top]
+    )
+
+
+def ring_areas(rings: Ragged) -> np.ndarray:
+    """(N,) the area that each ring encloses."""
+    if not len(rings):
+        return np.zeros(0)
+    x, y, ends = rings.values[0::2], rings.values[1::2], rings.offsets // 2
+    first, last = ends[:-1], ends[1:] - 1
+    cross = np.empty(len(x))
+    np.subtract(x[:-1] * y[1:], y[:-1] * x[1:], out=cross[:-1])
+    cross[last] = x[last] * y[first] - y[last] * x[first]
+    return np.abs(np.add.reduceat(cross, first)) / 2
+
+
+def enclosing_rotated_boxes(corners: np.ndarray) -> np.ndarray:
+    """The smallest rectangle around each of (N, 4, 2) quadrilaterals.
+
+    Returns:
+        (N, 5) centre x, centre y, width, height and degrees counter-clockwise. The width of a true rectangle
+        runs from its first corner to its second.
+    """
+    x, y = np.ascontiguousarray(corners.T)
+    best, least = np.zeros((5, len(corners))), np.full(len(corners), np.inf)
+    # One side lies along an edge of the convex hull, which may be a diagonal.
+    for start, end in ((0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (1, 3)):
+        angle = np.arctan2(y[end] - y[start], x[end] - x[start])
+        cos, sin = np.cos(angle), np.sin(angle)
+        along, across = x * cos + y * sin, y * cos - x * sin
+        width, height = np.ptp(along, axis=0), np.ptp(across, axis=0)
+        u, v = along.min(axis=0) + width / 2, across.min(axis=0) + height / 2
+        better = width * height < least * (1 - 1e-3)
+        np.copyto(least, width * height, where=better)
+        np.copyto(
+            best, [u * cos - v * sin, u * sin + v * cos, width, height, -np.degrees(angle)], where=better
+        )
+    return np.ascontiguousarray(best.T)
+
+
+def rotated_box_corners(boxes: np.ndarray) -> np.ndarray:
+    """The (N, 4, 2) corners of (N, 5) rotated boxes, clockwise from what is the top left at angle 0."""
+    angle = np.radians(boxes[:, 4])
+    along = np.column_stack([np.cos(angle), -np.sin(angle)]) * boxes[:, 2:3] / 2
+    across = np.column_stack([np.sin(angle), np.cos(angle)]) * boxes[:, 3:4] / 2
+    return boxes[:, None, :2] + np.stack([-along - across, along - across, along + across, across - along], 1)

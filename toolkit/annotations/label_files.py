@@ -1,0 +1,235 @@
+"""What the formats with one label file for each image share: pairing labels with images, and reading them."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import PurePath
+
+import numpy as np
+
+from toolkit import _C
+from toolkit.annotations.columns import Ragged, Strings
+from toolkit.annotations.folders import IMAGE_ENDINGS, Tree, by_split, is_label_folder, split_name
+from toolkit.annotations.ids import id_array
+from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.sizes import encode_paths
+from toolkit.annotations.table import Images
+from toolkit.utils.threads import get_num_threads
+
+_IMAGE_FOLDERS = ("images", "JPEGImages", "Images", "image", "imgs", "img", "img_dir")
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    """The files of one split, in step: a stem, a label file and an image. "" stands for a missing file.
+
+    Labels are relative to `label_root`, and images to `image_root`. A stem is either path without its ending.
+    """
+
+    label_root: str
+    image_root: str | None
+    stems: list[str]
+    labels: list[str]
+    images: list[str]
+    recorded_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The (height, width) of images that are absent, or are labelled as stored despite their EXIF data."""
+
+    def only(self, stems: Iterable[str]) -> "LabelFiles":
+        """The distinct `stems` that a split's list names, in its order. They may carry an image's ending."""
+        row_of = dict(zip(self.stems, range(len(self.stems)), strict=True))
+        wanted = [
+            *dict.fromkeys(
+                s if s in row_of or not s.lower().endswith(IMAGE_ENDINGS) else stem_of(s) for s in stems
+            )
+        ]
+        rows = [row_of.get(stem, -1) for stem in wanted]
+        labels, images = [*self.labels, ""], [*self.images, ""]
+        return replace(self, stems=wanted, labels=[labels[r] for r in rows], images=[images[r] for r in rows])
+
+    def reporter(self, source: str, problems: list[Problem] | None) -> Reporter:
+        return Reporter(
+            self.label_root, problems, f"Run `toolkit check {shlex.quote(source)}` to list every such record."
+        )
+
+    def read(self, reporter: Reporter) -> list[bytes]:
+        """The contents of each label file, which are empty where there is none."""
+        paths = encode_paths(self.label_root, self.labels)
+        contents, errors = _C.label_files.read_files(paths, get_num_threads())
+        for row in np.flatnonzero(errors):
+            reporter.error(
+                "unreadable-label", self.labels[row], f"cannot be read: {os.strerror(errors[row])}."
+            )
+        return contents
+
+    def table_images(self, names: Sequence[str], sizes: np.ndarray) -> Images:
+        """The table's images, of (N, 2) heights and widths. Their ids are the files' stems."""
+        for stems in ([stem.rpartition("/")[2] for stem in self.stems], self.stems, range(1, len(names) + 1)):
+            if len(set((ids := id_array(stems)).tolist())) == len(ids):
+                break
+        heights, widths = sizes.astype(np.int32).reshape(-1, 2).T.copy()
+        return Images(ids, Strings.from_rows(names), heights, widths)
+
+    def image_names(self) -> list[str]:
+        """The name of each image. One that was not found is taken to be a JPEG."""
+        return [image or f"{stem}.jpg" for stem, image in zip(self.stems, self.images, strict=True)]
+
+
+def stem_of(name: str) -> str:
+    return name[: name.rfind(".")]
+
+
+def pair(
+    label_root: str, labels: list[str], image_root: str | None, images: list[str], *, unlabelled: bool
+) -> LabelFiles:
+    """Match labels with the images of the same stem. With `unlabelled`, the other images are included."""
+    stems = [stem_of(name) for name in labels]
+    image_of = {stem_of(name): name for name in reversed(images)}
+    found = [image_of.pop(stem, "") for stem in stems]
+    if image_of and not all(found):
+        # One side may have subfolders that the other lacks.
+        bare = [stem.rpartition("/")[2] for stem in image_of]
+        counts = Counter(bare) + Counter(
+            s.rpartition("/")[2] for s, name in zip(stems, found, strict=True) if not name
+        )
+        full_stem = dict(zip(bare, image_of, strict=True))
+        for row, stem in enumerate(stems):
+            if not found[row] and counts[name := stem.rpartition("/")[2]] == 2 and name in full_stem:
+                found[row] = image_of.pop(full_stem[name])
+    if unlabelled:
+        rest = sorted(image_of)
+        stems, labels, found = stems + rest, labels + [""] * len(rest), found + [image_of[s] for s in rest]
+    return LabelFiles(label_root, image_root, stems, labels, found)
+
+
+def pair_with_best(
+    tree: Tree, label_root: str, labels: list[str], candidates: Iterable[str], *, unlabelled: bool = False
+) -> LabelFiles:
+    """Pair labels with the images of the first of the `candidates` folders that has any of theirs."""
+    for folder in candidates:
+        if images := tree.find(folder, IMAGE_ENDINGS):
+            files = pair(label_root, labels, folder, images, unlabelled=unlabelled)
+            if not labels or any(files.images[: len(labels)]):
+                return files
+    return pair(label_root, labels, None, [], unlabelled=False)
+
+
+def image_folders(label_root: str, split: str, images: str | None) -> Iterator[str]:
+    """Where the images of a folder of labels may be, the likeliest first. `images` is the user's answer."""
+    if images is not None:
+        yield from (
+            os.path.join(images, *below) for below in ((split, "images"), (split,), ("images", split))
+        )
+        yield images
+        return
+    parts = PurePath(label_root).parts
+    for place in reversed(range(len(parts))):
+        if is_label_folder(parts[place]):
+            yield from (os.path.join(*parts[:place], name, *parts[place + 1 :]) for name in _IMAGE_FOLDERS)
+            break
+    yield label_root
+    yield from (os.path.join(os.path.dirname(label_root), name) for name in _IMAGE_FOLDERS)
+
+
+def label_folders(root: str, labels: list[str]) -> dict[str, tuple[str, list[str]]]:
+    """For each split among the `labels` below `root`: its folder, and its labels relative to that."""
+    folders = {}
+    for split, names in by_split(labels).items():
+        common = PurePath(os.path.commonpath({name.rpartition("/")[0] for name in names})).parts
+        # Folders below "labels/train" are part of the names, since the images have them too.
+        named = [depth + 1 for depth, part in enumerate(common) if split_name(part) or is_label_folder(part)]
+        parts = common[: max(named, default=len(common))]
+        skipped = sum(len(part) + 1 for part in parts)
+        folders[split] = os.path.join(root, *parts), [name[skipped:] for name in names]
+    return folders
+
+
+def join(parts: Sequence[LabelFiles]) -> LabelFiles:
+    """One split from several folders."""
+    if len(parts) == 1:
+        return parts[0]
+    label_root = os.path.commonpath([part.label_root for part in parts])
+    image_root = os.path.commonpath([part.image_root or part.label_root for part in parts])
+    joined = LabelFiles(label_root, image_root, [], [], [])
+    for part in parts:
+        to_labels = _prefix(part.label_root, label_root)
+        to_images = _prefix(part.image_root or part.label_root, image_root)
+        joined.stems.extend(to_images + stem for stem in part.stems)
+        joined.labels.extend(name and to_labels + name for name in part.labels)
+        joined.images.extend(name and to_images + name for name in part.images)
+        joined.recorded_sizes.update({to_images + name: size for name, size in part.recorded_sizes.items()})
+    return joined
+
+
+def _prefix(folder: str, root: str) -> str:
+    return "".join(f"{part}/" for part in PurePath(folder).relative_to(root).parts)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The lines of text files, split into cells.
+
+    Attributes:
+        file, line: (N,) where each row is.
+        cells: float64 numbers, with NaN for each of `words` in turn.
+        names: what messages call each file.
+    """
+
+    file: np.ndarray
+    line: np.ndarray
+    cells: Ragged
+    words: Strings
+    names: Sequence[str]
+
+    @classmethod
+    def parse(cls, contents: list[bytes], names: Sequence[str]) -> "Rows":
+        file, line, values, offsets, words = _C.label_files.split_rows(contents)
+        return cls(file, line, Ragged(values, offsets), Strings(Ragged(*words)), names)
+
+    @cached_property
+    def word_cells(self) -> np.ndarray:
+        """The position in `cells.values` of each word."""
+        return np.flatnonzero(np.isnan(self.cells.values))
+
+    def name(self, row: int) -> str:
+        return f"{self.names[self.file[row]]} line {self.line[row]}"
+
+    def first_word(self, row: int) -> bytes:
+        return self.words.data[int(np.searchsorted(self.word_cells, self.cells.offsets[row]))].tobytes()
+
+    def count_per_row(self, flags: np.ndarray) -> np.ndarray:
+        """How many of each row's cells have their bool in `flags` set."""
+        return np.diff(np.searchsorted(np.flatnonzero(flags), self.cells.offsets))
+
+
+def reject(
+    sound: np.ndarray,
+    faulty: np.ndarray,
+    reporter: Reporter,
+    kind: str,
+    name: Callable[[int], str],
+    predicate: str | Callable[[int], str],
+) -> None:
+    """Report the rows that are `faulty` and still `sound`, which they then stop being."""
+    for row in np.flatnonzero(sound & faulty).tolist():
+        reporter.error(kind, name(row), predicate if isinstance(predicate, str) else predicate(row))
+    sound &= ~faulty
+
+
+def not_a_number(word: bytes) -> str:
+    """What to say of a row that has `word` where a number belongs."""
+    if b"\0" in word:
+        return "is not plain text; it may be UTF-16. Save the file as UTF-8."
+    text = word[:40].decode("utf-8", "replace")
+    return (
+        f"has {text!r} where a number belongs. Separate numbers with spaces, and write decimals with a point."
+    )
+
+
+def byte_rows(strings: Strings) -> list[bytes]:
+    """The rows of `strings`, not yet decoded."""
+    text = strings.data.values.tobytes()
+    return [text[start:end] for start, end in pairwise(strings.data.offsets.tolist())]

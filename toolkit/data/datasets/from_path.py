@@ -1,0 +1,199 @@
+"""Register a dataset from its path, whatever the format."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from toolkit.annotations.classes import describe_difference
+from toolkit.annotations.dataset import PathLike, choose_split, find_layout, read_splits, shared_classes
+from toolkit.annotations.folders import NO_SPLIT, split_name
+from toolkit.annotations.table import AnnotationTable
+from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
+from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPOINT_CONNECTION_RULES
+from toolkit.data.datasets.class_numbers import number_classes
+from toolkit.data.datasets.coco_panoptic import PanopticDataset, describe_segments
+from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+from toolkit.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def register_dataset(
+    name: str,
+    path: PathLike,
+    images: PathLike | None = None,
+    *,
+    split: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    extra_annotation_keys: Sequence[str] = (),
+) -> list[str]:
+    """Register what `toolkit.annotations.read_dataset` reads. The annotations are read on first use.
+
+    Without a `split`, each split that `path` has is also registered, as `name + "_" + split`. They all get
+    one numbering of the classes.
+
+    Args:
+        metadata: with `thing_classes`, classes are numbered in that order, by name.
+        extra_annotation_keys: as for `load_coco_json`.
+
+    Returns:
+        The names that can be loaded.
+    """
+    layout = find_layout(path, images)
+    splits: dict[str, str | None] = {name: None if split is None else choose_split(layout, split, path)}
+    if split is None:
+        splits |= {
+            f"{name}_{found}": found for found in layout.splits if found != NO_SPLIT or len(layout.splits) > 1
+        }
+    for dataset, chosen in splits.items():
+        source = _PathSource(
+            dataset,
+            os.path.abspath(path) if "://" not in str(path) else path,
+            images,
+            chosen,
+            tuple(extra_annotation_keys),
+        )
+        DatasetCatalog.register(dataset, TableSource(source))
+        MetadataCatalog.get(dataset).set(**(metadata or {}))
+    return [name] if split is not None or len(layout.splits) == 1 else [*splits][1:]
+
+
+@dataclass(frozen=True)
+class _PathSource:
+    name: str
+    path: PathLike
+    images: PathLike | None
+    split: str | None
+    extra_annotation_keys: tuple[str, ...]
+
+    def __call__(self) -> TableDataset:
+        layout, metadata = find_layout(self.path, self.images), MetadataCatalog.get(self.name)
+        if self.split is None and len(layout.splits) > 1:
+            names = ", ".join(f"{self.name}_{split}" for split in layout.splits)
+            raise InputError(
+                f"{self.path} has several splits. Use one of the datasets {names}, or choose with --split."
+            )
+        split = choose_split(layout, self.split, self.path)
+        is_semantic = layout.format == "label maps"
+        # LVIS keeps the names of its images among the extras.
+        extras = ("extras",) if self.extra_annotation_keys or layout.format == "COCO" else ()
+        table = read_splits(layout, [split], () if is_semantic else ("masks", "keypoints", *extras))[split]
+        if table.image_root is None:
+            logger.warning("The images of %s were not found. Name their folder with images=.", table.source)
+        _fill(metadata, image_root=table.image_root)
+
+        if is_semantic:
+            names = [*table.categories.names]
+            _fill(
+                metadata,
+                stuff_classes=names,
+                ignore_label=255 if len(names) < 256 else 65535,
+                evaluator_type="sem_seg",
+            )
+            return TableDataset(prepare_table(table), table.categories.ids)
+        if (label_maps := table.images.label_maps) is not None:
+            paths = {"panoptic_json": table.source, "panoptic_root": os.path.dirname(max(label_maps))}
+            _fill(
+                metadata,
+                **describe_segments(table),
+                **paths,
+                evaluator_type="coco_panoptic_seg",
+                ignore_label=255,
+                label_divisor=1000,
+            )
+            return PanopticDataset.of(table, "", metadata.as_dict())
+
+        if metadata.get("thing_classes") is None:
+            classes = shared_classes(layout, {split: table})
+            _require_classes_of_siblings(self.name, classes)
+            metadata.thing_classes = classes
+        if layout.format == "COCO":
+            _fill(metadata, json_file=table.source)
+        _fill(
+            metadata,
+            **_keypoint_metadata(table),
+            evaluator_type="coco" if table.images.negative is None else "lvis",
+        )
+        table, class_ids = number_classes(prepare_table(table), metadata)
+        return TableDataset(table, class_ids, self.extra_annotation_keys)
+
+
+def check_same_classes(names: Sequence[str]) -> None:
+    """Raise an error that shows the difference, unless these datasets number their classes alike.
+
+    A dataset whose metadata has no classes yet is passed over, so load them first.
+    """
+    for key in ("thing_classes", "stuff_classes"):
+        known = {name: [*classes] for name in names if (classes := MetadataCatalog.get(name).get(key))}
+        for (first, one), (second, other) in combinations(known.items(), 2):
+            _require_same(first, one, second, other)
+
+
+def _require_same(first: str, one: list[str], second: str, other: list[str]) -> None:
+    if one != other:
+        raise InputError(
+            f"The datasets {first!r} and {second!r} number their classes differently. "
+            f"{describe_difference(one, other, repr(first), repr(second))} "
+            'Register both with the same list, as metadata={"thing_classes": [...]}.'
+        )
+
+
+def _require_classes_of_siblings(name: str, classes: list[str]) -> None:
+    """Datasets such as "birds_train" and "birds_val" are splits of one, though registered apart."""
+    stem, _, ending = name.rpartition("_")
+    if not split_name(ending):
+        return
+    for other in MetadataCatalog.list():
+        other_stem, _, other_ending = other.rpartition("_")
+        if (
+            other_stem == stem
+            and split_name(other_ending)
+            and (known := MetadataCatalog.get(other).get("thing_classes"))
+        ):
+            _require_same(other, [*known], name, classes)
+
+
+def _fill(metadata: Metadata, **values: Any) -> None:
+    """Set what the user has not."""
+    metadata.set(
+        **{key: value for key, value in values.items() if value is not None and metadata.get(key) is None}
+    )
+
+
+def _keypoint_metadata(table: AnnotationTable) -> dict[str, Any]:
+    """The names of the keypoints, which of them a flip exchanges, and which are drawn joined."""
+    keypoints = table.annotations.keypoints
+    if keypoints is None or not (count := int(keypoints.lengths.max(initial=0)) // 3):
+        return {}
+    described = (
+        e
+        for e in table.categories.extras
+        if isinstance(e.get("keypoints"), list) and len(e["keypoints"]) == count
+    )
+    category = next(described, {})
+    names = [str(name) for name in category.get("keypoints", range(count))]
+    flip_idx = table.extras.get("flip_idx")
+    if isinstance(flip_idx, list) and sorted(flip_idx) == [*range(count)]:
+        pairs = [(names[one], names[other]) for one, other in enumerate(flip_idx) if one < other]
+    else:
+        mirrored = (re.sub("left|Left|LEFT", lambda side: _RIGHT[side[0]], name) for name in names)
+        pairs = [
+            (one, other)
+            for one, other in zip(names, mirrored, strict=True)
+            if one != other and other in names
+        ]
+    if tuple(names) == COCO_PERSON_KEYPOINT_NAMES:
+        rules = KEYPOINT_CONNECTION_RULES
+    else:
+        name_of = dict(enumerate(names, 1))
+        edges = [edge for edge in category.get("skeleton") or () if isinstance(edge, list) and len(edge) == 2]
+        rules = [(name_of[a], name_of[b], _EDGE_COLOR) for a, b in edges if a in name_of and b in name_of]
+    return {"keypoint_names": names, "keypoint_flip_map": pairs, "keypoint_connection_rules": rules}
+
+
+_RIGHT = {"left": "right", "Left": "Right", "LEFT": "RIGHT"}
+_EDGE_COLOR = (102, 204, 255)

@@ -1,0 +1,80 @@
+"""Datasets in LVIS's format: COCO's, with lists of absent and partly labelled classes for each image."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from toolkit.annotations.coco import read_coco
+from toolkit.annotations.coco_files import names_from_urls
+from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
+from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
+from toolkit.data.datasets.class_numbers import numbers_by_id
+from toolkit.data.datasets.coco import PathLike
+from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+from toolkit.utils.errors import InputError
+
+
+def load_lvis_table(
+    json_file: PathLike,
+    image_root: PathLike,
+    dataset_name: str | None = None,
+    extra_annotation_keys: Sequence[str] | None = None,
+) -> TableDataset:
+    """What `load_lvis_json` loads, without building its dicts."""
+    table = read_coco(json_file, image_root=image_root)
+    table = prepare_table(replace(table, images=names_from_urls(table.images)))
+    ids = table.categories.ids.tolist()
+    metadata = MetadataCatalog.get(dataset_name) if dataset_name is not None else None
+    number_of = metadata and metadata.get("thing_dataset_id_to_contiguous_id")
+    if not number_of:
+        if not all(isinstance(key, int) and key > 0 for key in ids):
+            raise InputError(
+                f"{table.source}: LVIS category ids count from 1. Use register_dataset for this file."
+            )
+        number_of = {key: key - 1 for key in ids}
+    if metadata is not None and metadata.get("thing_classes") is None:
+        name_of = {
+            number_of.get(key, -1): name for key, name in zip(ids, table.categories.names, strict=True)
+        }
+        metadata.thing_classes = [name_of.get(n, str(n)) for n in range(max(name_of, default=-1) + 1)]
+    class_ids = numbers_by_id(table, number_of, str(dataset_name))
+    return TableDataset(table, class_ids, tuple(extra_annotation_keys or ()))
+
+
+def load_lvis_json(
+    json_file: PathLike,
+    image_root: PathLike,
+    dataset_name: str | None = None,
+    extra_annotation_keys: Sequence[str] | None = None,
+) -> list[dict[str, Any]]:
+    """Load an LVIS file as one dict for each image. The arguments are those of `load_coco_json`.
+
+    `image_root` holds COCO's train2017 and val2017 folders. A class number is the category's id minus 1,
+    unless the metadata has a `thing_dataset_id_to_contiguous_id`. "neg_category_ids" and
+    "not_exhaustive_category_ids" keep the ids of the file.
+    """
+    return load_lvis_table(json_file, image_root, dataset_name, extra_annotation_keys).records()
+
+
+def register_lvis_instances(
+    name: str, metadata: Mapping[str, Any], json_file: PathLike, image_root: PathLike
+) -> None:
+    """Register an LVIS file. Nothing is read until the dataset is used."""
+    DatasetCatalog.register(name, TableSource(partial(load_lvis_table, json_file, image_root, name)))
+    known = {"json_file": json_file, "image_root": image_root, "evaluator_type": "lvis"}
+    MetadataCatalog.get(name).set(**{**known, **metadata})
+
+
+def get_lvis_instances_meta(dataset_name: str) -> dict[str, Any]:
+    """The metadata for a name that contains "v0.5", "v1" or "cocofied"."""
+    if "cocofied" in dataset_name:
+        return _get_coco_instances_meta()
+    for version in ("v0.5", "v1"):
+        if version in dataset_name:
+            return {
+                "thing_classes": [category["synonyms"][0] for category in read_categories(f"lvis_{version}")]
+            }
+    raise InputError(
+        f'{dataset_name!r} names no version of LVIS. It must contain "v0.5", "v1" or "cocofied".'
+    )

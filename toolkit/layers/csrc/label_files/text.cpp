@@ -1,0 +1,84 @@
+#include <charconv>
+#include <cmath>
+
+#include "common/parallel.h"
+#include "json/number.h"
+#include "label_files/label_files.h"
+
+namespace toolkit::label_files {
+namespace {
+
+bool ends_line(char c) { return c == '\n' || c == '\r'; }
+bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\v' || c == '\f'; }
+
+}  // namespace
+
+double to_number(std::string_view text) {
+  // JSON's parser does the work, once "+1", "007", ".5" and "5." are respelled. It reads a little past the end.
+  constexpr size_t kLongest = 64, kPadding = 40;
+  char spelled[kLongest + kPadding];
+  if (text.empty() || text.size() > kLongest) return NAN;
+  char* end = spelled;
+  if (text[0] == '-') *end++ = '-';
+  if (text[0] == '-' || text[0] == '+') text.remove_prefix(1);
+  while (text.size() > 1 && text[0] == '0' && json::is_digit(text[1])) text.remove_prefix(1);
+  if (text.size() > 1 && text.back() == '.' && text.find('.') == text.size() - 1) text.remove_suffix(1);
+  if (!text.empty() && text[0] == '.') *end++ = '0';
+  end = std::copy(text.begin(), text.end(), end);
+  std::fill_n(end, 32, '\0');
+  double value;
+  return json::parse_number(spelled, value) == end && std::isfinite(value) ? value : NAN;
+}
+
+Rows split_rows(const std::vector<std::string>& contents) {
+  Rows rows;
+  for (size_t file = 0; file < contents.size(); ++file) {
+    const char *p = contents[file].data(), *const end = p + contents[file].size();
+    for (int32_t line = 1; p < end; ++line) {
+      while (p < end && !ends_line(*p)) {
+        const char* const start = p;
+        if (is_blank(*p)) {
+          ++p;
+        } else if (*p == '#') {
+          while (p < end && !ends_line(*p)) ++p;
+        } else {
+          while (p < end && !is_blank(*p) && !ends_line(*p)) ++p;
+          rows.values.push_back(to_number({start, size_t(p - start)}));
+          if (std::isnan(rows.values.back())) rows.words.add({start, size_t(p - start)});
+        }
+      }
+      if (p < end) p += p[0] == '\r' && p[1] == '\n' ? 2 : 1;
+      if (int64_t(rows.values.size()) == rows.offsets.back()) continue;
+      rows.offsets.push_back(int64_t(rows.values.size()));
+      rows.file.push_back(int32_t(file));
+      rows.line.push_back(line);
+    }
+  }
+  return rows;
+}
+
+Texts format_rows(const double* values, const int64_t* offsets, int64_t rows, char separator, int threads) {
+  constexpr int64_t kRowsPerTask = 1024;
+  std::vector<Texts> parts((rows + kRowsPerTask - 1) / kRowsPerTask);
+  parallel_for(rows, kRowsPerTask, threads, [&](int64_t begin, int64_t end, int) {
+    Texts& part = parts[begin / kRowsPerTask];
+    char text[400] = {separator};  // room for any double in full
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t i = offsets[row]; i < offsets[row + 1]; ++i) {
+        const char* last = std::to_chars(text + 1, std::end(text), values[i] + 0.0, std::chars_format::fixed).ptr;
+        const char* first = text + (i == offsets[row]);
+        part.append({first, size_t(last - first)});
+      }
+      part.close();
+    }
+  });
+  Texts all;
+  for (const Texts& part : parts) {
+    const auto start = int64_t(all.bytes.size());
+    all.bytes.insert(all.bytes.end(), part.bytes.begin(), part.bytes.end());
+    for (size_t i = 1; i < part.offsets.size(); ++i) all.offsets.push_back(start + part.offsets[i]);
+  }
+  return all;
+}
+
+}  // namespace toolkit::label_files
