@@ -9,12 +9,21 @@ if TYPE_CHECKING:
     from .cityscapes_evaluation import CityscapesSemSegEvaluator as CityscapesSemSegEvaluator
     from .cityscapes_instances import evaluate_cityscapes_instances as evaluate_cityscapes_instances
     from .cityscapes_pixels import evaluate_cityscapes_sem_seg as evaluate_cityscapes_sem_seg
+    from .coco_evaluation import COCOEvaluator as COCOEvaluator
+    from .coco_evaluation import instances_to_coco_json as instances_to_coco_json
     from .evaluator import DatasetEvaluator as DatasetEvaluator
     from .evaluator import DatasetEvaluators as DatasetEvaluators
     from .evaluator import inference_context as inference_context
     from .evaluator import inference_on_dataset as inference_on_dataset
+    from .files import evaluate_coco as evaluate_coco
+    from .files import evaluate_detections as evaluate_detections
+    from .files import evaluate_proposals as evaluate_proposals
+    from .lvis_evaluation import LVISEvaluator as LVISEvaluator
     from .panoptic import evaluate_panoptic as evaluate_panoptic
     from .panoptic_evaluation import COCOPanopticEvaluator as COCOPanopticEvaluator
+    from .pascal_voc_evaluation import PascalVOCDetectionEvaluator as PascalVOCDetectionEvaluator
+    from .result import EvaluationResult as EvaluationResult
+    from .rotated_coco_evaluation import RotatedCOCOEvaluator as RotatedCOCOEvaluator
     from .sem_seg import evaluate_sem_seg as evaluate_sem_seg
     from .sem_seg_evaluation import SemSegEvaluator as SemSegEvaluator
     from .testing import print_csv_format as print_csv_format
@@ -31,6 +40,12 @@ __getattr__, __all__ = lazy_exports(
         "panoptic_evaluation": ["COCOPanopticEvaluator"],
         "sem_seg": ["evaluate_sem_seg"],
         "sem_seg_evaluation": ["SemSegEvaluator"],
+        "coco_evaluation": ["COCOEvaluator", "instances_to_coco_json"],
+        "files": ["evaluate_coco", "evaluate_detections", "evaluate_proposals"],
+        "lvis_evaluation": ["LVISEvaluator"],
+        "pascal_voc_evaluation": ["PascalVOCDetectionEvaluator"],
+        "result": ["EvaluationResult"],
+        "rotated_coco_evaluation": ["RotatedCOCOEvaluator"],
         "testing": ["print_csv_format", "verify_results"],
     },
 )

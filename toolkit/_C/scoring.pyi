@@ -1,0 +1,88 @@
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+
+from toolkit.annotations.columns import Ragged
+from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.evaluation.matching import Records
+
+class Measure(Enum):
+    box = 0
+    rotated = 1
+    mask = 2
+    keypoints = 3
+
+class Rules(Enum):
+    coco = 0
+    lvis = 1
+    voc = 2
+
+class Protocol:
+    def __init__(
+        self,
+        measure: Measure,
+        rules: Rules,
+        thresholds: Sequence[float],
+        area_ranges: Sequence[tuple[float, float]],
+        cap: int,
+        class_of: Sequence[int],
+        sigmas: Sequence[float],
+        band: float,
+        /,
+    ) -> None: ...
+
+class Matcher:
+    def __init__(
+        self,
+        ground_truth: AnnotationTable,
+        absent: np.ndarray,
+        ignored: np.ndarray,
+        crowd: np.ndarray,
+        protocol: Protocol,
+        /,
+    ) -> None: ...
+    def match(
+        self, predictions: Annotations, threads: int, /
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The last four columns of `Records`."""
+
+    def pairs(self, predictions: Annotations, threads: int, /) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prediction row, annotation row and similarity of each pair that meets the lowest threshold."""
+
+def rank(
+    records: Records,
+    lanes: int,
+    class_of: Sequence[int],
+    classes: int,
+    image_place: np.ndarray,
+    threads: int,
+    /,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values and offsets of a Ragged: each class's rows of `records`, best first."""
+
+def accumulate(
+    records: Records,
+    ranking: Ragged,
+    objects: np.ndarray,
+    areas: int,
+    thresholds: int,
+    caps: Sequence[int],
+    recalls: Sequence[float],
+    threads: int,
+    /,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Flat recall and area under the curve (K, A, M, T), and precision and scores (K, A, M, T, R)."""
+
+def resample(
+    records: Records,
+    ranking: Ragged,
+    object_images: Ragged,
+    areas: int,
+    thresholds: int,
+    recalls: Sequence[float],
+    copies: np.ndarray,
+    threads: int,
+    /,
+) -> np.ndarray:
+    """Flat (draws, K) AP, given how many (draws, images) `copies` of each image a draw has."""

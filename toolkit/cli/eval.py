@@ -1,0 +1,155 @@
+"""`toolkit eval`: score predictions against ground truth, without torch."""
+
+import argparse
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from toolkit import evaluation
+from toolkit.evaluation.testing import headline_metrics
+from toolkit.evaluation.text import format_summary, format_table
+from toolkit.utils.errors import InputError
+
+DETECTION = ("bbox", "segm", "keypoints", "boundary", "rotated")
+OTHERS = ("proposals", "panoptic", "semantic", "cityscapes-instances", "cityscapes-semantic")
+_GRID = {"max_dets", "iou_thresholds", "area_ranges", "category_ids"}
+# The options that each protocol, or each of OTHERS, takes.
+ACCEPTED = {
+    "coco": {*_GRID, "class_agnostic", "sigmas", "dilation_ratio"},
+    "lvis": {"max_dets"},
+    "lvis-fixed": {"max_dets"},
+    "proposals": {*_GRID, "image_ids", "images", "split"},
+    "panoptic": {"gt_folder", "pred_folder"},
+    "semantic": {"classes", "ignore_label"},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ground_truth", help="a dataset in any format that `toolkit check` reads, or a folder of label maps")
+    add("predictions", help="a COCO results file, or a folder of predictions")
+    add(
+        "--iou-type",
+        choices=DETECTION + OTHERS,
+        default="bbox",
+        metavar="T",
+        help="%(choices)s (default: bbox)",
+    )
+    add("--json", action="store_true", help="print {task: {metric: percent}}, with null for undefined")
+    add("--per-class", action="store_true", help="also print each class's figures")
+
+    # Options that are left out stay out of the namespace, so that the library's defaults hold.
+    add = parser.add_argument_group("detection", argument_default=argparse.SUPPRESS).add_argument
+    protocols = ("coco", "lvis", "lvis-fixed", "voc2007", "voc2012")
+    add("--protocol", choices=protocols, help="default: lvis for LVIS ground truth, otherwise coco")
+    add("--max-dets", type=int, nargs="+", metavar="N", help="the detection cap, or all caps")
+    add("--iou-thresholds", type=float, nargs="+", metavar="T")
+    add(
+        "--area-ranges",
+        type=_area_range,
+        nargs="+",
+        metavar="NAME=LOW:HIGH",
+        help="the first is the headline's",
+    )
+    add("--image-ids", nargs="+", metavar="ID", help="score only these images")
+    add("--category-ids", nargs="+", metavar="ID", help="score only these categories")
+    add("--class-agnostic", action="store_true", help="treat all categories as one")
+    add("--sigmas", type=float, nargs="+", metavar="S", help="one for each keypoint")
+    add(
+        "--dilation-ratio",
+        type=float,
+        metavar="R",
+        help="boundary width over image diagonal (default: 0.02)",
+    )
+    add("--images", metavar="DIR", help="the images, for a format that needs their sizes")
+    add("--split", help="the split of a dataset that has several")
+
+    add = parser.add_argument_group("label maps", argument_default=argparse.SUPPRESS).add_argument
+    add("--gt-folder", metavar="DIR", help="panoptic: the PNG files of the ground truth")
+    add("--pred-folder", metavar="DIR", help="panoptic: the PNG files of the predictions")
+    add("--classes", metavar="FILE", help="semantic: one class name a line")
+    add("--ignore-label", type=int, metavar="N", help="semantic: the label that is not scored (default: 255)")
+
+
+def run(args: argparse.Namespace) -> None:
+    # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores that scoring needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    options = dict(vars(args))
+    paths = options.pop("ground_truth"), options.pop("predictions")
+    kind, as_json, per_class = options.pop("iou_type"), options.pop("json"), options.pop("per_class")
+    if "area_ranges" in options:
+        options["area_ranges"] = dict(options["area_ranges"])
+    if len(options.get("max_dets", ())) == 1:
+        options["max_dets"] = options["max_dets"][0]
+
+    if kind in DETECTION:
+        result = _detections(*paths, kind, options)
+        results, shown = {result.protocol.task: result.metrics()}, result.summary
+        columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
+    else:
+        results = _others(*paths, kind, options)
+        [metrics] = results.values()
+        shown, by_class = headline_metrics(metrics), [name for name in metrics if "-" in name]
+        columns = {"name": by_class, "value": [metrics[name] for name in by_class]}
+
+    if as_json:
+        defined = {
+            task: {k: None if math.isnan(v) else v for k, v in m.items()} for task, m in results.items()
+        }
+        print(json.dumps(defined, indent=2))
+        return
+    print(f"{next(iter(results))}\n\n{format_summary(shown)}")
+    if per_class:
+        print(f"\n{format_table([*columns], [*zip(*columns.values(), strict=True)])}")
+
+
+def _detections(ground_truth: str, predictions: str, iou_type: str, options: dict[str, Any]) -> Any:
+    from toolkit.evaluation.files import default_protocol
+    from toolkit.evaluation.protocol import fields_for
+
+    table = _read(ground_truth, fields_for(iou_type), options)
+    protocol = options.pop("protocol", None) or default_protocol(table)
+    _check(options.keys() - {"image_ids"}, protocol)
+    return evaluation.evaluate_detections(table, predictions, iou_type, protocol=protocol, **options)
+
+
+def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, Any]) -> dict[str, Any]:
+    _check(options.keys(), kind)
+    if kind == "proposals":
+        table = _read(ground_truth, (), options)
+        return {"box_proposals": evaluation.evaluate_proposals(table, predictions, **options)}
+    if kind == "panoptic":
+        folders = options.get("gt_folder"), options.get("pred_folder")
+        return evaluation.evaluate_panoptic(ground_truth, predictions, *folders)
+    if kind == "semantic":
+        if "classes" in options:
+            text = Path(options.pop("classes")).read_text("utf-8-sig", "replace")
+            options["class_names"] = [line.strip() for line in text.strip().splitlines()]
+        return evaluation.evaluate_sem_seg(ground_truth, predictions, **options)
+    if kind == "cityscapes-instances":
+        return evaluation.evaluate_cityscapes_instances(ground_truth, predictions)
+    return evaluation.evaluate_cityscapes_sem_seg(ground_truth, predictions)
+
+
+def _read(path: str, fields: tuple[str, ...], options: dict[str, Any]) -> Any:
+    from toolkit.annotations import read_dataset
+
+    return read_dataset(
+        path, fields=fields, **{k: options.pop(k) for k in ("images", "split") if k in options}
+    )
+
+
+def _check(given: Any, kind: str) -> None:
+    if stray := sorted(given - ACCEPTED.get(kind, set())):
+        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to {kind}.")
+
+
+def _area_range(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, ends = text.partition("=")
+    try:
+        low, high = map(float, ends.split(":"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} like small=0:1024") from None
+    return name, (low, high)

@@ -1,0 +1,69 @@
+"""COCO's AP for boxes, masks, boundaries and keypoints, and the recall of proposals."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolkit.evaluation.instance_evaluation import InstanceEvaluator
+from toolkit.evaluation.instances import instances_to_coco_json
+from toolkit.evaluation.protocol import Protocol, coco_protocol
+from toolkit.utils.errors import InputError
+
+__all__ = ["COCOEvaluator", "instances_to_coco_json"]
+
+
+class COCOEvaluator(InstanceEvaluator):
+    """Gives `{"bbox": {"AP": ..., "AP50": ..., "AP-person": ...}, ...}` in percent, with NaN for undefined.
+
+    Args:
+        dataset_name: a registered dataset, or the ground truth itself: a path, parsed COCO JSON, a
+            pycocotools object, an annotation table or a list of records.
+        tasks: any of "bbox", "segm", "keypoints" and "boundary". By default, each of the first three that
+            both the model and the ground truth have. A yacs config here gives its keypoint sigmas.
+        distributed: gather the records of all ranks, each of which must then call `evaluate`.
+        output_dir: where `evaluate` writes coco_instances_results.json and box_proposals.pkl.
+        max_dets_per_image: the cap on each class's boxes or masks in an image, 100 by default, or all caps.
+        kpt_oks_sigmas: by default the metadata's `keypoint_sigmas`, or COCO's for 17 keypoints.
+        keep_predictions: keep them beside the records, as the confusion matrix and TIDE need.
+        use_fast_impl, allow_cached_coco: without effect. There is one implementation, and no cache.
+        options: further arguments of `coco_protocol`, such as `iou_thresholds` and `area_ranges`.
+    """
+
+    def __init__(
+        self,
+        dataset_name: Any,
+        tasks: Any = None,
+        distributed: bool = True,
+        output_dir: str | os.PathLike[str] | None = None,
+        *,
+        max_dets_per_image: int | Sequence[int] | None = None,
+        use_fast_impl: bool = True,
+        kpt_oks_sigmas: Sequence[float] = (),
+        allow_cached_coco: bool = True,
+        keep_predictions: bool = False,
+        **options: Any,
+    ) -> None:
+        if isinstance(tasks, Mapping):
+            configured = tasks.get("TEST", {}).get("KEYPOINT_OKS_SIGMAS", ())
+            tasks, kpt_oks_sigmas = None, kpt_oks_sigmas if len(kpt_oks_sigmas) else configured
+        self._max_dets, self._options = max_dets_per_image, options
+        self._sigmas = kpt_oks_sigmas if len(kpt_oks_sigmas) else options.pop("sigmas", None)
+        super().__init__(dataset_name, tasks, distributed, output_dir, keep_predictions)
+        # Wrong options show now, and not once the model has run.
+        self.protocol("bbox")
+        declared = self._keypoint_sigmas() is not None or self.metadata.get("keypoint_names") is not None
+        if tasks is None and declared and "keypoints" in self._scorable:
+            self._scorer("keypoints")
+
+    def protocol(self, task: str) -> Protocol:
+        if task != "keypoints":
+            return coco_protocol(task, **{"max_dets": self._max_dets, **self._options})
+        sigmas, names = self._keypoint_sigmas(), self.metadata.get("keypoint_names")
+        if sigmas is not None and names is not None and len(sigmas) != len(names):
+            raise InputError(
+                f"{self.metadata.name!r} has {len(names)} keypoint_names, but there are {len(sigmas)} sigmas."
+            )
+        return coco_protocol(task, sigmas=sigmas, **self._options)
+
+    def _keypoint_sigmas(self) -> Sequence[float] | None:
+        return self.metadata.get("keypoint_sigmas") if self._sigmas is None else self._sigmas

@@ -1,0 +1,155 @@
+"""A model's `Instances` as annotation columns, and those as COCO's results.
+
+Instances are read by their fields, so any class with Detectron2's field names will do, on any device.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from toolkit.annotations import rle
+from toolkit.annotations.columns import Ragged, Rles, Strings, offsets_of
+from toolkit.annotations.table import Annotations
+from toolkit.evaluation.per_image import to_numpy
+from toolkit.utils.collector import collector_paused
+from toolkit.utils.errors import InputError
+
+
+def fields_of(instances: Any) -> Mapping[str, Any]:
+    if hasattr(instances, "get_fields"):
+        return instances.get_fields()
+    return instances if isinstance(instances, Mapping) else vars(instances)
+
+
+def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A field as an array whose floats are finite and at least float32. -1 in `shape` stands for any size."""
+    if name not in fields:
+        raise InputError(f'The predictions for image {image_id} have no "{name}", only {sorted(fields)}.')
+    array = to_numpy(getattr(fields[name], "tensor", fields[name]))
+    if array.shape != shape and (
+        array.ndim != len(shape)
+        or any(size not in (-1, own) for size, own in zip(shape, array.shape, strict=True))
+    ):
+        wanted = ", ".join("any" if size < 0 else str(size) for size in shape)
+        raise InputError(
+            f'Image {image_id}: "{name}" has the shape {array.shape}, but should have ({wanted}).'
+        )
+    if array.dtype.kind == "f":
+        if array.itemsize < 4:
+            array = array.astype(np.float32)
+        if not np.isfinite(array).all():
+            row = np.argwhere(~np.isfinite(array))[0, 0]
+            raise InputError(
+                f'Image {image_id}: "{name}" of prediction {row} is not finite. The model may have diverged.'
+            )
+    return array
+
+
+def read_boxes(corners: np.ndarray) -> np.ndarray:
+    """(N, 4) float64 x, y, width, height. Sides have the corners' own precision, as in Detectron2."""
+    boxes = corners.astype(np.float64)
+    boxes[:, 2:] = corners[:, 2:] - corners[:, :2]
+    return boxes
+
+
+def read_instances(
+    fields: Mapping[str, Any], image_id: Any, size: tuple[int, int] = (-1, -1), rotated: bool = False
+) -> tuple[dict[str, Any], np.ndarray | None]:
+    """The columns of `Annotations` that hold scores and shapes, and the (N,) areas of any masks.
+
+    Args:
+        size: the height and width that masks must have.
+        rotated: whether boxes may have five numbers.
+    """
+    scores = read_field(fields, "scores", image_id, (-1,))
+    count = len(scores)
+    columns: dict[str, Any] = {"scores": scores.astype(np.float64), "iscrowd": np.zeros(count, bool)}
+    mask_areas = None
+    if "pred_masks" in fields:
+        masks = (
+            read_field(fields, "pred_masks", image_id, (count, *size)) if count else np.zeros((0, 1, 1), bool)
+        )
+        encoded = rle.encode_column(masks >= 0.5 if masks.dtype.kind == "f" else masks)
+        columns["rles"], mask_areas, columns["boxes"] = encoded
+    if "pred_boxes" in fields or mask_areas is None:
+        boxes = read_field(fields, "pred_boxes", image_id, (count, -1 if rotated else 4))
+        if boxes.shape[1] == 5:
+            columns["rotated"] = boxes.astype(np.float64)
+            columns["boxes"] = _upright_bounds(columns["rotated"])
+        else:
+            columns["boxes"] = read_boxes(
+                read_field(fields, "pred_boxes", image_id, (count, 4)) if rotated else boxes
+            )
+    sides = columns.get("rotated", columns["boxes"])
+    columns["areas"] = sides[:, 2] * sides[:, 3]
+    if "pred_keypoints" in fields:
+        points = (
+            read_field(fields, "pred_keypoints", image_id, (count, -1, 3)) if count else np.zeros((0, 0, 3))
+        )
+        # Models predict continuous coordinates, and COCO names the pixel.
+        points = points - np.array([0.5, 0.5, 0], np.result_type(points, np.float32))
+        columns["keypoints"] = Ragged(
+            points.astype(np.float64).ravel(), np.arange(count + 1) * 3 * points.shape[1]
+        )
+    return columns, mask_areas
+
+
+def instances_to_coco_json(instances: Any, img_id: Any) -> list[dict[str, Any]]:
+    """One image's predictions as COCO results. "category_id" is the predicted class number, unchanged."""
+    fields = fields_of(instances)
+    if not fields:
+        return []
+    columns, _ = read_instances(fields, img_id, rotated=True)
+    labels = read_field(fields, "pred_classes", img_id, columns["scores"].shape)
+    found = Annotations(np.zeros(len(labels), np.int32), labels, **columns)
+    return coco_results(found, [img_id] * len(labels), labels.tolist())
+
+
+def coco_results(
+    found: Annotations, image_ids: Sequence[Any], category_ids: Sequence[Any]
+) -> list[dict[str, Any]]:
+    """A dict for each prediction, given the ids of each."""
+    with collector_paused():
+        columns = {
+            "image_id": image_ids,
+            "category_id": category_ids,
+            "bbox": (found.boxes if found.rotated is None else found.rotated).tolist(),
+            "score": np.asarray(found.scores).tolist(),
+        }
+        if found.rles is not None:
+            masks = zip(found.rles.sizes.tolist(), found.rles.counts, strict=True)
+            columns["segmentation"] = [{"size": size, "counts": counts} for size, counts in masks]
+        if found.keypoints is not None:
+            columns["keypoints"] = [found.keypoints[row].tolist() for row in range(len(found))]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def concatenate(parts: Sequence[Annotations]) -> Annotations:
+    """The predictions of several images, with the shapes that they all have."""
+    parts = [part for part in parts if len(part)]
+    if not parts:
+        rows = np.empty(0, np.int32)
+        return Annotations(rows, rows, np.empty((0, 4)), np.empty(0), np.empty(0, bool), scores=np.empty(0))
+
+    def join(items: list[Any]) -> Any:
+        if any(item is None for item in items):
+            return None
+        if isinstance(items[0], Rles):
+            return Rles(
+                Strings(join([rles.counts.data for rles in items])), join([rles.sizes for rles in items])
+            )
+        if isinstance(items[0], Ragged):
+            return Ragged(
+                join([rows.values for rows in items]), offsets_of(join([rows.lengths for rows in items]))
+            )
+        return np.concatenate(items)
+
+    return Annotations(**{name: join([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+
+
+def _upright_bounds(rotated: np.ndarray) -> np.ndarray:
+    angle = rotated[:, 4:] * (math.pi / 180)
+    sides = rotated[:, 2:4] * np.abs(np.cos(angle)) + rotated[:, 3:1:-1] * np.abs(np.sin(angle))
+    return np.concatenate([rotated[:, :2] - sides / 2, sides], axis=1)

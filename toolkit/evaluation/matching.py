@@ -1,0 +1,267 @@
+"""The first two stages of evaluation: match predictions image by image, and merge the records."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolkit import _C
+from toolkit.annotations.columns import Ragged
+from toolkit.annotations.ids import id_order
+from toolkit.annotations.table import Annotations, AnnotationTable, Categories, Images
+from toolkit.evaluation.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, fields_for
+from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
+
+logger = logging.getLogger(__name__)
+
+_MEASURES = {
+    "bbox": "box",
+    "segm": "mask",
+    "boundary": "mask",
+    "keypoints": "keypoints",
+    "rotated": "rotated",
+}
+
+
+class Records(NamedTuple):
+    """All that evaluation keeps of N predictions. Records of different images merge in any order.
+
+    Attributes:
+        image, category: (N,) int32 rows of the ground truth's images and categories.
+        scores: (N,) float64.
+        rank: (N,) int32 place among the predictions that share a detection cap, or -1 if it is not scored.
+        partner: (N,) int32 row of the annotation matched at the first threshold and area range, or -1.
+        hits, false_alarms: (N * words,) uint64, with a bit for each of the protocol's lanes. A prediction
+            that is neither is ignored.
+    """
+
+    image: np.ndarray
+    category: np.ndarray
+    scores: np.ndarray
+    rank: np.ndarray
+    partner: np.ndarray
+    hits: np.ndarray
+    false_alarms: np.ndarray
+
+    @classmethod
+    def merge(cls, parts: Sequence["Records"]) -> "Records":
+        empty = [np.empty(0, dtype) for dtype in ("i4", "i4", "f8", "i4", "i4", "u8", "u8")]
+        return cls(*(np.concatenate(column) for column in zip(empty, *parts, strict=True)))
+
+    def take(self, kept: np.ndarray) -> "Records":
+        """The records that a (N,) bool array selects."""
+        if kept.all():
+            return self
+        return Records(*(column.reshape(len(kept), -1)[kept].ravel() for column in self))
+
+    def outcome(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
+        """(N,) bool hits and false alarms in one lane, before any cap."""
+        words = max(len(self.hits) // max(len(self.image), 1), 1)
+        word, bit = lane // 64, np.uint64(1 << lane % 64)
+        return (self.hits[word::words] & bit) != 0, (self.false_alarms[word::words] & bit) != 0
+
+
+class Scorer:
+    """Ground truth made ready for a protocol.
+
+    Attributes:
+        class_of: (C,) int32 class that each category is scored in, or -1.
+        class_rows: (K,) the category row of each class. None where all are one class.
+        ignored: (N,) bool, the annotations that nobody has to find, such as crowds.
+        crowded: whether some image has more objects than the detection cap. Matching then has no cap.
+    """
+
+    def __init__(self, ground_truth: AnnotationTable, protocol: Protocol) -> None:
+        objects = ground_truth.annotations
+        if protocol.iou_type == "keypoints":
+            protocol = replace(protocol, sigmas=_checked_sigmas(ground_truth, protocol.sigmas))
+        if protocol.rules == "lvis":
+            ground_truth = _federated(ground_truth)
+        self.ground_truth, self.protocol = ground_truth, protocol
+
+        chosen = np.arange(len(ground_truth.categories))
+        if protocol.category_ids is not None:
+            chosen = np.unique(find_rows(ground_truth, ground_truth.categories, protocol.category_ids))
+        self.class_rows = None if protocol.class_agnostic else chosen
+        self.class_of = np.full(len(ground_truth.categories), -1, np.int32)
+        self.class_of[chosen] = 0 if protocol.class_agnostic else np.arange(len(chosen))
+
+        none = np.zeros(len(objects), bool)
+        flagged = none if objects.ignore is None or protocol.rules == "coco" else objects.ignore
+        self._crowd = objects.iscrowd if protocol.rules == "coco" else none
+        self._absent = objects.areas <= 0 if protocol.rules == "lvis" else none
+        self.ignored = flagged | objects.iscrowd | self._absent | (self.class_of[objects.category] < 0)
+        if protocol.iou_type == "keypoints" and objects.num_keypoints is not None:
+            self.ignored |= objects.num_keypoints == 0
+        self.crowded = bool(np.bincount(objects.image[~self.ignored]).max(initial=0) > protocol.max_dets[-1])
+        self._native = self._matcher(
+            protocol, self.class_of, UNCAPPED if self.crowded else protocol.max_dets[-1]
+        )
+        self._agnostic: dict[float, _C.scoring.Matcher] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorer, (self.ground_truth, self.protocol)
+
+    @property
+    def num_classes(self) -> int:
+        return 1 if self.class_rows is None else len(self.class_rows)
+
+    @cached_property
+    def image_place(self) -> np.ndarray:
+        """(I,) int32 place of each image in order of id, which settles equal scores."""
+        return np.argsort(id_order(self.ground_truth.images.ids)).astype(np.int32)
+
+    def counted(self, area_index: int = 0) -> np.ndarray:
+        """(N,) bool: the annotations that are there to be found in one area range."""
+        least, greatest = [*self.protocol.area_ranges.values()][area_index]
+        areas = self.ground_truth.annotations.areas
+        return ~self.ignored & (areas >= least) & (areas <= greatest)
+
+    def match(self, predictions: Annotations) -> Records:
+        """Match predictions, which must include all those of any image that they touch."""
+        return self._records(self._native, predictions)
+
+    def match_across_classes(self, predictions: Annotations, iou: float) -> Records:
+        """Match at one threshold, with no cap, letting a prediction take an object of any class."""
+        return self._records(self._across_classes(iou), predictions)
+
+    def pairs(self, predictions: Annotations, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prediction row, annotation row and similarity of pairs of any classes that reach `least`.
+
+        They are grouped by image, with its best prediction first, and a prediction's best object first.
+        """
+        return self._across_classes(least).pairs(predictions, get_num_threads())
+
+    def warn_of_unmatchable(self) -> None:
+        """Name the objects that cannot be found, or not in the way that the protocol asks."""
+        table, kind = self.ground_truth, self.protocol.iou_type
+        objects, counted = table.annotations, self.counted()
+        if "masks" in fields_for(kind):
+            require_masks(table, counted)
+        elif kind != "keypoints" and len(
+            flat := np.flatnonzero(counted & (objects.boxes[:, 2:] <= 0).any(1))
+        ):
+            logger.warning("%s: nothing can match the empty box of %s.", table.source, _named(table, flat))
+
+    def _records(self, matcher: _C.scoring.Matcher, predictions: Annotations) -> Records:
+        try:
+            outcomes = matcher.match(predictions, get_num_threads())
+        except ValueError as error:
+            raise InputError(f"Scoring against {self.ground_truth.source}: {error}") from None
+        return Records(predictions.image, predictions.category, np.asarray(predictions.scores), *outcomes)
+
+    def _across_classes(self, iou: float) -> _C.scoring.Matcher:
+        if iou not in self._agnostic:
+            protocol = replace(self.protocol, rules="coco", iou_thresholds=(iou,), area_ranges=EVERY_AREA)
+            self._agnostic[iou] = self._matcher(
+                protocol, np.minimum(self.class_of, 0), UNCAPPED, ~self.counted()
+            )
+        return self._agnostic[iou]
+
+    def _matcher(
+        self, protocol: Protocol, class_of: np.ndarray, cap: int, ignored: np.ndarray | None = None
+    ) -> _C.scoring.Matcher:
+        native = _C.scoring.Protocol(
+            getattr(_C.scoring.Measure, _MEASURES[protocol.iou_type]),
+            getattr(_C.scoring.Rules, protocol.rules),
+            protocol.iou_thresholds,
+            [*protocol.area_ranges.values()],
+            cap,
+            class_of.tolist(),
+            protocol.sigmas,
+            protocol.dilation_ratio if protocol.iou_type == "boundary" else 0,
+        )
+        ignored = self.ignored if ignored is None else ignored
+        return _C.scoring.Matcher(self.ground_truth, self._absent, ignored, self._crowd, native)
+
+
+def find_rows(table: AnnotationTable, part: Images | Categories, ids: Iterable[Any]) -> np.ndarray:
+    """The rows of the images or categories of `table` that have `ids`."""
+    ids = list(ids)
+    rows = part.index.rows(ids)
+    if (rows < 0).any():
+        kind = "image" if isinstance(part, Images) else "category"
+        raise InputError(f"{table.source} has no {kind} with the id {ids[int(rows.argmin())]}.")
+    return rows
+
+
+def chosen_images(table: AnnotationTable, image_ids: Iterable[Any] | None) -> np.ndarray:
+    """(I,) bool: the images that have `image_ids`, or all."""
+    chosen = np.full(len(table.images), image_ids is None)
+    if image_ids is not None:
+        chosen[find_rows(table, table.images, image_ids)] = True
+    return chosen
+
+
+def require_masks(table: AnnotationTable, rows: np.ndarray | None = None) -> None:
+    """Warn of the (N,) bool `rows` that have no mask. Ground truth without any is an error."""
+    has_mask = table.annotations.has_mask
+    lacking = np.flatnonzero(~has_mask if rows is None else rows & ~has_mask)
+    if len(lacking) and not has_mask.any() and table.annotations.scores is None:
+        raise InputError(f'{table.source} has no masks, so only its boxes ("bbox") can be scored.')
+    if len(lacking):
+        logger.warning(
+            "%s: the box stands in for the missing mask of %s.", table.source, _named(table, lacking)
+        )
+
+
+def require_keypoints(table: AnnotationTable, count: int, *, or_none: bool = False) -> None:
+    """Check that every row has `count` keypoints."""
+    keypoints = table.annotations.keypoints
+    lengths = np.zeros(len(table.annotations), int) if keypoints is None else keypoints.lengths
+    if len(wrong := np.flatnonzero((lengths != 3 * count) & ((lengths > 0) | (not or_none)))):
+        raise InputError(
+            f"{table.source}: {_named(table, wrong[:1])} has {lengths[wrong[0]] // 3} keypoints, but there "
+            f"are {count} sigmas. Every pose needs one keypoint for each sigma."
+        )
+
+
+def _checked_sigmas(table: AnnotationTable, sigmas: tuple[float, ...]) -> tuple[float, ...]:
+    keypoints = table.annotations.keypoints
+    count = 0 if keypoints is None else int(keypoints.lengths.max(initial=0)) // 3
+    if len(table.annotations) and not count:
+        raise InputError(f"{table.source} has no keypoints, so keypoints cannot be scored.")
+    if not sigmas and count not in (0, len(COCO_SIGMAS)):
+        raise InputError(
+            f"{table.source} has {count} keypoints an object, and COCO's sigmas are for 17. Give one for "
+            "each: `sigmas=` or `--sigmas` for files, and for an evaluator `kpt_oks_sigmas=` or the "
+            'metadata `keypoint_sigmas`. An evaluator with `tasks=["bbox"]` leaves keypoints out.'
+        )
+    require_keypoints(table, len(sigmas or COCO_SIGMAS), or_none=True)
+    return sigmas or COCO_SIGMAS
+
+
+def _federated(table: AnnotationTable) -> AnnotationTable:
+    images = table.images
+    if images.negative is None:
+        raise InputError(
+            f'{table.source} is not LVIS ground truth: its images have no "neg_category_ids". '
+            "Score it by COCO's rules."
+        )
+    if images.not_exhaustive is None:
+        images = replace(images, not_exhaustive=Ragged(np.empty(0, "i4"), np.zeros(len(images) + 1, "i8")))
+    return replace(table, images=images)
+
+
+def _named(table: AnnotationTable, rows: np.ndarray) -> str:
+    """Such as "annotation 7", or "12 annotations (7, 9, ...)". Predictions go by their place in the list."""
+    kind = "annotation" if table.annotations.scores is None else "prediction"
+    ids = table.annotations.ids
+    shown = ", ".join(map(str, (rows if ids is None else ids[rows])[:10].tolist()))
+    if len(rows) == 1:
+        return f"{kind} {shown}"
+    return f"{len(rows)} {kind}s ({shown}{', ...' if len(rows) > 10 else ''})"
+
+
+def place_in_group(groups: np.ndarray) -> np.ndarray:
+    """For each of (N,) group numbers, how many earlier ones are the same."""
+    sizes = np.bincount(groups)
+    place = np.empty(len(groups), np.int64)
+    place[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - np.repeat(
+        np.cumsum(sizes) - sizes, sizes
+    )
+    return place

@@ -1,0 +1,57 @@
+"""Pascal VOC's AP."""
+
+import os
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from toolkit.annotations.table import Annotations
+from toolkit.evaluation.instance_evaluation import InstanceEvaluator
+from toolkit.evaluation.protocol import Protocol, voc_protocol
+
+
+class PascalVOCDetectionEvaluator(InstanceEvaluator):
+    """Gives `{"bbox": {"AP": ..., "AP50": ..., "AP75": ...}}` in percent. VOC's own figure is AP50.
+
+    Difficult objects need not be found, and finding one is not a false alarm.
+
+    Args:
+        year: 2007 for 11-point AP, or 2012 for the area under the curve. By default the metadata's, or 2012.
+        output_dir: where `evaluate` writes a comp4_det_SPLIT_CLASS.txt for each class.
+
+    The other arguments are `COCOEvaluator`'s.
+    """
+
+    def __init__(
+        self,
+        dataset_name: Any,
+        distributed: bool = True,
+        output_dir: str | os.PathLike[str] | None = None,
+        *,
+        year: int | None = None,
+        keep_predictions: bool = False,
+    ) -> None:
+        self._year = year
+        super().__init__(dataset_name, ["bbox"], distributed, output_dir, keep_predictions)
+
+    def protocol(self, task: str) -> Protocol:
+        return voc_protocol(year=int(self._year or self.metadata.get("year", 2012)))
+
+    def result_files(self, predictions: Annotations) -> dict[str, bytes]:
+        table, boxes = self.ground_truth, predictions.boxes
+        # VOC counts pixels from 1, and a box includes its last.
+        rows = np.column_stack(
+            [np.asarray(predictions.scores), boxes[:, :2] + 1, boxes[:, :2] + boxes[:, 2:]]
+        )
+        image_ids = table.images.ids[predictions.image].tolist()
+        lines: list[list[str]] = [[] for _ in range(len(table.categories))]
+        for category, image_id, row in zip(
+            predictions.category.tolist(), image_ids, rows.tolist(), strict=True
+        ):
+            lines[category].append(f"{image_id} {' '.join(map(repr, row))}\n")
+        files: dict[str, bytes] = {}
+        for name, own in zip(table.categories.names, lines, strict=True):
+            file = quote(f"comp4_det_{self.metadata.get('split', 'test')}_{name}.txt", safe=" ")
+            files[file] = files.get(file, b"") + "".join(own).encode()
+        return files

@@ -1,0 +1,31 @@
+"""Figures as text for a terminal. It imports nothing heavy, since `toolkit eval` must start fast."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """Aligned columns: text to the left, and numbers to the right, with "-" for NaN."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligns = ["<" if isinstance(value, str) else ">" for value in (rows[0] if rows else header)]
+    return "\n".join(
+        "  ".join(
+            f"{cell:{align}{width}}" for cell, align, width in zip(row, aligns, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def format_summary(figures: Mapping[str, float]) -> str:
+    """A row of names above a row of values, with the AR figures beneath the others."""
+    groups = [{k: v for k, v in figures.items() if k.startswith("AR") == recall} for recall in (False, True)]
+    return "\n\n".join(format_table([*group], [[*group.values()]]) for group in groups if group)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "-" if math.isnan(value) else f"{value:.3f}"
+    # Class names come from files, and must not be able to drive the terminal.
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

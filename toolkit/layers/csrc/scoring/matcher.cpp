@@ -1,0 +1,333 @@
+#include "scoring/matcher.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "common/parallel.h"
+#include "scoring/sorting.h"
+
+namespace toolkit::scoring {
+namespace {
+
+// The predictions as stretches of rows that share an image, sorted by image. The cost does not depend on how
+// many images the dataset has, since an evaluator brings them one at a time.
+class ByImage {
+ public:
+  explicit ByImage(const Shapes& predicted) : predicted_(predicted) {
+    for (int64_t row = 0; row < predicted.size; ++row)
+      if (row == 0 || predicted.image[row] != predicted.image[row - 1])
+        stretches_.push_back(keyed(predicted.image[row], row));
+    std::vector<uint64_t> spare;
+    sort_keyed(stretches_, spare);
+    for (size_t i = 0; i < stretches_.size(); ++i)
+      if (i == 0 || key_of(stretches_[i]) != key_of(stretches_[i - 1])) firsts_.push_back(i);
+    firsts_.push_back(stretches_.size());
+  }
+
+  int64_t size() const { return int64_t(firsts_.size()) - 1; }
+
+  // Returns the n-th image, and replaces `rows` with its predictions.
+  int32_t get(int64_t n, std::vector<int32_t>& rows) const {
+    const int32_t image = int32_t(key_of(stretches_[firsts_[n]]));
+    rows.clear();
+    for (size_t i = firsts_[n]; i < firsts_[n + 1]; ++i)
+      for (int32_t row = index_of(stretches_[i]); row < predicted_.size && predicted_.image[row] == image; ++row)
+        rows.push_back(row);
+    return image;
+  }
+
+ private:
+  const Shapes& predicted_;
+  std::vector<uint64_t> stretches_;
+  std::vector<size_t> firsts_;
+};
+
+struct Candidate {
+  double similarity;
+  int32_t slot;  // the object's number within its image
+};
+
+}  // namespace
+
+// One thread's scratch memory, and the work on one image.
+template <class Similarity>
+class alignas(64) Worker {
+ public:
+  Worker(const Matcher& matcher, const Shapes& predicted, Similarity similarity)
+      : matcher_(matcher),
+        protocol_(matcher.protocol_),
+        truth_(matcher.truth_),
+        predicted_(predicted),
+        words_(matcher.words_),
+        similarity_(std::move(similarity)),
+        classes_(protocol_.class_of.size()) {}
+
+  void match(const ByImage& images, int64_t n, const Outcomes& out) {
+    start(images, n);
+    regular_.resize(objects_.size() * words_);
+    taken_.assign(objects_.size() * words_, 0);
+    for (size_t slot = 0; slot < objects_.size(); ++slot)
+      for (int w = 0; w < words_; ++w)
+        regular_[slot * words_ + w] = truth_.ignored[objects_[slot]] ? 0 : lanes_of(truth_.shapes.areas[objects_[slot]], w);
+
+    const bool federated = protocol_.rules == Rules::lvis;
+    if (federated) {
+      for (const int32_t category : truth_.negative[image_])
+        if (Class* state = class_state(category)) state->absent_for_sure = true;
+      for (const int32_t category : truth_.not_exhaustive[image_])
+        if (Class* state = class_state(category)) state->not_exhaustive = true;
+    }
+    for (size_t i = 0; i < rows_.size(); ++i) {
+      const int64_t row = rows_[i];
+      Class* state = class_state(predicted_.category[row]);
+      const int32_t rank = !state ? -1 : federated ? int32_t(i) : state->predictions++;
+      out.rank[row] = rank < protocol_.cap ? rank : -1;
+      out.partner[row] = -1;
+      const double area = predicted_.areas[row];
+      const bool judged = out.rank[row] >= 0 &&
+                          (!federated || (area > 0 && (state->end > state->begin || state->absent_for_sure)));
+      candidates_.clear();
+      if (judged) find_candidates(int32_t(row), *state);
+      for (int w = 0; w < words_; ++w) {
+        const Claim claim = candidates_.empty()              ? Claim{}
+                            : protocol_.rules == Rules::voc ? claim_best(w)
+                                                            : claim_greedily(w);
+        out.hits[row * words_ + w] = claim.hits;
+        out.false_alarms[row * words_ + w] = judged && !state->not_exhaustive ? lanes_of(area, w) & ~claim.lanes : 0;
+        if (w == 0) out.partner[row] = claim.partner;
+      }
+    }
+  }
+
+  void pairs(const ByImage& images, int64_t n, Pairs& out) {
+    start(images, n);
+    for (const int32_t row : rows_) {
+      candidates_.clear();
+      if (const Class* state = class_state(predicted_.category[row])) find_candidates(row, *state);
+      for (const Candidate& candidate : candidates_) {
+        out.prediction.push_back(row);
+        out.object.push_back(objects_[candidate.slot]);
+        out.similarity.push_back(candidate.similarity);
+      }
+    }
+  }
+
+ private:
+  // What is known of one class in the current image.
+  struct Class {
+    int32_t image = -1;
+    int32_t begin = 0, end = 0;  // its objects in placed_
+    int32_t predictions = 0;
+    bool absent_for_sure = false, not_exhaustive = false;
+  };
+
+  // Objects are placed by class and then from left to right, so that a search can stop early.
+  struct Placed {
+    Bounds bounds;
+    double rightmost;  // of this and the earlier objects of the class
+    int32_t slot, scored_class;
+  };
+
+  // The lanes in which a prediction found an object, those in which that is a hit, and its object in the first.
+  struct Claim {
+    uint64_t lanes = 0, hits = 0;
+    int32_t partner = -1;
+  };
+
+  Class* class_state(int32_t category) {
+    const int32_t scored_class = protocol_.class_of[category];
+    if (scored_class < 0) return nullptr;
+    Class& state = classes_[scored_class];
+    if (state.image != image_) state = Class{image_};
+    return &state;
+  }
+
+  uint64_t lanes_of(double area, int word) const {
+    uint64_t lanes = 0;
+    for (size_t a = 0; a < protocol_.area_ranges.size(); ++a) {
+      const bool inside = (area >= protocol_.area_ranges[a][0]) & (area <= protocol_.area_ranges[a][1]);
+      lanes |= matcher_.area_lanes_[a * words_ + word] & -uint64_t(inside);
+    }
+    return lanes;
+  }
+
+  uint64_t lanes_reached(double similarity, int word) const {
+    size_t count = 0;
+    for (const double level : matcher_.levels_) count += similarity >= level;
+    return matcher_.reached_[count * words_ + word];
+  }
+
+  void start(const ByImage& images, int64_t n) {
+    image_ = images.get(n, rows_);
+    // pycocotools lists category after category, which settles ties when several make up one class.
+    const int32_t* category = predicted_.category;
+    const bool by_row = protocol_.rules == Rules::lvis;
+    sorter_.sort(rows_.data(), int64_t(rows_.size()), predicted_.scores, [=](int32_t a, int32_t b) {
+      return by_row || category[a] == category[b] ? a < b : category[a] < category[b];
+    });
+
+    const Rows objects = Lists{matcher_.object_rows_.data(), matcher_.object_offsets_.data()}[image_];
+    objects_.assign(objects.begin(), objects.end());
+    similarity_.start({truth_.heights[image_], truth_.widths[image_], objects, {rows_.data(), rows_.data() + rows_.size()}});
+    placed_.clear();
+    for (const int32_t row : objects_) {
+      const int32_t scored_class = protocol_.class_of[truth_.shapes.category[row]];
+      placed_.push_back({similarity_.add_object(row), 0, int32_t(placed_.size()), scored_class});
+    }
+    std::sort(placed_.begin(), placed_.end(), [](const Placed& a, const Placed& b) {
+      return a.scored_class != b.scored_class ? a.scored_class < b.scored_class
+                                              : falling_key(a.bounds.left) > falling_key(b.bounds.left);
+    });
+    for (int32_t i = 0; i < int32_t(placed_.size()); ++i) {
+      Class& state = *class_state(truth_.shapes.category[objects_[placed_[i].slot]]);
+      const bool first = state.end == 0;
+      if (first) state.begin = i;
+      state.end = i + 1;
+      placed_[i].rightmost = first ? placed_[i].bounds.right : greater(placed_[i].bounds.right, placed_[i - 1].rightmost);
+    }
+  }
+
+  // Lists the objects that reach the lowest threshold, best first.
+  void find_candidates(int32_t row, const Class& state) {
+    if (state.begin == state.end) return;
+    const Bounds bounds = similarity_.set_prediction(row);
+    const double floor = matcher_.levels_.front();
+    const bool must_overlap = floor > 0;
+    const Placed *first = placed_.data() + state.begin, *last = placed_.data() + state.end;
+    if (must_overlap && last - first > 16) {
+      first = std::partition_point(first, last, [&](const Placed& p) { return p.rightmost <= bounds.left; });
+      last = std::partition_point(first, last, [&](const Placed& p) { return p.bounds.left < bounds.right; });
+    }
+    // Whether two boxes overlap is a coin toss to the branch predictor, so they are gathered without a branch.
+    if (nearby_.size() < placed_.size()) nearby_.resize(placed_.size());
+    size_t count = 0;
+    for (; first < last; ++first) {
+      nearby_[count] = first->slot;
+      count += !must_overlap | (bounds.shared_area(first->bounds) > 0);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const double similarity = similarity_.compare(nearby_[i], truth_.crowd[objects_[nearby_[i]]], floor);
+      if (similarity >= floor) candidates_.push_back({similarity, nearby_[i]});
+    }
+    if (candidates_.size() < 2) return;
+    // Of equally similar objects, COCO takes the last and Pascal VOC the first.
+    const bool prefer_first = protocol_.rules == Rules::voc;
+    std::sort(candidates_.begin(), candidates_.end(), [&](const Candidate& a, const Candidate& b) {
+      if (a.similarity != b.similarity) return a.similarity > b.similarity;
+      const int32_t* category = truth_.shapes.category;
+      const std::pair first_place(category[objects_[a.slot]], a.slot), second_place(category[objects_[b.slot]], b.slot);
+      return prefer_first ? first_place < second_place : second_place < first_place;
+    });
+  }
+
+  Claim claim_greedily(int word) {
+    Claim claim;
+    for (const bool regular : {true, false}) {
+      for (const Candidate& candidate : candidates_) {
+        const size_t at = size_t(candidate.slot) * words_ + word;
+        const uint64_t free = (regular ? regular_[at] : ~regular_[at]) & ~taken_[at] & ~claim.lanes;
+        const uint64_t won = free & lanes_reached(candidate.similarity, word);
+        if (!truth_.crowd[objects_[candidate.slot]]) taken_[at] |= won;
+        if (won & 1) claim.partner = objects_[candidate.slot];
+        claim.lanes |= won;
+      }
+      if (regular) claim.hits = claim.lanes;
+    }
+    return claim;
+  }
+
+  Claim claim_best(int word) {
+    const Candidate& best = candidates_.front();
+    const size_t at = size_t(best.slot) * words_ + word;
+    const uint64_t won = lanes_reached(best.similarity, word) & ~taken_[at];
+    taken_[at] |= won & regular_[at];
+    return {won, won & regular_[at], won & 1 ? objects_[best.slot] : -1};
+  }
+
+  const Matcher& matcher_;
+  const Protocol& protocol_;
+  const Truth& truth_;
+  const Shapes& predicted_;
+  const int words_;
+  Similarity similarity_;
+  ScoreSorter sorter_;
+  int32_t image_ = -1;
+  std::vector<Class> classes_;
+  std::vector<int32_t> rows_, objects_, nearby_;
+  std::vector<Placed> placed_;
+  std::vector<uint64_t> regular_, taken_;  // by slot: the lanes in which an object counts, and is matched
+  std::vector<Candidate> candidates_;
+};
+
+namespace {
+
+// Calls work(worker, n) for each image n.
+template <class Work>
+void for_each_image(const Matcher& matcher, const Shapes& truth, const Shapes& predicted, int64_t images, int threads,
+                    Work work) {
+  const auto run = [&](auto similarity) {
+    std::vector<std::optional<Worker<decltype(similarity)>>> workers(std::clamp<int64_t>(images, 1, threads));
+    parallel_for(images, images / (32 * threads), int(workers.size()), [&](int64_t begin, int64_t end, int slot) {
+      if (!workers[slot]) workers[slot].emplace(matcher, predicted, similarity);
+      for (int64_t n = begin; n < end; ++n) work(*workers[slot], n);
+    });
+  };
+  switch (matcher.protocol().measure) {
+    case Measure::box: return run(BoxSimilarity(truth, predicted));
+    case Measure::rotated: return run(RotatedSimilarity(truth, predicted));
+    case Measure::mask: return run(MaskSimilarity(truth, predicted, matcher.protocol().band));
+    case Measure::keypoints: return run(KeypointSimilarity(truth, predicted, matcher.protocol().sigmas));
+  }
+}
+
+}  // namespace
+
+Matcher::Matcher(const Truth& truth, Protocol protocol) : truth_(truth), protocol_(std::move(protocol)) {
+  const Shapes& shapes = truth.shapes;
+  const auto present = [&](int64_t row) { return !truth.absent[row] && protocol_.class_of[shapes.category[row]] >= 0; };
+  object_offsets_.assign(truth.images + 1, 0);
+  for (int64_t row = 0; row < shapes.size; ++row) object_offsets_[shapes.image[row]] += present(row);
+  std::partial_sum(object_offsets_.begin(), object_offsets_.end(), object_offsets_.begin());
+  object_rows_.resize(object_offsets_.back());
+  for (int64_t row = shapes.size - 1; row >= 0; --row)
+    if (present(row)) object_rows_[--object_offsets_[shapes.image[row]]] = int32_t(row);
+
+  // COCO lets a threshold of 1 be met in spite of rounding. Pascal VOC wants the threshold exceeded.
+  std::vector<double> levels;
+  for (const double threshold : protocol_.thresholds)
+    levels.push_back(protocol_.rules == Rules::voc ? std::nextafter(threshold, 2.0) : std::min(threshold, 1 - 1e-10));
+  levels_ = levels;
+  std::sort(levels_.begin(), levels_.end());
+
+  const size_t count = levels.size(), areas = protocol_.area_ranges.size();
+  words_ = lane_words(int64_t(count * areas));
+  reached_.assign((count + 1) * words_, 0);
+  area_lanes_.assign(areas * words_, 0);
+  for (size_t lane = 0; lane < count * areas; ++lane) {
+    const uint64_t bit = uint64_t(1) << lane % 64;
+    area_lanes_[lane / count * words_ + lane / 64] |= bit;
+    for (size_t n = 1; n <= count; ++n)
+      if (levels[lane % count] <= levels_[n - 1]) reached_[n * words_ + lane / 64] |= bit;
+  }
+}
+
+void Matcher::match(const Shapes& predicted, const Outcomes& out, int threads) const {
+  const ByImage images(predicted);
+  for_each_image(*this, truth_.shapes, predicted, images.size(), threads,
+                 [&](auto& worker, int64_t n) { worker.match(images, n, out); });
+}
+
+Pairs Matcher::pairs(const Shapes& predicted, int threads) const {
+  const ByImage images(predicted);
+  std::vector<Pairs> parts(images.size());
+  for_each_image(*this, truth_.shapes, predicted, images.size(), threads,
+                 [&](auto& worker, int64_t n) { worker.pairs(images, n, parts[n]); });
+  Pairs all;
+  const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+  for (const Pairs& part : parts)
+    append(all.prediction, part.prediction), append(all.object, part.object), append(all.similarity, part.similarity);
+  return all;
+}
+
+}  // namespace toolkit::scoring

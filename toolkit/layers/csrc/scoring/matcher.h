@@ -1,0 +1,86 @@
+// Matches predictions to objects, image by image, for every lane at once.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "scoring/records.h"
+#include "scoring/similarity.h"
+
+namespace toolkit::scoring {
+
+enum class Measure { box, rotated, mask, keypoints };
+
+enum class Rules {
+  coco,  // take the most similar object that is still free, and an ignored one only if no other will do
+  lvis,  // the same, but only classes that an image was labelled for count, and the cap is on the whole image
+  voc,   // take the most similar object or none, and only above the threshold
+};
+
+struct Protocol {
+  Measure measure;
+  Rules rules;
+  std::vector<double> thresholds;
+  std::vector<std::array<double, 2>> area_ranges;  // both ends are included
+  int32_t cap;                                     // predictions of this rank or later are not scored
+  std::vector<int32_t> class_of;                   // the class that each category is scored in, or -1
+  std::vector<double> sigmas;                      // for keypoints
+  double band;                                     // for masks; see MaskSimilarity
+};
+
+// Row i is values[offsets[i] .. offsets[i + 1]).
+struct Lists {
+  const int32_t* values;
+  const int64_t* offsets;
+  Rows operator[](int64_t i) const { return {values + offsets[i], values + offsets[i + 1]}; }
+};
+
+struct Truth {
+  Shapes shapes;
+  const bool *absent, *ignored, *crowd;  // for each annotation. A crowd can be matched many times.
+  int64_t images;
+  const int32_t *heights, *widths;
+  Lists negative, not_exhaustive;  // categories for each image, under LVIS's rules
+};
+
+// Where `match` writes, with one row for each prediction.
+struct Outcomes {
+  int32_t* rank;
+  int32_t* partner;  // the annotation matched in lane 0, or -1
+  uint64_t *hits, *false_alarms;
+};
+
+struct Pairs {
+  std::vector<int32_t> prediction, object;
+  std::vector<double> similarity;
+};
+
+// Immutable once built, so any number of threads may use it.
+class Matcher {
+ public:
+  Matcher(const Truth& truth, Protocol protocol);
+  int words() const { return words_; }
+  const Protocol& protocol() const { return protocol_; }
+
+  // All the predictions of an image must come in one call.
+  void match(const Shapes& predicted, const Outcomes& out, int threads) const;
+
+  // Every pair of one class that reaches the lowest threshold: by image, and there best prediction first.
+  Pairs pairs(const Shapes& predicted, int threads) const;
+
+ private:
+  template <class Similarity>
+  friend class Worker;
+
+  Truth truth_;
+  Protocol protocol_;
+  int words_;
+  std::vector<int32_t> object_rows_;  // by image
+  std::vector<int64_t> object_offsets_;
+  std::vector<double> levels_;        // the least similarity that meets each threshold, ascending
+  std::vector<uint64_t> reached_;     // row n: the lanes of the n lowest thresholds
+  std::vector<uint64_t> area_lanes_;  // row a: the lanes of area range a
+};
+
+}  // namespace toolkit::scoring

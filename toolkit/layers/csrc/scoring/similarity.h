@@ -1,0 +1,152 @@
+// How alike a prediction and an object are, in [0, 1], for each kind of shape.
+//
+// A similarity serves one thread. For each image it is told to `start`, is given the objects by `add_object`,
+// which numbers them from 0, and then one prediction at a time by `set_prediction`. Shapes whose bounds do
+// not overlap have similarity 0. `compare` may give 0 for any value below `floor`, which saves work.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "boxes/rotated_iou.h"
+#include "masks/rle.h"
+
+namespace toolkit::scoring {
+
+// The columns of ground truth or of predictions. A pointer is null where the table lacks that column.
+struct Shapes {
+  int64_t size;
+  const int32_t *image, *category;
+  const double *boxes, *areas, *scores, *rotated;
+  const double* keypoints;
+  const int64_t* keypoint_offsets;
+  const double* vertices;
+  const int64_t *part_offsets, *polygon_offsets;
+  const char* counts;
+  const int64_t* count_offsets;
+  const int32_t* mask_sizes;
+
+  bool has_rle(int64_t row) const { return counts && count_offsets[row + 1] > count_offsets[row]; }
+  bool has_polygon(int64_t row) const { return polygon_offsets && polygon_offsets[row + 1] > polygon_offsets[row]; }
+};
+
+struct Rows {
+  const int32_t *first, *last;
+  const int32_t* begin() const { return first; }
+  const int32_t* end() const { return last; }
+};
+
+// One image: its size, or zeros where that is unknown, and its rows in both tables.
+struct Scene {
+  int64_t height, width;
+  Rows objects, predictions;
+};
+
+struct Bounds {
+  double left, top, right, bottom;
+  static Bounds of(const double* box) { return {box[0], box[1], box[2] + box[0], box[3] + box[1]}; }
+  double shared_area(const Bounds& other) const {
+    const double width = lesser(right, other.right) - greater(left, other.left);
+    const double height = lesser(bottom, other.bottom) - greater(top, other.top);
+    return greater(width, 0.0) * greater(height, 0.0);
+  }
+};
+
+// Any part of a crowd is a match for it, so its own area does not count.
+inline double overlap_ratio(double shared, double predicted_area, double object_area, bool crowd) {
+  return shared > 0 ? shared / (crowd ? predicted_area : predicted_area + object_area - shared) : 0;
+}
+
+class BoxSimilarity {
+ public:
+  BoxSimilarity(const Shapes& truth, const Shapes& predicted) : truth_(truth), predicted_(predicted) {}
+  void start(const Scene&) { objects_.clear(); }
+  Bounds add_object(int32_t row) { return Bounds::of(objects_.emplace_back(truth_.boxes + 4 * int64_t(row))); }
+  Bounds set_prediction(int32_t row) { return Bounds::of(box_ = predicted_.boxes + 4 * int64_t(row)); }
+  double compare(int object, bool crowd, double) const {
+    const double* other = objects_[object];
+    const double shared = Bounds::of(box_).shared_area(Bounds::of(other));
+    return overlap_ratio(shared, box_[2] * box_[3], other[2] * other[3], crowd);
+  }
+
+ private:
+  const Shapes &truth_, &predicted_;
+  std::vector<const double*> objects_;
+  const double* box_ = nullptr;
+};
+
+// A table without rotated boxes has upright ones.
+class RotatedSimilarity {
+ public:
+  RotatedSimilarity(const Shapes& truth, const Shapes& predicted) : truth_(truth), predicted_(predicted) {}
+  void start(const Scene&) { objects_.clear(); }
+  Bounds add_object(int32_t row) { return bounds(objects_.emplace_back(load(truth_, row))); }
+  Bounds set_prediction(int32_t row) { return bounds(box_ = load(predicted_, row)); }
+  double compare(int object, bool crowd, double floor) const;
+
+ private:
+  static RotatedBox load(const Shapes& shapes, int64_t row);
+  static Bounds bounds(const RotatedBox& box);
+
+  const Shapes &truth_, &predicted_;
+  std::vector<RotatedBox> objects_;
+  RotatedBox box_{};
+};
+
+// Mask IoU. With a positive `band`, the lesser of that and the IoU of the masks' inner boundaries, which are
+// `band` times the image's diagonal wide. A row without a mask stands for its box.
+class MaskSimilarity {
+ public:
+  MaskSimilarity(const Shapes& truth, const Shapes& predicted, double band)
+      : truth_(truth), predicted_(predicted), band_(band) {}
+  void start(const Scene& scene);
+  Bounds add_object(int32_t row);
+  Bounds set_prediction(int32_t row);
+  double compare(int object, bool crowd, double floor);
+
+ private:
+  struct Mask {
+    masks::Runs runs, boundary;  // the boundary is traced on first use
+    double area, boundary_area;
+    Bounds bounds;
+  };
+  void load(const Shapes& shapes, int64_t row, Mask& mask) const;
+  void trace_boundary(Mask& mask);
+
+  const Shapes &truth_, &predicted_;
+  double band_;
+  int64_t height_ = 0, width_ = 0;
+  std::vector<Mask> objects_;  // never shrinks, so that their memory is reused
+  size_t object_count_ = 0;
+  Mask mask_;
+  std::vector<int64_t> outline_, core_, spare_;
+};
+
+// Object keypoint similarity. Predictions have one point for each sigma, and objects as many or none.
+class KeypointSimilarity {
+ public:
+  KeypointSimilarity(const Shapes& truth, const Shapes& predicted, const std::vector<double>& sigmas);
+  void start(const Scene&) { objects_.clear(), labelled_.clear(); }
+  Bounds add_object(int32_t row);
+  Bounds set_prediction(int32_t row);
+  double compare(int object, bool crowd, double floor);
+
+ private:
+  struct Point {
+    double x, y;
+    int64_t index;
+  };
+  struct Object {
+    int64_t row;
+    size_t first, count;  // in labelled_
+  };
+
+  const Shapes &truth_, &predicted_;
+  std::vector<double> variances_, terms_;
+  std::vector<Object> objects_;
+  std::vector<Point> labelled_;
+  const double* points_ = nullptr;
+};
+
+}  // namespace toolkit::scoring
