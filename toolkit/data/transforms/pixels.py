@@ -76,7 +76,7 @@ def warp(
     if image.dtype == bool:
         return warp(image.view(np.uint8), matrix, size, interp, bool(fill), fade).view(bool)
     source = contiguous(image).reshape(*image.shape[:2], -1)
-    if source.dtype != np.uint8 or (interp != NEAREST and (interp != BILINEAR or source.shape[2] > 4)):
+    if source.dtype != np.uint8:
         source = source.astype(np.result_type(source, np.float32), copy=False)
     warped = np.empty(size + source.shape[2:], source.dtype)
     # For the kernel, the centres of pixels are whole numbers.

@@ -42,18 +42,15 @@ void resample_into(const Strided<uint8_t>& from, Strided<uint8_t> to, int64_t he
 template <class T>
 void warp_into(const Strided<T>& from, Strided<T> to, const Array<double>& matrix, int filter, bool fade,
                double fill, int threads) {
-  const Pixels<const T> source = describe(from, from.data());
+  Pixels<const T> source = describe(from, from.data());
   const Pixels<T> target = describe(to, to.mutable_data());
   require(source.channels == target.channels, "The source and the target differ in channels.");
-  require(source.interleaved() && target.interleaved(), "A warp takes interleaved images.");
+  require((from.flags() & py::array::c_style) && target.interleaved(), "A warp takes contiguous images.");
   require((source.height + 16.0) * (source.width + 16) * source.channels < kLimit, "The image is too large.");
   require(matrix.size() == 6, "The matrix must be 2 x 3.");
+  source.row_stride = source.width * source.channels;  // NumPy gives an axis of length one any stride.
   Warp how{{}, Filter(filter), fade, fill};
-  if constexpr (sizeof(T) == 1) {
-    require(how.filter == Filter::nearest || (how.filter == Filter::bilinear && source.channels <= 4),
-            "Bytes are interpolated only bilinearly, in up to four channels.");
-    require(fill >= 0 && fill < 256, "The fill of a uint8 image must be from 0 to 255.");
-  }
+  require(sizeof(T) > 1 || (fill >= 0 && fill < 256), "The fill of a uint8 image must be from 0 to 255.");
   for (int i = 0; i < 6; ++i) {
     how.matrix[i] = matrix.data()[i];
     require(std::abs(how.matrix[i]) < (i % 3 == 2 ? 1e9 : 1e4), "The matrix is singular or out of range.");

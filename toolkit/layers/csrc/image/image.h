@@ -42,8 +42,7 @@ struct Warp {
   double fill;
 };
 
-// Both images are interleaved, and T is uint8_t, float or double. Bytes can be interpolated only
-// bilinearly, in up to four channels.
+// The source is contiguous and the target interleaved. T is uint8_t, float or double.
 template <class T>
 void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads);
 

@@ -1,8 +1,24 @@
-// Shares colour changes among threads.
+// Shares among threads the operations in which each target pixel is independent of the others.
+#include <vector>
+
 #include "common/parallel.h"
 #include "image/kernels.h"
 
 namespace toolkit::image {
+
+constexpr int64_t kPixelsPerTask = 1 << 16;
+
+template <class T>
+void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads) {
+  parallel_for(target.height, kPixelsPerTask / target.width, threads, [&](int64_t begin, int64_t end, int) {
+    std::vector<T> patches(16 * kWarpChunk * source.channels + kWarpOverreach);
+    TOOLKIT_SIMD(warp_rows(source, target, how, begin, end, patches.data()));
+  });
+}
+
+template void warp(Source, Target, const Warp&, int);
+template void warp(Pixels<const float>, Pixels<float>, const Warp&, int);
+template void warp(Pixels<const double>, Pixels<double>, const Warp&, int);
 
 void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share,
            int threads) {
