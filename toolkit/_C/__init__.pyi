@@ -1,3 +1,4 @@
+from . import box_fusion as box_fusion
 from . import cpu as cpu
 from . import cuda as cuda
 from . import drawing as drawing

@@ -6,8 +6,16 @@ from toolkit.engine.config import build_train_loader, load_config
 from toolkit.engine.distributed import DistributedModel
 from toolkit.engine.ema import ModelEMA
 from toolkit.engine.hooks import Hook
+from toolkit.engine.multitask import MultiTask, MultiTaskBaseTrainer, MultiTaskInterleavingTrainer
 from toolkit.engine.options import RunOptions
 from toolkit.engine.runner import NonFiniteLossError, Runner
+from toolkit.engine.task_samplers import (
+    AnnealingTaskSampler,
+    ProportionalTaskSampler,
+    TaskSampler,
+    UniformTaskSampler,
+    get_task_sampler,
+)
 from toolkit.engine.yolov5 import YOLOv5OptimizerConstructor, YOLOv5ParamSchedulerHook
 from toolkit.solver import OptimWrapper
 
@@ -15,17 +23,25 @@ __all__ = [
     "EVALUATORS",
     "HOOKS",
     "OPTIMIZERS",
+    "AnnealingTaskSampler",
     "DetectionCheckpointer",
     "DistributedModel",
     "Hook",
     "ModelEMA",
+    "MultiTask",
+    "MultiTaskBaseTrainer",
+    "MultiTaskInterleavingTrainer",
     "NonFiniteLossError",
     "OptimWrapper",
+    "ProportionalTaskSampler",
     "RunOptions",
     "Runner",
+    "TaskSampler",
+    "UniformTaskSampler",
     "YOLOv5OptimizerConstructor",
     "YOLOv5ParamSchedulerHook",
     "build_optim_wrapper",
     "build_train_loader",
+    "get_task_sampler",
     "load_config",
 ]

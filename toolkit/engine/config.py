@@ -2,13 +2,12 @@
 
 import dataclasses
 import difflib
-import functools
 import logging
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from toolkit.config import LazyConfig, instantiate
+from toolkit.config import LazyConfig
 from toolkit.engine.build import without
 from toolkit.engine.options import RunOptions
 from toolkit.engine.parts import build_loader
@@ -78,12 +77,11 @@ def build_train_loader(cfg: Mapping[str, Any]) -> Any:
 
 
 def build_trainer(call: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
-    """Complete the lazy call of a multitask trainer with the Runner's `arguments`, still unbuilt."""
+    """Complete the lazy call of a multitask trainer with the Runner's `arguments`. It builds its own parts."""
     target = call["_target_"]
-    trainer = functools.partial(
-        locate(target) if isinstance(target, str) else target,
+    return (locate(target) if isinstance(target, str) else target)(
         multi_task_model=arguments["model"],
         optimizer=arguments.get("optim_wrapper"),
         trainer_options=without(arguments, "model", "optim_wrapper"),
+        **without(call, "_target_"),
     )
-    return instantiate({**call, "_target_": trainer})

@@ -266,7 +266,8 @@ class Runner:
         # Now, so that a mistake in them does not wait for hours of training.
         with separate_rng():
             self._parts.build_for_validation()
-        if self.options.best_metric and not self._can_validate():
+            validates = self._can_validate()
+        if self.options.best_metric and not validates:
             raise InputError("best_metric needs validation: give a loader and an evaluator for it.")
         self.optim_wrapper.max_iter = self.max_iter
         by_epoch = self.options.max_epochs is not None

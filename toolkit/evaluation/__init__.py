@@ -19,10 +19,15 @@ if TYPE_CHECKING:
     from .files import evaluate_detections as evaluate_detections
     from .files import evaluate_proposals as evaluate_proposals
     from .lvis_evaluation import LVISEvaluator as LVISEvaluator
+    from .multitask.evaluator import MultiTaskEvaluator as MultiTaskEvaluator
+    from .multitask.task import DatasetTask as DatasetTask
+    from .multitask.task import Task as Task
+    from .multitask.task import TaskConfig as TaskConfig
     from .panoptic import evaluate_panoptic as evaluate_panoptic
     from .panoptic_evaluation import COCOPanopticEvaluator as COCOPanopticEvaluator
     from .pascal_voc_evaluation import PascalVOCDetectionEvaluator as PascalVOCDetectionEvaluator
     from .result import EvaluationResult as EvaluationResult
+    from .results_table import format_results as format_results
     from .rotated_coco_evaluation import RotatedCOCOEvaluator as RotatedCOCOEvaluator
     from .sem_seg import evaluate_sem_seg as evaluate_sem_seg
     from .sem_seg_evaluation import SemSegEvaluator as SemSegEvaluator
@@ -46,6 +51,9 @@ __getattr__, __all__ = lazy_exports(
         "pascal_voc_evaluation": ["PascalVOCDetectionEvaluator"],
         "result": ["EvaluationResult"],
         "rotated_coco_evaluation": ["RotatedCOCOEvaluator"],
+        "multitask.evaluator": ["MultiTaskEvaluator"],
+        "multitask.task": ["DatasetTask", "Task", "TaskConfig"],
+        "results_table": ["format_results"],
         "testing": ["print_csv_format", "verify_results"],
     },
 )

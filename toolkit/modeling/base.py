@@ -1,7 +1,6 @@
 """The two kinds of model that loops accept: a BaseModel, and a plain module that takes a list of dicts."""
 
-import copy
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -9,20 +8,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.config import MODELS
-
-
-def move_to(data: Any, device: torch.device) -> Any:
-    """`data` in the same structure, with tensors and everything else that has `.to` on `device`."""
-    if isinstance(data, torch.Tensor):
-        return data.to(device, non_blocking=device.type == "cuda")
-    if isinstance(data, MutableMapping):
-        moved = copy.copy(data)
-        moved.update({key: move_to(value, device) for key, value in data.items()})
-        return moved
-    if isinstance(data, (list, tuple)):
-        items = [move_to(item, device) for item in data]
-        return data._make(items) if hasattr(data, "_make") else type(data)(items)
-    return data.to(device) if hasattr(data, "to") else data
+from toolkit.solver.losses import collect_losses, scalar_losses
+from toolkit.utils.devices import move_to
 
 
 @MODELS.register_module()
@@ -59,6 +46,10 @@ class BaseModel(nn.Module):
         super().__init__()
         self.init_cfg = init_cfg
         self.data_preprocessor = build_data_preprocessor(data_preprocessor)
+
+    def loss_step(self, data: Any) -> dict[str, torch.Tensor]:
+        """The losses for a training batch."""
+        return compute_losses(self, data)
 
     def test_step(self, data: Any) -> Any:
         """The predictions for a batch. Eval mode and `no_grad` are the loop's job."""
@@ -98,25 +89,11 @@ def predict(model: Any, batch: Any) -> Any:
 
 
 def compute_losses(model: nn.Module, batch: Any, training: bool = True) -> dict[str, torch.Tensor]:
-    """The scalar losses of either kind of model, which may be wrapped, for a batch.
-
-    The model returns a tensor, or a dict of tensors or lists of them. Each tensor counts with its mean.
-    """
+    """The scalar losses of either kind of model, which may be wrapped, for a batch."""
     inner = unwrap_model(model)
-    if isinstance(inner, BaseModel):
-        losses = _spread(model, inner.data_preprocessor(batch, training), "loss")
-    else:
-        losses = model(batch)
-    if isinstance(losses, torch.Tensor):
-        losses = {"loss": losses}
-    if not isinstance(losses, Mapping) or not losses:
-        raise TypeError(f"In training, a model returns a loss or a dict of losses, not {losses!r:.80}.")
-    return {name: _scalar(loss) for name, loss in losses.items()}
-
-
-def _scalar(loss: Any) -> torch.Tensor:
-    if isinstance(loss, torch.Tensor):
-        return loss.mean() if loss.ndim else loss
-    if isinstance(loss, (list, tuple)):
-        return sum(map(_scalar, loss), torch.zeros(()))
-    return torch.tensor(float(loss))
+    with collect_losses() as auxiliary:
+        if isinstance(inner, BaseModel):
+            losses = _spread(model, inner.data_preprocessor(batch, training), "loss")
+        else:
+            losses = model(batch)
+    return scalar_losses(losses, auxiliary)

@@ -1,0 +1,1 @@
+"""Tasks, and the evaluation of several at once."""

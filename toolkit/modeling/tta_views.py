@@ -1,0 +1,147 @@
+"""Make the flipped and scaled views of a sample, and map predictions on them back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from toolkit.config import configurable
+from toolkit.data import transforms as T
+from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
+from toolkit.structures import BitMasks, Instances, ROIMasks, RotatedBoxes
+from toolkit.utils.errors import InputError
+
+
+class DatasetMapperTTA:
+    """From a sample with an `image` (C, H, W) to its views: each size, unflipped and then flipped.
+
+    Args:
+        min_sizes: lengths of the shorter side. 0 keeps the image's size.
+        max_size: the most that the longer side may have.
+    """
+
+    @configurable
+    def __init__(self, min_sizes: Sequence[int], max_size: int, flip: bool) -> None:
+        if not isinstance(min_sizes, Sequence) or not min_sizes or min(min_sizes) < 0 or max_size < 1:
+            raise InputError(
+                f"min_sizes is a list of lengths and max_size a length, not {min_sizes} and {max_size}."
+            )
+        self.min_sizes, self.max_size, self.flip = list(min_sizes), max_size, flip
+
+    @classmethod
+    def from_config(cls, cfg: Any) -> dict[str, Any]:
+        options = cfg.TEST.AUG
+        return {"min_sizes": options.MIN_SIZES, "max_size": options.MAX_SIZE, "flip": options.FLIP}
+
+    def __call__(self, dataset_dict: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Each view also has `transforms`, which lead from the original `height` and `width` to it."""
+        return [view for views in self.views_by_size(dataset_dict) for view in views]
+
+    def views_by_size(self, sample: Mapping[str, Any]) -> Iterator[list[dict[str, Any]]]:
+        if not isinstance(sample, Mapping) or not isinstance(sample.get("image"), Tensor):
+            raise InputError('Test-time augmentation takes a list of dicts with an "image" tensor (C, H, W).')
+        image = sample["image"]
+        given = tuple(image.shape[1:])
+        original = sample.get("height", given[0]), sample.get("width", given[1])
+        earlier = [] if original == given else [T.ResizeTransform(*original, *given)]
+        for length in self.min_sizes:
+            size = T.ResizeShortestEdge.get_output_shape(*given, length, self.max_size) if length else given
+            view = {**sample, "height": original[0], "width": original[1]}
+            steps = list(earlier)
+            if size != given:
+                steps.append(T.ResizeTransform(*given, *size))
+                pixels = steps[-1].apply_image(image.permute(1, 2, 0).cpu().numpy())
+                view["image"] = torch.from_numpy(pixels).permute(2, 0, 1).contiguous().to(image.device)
+                if "proposals" in view:
+                    view["proposals"] = detector_postprocess(view["proposals"], *size)
+            view["transforms"] = T.TransformList(steps)
+            if not self.flip:
+                yield [view]
+                continue
+            mirror = {**view, "image": _mirrored(view["image"])}
+            mirror["transforms"] = T.TransformList([*steps, T.HFlipTransform(size[1])])
+            if "proposals" in view:
+                mirror["proposals"] = flip_instances(view["proposals"], None)
+            yield [view, mirror]
+
+
+def map_back(
+    output: Mapping[str, Any], size: tuple[int, int], flipped: bool, keypoint_order: Sequence[int] | None
+) -> dict[str, Any]:
+    """A view's "instances" and "sem_seg" in the frame of the original image, whose (height, width) is `size`."""
+    restored = dict(output)
+    if "instances" in output:
+        found = _resize_instances(output["instances"], size)
+        restored["instances"] = flip_instances(found, keypoint_order) if flipped else found
+    if "sem_seg" in output:
+        classes = output["sem_seg"]
+        if classes.shape[-2:] != size:
+            scores = classes.is_floating_point()
+            classes = (
+                sem_seg_postprocess(classes, classes.shape[1:], *size) if scores else _nearest(classes, size)
+            )
+        restored["sem_seg"] = _mirrored(classes) if flipped else classes
+    return restored
+
+
+def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -> Instances:
+    """Predictions as in a left-right mirror. `keypoint_order` says what each keypoint becomes there."""
+    fields, width = dict(instances.get_fields()), instances.image_size[1]
+    for name in fields.keys() & {"pred_boxes", "proposal_boxes"}:
+        values = fields[name].tensor
+        if isinstance(fields[name], RotatedBoxes):
+            x, y, w, h, angle = values.unbind(1)
+            columns = [width - x, y, w, h, -angle]
+        else:
+            left, top, right, bottom = values.unbind(1)
+            columns = [width - right, top, width - left, bottom]
+        fields[name] = type(fields[name])(torch.stack(columns, 1))
+    if "pred_masks" in fields:
+        fields["pred_masks"] = _mirrored(fields["pred_masks"])
+    if "pred_keypoints" in fields:
+        count = fields["pred_keypoints"].shape[1]
+        if keypoint_order is None or len(keypoint_order) != count:
+            raise InputError(
+                f"A flip swaps left and right among the model's {count} keypoints. Give keypoint_hflip_indices "
+                "for them, from create_keypoint_hflip_indices(dataset name), or flip=False."
+            )
+        points = fields["pred_keypoints"] = fields["pred_keypoints"][:, list(keypoint_order)]
+        points[..., 0] = width - points[..., 0]
+        if "pred_keypoint_heatmaps" in fields:
+            fields["pred_keypoint_heatmaps"] = fields["pred_keypoint_heatmaps"][:, list(keypoint_order)].flip(
+                -1
+            )
+    return Instances(instances.image_size, **fields)
+
+
+def _resize_instances(instances: Instances, size: tuple[int, int]) -> Instances:
+    """Afterwards, masks are a tensor (N, height, width)."""
+    fields = dict(instances.get_fields())
+    masks = fields.get("pred_masks")
+    if isinstance(masks, ROIMasks) or (isinstance(masks, Tensor) and masks.ndim == 4):
+        return detector_postprocess(instances, *size)
+    if isinstance(masks, BitMasks):
+        fields["pred_masks"] = masks.tensor
+    if tuple(instances.image_size) == size:
+        return Instances(size, **fields)
+    # Under another name, since post-processing would take these masks for ones within boxes.
+    if "pred_masks" in fields:
+        fields["whole_masks"] = fields.pop("pred_masks")
+    resized = detector_postprocess(Instances(instances.image_size, **fields), *size)
+    if resized.has("whole_masks"):
+        resized.pred_masks = _nearest(resized.get_fields().pop("whole_masks"), size)
+    return resized
+
+
+def _nearest(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize the last two axes of labels or masks of any type."""
+    for axis, length in zip((-2, -1), size, strict=True):
+        centres = (torch.arange(length, device=maps.device) * 2 + 1) * maps.shape[axis] // (2 * length)
+        maps = maps.index_select(axis, centres)
+    return maps
+
+
+def _mirrored(maps: Tensor) -> Tensor:
+    # torch has a vectorised flip for bytes, but not for bools.
+    return maps.view(torch.uint8).flip(-1).view(torch.bool) if maps.dtype is torch.bool else maps.flip(-1)
