@@ -3,6 +3,9 @@ from numpy import ndarray
 # Flat int64 triples in ascending order: a label of `first`, one of `second`, and the pixels that have both.
 def count_pairs(first: ndarray, second: ndarray, /) -> ndarray: ...
 
+# Flat int64 triples: each class's correct, true and predicted pixels. ValueError for a label out of range.
+def tally_classes(pairs: ndarray, classes: int, ignored: int, /) -> ndarray: ...
+
 # False if `rows` are not the filtered rows of an image of the shape of `labels`.
 def unfilter_png(rows: ndarray, pixel_size: int, labels: ndarray, /) -> bool: ...
 

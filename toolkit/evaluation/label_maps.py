@@ -21,6 +21,10 @@ StrPath = str | os.PathLike[str]
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
+# glibc keeps up to twice the largest block that was ever freed, and gives the rest back at once. Without this
+# one, whose pages are never touched, each image's arrays would be faulted in afresh, at three times the cost.
+np.empty(30 << 20, np.uint8)
+
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
     """Compare two (H, W) maps of integer labels, for the image that messages call `name`.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from toolkit import _C
 from toolkit.annotations.images import read_label_map
 from toolkit.evaluation.label_maps import (
     StrPath,
@@ -37,21 +38,20 @@ def count_classes(
         name: what messages call the image.
 
     Returns:
-        (3, C) int64: each class's correct, true and predicted pixels. C may stop at the last class present.
+        (C, 3) int64: each class's correct, true and predicted pixels. C stops at the last class present.
     """
-    true, found, pixels = count_pairs(truth, truth if predicted is None else predicted, name).T
-    scored = true != ignore_label
-    answered = scored & (found != ignore_label) & (predicted is not None)
+    ignored = np.iinfo(np.int64).min if ignore_label is None else ignore_label
     limit = _MOST_CLASSES if num_classes is None else num_classes
-    for labels, whose in ((true[scored], "ground truth"), (found[answered], "prediction")):
-        if len(wrong := labels[(labels < 0) | (labels >= limit)]):
-            raise InputError(
-                f"{name}: the {whose} has label {wrong[0]}, but classes are 0 to {limit - 1} and "
-                f"{ignore_label} is ignored. Check the list of classes and ignore_label."
-            )
-    parts = [(true, answered & (true == found)), (true, scored), (found, answered)]
-    size = max(true[scored].max(initial=0), found[answered].max(initial=0)) + 1
-    return np.array([np.bincount(labels[kept], pixels[kept], size) for labels, kept in parts], np.int64)
+    pairs = count_pairs(truth, truth if predicted is None else predicted, name)
+    if predicted is None:
+        pairs[:, 1] = ignored
+    try:
+        return _C.labels.tally_classes(pairs, limit, ignored).reshape(-1, 3)
+    except ValueError as error:
+        raise InputError(
+            f"{name}: {error}, but classes are 0 to {limit - 1} and {ignore_label} is ignored. "
+            "Check the list of classes and ignore_label."
+        ) from None
 
 
 def summarize_classes(counts: Iterable[np.ndarray], class_names: Sequence[str] | None) -> dict[str, float]:
@@ -60,13 +60,13 @@ def summarize_classes(counts: Iterable[np.ndarray], class_names: Sequence[str] |
     IoU is NaN for a class that is neither true nor predicted anywhere, and ACC for one that is true nowhere.
     The means leave those out. Without `class_names`, the classes that occur are named by their ids.
     """
-    total = np.zeros((3, _MOST_CLASSES if class_names is None else len(class_names)), np.int64)
+    total = np.zeros((_MOST_CLASSES if class_names is None else len(class_names), 3), np.int64)
     for image in counts:
-        total[:, : image.shape[1]] += image
+        total[: len(image)] += image
     if class_names is None:
-        present = np.flatnonzero(total.any(axis=0))
-        total, class_names = total[:, present], [*map(str, present)]
-    correct, true, predicted = total
+        present = np.flatnonzero(total.any(axis=1))
+        total, class_names = total[present], [*map(str, present)]
+    correct, true, predicted = total.T
     iou, accuracy = ratio(correct, true + predicted - correct), ratio(correct, true)
 
     def by_class(key: str, values: np.ndarray) -> dict[str, float]:

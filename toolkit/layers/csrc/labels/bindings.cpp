@@ -26,6 +26,10 @@ py::array_t<int64_t> pairs(const py::array& first, const py::array& second) {
   return to_array(std::move(counts));
 }
 
+py::array_t<int64_t> tally(const Array<int64_t>& pairs, int64_t classes, int64_t ignored) {
+  return to_array(tally_classes(pairs.data(), pairs.size() / 3, classes, ignored));
+}
+
 bool unfilter(const Array<uint8_t>& rows, int pixel_size, py::array labels) {
   if (labels.ndim() != 2 || pixel_size < 1 || pixel_size > 4 || view_of(labels).item_size != (pixel_size < 3 ? pixel_size : 4))
     throw std::invalid_argument("labels must be (H, W), of the type that holds a pixel");
@@ -33,7 +37,7 @@ bool unfilter(const Array<uint8_t>& rows, int pixel_size, py::array labels) {
   if (rows.size() != height * (1 + width * pixel_size)) return false;
   void* out = labels.mutable_data();
   py::gil_scoped_release release;
-  return unfilter_png(rows.data(), height, width, pixel_size, out);
+  return TOOLKIT_SIMD(unfilter_png)(rows.data(), height, width, pixel_size, out);
 }
 
 py::object argmax(const Array<float>& scores, int threads) {
@@ -56,6 +60,7 @@ py::object argmax(const Array<float>& scores, int threads) {
 
 TOOLKIT_SUBMODULE(labels, m) {
   m.def("count_pairs", &toolkit::labels::pairs);
+  m.def("tally_classes", &toolkit::labels::tally);
   m.def("unfilter_png", &toolkit::labels::unfilter);
   m.def("best_classes", &toolkit::labels::argmax);
 }

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <memory>
+#include <stdexcept>
+#include <string>
 
 #include "labels/labels.h"
 
@@ -63,59 +64,45 @@ class PairCounts {
   size_t large_count_ = 0;
 };
 
-// Whether the `Count` labels from p[1] all equal p[0].
-template <int Count, class T>
-bool continues(const T* p) {
-  uint64_t differences = 0;
-  for (size_t at = 0; at < Count * sizeof(T); at += 8) {
-    uint64_t here, before;
-    std::memcpy(&here, reinterpret_cast<const char*>(p + 1) + at, 8);
-    std::memcpy(&before, reinterpret_cast<const char*>(p) + at, 8);
-    differences |= here ^ before;
-  }
-  return !differences;
-}
-
+// Adds a run at a time. A run ends wherever either map changes.
 template <class A, class B>
 void count(const A* a, const B* b, int64_t pixels, PairCounts& counts) {
-  constexpr int kBlock = 16;
-  int64_t run = 0;  // pixels not yet added, all like the one at `last`
-  int64_t last = 0;
-  if (pixels > 0) counts.add(a[0], b[0], 1);
-  for (; last + kBlock < pixels; last += kBlock) {
-    if (continues<kBlock>(a + last) & continues<kBlock>(b + last)) {
-      run += kBlock;
-      continue;
-    }
-    if (run) counts.add(a[last], b[last], run), run = 0;
-    // A bit for each pixel that ends a run. Finding them takes no branch, however noisy the maps are.
-    uint32_t ends = 1 << (kBlock - 1);
-    for (int i = 1; i < kBlock; ++i)
-      ends |= uint32_t((a[last + i] != a[last + i + 1]) | (b[last + i] != b[last + i + 1])) << (i - 1);
-    for (int done = 0; ends; ends &= ends - 1) {
-      const int end = __builtin_ctz(ends) + 1;
-      counts.add(a[last + end], b[last + end], end - done);
-      done = end;
-    }
+  constexpr int64_t kWords = 64;
+  const auto mark_run_ends = TOOLKIT_SIMD(mark_run_ends);
+  int64_t added = 0, begin = 0;
+  const auto add_through = [&](int64_t last) { counts.add(a[last], b[last], last + 1 - added), added = last + 1; };
+  while (const int64_t words = std::min(kWords, (pixels - 1 - begin) / 64)) {
+    uint64_t bits[kWords] = {};
+    mark_run_ends({a, sizeof(A)}, begin, words, bits), mark_run_ends({b, sizeof(B)}, begin, words, bits);
+    for (int64_t word = 0; word < words; ++word, begin += 64)
+      for (uint64_t ends = bits[word]; ends; ends &= ends - 1) add_through(begin + __builtin_ctzll(ends));
   }
-  if (run) counts.add(a[last], b[last], run);
-  while (++last < pixels) counts.add(a[last], b[last], 1);
-}
-
-template <class Visit>
-void typed(LabelView labels, Visit&& visit) {
-  if (labels.item_size == 1) visit(static_cast<const uint8_t*>(labels.data));
-  else if (labels.item_size == 2) visit(static_cast<const uint16_t*>(labels.data));
-  else if (labels.item_size == 4) visit(static_cast<const int32_t*>(labels.data));
-  else visit(static_cast<const int64_t*>(labels.data));
+  for (; begin < pixels; ++begin) add_through(begin);
 }
 
 }  // namespace
 
 std::vector<int64_t> count_pairs(LabelView first, LabelView second, int64_t pixels) {
   PairCounts counts;
-  typed(first, [&](auto a) { typed(second, [&](auto b) { count(a, b, pixels, counts); }); });
+  first.visit([&](auto a) { second.visit([&](auto b) { count(a, b, pixels, counts); }); });
   return counts.sorted();
+}
+
+std::vector<int64_t> tally_classes(const int64_t* pairs, int64_t count, int64_t classes, int64_t ignored) {
+  std::vector<int64_t> tally;
+  const auto row = [&](int64_t label, const char* whose) {
+    if (label < 0 || label >= classes) throw std::invalid_argument(whose + (" has label " + std::to_string(label)));
+    if (tally.size() <= size_t(3 * label)) tally.resize(3 * label + 3);
+    return &tally[3 * label];
+  };
+  for (const int64_t* pair = pairs; pair < pairs + 3 * count; pair += 3) {
+    const int64_t truth = pair[0], predicted = pair[1], pixels = pair[2];
+    if (truth == ignored) continue;
+    int64_t* of_truth = row(truth, "the ground truth");
+    of_truth[0] += truth == predicted ? pixels : 0, of_truth[1] += pixels;
+    if (predicted != ignored) row(predicted, "the prediction")[2] += pixels;
+  }
+  return tally;
 }
 
 }  // namespace toolkit::labels

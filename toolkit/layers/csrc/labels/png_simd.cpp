@@ -7,7 +7,7 @@
 
 #include "labels/labels.h"
 
-namespace toolkit::labels {
+namespace toolkit::labels::TOOLKIT_PATH {
 namespace {
 
 enum Filter { kNone, kSub, kUp, kAverage, kPaeth };
@@ -21,7 +21,10 @@ uint32_t load_pixel(const uint8_t* p) {
   else return p[0] | p[1] << 8 | p[2] << 16;
 }
 
-uint32_t add_channels(uint32_t a, uint32_t b) { return ((a & 0x7f7f7f) + (b & 0x7f7f7f)) ^ ((a ^ b) & 0x808080); }
+template <class T>
+T add_channels(uint32_t a, uint32_t b) {
+  return T(sizeof(T) == 1 ? a + b : ((a & 0x7f7f7f) + (b & 0x7f7f7f)) ^ ((a ^ b) & 0x808080));
+}
 
 uint32_t paeth(uint32_t left, uint32_t above, uint32_t corner) {
   if (left == corner || above == corner) return left ^ above ^ corner;
@@ -51,8 +54,8 @@ bool all_equal(const T* p, T value) {
 
 template <int Size, Filter filter, class T>
 void unfilter_row(const uint8_t* __restrict in, const T* __restrict above, int64_t width, T* __restrict out) {
-  if constexpr (filter == kNone) {
-    for (int64_t x = 0; x < width; ++x) out[x] = T(load_pixel<Size>(in + Size * x));
+  if constexpr (filter == kNone || (filter == kUp && Size <= 2)) {
+    for (int64_t x = 0; x < width; ++x) out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), filter == kUp ? above[x] : 0);
     return;
   }
   uint32_t left = 0;
@@ -73,8 +76,7 @@ void unfilter_row(const uint8_t* __restrict in, const T* __restrict above, int64
                                  : filter == kUp      ? up
                                  : filter == kAverage ? (left & up) + ((left ^ up) >> 1 & 0x7f7f7f)
                                                       : paeth(left, up, corner);
-      const uint32_t difference = load_pixel<Size>(in + Size * x);
-      left = out[x] = Size == 1 ? T(difference + predicted) : T(add_channels(difference, predicted));
+      left = out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), predicted);
     }
   }
 }
@@ -101,4 +103,4 @@ bool unfilter_png(const uint8_t* rows, int64_t height, int64_t width, int pixel_
   return unfilter<4>(rows, height, width, static_cast<int32_t*>(labels));
 }
 
-}  // namespace toolkit::labels
+}  // namespace toolkit::labels::TOOLKIT_PATH
