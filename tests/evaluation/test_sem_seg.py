@@ -120,7 +120,7 @@ def test_bad_input(root, tmp_path):
         with pytest.raises(InputError, match=message):
             run(SemSegEvaluator("semantic"), [(given, {"sem_seg": labels})])
     with pytest.raises(InputError, match="the ground truth has label"):
-        evaluate_sem_seg(root / "truth", root / "found", NAMES[:3])
+        evaluate_sem_seg(root / "truth", root / "truth", NAMES[:3])
     shutil.copy(root / "found/0.png", tmp_path / "extra.png")
     with pytest.raises(InputError, match=r"extra\.png has no ground truth"):
         evaluate_sem_seg(root / "truth", tmp_path)
