@@ -115,6 +115,31 @@ def test_a_crop_keeps_all_of_a_polygon_that_crosses_itself_or_has_a_hole():
     assert hole.sum() == hole[8:12, 6:10].sum() == 16
 
 
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize(
+    "cut", [T.CropTransform(0, 0, 50, 75), T.AffineTransform(75, 100, 75, 50, np.eye(2, 3))]
+)
+@pytest.mark.parametrize(
+    "then", [T.FixedSizeCrop((75, 100)), T.RandomRotation(45), T.RandomExtent((3, 3), (0, 0))], ids=repr
+)
+def test_what_was_cut_off_does_not_come_back_in_the_padding(record, cut, then, rotated):
+    record["annotations"] = [
+        {
+            "bbox": [x, 30, 20, 10],
+            "bbox_mode": BoxMode.XYWH_ABS,
+            "category_id": x,
+            "segmentation": [[x, 30, x + 20, 30, x + 20, 40, x, 40]],
+            "keypoints": [x + 1, 35, 2, x + 19, 35, 2],
+        }
+        for x in (35, 52)
+    ]
+    assert mapper(cut, then, use_rotated_boxes=rotated)(record)["instances"].gt_classes.tolist() == [35]
+    instances = mapper(cut, then, use_instance_mask=True, use_keypoint=True)(record)["instances"]
+    assert instances.gt_masks.area().tolist() == pytest.approx([150], rel=0.01)
+    torch.testing.assert_close(instances.gt_boxes.tensor, instances.gt_masks.get_bounding_boxes().tensor)
+    assert instances.gt_keypoints.tensor[0, :, 2].tolist() == [2, 0]
+
+
 def test_a_transform_with_its_own_rule_for_polygons_is_obeyed(record):
     class FirstOnly(T.HFlipTransform):
         def apply_polygons(self, polygons):

@@ -13,9 +13,8 @@ from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
 from toolkit.data.sample_context import draw_record
-from toolkit.data.transforms.annotations import Annotation, gather_boxes
+from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
-from toolkit.data.transforms.mixing import visible_annotations
 from toolkit.data.transforms.transform import flatten
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
@@ -215,7 +214,7 @@ class DatasetMapper:
             self._without_unused(annotations, keep_masks=False)
         if self.use_rotated_boxes or (self._wants_masks and self.instance_mask_format == "bitmask"):
             # Rotated boxes stay whole when they leave the image. Bitmasks are costly to draw and then drop.
-            annotations = visible_annotations(annotations, shape)
+            annotations = [each for each in annotations if is_visible(each, shape)]
         sample["instances"] = self.filter_instances(self.build_instances(annotations, shape))
         sample.pop("annotations", None)
 

@@ -41,11 +41,14 @@ class Keypoints:
         if boxes.numel() == 0:
             nothing = boxes.new_zeros(0, dtype=torch.int64)
             return nothing, nothing.clone()
-        points, visibility = self.tensor[..., :2], self.tensor[..., 2]
-        starts, ends = boxes[:, None, :2], boxes[:, None, 2:]
-        cells = ((points - starts) * (heatmap_size / (ends - starts))).floor_()
-        cells.masked_fill_(points == ends, heatmap_size - 1)
-        column, row = cells.unbind(2)
+        x, y, visibility = self.tensor.unbind(2)
+        x1, y1, x2, y2 = boxes[:, :4, None].unbind(1)
+        column, row = (
+            ((along - start) * (heatmap_size / (end - start)))
+            .floor_()
+            .masked_fill_(along == end, heatmap_size - 1)
+            for along, start, end in ((x, x1, x2), (y, y1, y2))
+        )
         valid = (torch.minimum(column, row) >= 0) & (torch.maximum(column, row) < heatmap_size)
         valid &= visibility > 0
         return torch.where(valid, row * heatmap_size + column, 0).long(), valid.long()

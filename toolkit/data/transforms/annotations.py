@@ -11,7 +11,13 @@ from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Trans
 from toolkit.annotations import rle
 from toolkit.data.transforms.clipping import clip_polygons
 from toolkit.data.transforms.fusion import PendingImage
-from toolkit.data.transforms.transform import ResizeTransform, Transforms, flatten
+from toolkit.data.transforms.transform import (
+    AffineTransform,
+    ExtentTransform,
+    ResizeTransform,
+    Transforms,
+    flatten,
+)
 from toolkit.structures import BoxMode
 from toolkit.structures.polygons import PackedPolygons
 from toolkit.utils.errors import InputError
@@ -20,6 +26,7 @@ Annotation = dict[str, Any]
 
 # After these, a box's two corners are still opposite corners.
 _UPRIGHT = frozenset({ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform})
+_WARPS = (AffineTransform, ExtentTransform)
 
 
 class MixTransform(Transform):
@@ -29,7 +36,7 @@ class MixTransform(Transform):
     w: int
 
     def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        """The objects of the result, given what `transform_annotations` gave for the input."""
+        """The objects of the result, given the input's visible ones as `transform_annotations` gives them."""
         raise NotImplementedError
 
     def apply_coverage(self, covered: np.ndarray) -> np.ndarray:
@@ -63,13 +70,32 @@ def transform_annotations(
     objects = [dict(annotation) for annotation in annotations]
     steps: list[Transform] = []
     for step in flatten(transforms):
+        # What has left the image must not come back, so objects are cut before the canvas grows or turns.
+        size = _revealing_size(step)
+        if size is not None and (isinstance(step, MixTransform) or any(map(_cuts, steps))):
+            if any(isinstance(each, _WARPS) for each in steps):
+                steps.append(CropTransform(0, 0, size[1], size[0]))
+            _transform_in_place(objects, steps, size, keypoint_hflip_indices, rotated)
+            steps = []
+            if rotated or isinstance(step, AffineTransform):
+                for fields in objects:
+                    if not is_visible(fields, size):
+                        # A box that is only a line would have an area again once it is turned.
+                        fields["bbox"][:] = 0
         if isinstance(step, MixTransform):
-            _transform_in_place(objects, steps, (step.h, step.w), keypoint_hflip_indices, rotated)
-            objects, steps = step.apply_annotations(objects, rotated), []
+            objects = step.apply_annotations(
+                [each for each in objects if is_visible(each, (step.h, step.w))], rotated
+            )
         else:
             steps.append(step)
     _transform_in_place(objects, steps, image_size, keypoint_hflip_indices, rotated)
     return objects
+
+
+def is_visible(annotation: Annotation, size: Sequence[int]) -> bool:
+    """Whether a transformed annotation's box has an area, and its centre in an image of `size`."""
+    x, y, w, h, _ = BoxMode.convert(annotation["bbox"].tolist(), annotation["bbox_mode"], BoxMode.XYWHA_ABS)
+    return min(w, h) > 0 and 0 <= x <= size[1] and 0 <= y <= size[0]
 
 
 def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.ndarray:
@@ -142,6 +168,21 @@ def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarra
         else:
             covered.add(step)
     return covered.render() == 0
+
+
+def _cuts(step: Transform) -> bool:
+    if isinstance(step, CropTransform):
+        return (step.x0, step.y0, step.w, step.h) != (0, 0, step.orig_w, step.orig_h)
+    return isinstance(step, _WARPS)
+
+
+def _revealing_size(step: Transform) -> Sequence[int] | None:
+    """The size of the image that `step` takes, if its result may show what lies outside that image."""
+    if isinstance(step, (MixTransform, AffineTransform)):
+        return step.h, step.w
+    if isinstance(step, PadTransform) and step.orig_h and any((step.x0, step.y0, step.x1, step.y1)):
+        return step.orig_h, step.orig_w
+    return step.orig_size if isinstance(step, ExtentTransform) else None
 
 
 def _mirrored(points: np.ndarray, hflip_indices: Sequence[int] | None) -> np.ndarray:

@@ -17,6 +17,7 @@ from toolkit.data.transforms.annotations import (
     MixTransform,
     dense_mask,
     gather_boxes,
+    is_visible,
     transform_annotations,
 )
 from toolkit.data.transforms.augmentation import (
@@ -60,7 +61,7 @@ class Sample:
             keypoint_hflip_indices=self.keypoint_hflip_indices,
             rotated=self.rotated,
         )
-        visible = visible_annotations(annotations, size)
+        visible = [each for each in annotations if is_visible(each, size)]
         return replace(self, image=aug_input.image, annotations=visible, sem_seg=aug_input.sem_seg)
 
     def labels(self) -> np.ndarray:
@@ -70,17 +71,6 @@ class Sample:
 
 
 Draw = Callable[[], Sample]
-
-
-def visible_annotations(annotations: list[Annotation], size: Sequence[int]) -> list[Annotation]:
-    """The transformed annotations whose box has an area, and its centre in an image of `size`."""
-    kept = []
-    for annotation in annotations:
-        box = annotation["bbox"].tolist()
-        x, y, w, h, _ = BoxMode.convert(box, annotation["bbox_mode"], BoxMode.XYWHA_ABS)
-        if min(w, h) > 0 and 0 <= x <= size[1] and 0 <= y <= size[0]:
-            kept.append(annotation)
-    return kept
 
 
 class MosaicTransform(MixTransform):
@@ -112,7 +102,7 @@ class MosaicTransform(MixTransform):
         return coords + self.corner
 
     def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        own = (visible_annotations(annotations, (self.h, self.w)), (self.h, self.w), self.corner)
+        own = (annotations, (self.h, self.w), self.corner)
         placed = []
         for objects, (h, w), (x, y) in [
             own,
@@ -150,7 +140,7 @@ class MixUpTransform(MixTransform):
         return segmentation if self.weight >= 0.5 else self.other.labels()
 
     def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        return [*visible_annotations(annotations, (self.h, self.w)), *map(dict, self.other.annotations)]
+        return [*annotations, *map(dict, self.other.annotations)]
 
 
 class CopyPasteTransform(MixTransform):
@@ -181,9 +171,8 @@ class CopyPasteTransform(MixTransform):
         return covered | self.pasted
 
     def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        own = visible_annotations(annotations, (self.h, self.w))
         return [
-            *filter(None, (self._covered(each, rotated) for each in own)),
+            *filter(None, (self._covered(each, rotated) for each in annotations)),
             *map(dict, self.other.annotations),
         ]
 
