@@ -7,6 +7,8 @@ __getattr__, __all__ = lazy_exports(
     {
         "canvas": ["VisImage"],
         "masks": ["GenericMask"],
+        "report": ["write_report"],
+        "sheet": ["draw_batches", "draw_dataset", "draw_records"],
         "video": ["VideoVisualizer"],
         "visualizer": ["ColorMode", "Visualizer"],
     },

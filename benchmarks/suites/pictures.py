@@ -1,0 +1,1 @@
+"""The Visualizer beside Detectron2's, `toolkit show` and `toolkit report`."""

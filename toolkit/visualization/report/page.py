@@ -1,0 +1,115 @@
+"""Score the predictions and fill in the page's template, which escapes every name."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from toolkit import __version__
+from toolkit.annotations import read_dataset
+from toolkit.annotations.table import AnnotationTable
+from toolkit.evaluation.files import Source, evaluate_detections
+from toolkit.evaluation.protocol import fields_for
+from toolkit.utils.atomic import atomic_write
+from toolkit.utils.errors import InputError
+from toolkit.visualization.report import figures
+from toolkit.visualization.report.gallery import worst_images
+
+_SUBJECTS = {"bbox": "Boxes", "segm": "Masks", "boundary": "Mask boundaries", "rotated": "Rotated boxes"}
+
+
+def write_report(
+    ground_truth: Source,
+    predictions: Source,
+    output: str | os.PathLike[str],
+    *,
+    compare: Source | None = None,
+    images: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    iou_type: str = "bbox",
+    score_threshold: float | None = None,
+    worst: int = 24,
+    title: str | None = None,
+    **options: Any,
+) -> Path:
+    """Write the summary, class table, curves, error breakdown, confusion matrix and worst images.
+
+    Args:
+        ground_truth, predictions, iou_type, options: as for `evaluate_detections`.
+        output: a path that ends in .html. It is returned.
+        compare: other predictions, which those are measured against.
+        images, split: as for `read_dataset`. Without the images, shapes are drawn on a plain ground.
+        score_threshold: for the confusion matrix and the images. By default the one with the best F1.
+        worst: how many images to show.
+    """
+    if Path(output).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output}: the report is a web page, so end its name in .html.")
+    if images is not None and "://" not in os.fspath(images) and not os.path.isdir(images):
+        raise InputError(f"{images}: there is no such folder of images.")
+    if worst < 0 or (score_threshold is not None and not math.isfinite(score_threshold)):
+        raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
+    table = ground_truth
+    if not isinstance(table, AnnotationTable):
+        table = read_dataset(ground_truth, images, split=split, fields=fields_for(iou_type))
+    result = evaluate_detections(table, predictions, iou_type, **options)
+    other = None if compare is None else evaluate_detections(table, compare, iou_type, **options)
+    if not result.objects[:, 0].any():
+        raise InputError(f"{table.source} has no objects to find, so there is nothing to report.")
+
+    iou, errors = result.protocol.iou_thresholds[0], result.errors()
+    best = result.best_f1(iou=iou)
+    threshold = score_threshold
+    if threshold is None:
+        threshold = 0.5 if math.isnan(best.threshold) else best.threshold
+    names = {
+        "truth": _name(ground_truth, "the ground truth"),
+        "ours": _name(predictions, "Predictions", compare),
+        "other": _name(compare, "the other predictions", predictions),
+    }
+    page = _template().render(
+        version=__version__,
+        title=title or names["ours"],
+        names=names,
+        subject=_SUBJECTS.get(result.protocol.iou_type, "Keypoints"),
+        measure="OKS" if iou_type == "keypoints" else "IoU",
+        result=result,
+        other=other,
+        comparison=other and result.compare(other),
+        iou=iou,
+        best=best,
+        threshold=threshold,
+        threshold_is_best=score_threshold is None and not math.isnan(best.threshold),
+        classes=figures.class_rows(result, other),
+        curves=figures.curves(result, other),
+        errors=errors,
+        other_errors=other and other.errors(),
+        confusion=figures.confusion(result, threshold),
+        gallery=worst_images(result, errors.kinds, threshold, worst, images or table.image_root),
+    )
+    with atomic_write(output) as file:
+        # JSON can hold half a surrogate pair, which UTF-8 cannot.
+        file.write(page.encode("utf-8", "xmlcharrefreplace"))
+    return Path(output)
+
+
+def _name(source: Any, otherwise: str, rival: Any = None) -> str:
+    """A file's name, or its whole path if `rival` has that name too."""
+    if not isinstance(source, str | os.PathLike):
+        return otherwise
+    name = Path(source).name
+    return name if name and name != (rival and _name(rival, "")) else os.fspath(source)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = lambda value, form=".1f": "\N{EN DASH}" if math.isnan(value) else format(value, form)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template("page.html")
