@@ -68,7 +68,7 @@ def draw_dataset(
         dataset = DatasetCatalog.get_table(name)
         records = DatasetCatalog.get(name) if dataset is None else dataset
         metadata = MetadataCatalog.get(name).as_dict()
-    order = range(len(records)) if seed is None else np.random.default_rng(seed).permutation(len(records))
+    order = range(len(records)) if seed is None else np.random.default_rng(abs(seed)).permutation(len(records))
     chosen = map(records.__getitem__ if dataset is None else dataset.record, order)
     if classes:
         names = list(metadata.get("thing_classes", ()))
@@ -76,7 +76,7 @@ def draw_dataset(
             raise unknown_name("class", unknown, names)
         wanted = {number for number, known in enumerate(names) if known in classes}
         chosen = (r for r in chosen if any(a["category_id"] in wanted for a in _things(r)))
-    return draw_records(islice(chosen, count), metadata, width=width, columns=columns)
+    return draw_records(islice(chosen, max(count, 0)), metadata, width=width, columns=columns)
 
 
 def draw_records(
@@ -113,7 +113,7 @@ def draw_batches(
         for number, batch in enumerate(loader)
         for sample in _samples(batch)
     )
-    return _sheet(islice(tiles, count), metadata, width, columns)
+    return _sheet(islice(tiles, max(count, 0)), metadata, width, columns)
 
 
 def _things(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:

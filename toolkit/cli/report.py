@@ -1,0 +1,30 @@
+"""`toolkit report GT PREDICTIONS [--compare OTHER] [--images DIR] -o report.html`, without torch."""
+
+import argparse
+
+from toolkit.cli.eval import DETECTION
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # Options that are left out stay out of the namespace, so that the library's defaults hold.
+    parser.argument_default = argparse.SUPPRESS
+    add = parser.add_argument
+    add("ground_truth", help="a dataset in any format that `toolkit check` reads")
+    add("predictions", help="a COCO results file, or a folder of predictions")
+    add("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
+    add("--compare", metavar="OTHER", help="other predictions to measure these against")
+    add("--images", metavar="DIR", help="the folder of the images, if it is not found")
+    add("--split", help="the split of a dataset that has several")
+    add("--iou-type", choices=DETECTION, metavar="T", help="%(choices)s (default: bbox)")
+    add("--score-threshold", type=float, metavar="S", help="for the matrix and images (default: best F1)")
+    add("--worst", type=int, metavar="N", help="how many images to show (default: 24)")
+    add("--title", help="default: the name of the predictions")
+    add("--protocol", metavar="P", help="as for `toolkit eval`")
+    add("--max-dets", type=int, metavar="N", help="as for `toolkit eval`")
+    add("--sigmas", type=float, nargs="+", metavar="S", help="as for `toolkit eval`")
+
+
+def run(args: argparse.Namespace) -> None:
+    from toolkit.visualization.report import write_report
+
+    print(f"Wrote {write_report(**vars(args))}")

@@ -1,0 +1,45 @@
+"""`toolkit show SOURCE [key=value ...] [-o sheet.jpg]`"""
+
+import argparse
+
+from toolkit.utils.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a dataset's path or registered name, or a config")
+    add("overrides", nargs="*", metavar="key=value", help="changes to the config")
+    add("-o", "--output", default="sheet.jpg", metavar="FILE", help="default: %(default)s")
+    add("-n", "--count", type=int, default=16, metavar="N", help="how many images (default: %(default)s)")
+    add("--width", type=int, default=1600, metavar="PIXELS", help="of the sheet (default: %(default)s)")
+    add("--columns", type=int, default=4, metavar="N", help="4:3 images to a row (default: %(default)s)")
+
+    add = parser.add_argument_group("datasets").add_argument
+    add("--images", metavar="DIR", help="the folder of the images, if it is not found")
+    add("--split", help="the split of a dataset that has several")
+    add("--class", dest="classes", action="append", metavar="NAME", help="only images with this class")
+    add("--seed", type=int, metavar="N", help="choose images at random (default: the first ones)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from toolkit.engine.config import load_config
+    from toolkit.engine.preview import draw_config, is_config
+    from toolkit.visualization.canvas import image_format, save_image
+    from toolkit.visualization.sheet import draw_dataset
+
+    image_format(args.output)
+    layout = {name: getattr(args, name) for name in ("count", "width", "columns")}
+    choice = {name: v for name in ("images", "split", "classes", "seed") if (v := getattr(args, name)) is not None}
+    if is_config(args.source):
+        if choice:
+            raise InputError(
+                "--images, --split, --class and --seed are for datasets. Change a config with key=value, "
+                "such as train.seed=1."
+            )
+        sheet = draw_config(load_config(args.source, args.overrides), **layout)
+    elif args.overrides:
+        raise InputError(f"{args.source} is no config, so {args.overrides[0]} has nothing to change.")
+    else:
+        sheet = draw_dataset(args.source, **choice, **layout)
+    save_image(sheet, args.output)
+    print(f"Wrote {args.output}")

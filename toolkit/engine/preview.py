@@ -1,0 +1,47 @@
+"""Draw what a config's training loader yields."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from toolkit.data import MetadataCatalog
+from toolkit.engine.build import as_list
+from toolkit.engine.config import build_train_loader
+from toolkit.visualization.sheet import draw_batches
+
+
+def is_config(name: str) -> bool:
+    """Whether `name` is a config, and not a dataset: YOLO's `data.yaml` has no loader."""
+    suffix = Path(name).suffix.lower()
+    if suffix not in (".yaml", ".yml") or not os.path.isfile(name):
+        return suffix == ".py"
+    try:
+        top = yaml.load(Path(name).read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError:
+        return False
+    return isinstance(top, dict) and ("dataloader" in top or "train_dataloader" in top)
+
+
+def draw_config(cfg: Mapping[str, Any], **options: Any) -> np.ndarray:
+    """`draw_batches` on the loader that training would build, with its dataset's names and image format."""
+    loader = build_train_loader(cfg)
+    section = (cfg.get("dataloader") or {}).get("train") or cfg.get("train_dataloader")
+    names = [name for name in as_list(next(_values(section, "names"), None)) if isinstance(name, str)]
+    image_format = next(_values(section, "image_format"), "RGB")
+    metadata = MetadataCatalog.get(names[0]) if names else None
+    return draw_batches(loader, metadata, image_format=image_format, **options)
+
+
+def _values(node: Any, key: str) -> Iterator[Any]:
+    """The values of `key` at any depth of a config, outer ones first."""
+    if isinstance(node, Mapping):
+        if key in node:
+            yield node[key]
+        node = list(node.values())
+    if isinstance(node, Sequence) and not isinstance(node, str):
+        for child in node:
+            yield from _values(child, key)
