@@ -30,7 +30,8 @@ def scene(coco: COCO, image_id: int, factor: float) -> dict:
         "classes": np.array([sorted(coco.cats).index(a["category_id"]) for a in objects]),
         "masks": np.array([Image.fromarray(coco.annToMask(a)).resize(size, 0) for a in objects], bool),
         "polygons": [[[v * factor for v in part] for part in a["segmentation"]] for a in objects],
-        "keypoints": np.array([a.get("keypoints", []) for a in objects]).reshape(len(objects), -1, 3) * factor,
+        "keypoints": np.array([a.get("keypoints", []) for a in objects]).reshape(len(objects), -1, 3)
+        * factor,
     }
 
 
@@ -52,7 +53,9 @@ def call(kind: str, scene: dict, library: str) -> tuple[str, tuple]:
     found = structures.Instances(ids.shape, scores=torch.rand(len(boxes)), pred_classes=torch.tensor(classes))
     if kind == "rotated boxes":
         angles = np.linspace(-80, 80, len(boxes))
-        found.pred_boxes = structures.RotatedBoxes(np.c_[boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:], angles])
+        found.pred_boxes = structures.RotatedBoxes(
+            np.c_[boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:], angles]
+        )
     else:
         found.pred_boxes = structures.Boxes(np.c_[boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
     if kind == "masks":
@@ -67,7 +70,9 @@ def main(library: str, kind: str, factor: str) -> None:
     catalog = importlib.import_module(f"{library}.data").MetadataCatalog
     poses = kind == "keypoints"
     metadata = catalog.get("keypoints_coco_2017_val_100" if poses else "coco_2017_val_100_panoptic_separated")
-    coco = COCO(DATASETS / f"coco/annotations/{'person_keypoints' if poses else 'instances'}_val2017_100.json")
+    coco = COCO(
+        DATASETS / f"coco/annotations/{'person_keypoints' if poses else 'instances'}_val2017_100.json"
+    )
     times = []
     for image_id in sorted(coco.imgToAnns)[: IMAGES + 1]:
         drawn = scene(coco, image_id, float(factor))

@@ -29,7 +29,9 @@ def run(args: argparse.Namespace) -> None:
 
     image_format(args.output)
     layout = {name: getattr(args, name) for name in ("count", "width", "columns")}
-    choice = {name: v for name in ("images", "split", "classes", "seed") if (v := getattr(args, name)) is not None}
+    choice = {
+        name: v for name in ("images", "split", "classes", "seed") if (v := getattr(args, name)) is not None
+    }
     if is_config(args.source):
         if choice:
             raise InputError(

@@ -13,7 +13,7 @@ Color = str | Sequence[float] | np.ndarray
 RGB = tuple[float, float, float]
 
 _PALETTE: list[RGB] = [tuple(row) for row in colormap(rgb=True, maximum=1).tolist()]
-_LETTERS = dict(zip("rgbcmykw", "red green blue #00bfbf #bf00bf #bfbf00 black white".split(), strict=True))
+_LETTERS = dict(zip("rgbcmykw", ["red", "green", "blue", "#00bfbf", "#bf00bf", "#bfbf00", "black", "white"], strict=True))
 
 
 def as_array(values: Any) -> np.ndarray:

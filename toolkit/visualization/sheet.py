@@ -1,5 +1,6 @@
 """Contact sheets of a dataset's records, or of the samples that a loader yields."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,8 @@ from toolkit.utils.errors import InputError, unknown_name
 from toolkit.visualization.fonts import render_text
 from toolkit.visualization.inputs import as_array
 from toolkit.visualization.visualizer import ColorMode, Visualizer, _create_text_labels
+
+logger = logging.getLogger(__name__)
 
 _GAP = 8
 _CAPTION_SIZE = 13
@@ -60,15 +63,22 @@ def draw_dataset(
         if name not in DatasetCatalog:
             if "://" not in name and not os.path.exists(name):
                 raise unknown_name("file, folder or registered dataset", name, DatasetCatalog)
-            register_dataset(name, source, images, split)
-            stack.callback(DatasetCatalog.remove, name)
-            stack.callback(MetadataCatalog.remove, name)
+            loadable = register_dataset(name, source, images, split=split)
+            for registered in {name, *loadable}:
+                stack.callback(DatasetCatalog.remove, registered)
+                stack.callback(MetadataCatalog.remove, registered)
+            if len(loadable) > 1:
+                first, *others = (found.removeprefix(f"{name}_") for found in loadable)
+                logger.warning("This is the split %s. Choose %s with --split.", first, " or ".join(others))
+            name = loadable[0]
         elif images is not None or split is not None:
             raise InputError(f"{name} is a registered dataset, whose images and split are settled.")
         dataset = DatasetCatalog.get_table(name)
         records = DatasetCatalog.get(name) if dataset is None else dataset
         metadata = MetadataCatalog.get(name).as_dict()
-    order = range(len(records)) if seed is None else np.random.default_rng(abs(seed)).permutation(len(records))
+    order = (
+        range(len(records)) if seed is None else np.random.default_rng(abs(seed)).permutation(len(records))
+    )
     chosen = map(records.__getitem__ if dataset is None else dataset.record, order)
     if classes:
         names = list(metadata.get("thing_classes", ()))

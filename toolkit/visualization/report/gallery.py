@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # Every picture is fitted into this many SVG units, so that one font size suits them all.
 _FRAME = np.array([600, 450])
+_LETTER_WIDTH, _LINE_HEIGHT = 10, 18
 _PHOTO_SIZE = (800, 800)
 _MOST_SHAPES = 300
 
@@ -33,7 +34,7 @@ class Shape(NamedTuple):
     outcome: str
     label: str
     error: int
-    corner: tuple[float, float]
+    box: list[float]
     paths: dict[str, str]
 
 
@@ -47,6 +48,21 @@ class Picture:
     photo: str = ""
     notes: list[str] = field(default_factory=list)
     shapes: list[Shape] = field(default_factory=list)
+
+    def labels(self) -> list[tuple[Shape, float, float]]:
+        """The errors whose labels fit without covering each other, and where each starts."""
+        placed: list[tuple[Shape, float, float]] = []
+        for shape in (shape for shape in self.shapes if shape.outcome in ("alarm", "miss")):
+            left, top, _, height = shape.box
+            width = _LETTER_WIDTH * len(shape.label)
+            x = max(min(left, self.size[0] - width), 2)
+            near = [y for other, at, y in placed if -width < x - at < _LETTER_WIDTH * len(other.label)]
+            for y in (top - 4, top + height + _LINE_HEIGHT - 4):
+                y = min(max(y, _LINE_HEIGHT - 2), self.size[1] - 4)
+                if all(abs(y - taken) >= _LINE_HEIGHT for taken in near):
+                    placed.append((shape, x, y))
+                    break
+        return placed
 
 
 def worst_images(
@@ -89,11 +105,15 @@ def worst_images(
             if len(chosen) > _MOST_SHAPES:
                 drawn.notes.append(f"{len(chosen) - _MOST_SHAPES:,} more shapes are not drawn.")
             for row in chosen[:_MOST_SHAPES].tolist():
-                label = names[part.category[row]] + ("" if part.scores is None else f" {part.scores[row]:.2f}")
-                x, y = (part.boxes[row, :2] * scale).tolist()
+                label = names[part.category[row]] + (
+                    "" if part.scores is None else f" {part.scores[row]:.2f}"
+                )
+                box = (part.boxes[row] * scale).tolist()
                 error = int(errors[row]) if outcome == "alarm" else -1
                 paths = _paths(part, row, result.protocol.iou_type, size, scale)
-                drawn.shapes.append(Shape(outcome, label, error, (x, y), paths))
+                drawn.shapes.append(Shape(outcome, label, error, box, paths))
+        # Small shapes lie on top, where the pointer can reach them.
+        drawn.shapes.sort(key=lambda shape: -shape.box[2] * shape.box[3])
         return drawn
 
     with ThreadPoolExecutor(get_num_threads()) as pool:
@@ -111,11 +131,15 @@ def _add_photo(picture: Picture, path: str, recorded: tuple[int, int]) -> tuple[
     try:
         photo = Image.fromarray(read_pixels(path, "RGB", recorded))
     except (OSError, InputError) as error:
-        picture.notes.append("The file is missing." if isinstance(error, FileNotFoundError) else "The file cannot be read.")
+        picture.notes.append(
+            "The file is missing." if isinstance(error, FileNotFoundError) else "The file cannot be read."
+        )
         return recorded
     size = recorded if all(recorded) else (photo.height, photo.width)
     if size != (photo.height, photo.width):
-        picture.notes.append(f"The file is {photo.width}x{photo.height}, but is recorded as {size[1]}x{size[0]}.")
+        picture.notes.append(
+            f"The file is {photo.width}x{photo.height}, but is recorded as {size[1]}x{size[0]}."
+        )
     photo.thumbnail(_PHOTO_SIZE)
     photo.save(buffer := io.BytesIO(), "JPEG", quality=75)
     picture.photo = base64.b64encode(buffer.getvalue()).decode()
@@ -138,5 +162,7 @@ def _paths(part: Annotations, row: int, iou_type: str, size: tuple[int, int], sc
     paths = {"box": through(rotated_corners(box))}
     if iou_type == "keypoints" and part.keypoints is not None:
         pose = part.keypoints[row].reshape(-1, 3)
-        paths["joints"] = "".join(map(through, pose[pose[:, 2] > 0, :2] if part.scores is None else pose[:, :2]))
+        paths["joints"] = "".join(
+            map(through, pose[pose[:, 2] > 0, :2] if part.scores is None else pose[:, :2])
+        )
     return paths

@@ -110,6 +110,8 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = lambda value, form=".1f": "\N{EN DASH}" if math.isnan(value) else format(value, form)
+    environment.filters["figure"] = lambda value, form=".1f": (
+        "\N{EN DASH}" if math.isnan(value) else format(value, form)
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html")
