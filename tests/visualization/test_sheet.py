@@ -33,7 +33,7 @@ train = {"seed": 1}
 
 
 @pytest.fixture
-def shapes(tmp_path, monkeypatch):
+def shapes(tmp_path, monkeypatch, clean_catalogs):
     monkeypatch.chdir(tmp_path)
     return register_shapes("sheet_shapes", tmp_path, num_images=6)
 

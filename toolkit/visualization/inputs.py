@@ -13,7 +13,8 @@ Color = str | Sequence[float] | np.ndarray
 RGB = tuple[float, float, float]
 
 _PALETTE: list[RGB] = [tuple(row) for row in colormap(rgb=True, maximum=1).tolist()]
-_LETTERS = dict(zip("rgbcmykw", ["red", "green", "blue", "#00bfbf", "#bf00bf", "#bfbf00", "black", "white"], strict=True))
+_LETTERS = {"r": "red", "g": "green", "b": "blue", "k": "black", "w": "white"}
+_LETTERS |= {"c": "#00bfbf", "m": "#bf00bf", "y": "#bfbf00"}
 
 
 def as_array(values: Any) -> np.ndarray:

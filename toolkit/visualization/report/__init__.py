@@ -1,4 +1,4 @@
-"""One HTML page on where predictions go wrong. It needs no other file, and writing it does not import torch."""
+"""One HTML page on where predictions go wrong. It needs no other file, and is written without torch."""
 
 from toolkit.visualization.report.page import write_report
 

@@ -120,7 +120,7 @@ def worst_images(
         pictures = list(pool.map(picture, places, np.flatnonzero(result.images)[places]))
     if root is not None and (lacking := [drawn.name for drawn in pictures if not drawn.photo]):
         logger.warning(
-            "%d of the report's %d images, such as %s, cannot be read from %s. Name their folder with --images.",
+            "%d of %d images, such as %s, cannot be read from %s. Name their folder with --images.",
             *(len(lacking), len(pictures), lacking[0], root),
         )
     return pictures
