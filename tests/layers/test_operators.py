@@ -74,7 +74,10 @@ def run(function, x, weight, *boxes):
     return with_gradients(lambda x, weight: function(x, weight, *boxes), x, weight)
 
 
-def test_everything_compiles_into_one_graph(real_device):
+def test_everything_compiles_into_one_graph(real_device, monkeypatch):
+    if torch.__version__ < "2.10":
+        monkeypatch.setattr("torch._dynamo.config.capture_dynamic_output_shape_ops", True)
+
     def with_nms(x, weight, boxes, turned):
         kept = layers.batched_nms(boxes, turned[:, 0], turned[:, 1].long() % 2, 0.1)
         return network(x, weight, boxes, turned) * (
@@ -139,6 +142,13 @@ def test_a_device_without_kernels_runs_the_references_and_warns_once(monkeypatch
     monkeypatch.undo()
     assert len(warnings) == 1
     assert_near(found, wanted)
+
+
+def test_nms_on_a_device_without_kernels_goes_through_the_cpu(monkeypatch):
+    args = upright_boxes(50, scene=50), torch.rand(50), torch.arange(50) % 2, 0.3
+    wanted = layers.batched_nms(*args)
+    monkeypatch.setattr(sys.modules["toolkit.layers.nms"], "has_kernels", lambda tensor: False)
+    assert torch.equal(layers.batched_nms(*args), wanted)
 
 
 def test_autocast_and_inference_mode(real_device):

@@ -28,7 +28,7 @@ def diou_loss(boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: floa
 def ciou_loss(boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7) -> Tensor:
     """`diou_loss` plus a penalty for different aspect ratios, whose weight gets no gradient."""
     loss, iou, sides1, sides2 = _distance_loss(boxes1, boxes2, eps)
-    mismatch = (torch.atan2(*sides1.unbind()) - torch.atan2(*sides2.unbind())).square() * (4 / math.pi**2)
+    mismatch = (_diagonal_angle(sides1) - _diagonal_angle(sides2)).square() * (4 / math.pi**2)
     with torch.no_grad():
         weight = mismatch / (1 + eps - iou + mismatch).clamp(min=eps)
     return _reduce(loss + weight * mismatch, reduction)
@@ -53,6 +53,12 @@ def _distance_loss(boxes1: Tensor, boxes2: Tensor, eps: float) -> tuple[Tensor, 
     iou = shared / (_area(sides1) + _area(sides2) - shared + eps)
     offset, hull = low_gap + high_gap, sides + gaps
     return 1 - iou + (offset * offset).sum(0) / ((hull * hull).sum(0) + 4 * eps), iou, sides1, sides2
+
+
+def _diagonal_angle(sides: Tensor) -> Tensor:
+    width, height = sides.unbind()
+    # A point gets a height, because atan2 has no gradient at (0, 0).
+    return torch.atan2(width, height + (width + height).detach().logical_not())
 
 
 def _area(sides: Tensor) -> Tensor:

@@ -14,8 +14,13 @@ from toolkit import _C
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3, torch.bool: 4}
 
 _LIBRARY = torch.library.Library("toolkit", "DEF")
+_WITH_CUDA = _C.with_cuda and torch.version.hip is None
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _NOT_TENSORS = frozenset((int, float, bool, tuple, type(None)))
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cpu or (tensor.is_cuda and _WITH_CUDA) or tensor.is_meta
 
 
 def on_gpu(tensor: Tensor) -> bool:
@@ -80,7 +85,7 @@ def define_operator(
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema)
-    for key in ("CPU", "CUDA") if _C.with_cuda else ("CPU",):
+    for key in ("CPU", "CUDA") if _WITH_CUDA else ("CPU",):
         _LIBRARY.impl(name, native, key)
     torch.library.register_fake(f"toolkit::{name}", fake, lib=_LIBRARY)
     if backward:
@@ -95,11 +100,10 @@ def define_operator(
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or forward)}
     with_gradient: Any = type(name, (torch.autograd.Function,), methods)
-    has_cuda = _C.with_cuda and torch.version.hip is None
 
     def call(*args: Any) -> Any:
         first = args[0]
-        if reference and not (first.is_cpu or (first.is_cuda and has_cuda) or first.is_meta):
+        if reference and not has_kernels(first):
             if not torch.compiler.is_compiling():
                 _warn_of_no_kernels(first.device.type)
             return reference(*args)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .box_iou import box_overlap_reference
 from .checks import check_tensor
-from .native import DTYPE_CODES, address, cast, define_operator, launch, on_gpu, widened
+from .native import DTYPE_CODES, address, cast, define_operator, has_kernels, launch, on_gpu, widened
 from .rotated_boxes import box_iou_rotated_reference
 
 
@@ -43,6 +43,14 @@ def _suppress(boxes: Tensor, columns: int, scores: Tensor, idxs: Tensor | None, 
     check_tensor("scores", scores, one_each, boxes)
     if idxs is not None:
         check_tensor("idxs", idxs, one_each, boxes)
+    if has_kernels(boxes):
+        return _run(boxes, scores, idxs, threshold)
+    # The reference would wait for the device once for every kept box. A trip to the CPU waits once.
+    return _run(boxes.cpu(), scores.cpu(), None if idxs is None else idxs.cpu(), threshold).to(boxes.device)
+
+
+def _run(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+    if idxs is not None:
         # Floats are compared by their bits, in which adding 0 makes -0 the same as 0.
         idxs = (idxs.double() + 0).view(torch.int64) if idxs.is_floating_point() else cast(idxs, torch.int64)
     return _nms(_exact(boxes), _exact(scores), idxs, float(threshold))
@@ -54,7 +62,7 @@ def _exact(values: Tensor) -> Tensor:
 
 def nms_reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
     iou = box_iou_rotated_reference if boxes.shape[1] == 5 else box_overlap_reference
-    boxes = boxes if boxes.is_mps else boxes.double()
+    boxes = boxes.double()
     rest = scores.argsort(descending=True, stable=True)
     kept = [rest[:0]]
     while len(rest):

@@ -43,8 +43,9 @@ def roi_align_reference(
     # The empty sum joins the result to the graph even if no box has a sample.
     out = pixels.new_zeros(len(rois), *bins, input.shape[1]) + pixels[:0].sum()
     # Boxes with the same numbers of samples go together, as many at a time as memory comfortably holds.
-    for across, down in {tuple(pair) for pair in samples[finite & (samples > 0).all(1)].tolist()}:
-        alike = (finite & (samples[:, 0] == across) & (samples[:, 1] == down)).nonzero()[:, 0]
+    kinds = torch.where(finite & (samples > 0).all(1), samples[:, 0] * 2**31 + samples[:, 1], 0)
+    for kind in kinds[kinds > 0].unique():
+        (across, down), alike = divmod(int(kind), 2**31), (kinds == kind).nonzero()[:, 0]
         steps_x = (torch.arange(bins[1] * across).to(rois) + 0.5) / across
         steps_y = (torch.arange(bins[0] * down).to(rois)[:, None] + 0.5) / down
         for k in alike.split(2**24 // (len(steps_x) * len(steps_y) * max(input.shape[1], 1)) + 1):

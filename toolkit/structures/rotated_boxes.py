@@ -69,7 +69,9 @@ class RotatedBoxes(Boxes):
         sin, cos = radians.sin().abs(), radians.cos().abs()
         span_x, span_y = (w * cos).addcmul(h, sin), (w * sin).addcmul(h, cos)
         height, width = (size + boundary_threshold for size in box_size)
-        starts_inside = torch.minimum(x.sub(span_x, alpha=0.5), y.sub(span_y, alpha=0.5)) >= -boundary_threshold
+        starts_inside = (
+            torch.minimum(x.sub(span_x, alpha=0.5), y.sub(span_y, alpha=0.5)) >= -boundary_threshold
+        )
         return starts_inside & (x.add(span_x, alpha=0.5) < width) & (y.add(span_y, alpha=0.5) < height)
 
     def get_centers(self) -> Tensor:

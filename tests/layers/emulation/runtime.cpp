@@ -115,6 +115,8 @@ int64_t call(Result (*kernel)(toolkit::Gpu, Args...), const int64_t* words, int 
 
 }  // namespace emulation
 
-#define EXPORT(name) \
-  extern "C" int64_t name(const int64_t* words, int count) { return emulation::call(toolkit::cuda::name, words, count); }
+#define EXPORT(name)                                           \
+  extern "C" int64_t name(const int64_t* words, int count) {   \
+    return emulation::call(toolkit::cuda::name, words, count); \
+  }
 TOOLKIT_CUDA_KERNELS(EXPORT)

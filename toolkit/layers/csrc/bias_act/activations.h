@@ -49,7 +49,8 @@ TOOLKIT_HOST_DEVICE Exponential<T> exp_of_negative(T x) {
   const T shifted = x * T(1.4426950408889634) + shifter, n = shifted - shifter;
   const T power = bit_cast<T>(Bits(bit_cast<Bits>(shifted) << (single ? 23 : 52)));
   // ln 2 in two parts, of which the first is short enough for its product to be exact.
-  constexpr T high = single ? T(0.693359375) : T(0.6931471803691238), low = single ? T(-2.1219444005469057e-4) : T(1.9082149292705877e-10);
+  constexpr T high = single ? T(0.693359375) : T(0.6931471803691238),
+              low = single ? T(-2.1219444005469057e-4) : T(1.9082149292705877e-10);
   const T r = (x - n * high) - n * low;
   const T growth = r * exp_series<1, single ? 7 : 13>(r);
   return {power * growth + power, power * growth + (power - 1)};
@@ -126,7 +127,7 @@ struct Response {
   TOOLKIT_HOST_DEVICE T derivative(T z, T factor) const {
     const Derivatives<T> d = activate<act>(z, alpha);
     const T result = factor * gain * (order == 1 ? d.first : d.second);
-    return (limit < 0) | (std::fabs(gain * d.value) < limit) ? result : T(0);
+    return ((limit < 0) | (std::fabs(gain * d.value) < limit)) ? result : T(0);
   }
 };
 

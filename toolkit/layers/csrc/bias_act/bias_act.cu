@@ -75,8 +75,8 @@ __device__ __forceinline__ Packet<T> transform(const BiasLayout& layout, int64_t
 }
 
 template <class T, Activation act, bool derivative>
-__global__ void __launch_bounds__(kThreads) respond(BiasLayout layout, const T* in, const Real<T>* bias,
-                                                    const T* factor, Response<Real<T>> response, T* out) {
+__global__ void __launch_bounds__(kThreads)
+    respond(BiasLayout layout, const T* in, const Real<T>* bias, const T* factor, Response<Real<T>> response, T* out) {
   constexpr int kSize = Packet<T>::kSize;
   int64_t firsts[kPackets];
   int sizes[kPackets];
@@ -91,7 +91,8 @@ __global__ void __launch_bounds__(kThreads) respond(BiasLayout layout, const T* 
 #pragma unroll
   for (int p = 0; p < kPackets; ++p) {
     if (sizes[p] == 0) return;
-    write(out + firsts[p], sizes[p], transform<T, act, derivative>(layout, firsts[p], inputs[p], bias, factors[p], response));
+    write(out + firsts[p], sizes[p],
+          transform<T, act, derivative>(layout, firsts[p], inputs[p], bias, factors[p], response));
   }
 }
 

@@ -21,7 +21,8 @@ template <class T>
 TOOLKIT_HOST_DEVICE void widen(const T* from, Real<T>* to) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<T, Half>) {
-    for (int i = 0; i < kBlock; i += 16) store(to + i, _mm512_maskz_cvtph_ps(-1, _mm256_loadu_si256((const __m256i*)(from + i))));
+    for (int i = 0; i < kBlock; i += 16)
+      store(to + i, _mm512_maskz_cvtph_ps(-1, _mm256_loadu_si256((const __m256i*)(from + i))));
     return;
   }
 #elif defined(__F16C__)
@@ -38,7 +39,8 @@ template <class T>
 TOOLKIT_HOST_DEVICE void narrow(const Real<T>* from, T* to) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<T, Half>) {
-    for (int i = 0; i < kBlock; i += 16) _mm256_storeu_si256((__m256i*)(to + i), _mm512_maskz_cvtps_ph(-1, load(from + i), 0));
+    for (int i = 0; i < kBlock; i += 16)
+      _mm256_storeu_si256((__m256i*)(to + i), _mm512_maskz_cvtps_ph(-1, load(from + i), 0));
     return;
   }
 #elif defined(__F16C__)

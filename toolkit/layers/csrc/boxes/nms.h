@@ -26,8 +26,8 @@ TOOLKIT_SIMD_DECLARE(int64_t nms(Cpu, Dtype box_type, const void* boxes, int col
 
 namespace cuda {
 // The same, given the `order` of the boxes from best to worst. It waits for the stream.
-int64_t nms(Gpu, Dtype box_type, const void* boxes, int columns, const int64_t* order, const int64_t* groups,
-            int64_t n, double threshold, void* workspace, int64_t* keep);
+int64_t nms(Gpu, Dtype box_type, const void* boxes, int columns, const int64_t* order, const int64_t* groups, int64_t n,
+            double threshold, void* workspace, int64_t* keep);
 int64_t nms_workspace_bytes(Gpu, int64_t n);
 }  // namespace cuda
 

@@ -84,7 +84,7 @@ struct Axis {
   double origin = 0, scale = 0;
   int cells = 1;
 
-  Axis(const std::vector<Box<double>>& bounds, double Box<double>::*low, double Box<double>::*high) {
+  Axis(const std::vector<Box<double>>& bounds, double Box<double>::* low, double Box<double>::* high) {
     const size_t n = bounds.size();
     if (n < 512) return;
     // Quantiles of a sample, so that a few stray boxes cannot stretch the grid.

@@ -82,7 +82,7 @@ TOOLKIT_HOST_DEVICE double rotated_intersection(const RotatedBox& a, const Rotat
   const double area =
       (clamped_edge_area(x0, y0, x1, y1, slope_u, w, h) + clamped_edge_area(x2, y2, x3, y3, slope_u, w, h)) +
       (clamped_edge_area(x1, y1, x2, y2, slope_v, w, h) + clamped_edge_area(x3, y3, x0, y0, slope_v, w, h));
-  return meet & (area > 0) ? lesser(area, lesser(a.area(), b.area())) : 0.0;
+  return (meet & (area > 0)) ? lesser(area, lesser(a.area(), b.area())) : 0.0;
 }
 
 // Intersection over union, in [0, 1].

@@ -65,8 +65,8 @@ struct DeformPoint {
 TOOLKIT_SIMD_DECLARE(void deform_sample(Cpu, Dtype, DeformShape, const void* map, const void* offsets,
                                         const void* masks, void* columns);
                      void deform_sample_backward(Cpu, Dtype, DeformShape, const void* map, const void* offsets,
-                                                 const void* masks, void* columns, void* grad_offsets,
-                                                 void* grad_masks, void* grad_map);)
+                                                 const void* masks, void* columns, void* grad_offsets, void* grad_masks,
+                                                 void* grad_map);)
 
 namespace cuda {
 void deform_sample(Gpu, Dtype, DeformShape, const void* map, const void* offsets, const void* masks, void* columns);

@@ -44,7 +44,9 @@ struct RoiAxis {
     return {start, bin_size, bin_size / T(greater(samples, 1)), from, to, samples};
   }
 
-  TOOLKIT_HOST_DEVICE T at(int bin, int sample) const { return start + T(bin) * bin_size + (T(sample) + T(0.5)) * step; }
+  TOOLKIT_HOST_DEVICE T at(int bin, int sample) const {
+    return start + T(bin) * bin_size + (T(sample) + T(0.5)) * step;
+  }
 
   // The samples of `bin` that can touch the map, so that a huge box costs no more than the map's size.
   TOOLKIT_HOST_DEVICE void visible(int bin, int& begin, int& end) const {

@@ -3,6 +3,7 @@
 // tasks share a pixel, so the gradient needs no atomics and is always summed in the same order.
 #include "roi_align/roi_align.h"
 
+#include <algorithm>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -147,8 +148,8 @@ void sample(Cpu cpu, const RoiAlignShape& s, T scale, const T* rois, Pixel* map,
     const int64_t channel = split_off(task, blocks) * kWidth<T>;
     const Entry<T>*first = &entries[starts[task]], *last = entries.data() + starts[task + 1];
     const Channels<Pixel> channels{map + first->roi.image * s.image_stride() + channel * s.channel_stride(),
-                               int(lesser<int64_t>(s.channels - channel, kWidth<T>)), s.channel_stride(),
-                               s.pixel_stride()};
+                                   int(lesser<int64_t>(s.channels - channel, kWidth<T>)), s.channel_stride(),
+                                   s.pixel_stride()};
     auto& worker = workers[slot];
     if (s.rotated)
       worker.run(s, worker.rotated, first, last, channels, bins + channel * bin_count);
@@ -160,7 +161,8 @@ void sample(Cpu cpu, const RoiAlignShape& s, T scale, const T* rois, Pixel* map,
 }  // namespace
 
 void roi_align(Cpu cpu, Dtype dtype, RoiAlignShape s, double scale, const void* rois, const void* map, void* bins) {
-  if (dtype == Dtype::boolean) return sample<false>(cpu, s, float(scale), (const float*)rois, (uint8_t*)map, (float*)bins);
+  if (dtype == Dtype::boolean)
+    return sample<false>(cpu, s, float(scale), (const float*)rois, (uint8_t*)map, (float*)bins);
   with_real(dtype, [&](auto zero) {
     using T = decltype(zero);
     sample<false>(cpu, s, T(scale), (const T*)rois, (T*)map, (T*)bins);

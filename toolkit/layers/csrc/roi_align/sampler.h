@@ -73,8 +73,8 @@ class UprightSampler {
       const Tap *first_row = rows + rows_.starts[y], *last_row = rows + rows_.starts[y + 1];
       for (int64_t x = 0; x < s.bins_x; ++x, ++bins) {
         Bin total = backward ? *bins : Bin{};
-        for (const Tap *column = columns + columns_.starts[x], *last = columns + columns_.starts[x + 1];
-             column != last; ++column) {
+        for (const Tap *column = columns + columns_.starts[x], *last = columns + columns_.starts[x + 1]; column != last;
+             ++column) {
           Pixel* line = pixels + column->offset;
           Bin part = backward ? total * column->weight : Bin{};
           for (const Tap* row = first_row; row != last_row; ++row) {
@@ -97,7 +97,8 @@ class UprightSampler {
   };
 
   template <class Offset>
-  static void set_side(PerBin<Tap>& side, const RoiAxis<T>& axis, int64_t bins, int size, T weight, Offset&& offset_of) {
+  static void set_side(PerBin<Tap>& side, const RoiAxis<T>& axis, int64_t bins, int size, T weight,
+                       Offset&& offset_of) {
     side.fill(axis, bins, [&](T position, int64_t count) {
       const Neighbours<T> near(position, size);
       if (!near.inside) return;
@@ -135,7 +136,7 @@ class RotatedSampler {
           const Neighbours<T> rows(roi.map_y(y, xs[lane]), height), columns(roi.map_x(y, xs[lane]), width);
           const int64_t upper = window.row_offset(rows.low), lower = window.row_offset(rows.high);
           const int left = window.column_offset(columns.low), right = window.column_offset(columns.high);
-          group->offset[lane] = rows.inside & columns.inside ? (upper + left) * stride : -1;
+          group->offset[lane] = (rows.inside & columns.inside) ? (upper + left) * stride : -1;
           group->down[lane] = (lower - upper) * stride, group->across[lane] = (right - left) * stride;
           for (int k = 0; k < 4; ++k) group->weights[k][lane] = roi.corner_weight(rows, columns, k);
         }
@@ -156,7 +157,8 @@ class RotatedSampler {
             const int64_t right = g.across[lane];
             const T w[4] = {g.weights[0][lane], g.weights[1][lane], g.weights[2][lane], g.weights[3][lane]};
             if constexpr (backward)
-              *upper += total * w[0], upper[right] += total * w[1], *lower += total * w[2], lower[right] += total * w[3];
+              *upper += total * w[0], upper[right] += total * w[1], *lower += total * w[2],
+                  lower[right] += total * w[3];
             else
               total += *upper * w[0] + upper[right] * w[1] + *lower * w[2] + lower[right] * w[3];
           }
