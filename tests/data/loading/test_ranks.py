@@ -1,0 +1,110 @@
+import multiprocessing
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from tests.data.loading.support import ResumableStream, Stream, endless_loader, noisy, records, take
+from toolkit.data import Loader, MapDataset, ToIterableDataset, build_detection_test_loader
+from toolkit.data.samplers import InferenceSampler
+from toolkit.utils import comm
+from toolkit.utils.errors import InputError
+
+
+class SelfSharding(Stream):
+    def __iter__(self):
+        share = self.items[comm.get_rank() :: comm.get_world_size()]
+        worker = get_worker_info()
+        return iter(share[worker.id :: worker.num_workers] if worker else share)
+
+
+class Shuffling(Stream):
+    def __iter__(self):
+        return iter(np.random.permutation(self.items).tolist())
+
+
+def flat(dataset, **options):
+    loader = build_detection_test_loader(dataset, mapper=int, batch_size=2, num_workers=2, **options)
+    return [sample for batch in loader for sample in batch]
+
+
+def resumed(build, state):
+    loader = build()
+    loader.load_state_dict(state)
+    return take(loader, 2)
+
+
+def observe(rank, folder):
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    np.random.seed(rank)
+    seen = {
+        "list": flat(list(range(21))),
+        "to iterable": flat(ToIterableDataset(range(21), InferenceSampler(21))),
+        "stream": flat(Stream(range(21))),
+        "shuffling stream": flat(Shuffling(range(21))),
+        "self-sharding stream": flat(SelfSharding(range(21))),
+        "unsharded": flat(Stream(range(21)), shard_stream=False),
+    }
+    loader = endless_loader(seed=None)
+    seen["seed"], seen["start"] = loader.seed, take(loader, 3)
+    first_rank_state = comm.all_gather(loader.state_dict())[0]
+    seen["indexed"] = take(loader, 2), resumed(endless_loader, first_rank_state)
+
+    def stream():
+        return Loader(MapDataset(ResumableStream(records(60)), noisy), None, 3, aspect_ratio_grouping=True)
+
+    loader = stream()
+    batches = iter(loader)
+    take(batches, 3)
+    states = comm.all_gather(loader.state_dict())
+    seen["streamed"] = take(batches, 2), resumed(stream, states[rank])
+    try:
+        resumed(stream, states[1 - rank])
+    except InputError as error:
+        seen["error"] = str(error)
+    (folder / str(rank)).write_bytes(pickle.dumps(seen))
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    context = multiprocessing.get_context("fork")
+    processes = [context.Process(target=observe, args=(rank, folder)) for rank in range(2)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0, 0]
+    return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(2)]
+
+
+@pytest.mark.parametrize(
+    "kind", ["list", "to iterable", "stream", "shuffling stream", "self-sharding stream"]
+)
+def test_each_sample_goes_to_one_worker_of_one_rank(ranks, kind):
+    assert sorted(ranks[0][kind] + ranks[1][kind]) == list(range(21))
+    assert len(ranks[0][kind]) == 11
+
+
+def test_sharding_can_be_turned_off(ranks):
+    assert ranks[0]["unsharded"] == ranks[1]["unsharded"] == list(range(21))
+
+
+def test_ranks_share_the_seed_but_no_random_numbers(ranks):
+    assert ranks[0]["seed"] == ranks[1]["seed"]
+    noises = [{noise for batch in seen["start"] for _, noise, _ in batch} for seen in ranks]
+    assert noises[0].isdisjoint(noises[1])
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_resuming(ranks, rank):
+    for kind in ("indexed", "streamed"):
+        unbroken, again = ranks[rank][kind]
+        assert again == unbroken
+        assert len(again) == 2
+    assert "one state for each rank" in ranks[rank]["error"]
