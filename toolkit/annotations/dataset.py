@@ -8,7 +8,7 @@ from typing import Any
 from toolkit.annotations.classes import all_classes, renumber_classes
 from toolkit.annotations.coco import FIELDS, read_coco, read_coco_results
 from toolkit.annotations.coco_files import coco_layout
-from toolkit.annotations.folders import NO_SPLIT, Layout, Tree, split_kind
+from toolkit.annotations.folders import NO_SPLIT, Layout, split_kind
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.utils.errors import InputError, unknown_name
@@ -50,26 +50,18 @@ def read_predictions(
     *,
     fields: Collection[str] = FIELDS,
 ) -> AnnotationTable:
-    """Read predictions for the ground truth `table`: COCO results, or YOLO text files with scores."""
+    """Read predictions for the ground truth `table`: COCO results, or a folder of text files.
+
+    Those are YOLO's, one for each image, or those of the VOC and DOTA challenges, one for each class.
+    """
     if not isinstance(path, str | os.PathLike):
         return read_coco_results(path, table, fields=fields)
     path = os.fspath(path)
     if not os.path.isdir(path) and not path.lower().endswith(".txt"):
         return read_coco_results(path, table, fields=fields)
-    from toolkit.annotations.yolo import read_yolo_predictions
-    from toolkit.annotations.yolo_layout import find_label_texts
+    from toolkit.annotations.detection import read_text_predictions
 
-    if not os.path.isdir(path):
-        return read_yolo_predictions(
-            os.path.dirname(path) or ".", [os.path.basename(path)], table, fields, None
-        )
-    tree = Tree()
-    labels = find_label_texts(tree, path)
-    if not labels and tree.entries(path)[0]:
-        raise InputError(
-            f"{path} holds no YOLO predictions (.txt). For COCO results, name the JSON file itself."
-        )
-    return read_yolo_predictions(path, labels, table, fields, None)
+    return read_text_predictions(path, table, fields)
 
 
 def find_layout(path: PathLike, images: PathLike | None = None) -> Layout:

@@ -1,11 +1,15 @@
 """Tell which format a folder, a config or a single label file holds."""
 
 import os
+from collections.abc import Collection
 
+from toolkit.annotations.class_results import CLASS_FILE, read_class_results
 from toolkit.annotations.coco_files import coco_layout, find_coco_files
 from toolkit.annotations.dota import dota_layout, looks_like_dota
 from toolkit.annotations.folders import NO_SPLIT, Layout, Tree
+from toolkit.annotations.table import AnnotationTable
 from toolkit.annotations.voc import voc_layout
+from toolkit.annotations.yolo import read_yolo_predictions
 from toolkit.annotations.yolo_layout import (
     config_layout,
     find_config,
@@ -34,6 +38,24 @@ def detect_layout(path: str, images: str | None) -> Layout:
     if _first_rows(folder, [name]).lstrip().startswith((b"{", b"[")):
         return coco_layout({NO_SPLIT: path}, images)
     return _text_layout(tree, folder, [name], images, whole_folder=False)
+
+
+def read_text_predictions(
+    path: str, ground_truth: AnnotationTable, fields: Collection[str]
+) -> AnnotationTable:
+    """Read a folder of predictions, or one of its files."""
+    if os.path.isdir(path):
+        tree = Tree()
+        folder, names = path, find_label_texts(tree, path)
+        if not names and tree.entries(path)[0]:
+            raise InputError(
+                f"{path} holds no predictions as .txt files. For COCO results, name the JSON file."
+            )
+    else:
+        folder, names = os.path.dirname(path) or ".", [os.path.basename(path)]
+    if names and all(map(CLASS_FILE.fullmatch, names)):
+        return read_class_results(folder, names, ground_truth)
+    return read_yolo_predictions(folder, names, ground_truth, fields)
 
 
 def _folder_layout(tree: Tree, root: str, images: str | None) -> Layout:

@@ -94,7 +94,7 @@ def split_of(relative_path: str) -> str | None:
 
 def split_kind(split: str) -> str:
     """The usual name of a split: "val" for "valid" and "val2017". Other names stay as they are."""
-    match = re.fullmatch(r"(train|val|test)(ing|id|idation)?[-_]?\d*", split.lower())
+    match = re.fullmatch(r"(train|val|test)(ing|id|idation)?[-_\d]*", split.lower())
     return match[1] if match else split
 
 
@@ -136,7 +136,7 @@ def read_lines(path: str) -> list[str]:
     return [stripped for line in text.split("\n") if (stripped := line.strip())]
 
 
-def find_class_list(tree: Tree, folders: Iterable[str]) -> list[str] | None:
+def find_class_list(tree: Tree, folders: Iterable[str], *, background: bool = False) -> list[str] | None:
     """The names in the first `*.names`, `classes.txt` or `labelmap.txt` of `folders`, one on each line."""
     for folder in folders:
         for name in tree.entries(folder)[0]:
@@ -144,6 +144,7 @@ def find_class_list(tree: Tree, folders: Iterable[str]) -> list[str] | None:
                 lines = read_lines(os.path.join(folder, name))
                 if name.lower() != "labelmap.txt":
                     return lines
-                # CVAT writes "name:color:parts:actions" below a comment.
-                return [line.split(":")[0] for line in lines if not line.startswith("#")]
+                # CVAT writes "name:color:parts:actions" below a comment, and first a class for label maps.
+                names = [line.split(":")[0] for line in lines if not line.startswith("#")]
+                return names[1:] if names[:1] == ["background"] and not background else names
     return None

@@ -35,7 +35,7 @@ def label_map_layout(tree: Tree, root: str, pngs: list[str], images: str | None)
             read_label_map(os.path.join(root, pngs[0]))
         except InputError:
             return None
-    names = find_class_list(tree, nearby(root))
+    names = find_class_list(tree, nearby(root), background=True)
     splits: dict[str, Reader] = {}
     for split, (label_root, labels) in label_folders(root, pngs).items():
         candidates = (folder for folder in image_folders(label_root, split, images) if folder != label_root)

@@ -48,10 +48,7 @@ def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> 
             splits[name] = partial(_read_listed, root, files, os.path.join(lists, f"{name}.txt"))
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
     classes = find_class_list(tree, [*places, root]) or []
-    # CVAT lists the background of its label maps first.
-    return Layout(
-        "Pascal VOC", splits, True, tuple(classes[1:] if classes[:1] == ["background"] else classes)
-    )
+    return Layout("Pascal VOC", splits, True, tuple(classes))
 
 
 def _read_listed(

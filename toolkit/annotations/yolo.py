@@ -1,6 +1,5 @@
 """Read the rows of YOLO label files: boxes, polygons, oriented boxes and poses, with or without scores."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,8 +9,7 @@ import numpy as np
 from toolkit.annotations import geometry
 from toolkit.annotations.classes import numbered_categories
 from toolkit.annotations.columns import Extras, Polygons, Ragged, offsets_of
-from toolkit.annotations.folders import IMAGE_ENDINGS
-from toolkit.annotations.label_files import LabelFiles, Rows, not_a_number, reject, stem_of
+from toolkit.annotations.label_files import LabelFiles, Rows, images_named, not_a_number, reject, stem_of
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes, read_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
@@ -59,20 +57,16 @@ def read_yolo(
 
 
 def read_yolo_predictions(
-    folder: str,
-    labels: list[str],
-    ground_truth: AnnotationTable,
-    fields: Collection[str],
-    problems: list[Problem] | None,
+    folder: str, labels: list[str], ground_truth: AnnotationTable, fields: Collection[str]
 ) -> AnnotationTable:
     """Read files that are named after the images, and whose rows end in a score.
 
     A row's class is a position among the categories of `ground_truth`, in order of id.
     """
-    reporter = Reporter(folder, problems)
+    reporter = Reporter(folder, None)
     images = fill_image_sizes(ground_truth).images
     files = LabelFiles(folder, None, [stem_of(name) for name in labels], labels, [""] * len(labels))
-    image = _images_named(files.stems, images)
+    image = images_named(files.stems, images)
     sound = np.ones(len(labels), bool)
     predicate = f"is named after no image of {ground_truth.source}, or after several. Check the split."
     reject(sound, image < 0, reporter, "missing-image", labels.__getitem__, predicate)
@@ -92,21 +86,6 @@ def read_yolo_predictions(
     return AnnotationTable(
         images, ground_truth.categories, found, folder, ground_truth.image_root, {}, reporter.notes
     )
-
-
-def _images_named(stems: list[str], images: Images) -> np.ndarray:
-    """The row of the image that each stem names, with or without its folders, or else by id. -1 for none."""
-    full = [stem_of(name) if name.lower().endswith(IMAGE_ENDINGS) else name for name in images.file_names]
-    row_of: dict[str, int] = {}
-    for row, stem in enumerate(full):
-        for key in {stem, os.path.basename(stem)}:
-            row_of[key] = -1 if key in row_of else row
-    rows = [row_of.get(stem, row_of.get(os.path.basename(stem))) for stem in stems]
-    by_id = [
-        images.index.row(s) if row is None and not any(full[:1]) else row
-        for s, row in zip(stems, rows, strict=True)
-    ]
-    return np.array([-1 if row is None else row for row in by_id], np.int32)
 
 
 def _report_unknown_sizes(files: LabelFiles, sizes: np.ndarray, reporter: Reporter) -> None:

@@ -1,7 +1,7 @@
 """Loaders for common dataset layouts. Importing this package registers the built-in datasets."""
 
 from toolkit.data.datasets import builtin as builtin
-from toolkit.data.datasets.coco import load_coco_json, register_coco_instances
+from toolkit.data.datasets.coco import convert_to_coco_json, load_coco_json, register_coco_instances
 from toolkit.data.datasets.coco_panoptic import register_coco_panoptic, register_coco_panoptic_separated
 from toolkit.data.datasets.from_path import check_same_classes, register_dataset
 from toolkit.data.datasets.lvis import get_lvis_instances_meta, load_lvis_json, register_lvis_instances
@@ -12,6 +12,7 @@ from toolkit.data.datasets.table_dataset import TableDataset
 __all__ = [
     "TableDataset",
     "check_same_classes",
+    "convert_to_coco_json",
     "get_lvis_instances_meta",
     "load_coco_json",
     "load_lvis_json",

@@ -8,11 +8,21 @@ from typing import Any
 
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
+from toolkit.annotations.dataset import PathLike
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.class_numbers import number_classes
+from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_coco_json
+from toolkit.data.datasets.semantic import load_sem_seg
 from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
 
-PathLike = str | os.PathLike[str]
+__all__ = [
+    "convert_to_coco_dict",
+    "convert_to_coco_json",
+    "load_coco_json",
+    "load_coco_table",
+    "load_sem_seg",
+    "register_coco_instances",
+]
 
 
 def load_coco_table(

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -11,6 +10,7 @@ from typing import Any
 from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import PathLike, choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.folders import NO_SPLIT, split_name
+from toolkit.annotations.keypoints import describe_keypoints
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPOINT_CONNECTION_RULES
@@ -20,6 +20,8 @@ from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
 from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_EDGE_COLOR = (102, 204, 255)
 
 
 def register_dataset(
@@ -166,34 +168,16 @@ def _fill(metadata: Metadata, **values: Any) -> None:
 
 def _keypoint_metadata(table: AnnotationTable) -> dict[str, Any]:
     """The names of the keypoints, which of them a flip exchanges, and which are drawn joined."""
-    keypoints = table.annotations.keypoints
-    if keypoints is None or not (count := int(keypoints.lengths.max(initial=0)) // 3):
+    if (layout := describe_keypoints(table)) is None:
         return {}
-    described = (
-        e
-        for e in table.categories.extras
-        if isinstance(e.get("keypoints"), list) and len(e["keypoints"]) == count
-    )
-    category = next(described, {})
-    names = [str(name) for name in category.get("keypoints", range(count))]
-    flip_idx = table.extras.get("flip_idx")
-    if isinstance(flip_idx, list) and sorted(flip_idx) == [*range(count)]:
-        pairs = [(names[one], names[other]) for one, other in enumerate(flip_idx) if one < other]
-    else:
-        mirrored = (re.sub("left|Left|LEFT", lambda side: _RIGHT[side[0]], name) for name in names)
-        pairs = [
-            (one, other)
-            for one, other in zip(names, mirrored, strict=True)
-            if one != other and other in names
-        ]
-    if tuple(names) == COCO_PERSON_KEYPOINT_NAMES:
-        rules = KEYPOINT_CONNECTION_RULES
-    else:
-        name_of = dict(enumerate(names, 1))
-        edges = [edge for edge in category.get("skeleton") or () if isinstance(edge, list) and len(edge) == 2]
-        rules = [(name_of[a], name_of[b], _EDGE_COLOR) for a, b in edges if a in name_of and b in name_of]
-    return {"keypoint_names": names, "keypoint_flip_map": pairs, "keypoint_connection_rules": rules}
-
-
-_RIGHT = {"left": "right", "Left": "Right", "LEFT": "RIGHT"}
-_EDGE_COLOR = (102, 204, 255)
+    names = layout.names
+    rules = [(names[one], names[other], _EDGE_COLOR) for one, other in layout.skeleton]
+    return {
+        "keypoint_names": names,
+        "keypoint_flip_map": [
+            (names[one], names[other]) for one, other in enumerate(layout.flip_idx) if one < other
+        ],
+        "keypoint_connection_rules": KEYPOINT_CONNECTION_RULES
+        if (*names,) == COCO_PERSON_KEYPOINT_NAMES
+        else rules,
+    }

@@ -7,10 +7,10 @@ from typing import Any
 
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.coco_files import names_from_urls
+from toolkit.annotations.dataset import PathLike
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
 from toolkit.data.datasets.class_numbers import numbers_by_id
-from toolkit.data.datasets.coco import PathLike
 from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
 from toolkit.utils.errors import InputError
 

@@ -1,0 +1,20 @@
+"""`toolkit check PATH [--images DIR] [--json]`"""
+
+import argparse
+import json
+
+from toolkit.annotations.check import check_dataset
+from toolkit.annotations.check_text import report_lines
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", help="a dataset in any known format")
+    parser.add_argument("--images", metavar="DIR", help="also decode every image, from this folder")
+    parser.add_argument("--split", help="check this split only")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = check_dataset(args.path, args.images, split=args.split)
+    print(json.dumps(report.as_dict()) if args.json else "\n".join(report_lines(report)))
+    return 1 if report.count("error") else 0
