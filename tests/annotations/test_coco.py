@@ -108,6 +108,13 @@ def test_missing_fields_are_derived(source, fields):
         assert found.polygons is found.rles is found.keypoints is found.extras is None
 
 
+def test_areas_that_are_all_zero_are_placeholders(source):
+    objects = [{"bbox": [1, 2, 3, 5], "area": 0}, {"bbox": [0, 0, 9, 9], "segmentation": MASK, "area": 0}]
+    assert read_coco(source(dataset(*objects)), fields=()).annotations.areas.tolist() == [15, 6]
+    objects[1]["area"] = 7
+    assert read_coco(source(dataset(*objects)), fields=()).annotations.areas.tolist() == [0, 7]
+
+
 def test_numbers_written_as_strings_and_booleans(source):
     odd = {"bbox": ["1", "2.5", " 3", "4e0"], "area": "9", "iscrowd": True, "difficult": "1"}
     table = read_coco(source(dataset(odd, images=[{"id": 1, "height": "10", "width": 20.0}])))
@@ -155,6 +162,7 @@ def test_categories_are_sorted_and_repeats_merged(source):
         ([[[2, 2], [8, 2], [8, 6]]], [TRIANGLE], 0),
         ([[1, 1, 2, 2], TRIANGLE, [*TRIANGLE, 5]], [TRIANGLE], 2),
         ([1, 1], None, 1),
+        ([[2, 2], [8, 2], [8, 6]], [TRIANGLE], 0),
         ([MASK], rle.merge([MASK]), 0),
         ([MASK, {"size": [10, 20], "counts": [0, 200]}], rle.encode(np.ones((10, 20))), 0),
     ],
@@ -291,7 +299,10 @@ def test_panoptic_segments_are_the_annotations(source):
             [1, 1],
             [1, 0],
         )
-    segments[1]["category_id"] = 9
+    segments[1]["id"] = None
+    with pytest.raises(InputError, match=r'segment at index 1 \(image 2\) has no "id"'):
+        read_coco(source(data))
+    segments[1].update(id=3, category_id=9)
     with pytest.raises(InputError, match=r"segment 3 \(image 2\) names category 9"):
         read_coco(source(data))
 

@@ -115,8 +115,17 @@ def test_bad_arguments_are_refused():
     for call in (lambda: rle.decode([a, b]), lambda: rle.merge([a, b]), lambda: rle.iou([a], [b])):
         with pytest.raises(InputError, match="differ in size"):
             call()
-    with pytest.raises(InputError, match="limit is 2,147,483,647 pixels"):
+    with pytest.raises(InputError, match="limit of 2,147,483,647 pixels"):
         rle.decode({"size": [10**6, 10**6], "counts": "0"})
+    for wrong in (
+        [None],
+        [{"size": [2, 3]}],
+        [{"size": [6], "counts": "6"}],
+        [{"size": [2, 3], "counts": [["x"]]}],
+        3,
+    ):
+        with pytest.raises(InputError, match="Invalid mask"):
+            rle.area(wrong)
     with pytest.raises(InputError, match="NaN"):
         rle.from_polygons([[0, 0, 5, float("nan"), 3, 3]], 8, 8)
 

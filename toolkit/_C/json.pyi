@@ -8,7 +8,9 @@ NO_KEY: int
 MAX_DEPTH: int
 
 class Options:
-    def __init__(self, results: bool, masks: bool, keypoints: bool, extras: bool) -> None: ...
+    def __init__(
+        self, results: bool, masks: bool, keypoints: bool, extras: bool, recorded_areas: bool, /
+    ) -> None: ...
 
 # None if the file cannot be mapped into memory.
 def read_file(

@@ -17,7 +17,7 @@ import numpy as np
 from toolkit import _C
 from toolkit.annotations import coco_lists, rle
 from toolkit.annotations.coco_normalised import are_fractions, scale_to_pixels
-from toolkit.annotations.coco_records import Document, Records, is_path, parse
+from toolkit.annotations.coco_records import NO_KEY, Document, Records, is_path, parse
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
@@ -55,6 +55,8 @@ def read_coco(
     name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the ground truth")
     document = parse(source, name, _known(fields), results=False)
     _require_ground_truth(document, name)
+    if _areas_are_placeholders(document.records("annotations", "annotation")):
+        document = parse(source, name, fields, results=False, recorded_areas=False)
     hint = (
         f"Run `toolkit check {shlex.quote(str(source))}` to list every such record."
         if is_path(source)
@@ -160,6 +162,11 @@ def _require_ground_truth(document: Document, name: str) -> None:
     raise InputError(f'{name}: this is not COCO ground truth, since it has no list of "images".{looks}')
 
 
+def _areas_are_placeholders(listed: Records) -> bool:
+    """Some tools write an area of 0 for every object, which would make them all small."""
+    return "area" in listed and not listed.columns["area"].any()
+
+
 def _is_panoptic(listed: Records) -> bool:
     return "segment_count" in listed
 
@@ -193,6 +200,9 @@ def _locate(
         label_maps[image[row]] = names[row].replace("\\", "/")
     counts = np.maximum(counts, 0)
     sound = np.repeat(sound, counts) & coco_lists.report_faults(objects, reporter)
+    for row in np.flatnonzero(sound & (objects.keys("id") == NO_KEY)):
+        sound[row] = False
+        reporter.error("no-id", objects.name(row), 'has no "id". Add the one that it has in the PNG file.')
     return replace(images, label_maps=Strings.from_rows(label_maps)), np.repeat(image, counts), sound
 
 

@@ -104,9 +104,13 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def parse(source: Any, name: str, fields: Collection[str], *, results: bool) -> Document:
+def parse(
+    source: Any, name: str, fields: Collection[str], *, results: bool, recorded_areas: bool = True
+) -> Document:
     """Read a file, or parsed JSON, that messages call `name`."""
-    options = _C.json.Options(results, "masks" in fields, "keypoints" in fields, "extras" in fields)
+    options = _C.json.Options(
+        results, "masks" in fields, "keypoints" in fields, "extras" in fields, recorded_areas
+    )
     try:
         if is_path(source):
             parts = _parse_file(os.fspath(source), options)

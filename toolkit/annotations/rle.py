@@ -6,6 +6,7 @@ of run lengths. Results have a str, so that they are ready for JSON. Dense masks
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -30,30 +31,22 @@ def encode_column(masks: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
         The masks, their (N,) int64 areas and their (N, 4) float64 boxes as x, y, width, height.
     """
     array = np.asarray(masks)
-    if array.ndim != 3:
-        raise InputError(f"Masks must be (H, W) or (N, H, W), but these are {array.shape}.")
-    _check_size(*array.shape[1:])
-    if array.itemsize != 1:
-        array = array != 0
-    if array.strides[2] != 1:
-        array = np.ascontiguousarray(array)
-    return _column(_C.masks.encode(array.view(np.uint8), get_num_threads()), array.shape[1:])
+    return _column(_encode(array), array.shape[1:])
 
 
 def encode(masks: ArrayLike) -> Any:
     """The RLE of an (H, W) mask, or a list of them for (N, H, W)."""
     array = np.asarray(masks)
-    rles = encode_column(array[None] if array.ndim == 2 else array)[0]
-    size = array.shape[-2:]
-    return rles[0] if array.ndim == 2 else [{"size": list(size), "counts": c} for c in rles.counts]
+    counts, offsets, _, _ = _encode(array[None] if array.ndim == 2 else array)
+    text, size = counts.tobytes().decode(), array.shape[-2:]
+    rles = [{"size": list(size), "counts": text[a:b]} for a, b in pairwise(offsets.tolist())]
+    return rles[0] if array.ndim == 2 else rles
 
 
 def decode(rles: Rle | _Many) -> np.ndarray:
     """The uint8 (H, W) mask of an RLE, or (N, H, W) for several of one size."""
-    counts, offsets, sizes = _arrays(rles)
-    masks = np.zeros((len(sizes), *(sizes[0] if len(sizes) else (0, 0))), np.uint8)
-    _checked(_C.masks.decode, counts, offsets, sizes, masks, get_num_threads())
-    return masks[0] if isinstance(rles, Mapping) else masks
+    masks = _checked(_C.masks.decode, _listed(rles), get_num_threads())
+    return masks[0] if hasattr(rles, "keys") else masks
 
 
 @overload
@@ -62,21 +55,19 @@ def area(rles: Rle) -> int: ...
 def area(rles: _Many) -> np.ndarray: ...
 def area(rles: Rle | _Many) -> int | np.ndarray:
     """The number of foreground pixels of an RLE, or (N,) int64 for several."""
-    areas, _ = _checked(_C.masks.measure, *_arrays(rles), get_num_threads())
-    return int(areas[0]) if isinstance(rles, Mapping) else areas
+    areas = _checked(_C.masks.areas, _listed(rles))
+    return int(areas[0]) if hasattr(rles, "keys") else areas
 
 
 def to_bbox(rles: Rle | _Many) -> np.ndarray:
     """The float64 x, y, width, height around an RLE, or (N, 4) for several. Zeros for an empty mask."""
-    _, boxes = _checked(_C.masks.measure, *_arrays(rles), get_num_threads())
-    return boxes if isinstance(rles, Mapping) else boxes.reshape(-1, 4)
+    boxes = _checked(_C.masks.boxes, _listed(rles))
+    return boxes[0] if hasattr(rles, "keys") else boxes
 
 
 def merge(rles: _Many, intersect: bool = False) -> dict[str, Any]:
     """The union, or the intersection, of one or more masks of one size."""
-    counts, offsets, sizes = _arrays(rles)
-    merged = _checked(_C.masks.merge, counts, offsets, sizes, intersect)[0]
-    return {"size": sizes[0].tolist(), "counts": merged.tobytes().decode()}
+    return _checked(_C.masks.merge, _listed(rles), intersect)
 
 
 def iou(first: Sequence[Rle], second: Sequence[Rle], iscrowd: Sequence[bool] | None = None) -> np.ndarray:
@@ -84,29 +75,24 @@ def iou(first: Sequence[Rle], second: Sequence[Rle], iscrowd: Sequence[bool] | N
     crowd = np.zeros(len(second), bool) if iscrowd is None else np.asarray(iscrowd, bool)
     if crowd.shape != (len(second),):
         raise InputError(f"iscrowd needs one value for each of the {len(second)} masks, not {crowd.shape}.")
-    return _checked(_C.masks.iou, *_arrays([*first, *second]), crowd, get_num_threads())
+    return _checked(_C.masks.iou, [*first, *second], crowd, get_num_threads())
 
 
 def uncompress(rle: Rle) -> dict[str, Any]:
     """The same mask with a list of run lengths as its counts, as COCO writes crowds."""
-    counts, offsets, sizes = _arrays(rle)
-    return {
-        "size": sizes[0].tolist(),
-        "counts": _checked(_C.masks.decompress, counts, offsets, sizes).tolist(),
-    }
+    runs = _checked(_C.masks.runs, rle)
+    return {"size": [*map(int, rle["size"])], "counts": runs.tolist()}
 
 
 def encode_polygons(polygons: Polygons, sizes: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
     """Like `encode_column`, for polygons on images of one (height, width), or of (N, 2) `sizes`."""
     each = np.broadcast_to(sizes, (len(polygons), 2))
-    return _column(_checked(_C.masks.encode_polygons, *_outlines(polygons), each, get_num_threads()), each)
+    return _column(_checked(_C.masks.encode_polygons, _outlines(polygons), each, get_num_threads()), each)
 
 
 def from_polygons(parts: Sequence[ArrayLike], height: int, width: int) -> dict[str, Any]:
     """The RLE of the union of one object's polygon parts, each x1, y1, x2, y2, ..."""
-    _check_size(height, width)
-    rles = encode_polygons(Polygons.from_rows([parts]), (height, width))[0]
-    return {"size": [int(height), int(width)], "counts": rles.counts[0]}
+    return _checked(_C.masks.from_polygons, [parts], height, width)
 
 
 def polygons_to_bitmasks(
@@ -119,12 +105,11 @@ def polygons_to_bitmasks(
             object's box are touched.
     """
     _check_size(height, width)
-    polygons = objects if isinstance(objects, Polygons) else Polygons.from_rows(objects)
-    shape = (len(polygons), height, width)
+    shape = (len(objects), height, width)
     masks = np.zeros(shape, bool) if out is None else out
     if masks.shape != shape or masks.itemsize != 1 or not masks.flags.c_contiguous:
         raise InputError(f"out must be a contiguous {shape} array of bool or uint8.")
-    _C.masks.draw_polygons(*_outlines(polygons), masks.view(np.uint8), get_num_threads())
+    _checked(_C.masks.draw_polygons, _outlines(objects), masks.view(np.uint8), get_num_threads())
     return masks
 
 
@@ -133,11 +118,24 @@ def polygons_to_bitmask(parts: Sequence[ArrayLike], height: int, width: int) -> 
     return polygons_to_bitmasks([parts], height, width)[0]
 
 
+def _encode(array: np.ndarray) -> tuple[np.ndarray, ...]:
+    if array.ndim != 3:
+        raise InputError(f"Masks must be (H, W) or (N, H, W), but these are {array.shape}.")
+    _check_size(*array.shape[1:])
+    if array.itemsize != 1:
+        array = array != 0
+    if array.strides[2] != 1:
+        array = np.ascontiguousarray(array)
+    return _C.masks.encode(array.view(np.uint8), get_num_threads())
+
+
 def _check_size(height: int, width: int) -> None:
     if not (
         0 <= height <= MAX_PIXELS and 0 <= width <= MAX_PIXELS and int(height) * int(width) <= MAX_PIXELS
     ):
-        raise InputError(f"A mask cannot be {height} by {width}. The limit is {MAX_PIXELS:,} pixels.")
+        raise InputError(
+            f"A mask cannot be {height} by {width}. That is past the limit of {MAX_PIXELS:,} pixels."
+        )
 
 
 def _checked(function: Callable[..., _T], *args: Any) -> _T:
@@ -154,25 +152,13 @@ def _column(encoded: tuple[np.ndarray, ...], sizes: ArrayLike) -> tuple[Rles, np
     return Rles(Strings(Ragged(counts, offsets)), each), areas, boxes.reshape(-1, 4)
 
 
-def _outlines(polygons: Polygons) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if not np.isfinite(polygons.parts.values).all():
-        raise InputError("A polygon has a vertex that is NaN or infinite.")
-    return polygons.parts.values, polygons.parts.offsets, polygons.offsets
+def _outlines(objects: Polygons | Sequence[Sequence[ArrayLike]]) -> Any:
+    if isinstance(objects, Polygons):
+        return objects.parts.values, objects.parts.offsets, objects.offsets
+    return list(objects)
 
 
-def _compressed(rle: Rle) -> Rle:
-    if not isinstance(rle, Mapping) or "counts" not in rle or len(rle.get("size", ())) != 2:
-        raise InputError(f'An RLE is a dict with "size": [height, width] and "counts", not {rle!r:.80}.')
-    _check_size(*rle["size"])
-    if isinstance(rle["counts"], str | bytes):
-        return rle
-    runs = np.asarray(rle["counts"], np.float64)
-    if not ((runs >= 0) & (runs <= MAX_PIXELS) & (runs == np.floor(runs))).all():
-        raise InputError("The counts of an RLE must be whole numbers of pixels.")
-    return {"size": rle["size"], "counts": _C.masks.compress(runs.astype(np.uint32))}
-
-
-def _arrays(rles: Rle | _Many) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if not isinstance(rles, Rles):
-        rles = Rles.from_rows([_compressed(rle) for rle in ([rles] if isinstance(rles, Mapping) else rles)])
-    return rles.counts.data.values, rles.counts.data.offsets, rles.sizes
+def _listed(rles: Any) -> Sequence[Rle]:
+    if isinstance(rles, Rles):
+        return [{"size": size, "counts": c} for size, c in zip(rles.sizes.tolist(), rles.counts, strict=True)]
+    return [rles] if hasattr(rles, "keys") else rles

@@ -86,8 +86,8 @@ class Annotations(_Columns):
         image, category: (N,) int32 rows of the table's images and categories.
         boxes: (N, 4) float64 x, y, width, height in pixels. A record without a box gets the one around
             its rotated box, mask or keypoints.
-        areas: (N,) float64. Ground truth has its recorded `area`. Without one, and in predictions, it is
-            the area of the mask, else of the rotated box, else of the box.
+        areas: (N,) float64. Ground truth has its recorded `area`. Without one, in a file where
+            all are 0, and in predictions, it is the mask's, else the rotated box's, else the box's.
         iscrowd: (N,) bool.
         ids: (N,) ids, which need not be distinct. Missing ones are generated. None for predictions.
         scores: (N,) float64, for predictions.

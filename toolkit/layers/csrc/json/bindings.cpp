@@ -88,8 +88,7 @@ py::array_t<int32_t> find_rows(const Array<int64_t>& keys, const Array<int64_t>&
 
 TOOLKIT_SUBMODULE(json, m) {
   using namespace toolkit::json;
-  py::class_<Options>(m, "Options")
-      .def(py::init<bool, bool, bool, bool>(), py::arg("results"), py::arg("masks"), py::arg("keypoints"), py::arg("extras"));
+  py::class_<Options>(m, "Options").def(py::init<bool, bool, bool, bool, bool>());
   py::dict flags;
 #define TOOLKIT_EXPORT(name) flags[#name] = 1u << name;
   TOOLKIT_RECORD_FLAGS(TOOLKIT_EXPORT)

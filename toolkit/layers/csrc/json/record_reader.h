@@ -126,7 +126,7 @@ class RecordReader {
 
   void put_geometry(Fields& f) {
     const bool result = role_ == Role::result, has_box = box_.size() == 4 || box_.size() == 5;
-    const bool has_area = std::isfinite(f.area);
+    const bool has_area = options_.recorded_areas && std::isfinite(f.area);
     if (skipped_mask_ && (!has_box || (!result && !has_area))) mask_.read(*skipped_mask_);
     if (skipped_keypoints_ && !has_box) read_keypoints(*skipped_keypoints_);
     const bool has_mask = f.has_mask && mask_.found();

@@ -124,7 +124,7 @@ struct Records {
 enum class Role { image, category, annotation, segment, result };
 
 struct Options {
-  bool results = false, masks = true, keypoints = true, extras = true;
+  bool results = false, masks = true, keypoints = true, extras = true, recorded_areas = true;
 };
 
 // A whole file. A list that is missing or null stays null, and a file that is a bare list is its annotations.

@@ -62,30 +62,41 @@ class SegmentationReader {
  private:
   masks::RunsView runs() const { return {runs_.data(), run_count_}; }
 
-  // A list of polygon parts, one part that is a flat list, or a list of RLEs.
+  // A list of polygon parts, of RLEs, or of one part's numbers or points.
   template <class Cursor>
   void read_list(Cursor& cursor) {
     Buffer<double>& xy = out_.xy.values;
     bool valid = true, flat = false, nested = false;
+    lengths_.clear();
     cursor.items([&](Cursor& item) {
       const Kind kind = item.kind();
       const size_t begin = xy.size();
       double value;
       (kind == Kind::array || kind == Kind::object ? nested : flat) = true;
-      if (kind == Kind::array) valid &= read_numbers(item, xy), end_part(begin);
+      if (kind == Kind::array) valid &= read_numbers(item, xy), lengths_.push_back(xy.size() - begin);
       else if (kind == Kind::object) read_rle(item);
       else if (read_number(item, value) == Found::value && std::isfinite(value)) xy.push(value);
       else valid = false;
     });
-    if (flat && !nested) end_part(out_.xy.start);
+    if (std::all_of(lengths_.begin(), lengths_.end(), [](size_t length) { return length == 2; }))
+      lengths_.assign(1, out_.xy.row_size());
+    keep_parts();
     if (!valid || (flat && nested) || (has_rle() && out_.xy.row_size())) restart(), flags |= 1 << bad_segmentation;
   }
 
-  void end_part(size_t begin) {
-    const size_t length = out_.xy.values.size() - begin;
-    if (length >= 6 && length % 2 == 0) return out_.part_lengths.values.push(int64_t(length));
-    out_.xy.values.truncate(begin);
-    dropped_parts += length > 0;
+  // Of the parts that lengths_ describes, those that are three or more points.
+  void keep_parts() {
+    double *from = out_.xy.row_data(), *to = from;
+    for (const size_t length : lengths_) {
+      if (length >= 6 && length % 2 == 0) {
+        if (to != from) std::memmove(to, from, length * sizeof(double));
+        out_.part_lengths.values.push(int64_t(length)), to += length;
+      } else {
+        dropped_parts += length > 0;
+      }
+      from += length;
+    }
+    out_.xy.values.truncate(to - out_.xy.values.data());
   }
 
   // If the row has an RLE already, it becomes the union of the two.
@@ -158,6 +169,7 @@ class SegmentationReader {
   Records& out_;
   masks::Runs runs_, listed_;  // runs_ only grows, and its first run_count_ values count
   size_t run_count_ = 0;
+  std::vector<size_t> lengths_;
   std::string scratch_;
 };
 

@@ -1,0 +1,58 @@
+"""Run-length masks and polygons on images of 480 by 640. Each library gets dense masks in its own layout."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from types import SimpleNamespace
+
+import numpy as np
+
+from benchmarks.harness import Case, Result, compare
+from benchmarks.suites.json_reading import outline
+from toolkit.annotations import rle
+
+MASKS = {"small": 3, "large": 100, "tenfold": 1000}
+SIZE = (480, 640)
+
+
+@cache
+def inputs(count: int) -> SimpleNamespace:
+    rng = np.random.default_rng(1)
+    polygons = [outline(rng).ravel().tolist() for _ in range(count)]
+    dense = rle.polygons_to_bitmasks([[one] for one in polygons], *SIZE).astype(np.uint8)
+    rles = [{**one, "counts": one["counts"].encode()} for one in rle.encode(dense)]
+    return SimpleNamespace(
+        polygons=polygons, dense=dense, columns=np.asfortranarray(dense.transpose(1, 2, 0)), rles=rles
+    )
+
+
+# Ours, and the same through a module with pycocotools' interface.
+OPERATIONS: dict[str, tuple[Callable, Callable]] = {
+    "encode": (lambda x: rle.encode(x.dense), lambda peer, x: peer.encode(x.columns)),
+    "decode": (lambda x: rle.decode(x.rles), lambda peer, x: peer.decode(x.rles)),
+    "area": (lambda x: rle.area(x.rles), lambda peer, x: peer.area(x.rles)),
+    "to_bbox": (lambda x: rle.to_bbox(x.rles), lambda peer, x: peer.toBbox(x.rles)),
+    "merge": (lambda x: rle.merge(x.rles), lambda peer, x: peer.merge(x.rles)),
+    "iou": (lambda x: rle.iou(x.rles, x.rles), lambda peer, x: peer.iou(x.rles, x.rles, [0] * len(x.rles))),
+    "from_polygons": (
+        lambda x: [rle.from_polygons([one], *SIZE) for one in x.polygons],
+        lambda peer, x: [peer.merge(peer.frPyObjects([one], *SIZE)) for one in x.polygons],
+    ),
+    "polygons_to_bitmasks": (
+        lambda x: rle.polygons_to_bitmasks([[one] for one in x.polygons], *SIZE),
+        lambda peer, x: peer.decode(peer.frPyObjects(x.polygons, *SIZE)),
+    ),
+}
+
+
+def run(name: str, count: int) -> Result:
+    import hotcoco
+    import pycocotools.mask
+
+    (ours, theirs), given = OPERATIONS[name], inputs(count)
+    peers = {"pycocotools": pycocotools.mask, "hotcoco": hotcoco.mask}
+    return compare(partial(ours, given), **{key: partial(theirs, peer, given) for key, peer in peers.items()})
+
+
+def cases(size: str) -> Iterator[Case]:
+    for name in OPERATIONS:
+        yield Case(name, partial(run, name, MASKS[size]))
