@@ -1,0 +1,1 @@
+"""A small YOLO-style detector."""

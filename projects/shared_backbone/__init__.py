@@ -1,0 +1,1 @@
+"""One backbone under a detection head and a semantic head."""
