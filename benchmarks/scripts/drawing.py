@@ -15,8 +15,7 @@ from pycocotools.coco import COCO
 
 from benchmarks.harness import DATASETS
 
-KINDS = ("boxes", "rotated boxes", "masks", "keypoints", "dataset dict", "semantic", "panoptic")
-IMAGES = 12
+IMAGES = 8
 
 
 def scene(coco: COCO, image_id: int, factor: float) -> dict:

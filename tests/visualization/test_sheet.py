@@ -74,7 +74,7 @@ def test_a_config_shows_what_its_loader_yields(shapes, captions, monkeypatch):
     )
     assert main(["show", "config.py", "train.seed=5", "-n", "3", "-o", "a.png"]) == 0
     assert [caption[:7] for caption in captions] == ["batch 0", "batch 0", "batch 1"]
-    assert labels and set(labels) <= set(shapes.thing_classes)
+    assert "ellipse" in labels and set(labels) <= {"background", *shapes.thing_classes}
 
     cfg = LazyConfig.apply_overrides(LazyConfig.load("config.py"), ["train.seed=5"])
     expected = draw_batches(build_train_loader(cfg), shapes, count=3, image_format="BGR")
