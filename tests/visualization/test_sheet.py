@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,13 @@ def test_a_path_and_a_name_show_the_same_images_and_leave_no_trace(shapes, capti
     assert (DatasetCatalog.list(), MetadataCatalog.list()) == known
     draw_dataset("sheet_shapes", count=3)
     assert captions[:3] == captions[3:] and captions[2].endswith("000000000003.jpg")
+
+
+def test_labels_without_images_are_drawn_and_marked(shapes, captions, caplog):
+    shutil.rmtree(shapes.image_root)
+    shutil.rmtree("sheet_shapes/label_maps")
+    assert np.ptp(draw_dataset(shapes.json_file, count=1), axis=2).max() > 100
+    assert captions[0].startswith("NO IMAGE") and "not found" in caplog.text
 
 
 def test_images_are_chosen_by_class_and_by_seed(shapes, captions):

@@ -183,7 +183,7 @@ class Painter:
             return
         large = np.flatnonzero(outlines.areas > mask.size / 10)
         for part in large if len(large) else [outlines.areas.argmax()]:
-            self._label_inside(text, mask, bounds(outlines.ring(part)).tolist(), color)
+            self._label_inside(text, mask, bounds(outlines.ring(int(part))).tolist(), color)
 
     def _label_inside(self, text: str, mask: np.ndarray, box: Sequence[float], color: Color) -> None:
         """Write well inside the part of an (H, W) bool mask that lies in x1, y1, x2, y2."""
@@ -206,7 +206,7 @@ class Painter:
         ink, scale = self._ink(text), self.output.scale
         least, best = math.inf, places[0]
         for x, y in places:
-            covered = np.count_nonzero(self._cells(ink, *self._inside(ink, x * scale, y * scale)))
+            covered = int(np.count_nonzero(self._cells(ink, *self._inside(ink, x * scale, y * scale))))
             if covered < least:
                 least, best = covered, (x, y)
             if not covered:

@@ -60,7 +60,7 @@ def draw_dataset(
 
     name = os.fspath(source)
     with ExitStack() as stack:
-        if name not in DatasetCatalog:
+        if is_path := name not in DatasetCatalog:
             if "://" not in name and not os.path.exists(name):
                 raise unknown_name("file, folder or registered dataset", name, DatasetCatalog)
             loadable = register_dataset(name, source, images, split=split)
@@ -74,19 +74,22 @@ def draw_dataset(
         elif images is not None or split is not None:
             raise InputError(f"{name} is a registered dataset, whose images and split are settled.")
         dataset = DatasetCatalog.get_table(name)
-        records = DatasetCatalog.get(name) if dataset is None else dataset
+        records: Any = DatasetCatalog.get(name) if dataset is None else dataset
         metadata = MetadataCatalog.get(name).as_dict()
     order = (
         range(len(records)) if seed is None else np.random.default_rng(abs(seed)).permutation(len(records))
     )
-    chosen = map(records.__getitem__ if dataset is None else dataset.record, order)
+    chosen: Iterator = map(records.__getitem__ if dataset is None else dataset.record, order)
     if classes:
         names = list(metadata.get("thing_classes", ()))
         for unknown in set(classes) - set(names):
             raise unknown_name("class", unknown, names)
         wanted = {number for number, known in enumerate(names) if known in classes}
         chosen = (r for r in chosen if any(a["category_id"] in wanted for a in _things(r)))
-    return draw_records(islice(chosen, max(count, 0)), metadata, width=width, columns=columns)
+    # Registering a path has warned if its images are nowhere to be found. Its labels can still be seen.
+    imageless = is_path and metadata.get("image_root") is None
+    tiles = map(_imageless_tile if imageless else _record_tile, islice(chosen, max(count, 0)))
+    return _sheet(tiles, metadata, width, columns)
 
 
 def draw_records(
@@ -142,6 +145,13 @@ def _record_tile(record: Mapping[str, Any]) -> _Tile:
     if recorded is not None and recorded != image.shape[:2]:
         caption = f"RECORDED AS {recorded[1]}x{recorded[0]}: {caption}"
     return _Tile(image, record, caption)
+
+
+def _imageless_tile(record: Mapping[str, Any]) -> _Tile:
+    if "height" not in record:
+        return _record_tile(record)
+    image = np.broadcast_to(np.uint8(60), (record["height"], record["width"], 3))
+    return _Tile(image, record, f"NO IMAGE: {_describe(record, image)}")
 
 
 def _samples(batch: Any) -> list[Mapping[str, Any]]:

@@ -30,8 +30,8 @@ def curves(result: EvaluationResult, other: EvaluationResult | None) -> dict[str
     if protocol.threshold_index(0.75):
         ious["strict"] = 0.75
     found: dict[str, dict[str, list]] = {str(key): {} for key in ("all", *present)}
-    for prefix, source in {"": result, "other-": other}.items():
-        for name, iou in ious.items() if source else ():
+    for prefix, source in ({"": result, "other-": other} if other else {"": result}).items():
+        for name, iou in ious.items():
             precision, scores = zip(*(_sample(*source.pr_curve(k, iou)) for k in present), strict=True)
             for series, values in zip(found.values(), [np.mean(precision, 0), *precision], strict=True):
                 series[prefix + name] = np.rint(values * 1000).astype(int).tolist()

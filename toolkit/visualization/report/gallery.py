@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 # Every picture is fitted into this many SVG units, so that one font size suits them all.
 _FRAME = np.array([600, 450])
-_LETTER_WIDTH, _LINE_HEIGHT = 10, 18
+_LETTER_WIDTH, _LINE_HEIGHT = 11, 18
 _PHOTO_SIZE = (800, 800)
 _MOST_SHAPES = 300
 

@@ -50,9 +50,9 @@ def write_report(
         raise InputError(f"{images}: there is no such folder of images.")
     if worst < 0 or (score_threshold is not None and not math.isfinite(score_threshold)):
         raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
-    table = ground_truth
+    table: Any = ground_truth
     if not isinstance(table, AnnotationTable):
-        table = read_dataset(ground_truth, images, split=split, fields=fields_for(iou_type))
+        table = read_dataset(table, images, split=split, fields=fields_for(iou_type))
     result = evaluate_detections(table, predictions, iou_type, **options)
     other = None if compare is None else evaluate_detections(table, compare, iou_type, **options)
     if not result.objects[:, 0].any():
