@@ -86,7 +86,9 @@ class DetectionCheckpointer(Checkpointer):
         given = list(contents["model"])
         report = self._load_model(contents)
         unfit = [*report.missing_keys, *(key for key, *_ in report.incorrect_shapes)]
-        if own and own.keys() <= set(unfit):
+        # Norms make up the buffers that they miss, so only parameters tell.
+        learned = dict(self.model.named_parameters()).keys() & own.keys()
+        if learned and learned <= set(unfit):
             raise InputError(
                 f"{path}: none of its weights fits the model. It has names such as {given[:2]}, and the "
                 f"model has {list(own)[:2]}. Is it a checkpoint of another model?"

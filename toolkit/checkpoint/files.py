@@ -94,10 +94,15 @@ def read_checkpoint(path: str) -> dict[str, Any]:
             f"{path}: its format version is {version}, and this toolkit reads up to {FORMAT_VERSION}. "
             "Upgrade the toolkit."
         )
-    if "model" in contents:
-        return contents
-    if "state_dict" in contents:
-        return {"model": contents.pop("state_dict"), **contents}
+    for key in ("model", "state_dict"):
+        if isinstance(contents.get(key), dict):
+            weights = contents.pop(key)
+            return {**contents, "model": weights}
+    if not contents or not all(isinstance(value, (torch.Tensor, np.ndarray)) for value in contents.values()):
+        raise InputError(
+            f'{path}: there are no weights under "model" or "state_dict", but the keys {list(contents)[:8]}. '
+            "Save the model's state_dict() under one of those, or by itself."
+        )
     return {"model": contents}
 
 

@@ -67,7 +67,13 @@ class Batches:
                 part.set_epoch(self._passes)
         with separate_rng(derive_seed(self._seed, self._passes, comm.get_rank())):
             self._iterator = iter(self.loader)
-            return next(itertools.islice(self._iterator, 0 if self._stateful else self._taken, None), _END)
+            # Samplers draw their order with the first batch.
+            if self._stateful or not self._taken:
+                return next(self._iterator, _END)
+            logger.info("Replaying %d batches, since the loader has no state_dict.", self._taken)
+            for _ in itertools.islice(self._iterator, self._taken):
+                pass
+        return next(self._iterator, _END)
 
     def _end_pass(self) -> None:
         self._iterator, self._passes, self._taken = None, self._passes + 1, 0

@@ -116,7 +116,10 @@ def build_optim_wrapper(model: nn.Module, cfg: Any) -> OptimWrapper:
 
 def wrap_optimizer(cfg: Mapping[str, Any]) -> OptimWrapper:
     """Build a wrapper whose optimiser's config already holds its `params`."""
-    optimizer = build(cfg["optimizer"], OPTIMIZERS, torch.optim)
+    try:
+        optimizer = build(cfg["optimizer"], OPTIMIZERS, torch.optim)
+    except ValueError as error:  # how PyTorch refuses a negative rate, or a model without parameters
+        raise InputError(f"optimizer: {error}") from error
     if not hasattr(optimizer, "param_groups"):
         raise InputError(
             f'An optimiser is an object, a lazy call or a dict with a "type", not {optimizer!r:.80}.'

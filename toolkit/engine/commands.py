@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch.distributed as dist
+from omegaconf import OmegaConf
 
 from toolkit.config import LazyConfig
 from toolkit.config.instantiate import ConfigError
+from toolkit.data.datasets import check_same_classes
 from toolkit.engine.config import load_config
 from toolkit.engine.runner import Runner
 from toolkit.evaluation.results_table import format_results
@@ -28,6 +30,7 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
             )
         setup_logger(runner.work_dir, comm.get_rank())
         runner.prepare()
+        check_same_classes(_dataset_names(cfg))
         if comm.is_main_process():
             try:
                 LazyConfig.save(cfg, runner.work_dir / "config.yaml")
@@ -57,6 +60,15 @@ def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[
     finally:
         if not joined and comm.get_world_size() > 1:
             dist.destroy_process_group()
+
+
+def _dataset_names(cfg: Any) -> list[str]:
+    """The registered datasets that training and its validation read, as far as the config shows them."""
+    names: list[str] = []
+    for split in ("train", "val" if OmegaConf.select(cfg, "dataloader.val") else "test"):
+        given = OmegaConf.select(cfg, f"dataloader.{split}.dataset.names", default=[])
+        names += [given] if isinstance(given, str) else given
+    return names
 
 
 def _print(results: Mapping[str, Any]) -> None:

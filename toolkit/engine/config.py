@@ -77,7 +77,7 @@ def build_train_loader(cfg: Mapping[str, Any]) -> Any:
 
 
 def build_trainer(call: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
-    """Complete the lazy call of a multitask trainer with the Runner's `arguments`. It builds its own parts."""
+    """Complete the lazy call of a multitask trainer with the Runner's `arguments`."""
     target = call["_target_"]
     return (locate(target) if isinstance(target, str) else target)(
         multi_task_model=arguments["model"],

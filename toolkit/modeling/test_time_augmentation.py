@@ -28,9 +28,9 @@ class DetectionTTA(BaseTTAModel):
     "sem_seg" are merged, the latter by the mean of the class scores. Other outputs are the first view's.
 
     Args:
-        min_sizes, max_size, flip: the views, as for DatasetMapperTTA. The default is the image and its mirror.
-        merge: "nms" keeps the best detection of each object. "wbf" is weighted box fusion, which also averages
-            masks and keypoints, and lowers the score of what few views found.
+        min_sizes, max_size, flip: the views, as for DatasetMapperTTA. By default, the image and its mirror.
+        merge: "nms" keeps the best detection of each object. "wbf" is weighted box fusion, which
+            averages masks and keypoints, and lowers the score of what few views found.
         iou_threshold: boxes that overlap by more are one object. By default 0.5 for "nms", 0.55 for "wbf".
         max_detections: by default 100, or as many as the fullest view has.
         keypoint_hflip_indices: what each keypoint becomes in a mirror.

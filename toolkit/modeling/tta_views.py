@@ -69,7 +69,7 @@ class DatasetMapperTTA:
 def map_back(
     output: Mapping[str, Any], size: tuple[int, int], flipped: bool, keypoint_order: Sequence[int] | None
 ) -> dict[str, Any]:
-    """A view's "instances" and "sem_seg" in the frame of the original image, whose (height, width) is `size`."""
+    """A view's "instances" and "sem_seg" in the original image's frame, of (height, width) `size`."""
     restored = dict(output)
     if "instances" in output:
         found = _resize_instances(output["instances"], size)
@@ -103,8 +103,8 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
         count = fields["pred_keypoints"].shape[1]
         if keypoint_order is None or len(keypoint_order) != count:
             raise InputError(
-                f"A flip swaps left and right among the model's {count} keypoints. Give keypoint_hflip_indices "
-                "for them, from create_keypoint_hflip_indices(dataset name), or flip=False."
+                f"A flip swaps left and right among the model's {count} keypoints. Give "
+                "keypoint_hflip_indices, from create_keypoint_hflip_indices(dataset name), or flip=False."
             )
         points = fields["pred_keypoints"] = fields["pred_keypoints"][:, list(keypoint_order)]
         points[..., 0] = width - points[..., 0]

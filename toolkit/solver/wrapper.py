@@ -111,14 +111,24 @@ class OptimWrapper:
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
+    def _layout(self) -> str:
+        sizes = [len(group["params"]) for group in self.param_groups]
+        return f"{type(self.optimizer).__name__} with groups of {sizes} parameters"
+
     def state_dict(self) -> dict[str, Any]:
         return {
+            "layout": self._layout(),
             "optimizer": self.optimizer.state_dict(),
             "iteration": self.iteration,
             "scaler": self.scaler.state_dict() if self.scaler else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["layout"] != self._layout():
+            raise InputError(
+                f"The saved state is of another optimiser: {state['layout']}, and not {self._layout()}. "
+                "Restore that, or start anew from the saved weights with init_checkpoint."
+            )
         self.optimizer.load_state_dict(state["optimizer"])
         self.iteration = state["iteration"]
         if self.scaler and state["scaler"]:

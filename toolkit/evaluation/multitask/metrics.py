@@ -93,17 +93,18 @@ class MetricSet:
             for part in _torchmetrics_in(metric):
                 part.distributed_available_fn = bool  # which, called without arguments, says no
             if _is_additive(metric):
-                self._additive.append(metric)
+                self._additive += _torchmetrics_in(metric)
             else:
                 self._repeated[name] = metric
-                if not comm.is_main_process():
-                    metric.update = functools.partial(self._note_update, name)
 
     def _note_update(self, name: str, *args: Any, **kwargs: Any) -> None:
         self._updates.append((name, move_to((args, kwargs), _CPU)))
 
     def reset(self) -> None:
         self._updates.clear()
+        if not comm.is_main_process():
+            for name, metric in self._repeated.items():
+                metric.update = functools.partial(self._note_update, name)
         for metric in self._named.values():
             metric.reset()
 

@@ -80,7 +80,7 @@ class Task:
     def train_step(
         self, inputs: Any, model: nn.Module, optimizer: Any, metrics: Any = None
     ) -> dict[str, Any]:
-        """`forward_step` and one update, with gradients averaged over ranks. Interleaved training calls this."""
+        """`forward_step` and one update on the ranks' mean gradient. Interleaved training calls this."""
         if not model.training:
             model.train()
         logs = self.forward_step(inputs, model, metrics)

@@ -1,0 +1,132 @@
+"""`toolkit train` and `toolkit test`."""
+
+import logging
+import os
+import socket
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from tests.engine.support import PROCESSES, weights
+from toolkit.cli import main
+from toolkit.data.datasets.shapes import register_shapes
+
+CONFIG = """
+import torch
+from tests.engine.support import ErrorEvaluator, NoisyData, Regressor
+from toolkit.config import LazyCall as L
+from toolkit.data import Loader
+from toolkit.data.samplers import TrainingSampler
+from toolkit.model_zoo import get_config
+
+model = L(Regressor)()
+dataloader = dict(
+    train=L(Loader)(dataset=L(NoisyData)(), sampler=L(TrainingSampler)(size=20), batch_size=4),
+    test=L(Loader)(dataset=L(NoisyData)(size=7, noise=0), training=False),
+    evaluator=L(ErrorEvaluator)(),
+)
+optimizer = get_config("common/optim.py").AdamW
+train = get_config("common/train.py").train
+train.update(max_iter=6, seed=0, device="cpu")
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.py").write_text(CONFIG)
+    logger = logging.getLogger("toolkit")
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
+    yield
+    for handler in logger.handlers:
+        handler.close()
+    logger.setLevel(logging.NOTSET)
+
+
+def table_of(capsys, *arguments):
+    assert main(arguments) == 0
+    return [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")][-3:]
+
+
+def test_train_resume_and_test(capsys):
+    untrained = table_of(capsys, "test", "config.py")
+    table_of(capsys, "train", "config.py", "train.max_iter=3")
+    trained = table_of(capsys, "train", "config.py", "--resume")
+    assert trained[0].replace(" ", "") == "|task|error|count|"
+    assert trained == table_of(capsys, "test", "config.py") != untrained
+    assert trained == table_of(capsys, "train", "output/config.yaml", "train.output_dir=again")
+    assert weights("again/model_final.pth") == weights("output/model_final.pth")
+    given = "train.output_dir=unused", "train.init_checkpoint=output/model_final.pth"
+    assert trained == table_of(capsys, "test", "config.py", *given)
+    assert not os.path.exists("unused")
+    with open("output/log.txt") as log:
+        assert "Resuming after 3 iterations" in log.read()
+
+
+def test_a_terminal_gets_progress_bars(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(["train", "config.py"]) == 0
+    shown = capsys.readouterr().err
+    assert "Training: 100%" in shown
+    assert "Inference" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["test", "confg.py"], "confg.py: there is no such file"),
+        (["test", "common/optim.py"], "has no `model`"),
+        (["test", "config.py", "train.init_checkpoint=none.pth"], "none.pth: there is no such checkpoint"),
+        (["train", "config.py", "train.output_dir=null"], "would be lost"),
+        (["train", "config.py", "optimizer.lr=1e30"], "At iteration 1, loss_square is"),
+        (["train", "config.py", "optimizer.lr=-1"], "optimizer"),
+        (["train", "config.py", "train.max_iter=many"], "max_iter must be a whole number"),
+    ],
+)
+def test_mistakes_end_in_one_message(capsys, arguments, message):
+    assert main(arguments) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_training_and_test_data_must_number_their_classes_alike(capsys, tmp_path, clean_catalogs):
+    register_shapes("first", tmp_path, num_images=1)
+    del register_shapes("second", tmp_path, num_images=1).thing_classes
+    (tmp_path / "config.py").write_text(
+        CONFIG + "from toolkit.data import MetadataCatalog\n"
+        "MetadataCatalog.get('second').thing_classes = MetadataCatalog.get('first').thing_classes[::-1]\n"
+        "dataloader['train'].dataset = L(lambda names: NoisyData())(names=['first'])\n"
+        "dataloader['test'].dataset = L(lambda names: NoisyData())(names='second')\n"
+    )
+    assert main(["train", "config.py"]) == 1
+    assert "number their classes differently" in capsys.readouterr().err
+
+
+def as_torchrun_would(rank, port, folder):
+    torch.set_num_threads(1)
+    os.chdir(folder)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
+    with open(f"stdout{rank}", "w") as sys.stdout:
+        status = main(["train", "config.py"])
+    os._exit(status)
+
+
+def test_ranks_are_found_through_torchruns_variables(tmp_path):
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    ranks = [PROCESSES.Process(target=as_torchrun_would, args=(rank, port, tmp_path)) for rank in range(2)]
+    for rank in ranks:
+        rank.start()
+    store = dist.TCPStore(
+        "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+    for rank in ranks:
+        rank.join()
+    del store
+    assert [rank.exitcode for rank in ranks] == [0, 0]
+    assert "|   7.000 |" in (tmp_path / "stdout0").read_text()
+    assert (tmp_path / "stdout1").read_text() == ""
+    assert len(torch.load("output/model_final.pth")["runner"]["ranks"]) == 2

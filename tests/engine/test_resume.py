@@ -1,0 +1,174 @@
+"""A run that is broken off and resumed ends with the weights of an unbroken one, to the bit."""
+
+import functools
+import itertools
+import json
+import os
+import signal
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from tests.engine.support import PROCESSES, NoisyData, Regressor, make_runner, weights
+from toolkit.engine import Hook, YOLOv5ParamSchedulerHook
+from toolkit.utils.errors import InputError
+
+
+class Crash(Hook):
+    def __init__(self, iteration):
+        self.iteration = iteration
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if runner.iter == self.iteration:
+            raise KeyboardInterrupt
+
+
+class Plateau(Hook):
+    """Has state, and acts on validation."""
+
+    def __init__(self):
+        self.seen = []
+
+    def after_val(self, runner, metrics):
+        self.seen.append(metrics["fit"]["error"])
+        runner.optim_wrapper.param_groups[0]["momentum"] = 0.9 / (1 + sum(self.seen))
+
+    def state_dict(self):
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.seen = state["seen"]
+
+
+def torch_loader(**options):
+    return {"train_dataloader": DataLoader(NoisyData(), 4, shuffle=True, collate_fn=list, **options)}
+
+
+def stream():
+    data = NoisyData()
+    return ([data[(i + j) % 20] for j in range(4)] for i in itertools.count())
+
+
+YOLO = {
+    "optimizer": {"type": "SGD", "lr": 0.01, "momentum": 0.9},
+    "constructor": "YOLOv5OptimizerConstructor",
+}
+SETUPS = {
+    "iterations": dict,
+    "epochs": lambda: {"max_epochs": 4, "checkpointer": {"period": 1}},
+    "workers": lambda: {"train_dataloader": {"dataset": NoisyData(), "batch_size": 4, "num_workers": 1}},
+    "endless": lambda: {
+        "train_dataloader": {"dataset": NoisyData(), "sampler": {"type": "TrainingSampler"}, "batch_size": 4}
+    },
+    "torch loader": torch_loader,
+    "torch loader at an epoch's end": lambda: {**torch_loader(), "checkpointer": {"period": 5}},
+    "torch loader with workers": lambda: torch_loader(num_workers=1),
+    "torch loader with a generator": lambda: torch_loader(generator=torch.Generator().manual_seed(1)),
+    "generator": lambda: {"train_dataloader": stream()},
+    "accumulation, clipping, average": lambda: {"accumulate": 4, "clip_grad": 1, "ema": {"warmup": 5}},
+    "float16": lambda: {"amp": "float16"},
+    "adam, torch scheduler": lambda: {
+        "optim_wrapper": {"type": "AdamW", "lr": 0.01},
+        "param_scheduler": {"type": "CosineAnnealingLR", "T_max": 17},
+    },
+    "yolov5": lambda: {
+        "optim_wrapper": YOLO,
+        "param_scheduler": YOLOv5ParamSchedulerHook(
+            "cosine", max_epochs=4, warmup_epochs=1, warmup_mim_iter=0
+        ),
+    },
+    "hook with state": lambda: {"hooks": [Plateau()], "eval_period": 3},
+}
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_resuming_is_exact(tmp_path, setup):
+    def run(folder, crash_at=None, **changes):
+        arguments = {"checkpointer": {"period": 3}, "resume": True, **SETUPS[setup](), **changes}
+        runner = make_runner(tmp_path / folder, **arguments)
+        runner.register_hook(Crash(crash_at))
+        return runner.train(), weights(runner.model), weights(tmp_path / folder / "model_final.pth")
+
+    unbroken = run("unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        run("broken", 7)
+    # With another seed, so that all must come from the checkpoint.
+    with pytest.raises(KeyboardInterrupt):
+        run("broken", 14, seed=None)
+    assert run("broken", seed=99) == unbroken
+    assert run("broken") == unbroken
+
+
+KILLED = {"checkpointer": {"period": 4, "max_to_keep": 1}, "eval_period": 4, "log_period": 2, "max_iter": 9}
+KILLED |= {"best_metric": "fit/error", "best_mode": "min", "ema": 0.9, "resume": True}
+
+
+def train_until_killed(folder, moment):
+    """Die just before the `moment`-th operation that makes a write lasting."""
+    torch.set_num_threads(1)
+    count = itertools.count()
+
+    def operation(real, *args, **kwargs):
+        if next(count) == moment:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real(*args, **kwargs)
+
+    for name in ("fsync", "replace", "unlink"):
+        setattr(os, name, functools.partial(operation, getattr(os, name)))
+    make_runner(folder, **KILLED).train()
+
+
+def outcome(folder):
+    lines = [json.loads(line) for line in (folder / "metrics.json").read_text().splitlines()]
+    logged = [(line["iteration"], line.get("lr"), line.get("fit/error")) for line in lines]
+    stored = {path.name: weights(path) for path in folder.glob("*.pth") if path.name != "model_0000003.pth"}
+    return logged, stored, [path.name for path in folder.glob(".*")]
+
+
+def test_kill_9_at_every_step_of_writing(tmp_path):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        make_runner(tmp_path / "unbroken", **KILLED).train()
+        for moment in itertools.count():
+            process = PROCESSES.Process(target=train_until_killed, args=(tmp_path / str(moment), moment))
+            process.start()
+            process.join()
+            if process.exitcode != -signal.SIGKILL:
+                break
+            make_runner(tmp_path / str(moment), **KILLED).train()
+            assert outcome(tmp_path / str(moment)) == outcome(tmp_path / "unbroken"), moment
+    finally:
+        torch.set_num_threads(threads)
+    assert process.exitcode == 0
+    assert moment > 15
+
+
+def test_a_finished_run_can_be_extended(tmp_path):
+    make_runner(tmp_path, max_iter=6, param_scheduler=None).train()
+    longer = make_runner(tmp_path, max_iter=11, param_scheduler=None, resume=True)
+    longer.train()
+    unbroken = make_runner(max_iter=11, param_scheduler=None)
+    unbroken.train(4)
+    unbroken.train()
+    assert weights(longer.model) == weights(unbroken.model)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"ema": 0.9}, "`ema` must be as it was"),
+        ({"train_dataloader": {"dataset": NoisyData(), "batch_size": 5}}, "An epoch had 5 iterations"),
+        (torch_loader(), "another kind of loader"),
+        ({"optim_wrapper": YOLO}, "another optimiser"),
+        ({"optim_wrapper": {"type": "AdamW"}}, "another optimiser"),
+        ({"model": torch.nn.ModuleDict({"net": Regressor().net[:2]})}, "do not match the model's"),
+    ],
+)
+def test_a_different_run_is_not_resumed(tmp_path, changes, message):
+    make_runner(tmp_path, max_iter=2).train()
+    before = weights(tmp_path / "model_final.pth")
+    with pytest.raises(InputError, match=message):
+        make_runner(tmp_path, resume=True, **changes).train()
+    assert weights(tmp_path / "model_final.pth") == before
