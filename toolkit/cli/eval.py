@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dilation-ratio",
         type=float,
         metavar="R",
-        help="boundary width over image diagonal (default: 0.02)",
+        help="band width over image diagonal (default: 0.02)",
     )
     add("--images", metavar="DIR", help="the images, for a format that needs their sizes")
     add("--split", help="the split of a dataset that has several")
@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores that scoring needs.
+    # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     options = dict(vars(args))
     paths = options.pop("ground_truth"), options.pop("predictions")

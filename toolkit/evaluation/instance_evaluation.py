@@ -47,6 +47,7 @@ class InstanceEvaluator(PerImageEvaluator):
     """
 
     results_file = "coco_instances_results.json"
+    default_tasks: tuple[str, ...] = ("bbox", "segm", "keypoints")
     rotated = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -79,7 +80,7 @@ class InstanceEvaluator(PerImageEvaluator):
             self._scorer(task)
         objects = self.ground_truth.annotations
         labelled = {"bbox": True, "segm": objects.has_mask.any(), "keypoints": objects.keypoints is not None}
-        self._scorable = [task for task, has_labels in labelled.items() if has_labels or not len(objects)]
+        self._scorable = [task for task in self.default_tasks if labelled[task] or not len(objects)]
 
     def protocol(self, task: str) -> Protocol:
         """How `task` is scored."""

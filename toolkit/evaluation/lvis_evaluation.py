@@ -20,6 +20,7 @@ class LVISEvaluator(InstanceEvaluator):
     """
 
     results_file = "lvis_instances_results.json"
+    default_tasks = ("bbox", "segm")
 
     def __init__(
         self,

@@ -98,10 +98,9 @@ class Scorer:
         if protocol.iou_type == "keypoints" and objects.num_keypoints is not None:
             self.ignored |= objects.num_keypoints == 0
         self.crowded = bool(np.bincount(objects.image[~self.ignored]).max(initial=0) > protocol.max_dets[-1])
-        self._native = self._matcher(
-            protocol, self.class_of, UNCAPPED if self.crowded else protocol.max_dets[-1]
-        )
-        self._agnostic: dict[float, _C.scoring.Matcher] = {}
+        cap = UNCAPPED if self.crowded else protocol.max_dets[-1]
+        self._native = self._matcher(protocol, self.class_of, self._absent, cap)
+        self._pair_finders: dict[float, _C.scoring.Matcher] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorer, (self.ground_truth, self.protocol)
@@ -125,16 +124,24 @@ class Scorer:
         """Match predictions, which must include all those of any image that they touch."""
         return self._records(self._native, predictions)
 
-    def match_across_classes(self, predictions: Annotations, iou: float) -> Records:
-        """Match at one threshold, with no cap, letting a prediction take an object of any class."""
-        return self._records(self._across_classes(iou), predictions)
+    def match_at(self, predictions: Annotations, iou: float) -> Records:
+        """Match at just one threshold, which becomes the first, with no cap."""
+        matcher = self._matcher(replace(self.protocol, iou_thresholds=(iou,)), self.class_of, self._absent)
+        return self._records(matcher, predictions)
+
+    def match_across_classes(self, predictions: Annotations, iou: float, objects: np.ndarray) -> Records:
+        """The same, letting a prediction take any of the (N,) bool `objects`, whatever its class."""
+        return self._records(self._across_classes(iou, objects), predictions)
 
     def pairs(self, predictions: Annotations, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The prediction row, annotation row and similarity of pairs of any classes that reach `least`.
 
         They are grouped by image, with its best prediction first, and a prediction's best object first.
+        Ignored annotations are in no pair.
         """
-        return self._across_classes(least).pairs(predictions, get_num_threads())
+        if least not in self._pair_finders:
+            self._pair_finders[least] = self._across_classes(least, ~self.ignored)
+        return self._pair_finders[least].pairs(predictions, get_num_threads())
 
     def warn_of_unmatchable(self) -> None:
         """Name the objects that cannot be found, or not in the way that the protocol asks."""
@@ -154,16 +161,12 @@ class Scorer:
             raise InputError(f"Scoring against {self.ground_truth.source}: {error}") from None
         return Records(predictions.image, predictions.category, np.asarray(predictions.scores), *outcomes)
 
-    def _across_classes(self, iou: float) -> _C.scoring.Matcher:
-        if iou not in self._agnostic:
-            protocol = replace(self.protocol, rules="coco", iou_thresholds=(iou,), area_ranges=EVERY_AREA)
-            self._agnostic[iou] = self._matcher(
-                protocol, np.minimum(self.class_of, 0), UNCAPPED, ~self.counted()
-            )
-        return self._agnostic[iou]
+    def _across_classes(self, iou: float, objects: np.ndarray) -> _C.scoring.Matcher:
+        protocol = replace(self.protocol, rules="coco", iou_thresholds=(iou,), area_ranges=EVERY_AREA)
+        return self._matcher(protocol, np.minimum(self.class_of, 0), ~objects)
 
     def _matcher(
-        self, protocol: Protocol, class_of: np.ndarray, cap: int, ignored: np.ndarray | None = None
+        self, protocol: Protocol, class_of: np.ndarray, absent: np.ndarray, cap: int = UNCAPPED
     ) -> _C.scoring.Matcher:
         native = _C.scoring.Protocol(
             getattr(_C.scoring.Measure, _MEASURES[protocol.iou_type]),
@@ -175,8 +178,7 @@ class Scorer:
             protocol.sigmas,
             protocol.dilation_ratio if protocol.iou_type == "boundary" else 0,
         )
-        ignored = self.ignored if ignored is None else ignored
-        return _C.scoring.Matcher(self.ground_truth, self._absent, ignored, self._crowd, native)
+        return _C.scoring.Matcher(self.ground_truth, absent, self.ignored, self._crowd, native)
 
 
 def find_rows(table: AnnotationTable, part: Images | Categories, ids: Iterable[Any]) -> np.ndarray:
@@ -249,12 +251,12 @@ def _federated(table: AnnotationTable) -> AnnotationTable:
 
 def _named(table: AnnotationTable, rows: np.ndarray) -> str:
     """Such as "annotation 7", or "12 annotations (7, 9, ...)". Predictions go by their place in the list."""
-    kind = "annotation" if table.annotations.scores is None else "prediction"
     ids = table.annotations.ids
+    kind, label = ("prediction", "at index ") if ids is None else ("annotation", "")
     shown = ", ".join(map(str, (rows if ids is None else ids[rows])[:10].tolist()))
     if len(rows) == 1:
-        return f"{kind} {shown}"
-    return f"{len(rows)} {kind}s ({shown}{', ...' if len(rows) > 10 else ''})"
+        return f"{kind} {label}{shown}"
+    return f"{len(rows)} {kind}s ({label}{shown}{', ...' if len(rows) > 10 else ''})"
 
 
 def place_in_group(groups: np.ndarray) -> np.ndarray:

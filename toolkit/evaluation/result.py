@@ -91,7 +91,7 @@ class EvaluationResult(Summary):
         }
 
     def pr_curve(self, name: str | int | None = None, iou: float = 0.5) -> Curve:
-        """The curve of one class, given by name or by its index in `class_names`, or of all classes pooled."""
+        """The curve of one class, by name or by its index in `class_names`, or of all classes pooled."""
         hit, false_alarm = self._outcome(iou)
         if name is None:
             rows, objects = np.flatnonzero(hit | false_alarm), self.objects[:, 0].sum()
@@ -137,24 +137,28 @@ class EvaluationResult(Summary):
     def confusion_matrix(self, score_threshold: float = 0.5, iou: float = 0.5) -> np.ndarray:
         """(K + 1, K + 1) int64 counts, with the true class as the row and background last.
 
-        Predictions take objects of any class, best score first. One that AP would not judge, such as one on
-        a crowd, is left out.
+        The diagonal holds AP's hits. Its false alarms then take its missed objects, whatever their class,
+        best score first. A prediction that AP ignores, such as one on a crowd, is left out.
         """
-        rows = np.flatnonzero(self._scored & (self.records.scores >= score_threshold))
-        records = self.scorer.match_across_classes(self._kept_predictions().take(rows), iou)
-        hit, unmatched = records.outcome(0)
-        if self.protocol.rules == "lvis":
-            unmatched &= np.logical_or(*self.records.outcome(0))[rows]
+        scorer = self.scorer
+        predictions = self._kept_predictions().take(self._scored & (self.records.scores >= score_threshold))
+        own = scorer.match_at(predictions, iou)
+        hit, false_alarm = own.outcome(0)
         missed = self.counted()
-        missed[records.partner[hit]] = False
+        missed[own.partner[hit]] = False
+        others = scorer.match_across_classes(predictions.take(false_alarm), iou, missed)
 
-        size = self.scorer.num_classes + 1
-        true = self.scorer.class_of[self.ground_truth.annotations.category].astype(np.int64)
-        predicted = self.scorer.class_of[records.category].astype(np.int64)
+        background, size = scorer.num_classes, scorer.num_classes + 1
+        # The last entry is what a partner of -1 finds.
+        true = np.append(scorer.class_of[self.ground_truth.annotations.category], background)
+        predicted = scorer.class_of[others.category]
+        # Pascal VOC's rules can leave a false alarm beside a missed object of its own class.
+        partner = np.where(true[others.partner] == predicted, -1, others.partner)
+        missed[partner[partner >= 0]] = False
         cells = [
-            true[records.partner[hit]] * size + predicted[hit],
-            (size - 1) * size + predicted[unmatched],
-            true[missed] * size + size - 1,
+            true[own.partner[hit]] * (size + 1),
+            true[partner] * size + predicted,
+            true[:-1][missed] * size + background,
         ]
         return np.bincount(np.concatenate(cells), minlength=size * size).reshape(size, size)
 

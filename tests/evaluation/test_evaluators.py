@@ -1,0 +1,290 @@
+"""The evaluators on tensors: they give what scoring the same predictions from files gives."""
+
+import json
+import math
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.evaluation.label_data import run
+from tests.evaluation.oracles import assert_same, coco_objects, pycocotools_eval
+from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, model_outputs, only
+from toolkit.config import get_cfg
+from toolkit.data import DatasetCatalog, MetadataCatalog
+from toolkit.data.datasets import load_coco_json, register_coco_instances
+from toolkit.evaluation import (
+    COCOEvaluator,
+    LVISEvaluator,
+    PascalVOCDetectionEvaluator,
+    RotatedCOCOEvaluator,
+    evaluate_coco,
+    evaluate_detections,
+    evaluate_proposals,
+    instances_to_coco_json,
+)
+from toolkit.structures import BitMasks, Boxes, Instances, RotatedBoxes
+from toolkit.utils.errors import InputError, ToolkitError, UnknownNameError
+
+pytestmark = pytest.mark.usefixtures("clean_catalogs")
+
+
+@pytest.fixture
+def scenes():
+    dataset, results = make_scenes(1)
+    return dataset, results, model_outputs(dataset, results)
+
+
+def saved(path, contents):
+    path.write_text(json.dumps(contents))
+    return path
+
+
+def same(figures):
+    return pytest.approx(figures, abs=0, rel=0, nan_ok=True)
+
+
+def test_three_tasks_equal_pycocotools_and_can_be_evaluated_twice(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    register_coco_instances("scenes", {}, saved(tmp_path / "truth.json", dataset), "")
+    evaluator = COCOEvaluator("scenes")
+    keypoints = pairs[0][1]["instances"].pred_keypoints.clone()
+    figures = run(evaluator, pairs[::-1] + pairs[:2])
+    assert [*figures] == ["bbox", "segm", "keypoints"]
+    assert [*figures["keypoints"]][:6] == ["AP", "AP50", "AP75", "APm", "APl", "AP-class2"]
+    for task, shapes in (("bbox", ["bbox"]), ("segm", ["segmentation"]), ("keypoints", ["bbox", "keypoints"])):
+        assert_same(evaluator.results[task], pycocotools_eval(dataset, only(results, *shapes), task))
+        assert evaluator.evaluate()[task] == same(figures[task])
+    assert torch.equal(pairs[0][1]["instances"].pred_keypoints, keypoints)
+    assert pickle.loads(pickle.dumps(evaluator)).evaluate()["segm"] == same(figures["segm"])
+
+
+def test_every_way_to_give_ground_truth(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    path = saved(tmp_path / "truth.json", dataset)
+    records = load_coco_json(path, "", "records", extra_annotation_keys=["area"])
+    DatasetCatalog.register("records", lambda: records)
+    DatasetCatalog.register("own loader", lambda: load_coco_json(path, "", "own loader"))
+    MetadataCatalog.get("own loader").json_file = path
+    for source in (path, str(path), dataset, coco_objects(dataset, results)[0], "records", "own loader"):
+        figures = run(COCOEvaluator(source), pairs)
+        for task in ("bbox", "segm", "keypoints"):
+            expected = evaluate_coco(dataset, results, task).metrics()
+            assert figures[task] == same(expected)
+    assert run(COCOEvaluator(records), pairs)["segm"]["AP"] == figures["segm"]["AP"]
+    with pytest.raises(UnknownNameError, match="nearest names are: records"):
+        COCOEvaluator("recrods")
+    with pytest.raises((FileNotFoundError, InputError), match="absent.json"):
+        COCOEvaluator("absent.json")
+
+
+def test_a_changed_file_is_read_again(scenes, tmp_path):
+    dataset, _, pairs = scenes
+    register_coco_instances("scenes", {}, saved(tmp_path / "truth.json", dataset), "")
+    before = run(COCOEvaluator("scenes", output_dir=tmp_path), pairs)
+    saved(tmp_path / "truth.json", dataset | {"annotations": dataset["annotations"][::2]})
+    assert run(COCOEvaluator("scenes", output_dir=tmp_path), pairs)["bbox"]["AP"] != before["bbox"]["AP"]
+
+
+def test_unseen_images_are_misses_unless_left_out(scenes, caplog):
+    dataset, results, pairs = scenes
+    ids = [record["image_id"] for record, _ in pairs[:5]]
+    evaluator = COCOEvaluator(dataset, ["bbox"])
+    subset = run(evaluator, pairs[:5], img_ids=ids)["bbox"]
+    assert subset == same(evaluate_coco(dataset, results, image_ids=ids).metrics()) and not caplog.text
+    whole = evaluator.evaluate()["bbox"]
+    assert whole == same(evaluate_coco(dataset, [r for r in results if r["image_id"] in ids]).metrics())
+    assert "3 of the 8 images" in caplog.text
+    assert run(COCOEvaluator(dataset), [])["bbox"]["AP"] == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_fields_of_any_class_and_float_type(scenes, dtype):
+    dataset, _, pairs = scenes
+    exact, foreign = [], []
+    for record, output in pairs:
+        found = output["instances"]
+        boxes, scores = found.pred_boxes.tensor.to(dtype), found.scores.to(dtype).requires_grad_()
+        fields = {"pred_boxes": SimpleNamespace(tensor=boxes), "scores": scores, "pred_masks": found.pred_masks.to(dtype)}
+        foreign.append((record, {"instances": SimpleNamespace(pred_classes=found.pred_classes.int(), **fields)}))
+        fields = {"pred_boxes": Boxes(boxes.float()), "scores": scores.float(), "pred_masks": BitMasks(found.pred_masks)}
+        exact.append((record, {"instances": Instances((1, 1), pred_classes=found.pred_classes, **fields)}))
+    ours, expected = (run(COCOEvaluator(dataset), outputs) for outputs in (foreign, exact))
+    assert ours["bbox"] == same(expected["bbox"]) and ours["segm"] == same(expected["segm"])
+
+
+def test_empty_instances_need_no_fields(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    boxes_only = Instances((1, 1), pred_boxes=Boxes(torch.zeros(0, 4)), scores=torch.zeros(0), pred_classes=torch.zeros(0))
+    pairs[0][1]["instances"], pairs[1][1]["instances"] = Instances((1, 1)), boxes_only
+    results = [r for r in results if r["image_id"] not in (pairs[0][0]["image_id"], pairs[1][0]["image_id"])]
+    figures = run(COCOEvaluator(dataset, ["segm", "keypoints"], output_dir=tmp_path), pairs)
+    for task in ("segm", "keypoints"):
+        expected = evaluate_coco(dataset, results, task).metrics()
+        assert figures[task] == same(expected)
+        assert evaluate_coco(dataset, tmp_path / "coco_instances_results.json", task).metrics() == same(expected)
+
+
+def test_thing_numbers_need_not_be_contiguous_or_first(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    metadata = {"thing_dataset_id_to_contiguous_id": {2: 40, 7: 3, 31: 11, 90: 12}}
+    register_coco_instances("scenes", metadata, saved(tmp_path / "truth.json", dataset), "")
+    for _, output in pairs:
+        output["instances"].pred_classes = torch.tensor([40, 3, 11, 12])[output["instances"].pred_classes]
+    assert run(COCOEvaluator("scenes"), pairs)["bbox"] == same(evaluate_coco(dataset, results).metrics())
+
+
+def test_public_hooks(scenes):
+    class Project(COCOEvaluator):
+        def category_id(self, label):
+            return {0: 7, 1: 2}.get(label)
+
+        def derive_results(self, result):
+            return super().derive_results(result) | {"F1": result.best_f1().f1}
+
+    dataset, results, pairs = scenes
+    swapped = [r | {"category_id": 9 - r["category_id"]} for r in results if r["category_id"] in (2, 7)]
+    expected = evaluate_coco(dataset, swapped, "segm")
+    assert run(Project(dataset), pairs)["segm"] == same(expected.metrics() | {"F1": expected.best_f1().f1})
+
+
+@pytest.mark.parametrize("name", ["_eval_predictions", "_derive_coco_results"])
+def test_private_hooks_are_refused(name):
+    with pytest.raises(TypeError, match=f"{name}.*category_id.*derive_results"):
+        type("Project", (COCOEvaluator,), {name: lambda self: None})
+
+
+def test_result_files_are_fit_to_submit(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    # As for test-dev, which has no annotations.
+    figures = run(COCOEvaluator(dataset | {"annotations": []}, output_dir=tmp_path / "out"), pairs)
+    assert math.isnan(figures["bbox"]["AP"])
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["coco_instances_results.json"]
+    written = json.loads((tmp_path / "out/coco_instances_results.json").read_text())
+    assert sorted(written, key=lambda r: r["image_id"]) == sorted(results, key=lambda r: r["image_id"])
+    record, output = pairs[0]
+    own = [r for r in results if r["image_id"] == record["image_id"]]
+    numbered = [r | {"category_id": [2, 7, 31, 90].index(r["category_id"])} for r in own]
+    assert instances_to_coco_json(output["instances"], record["image_id"]) == numbered
+
+
+def test_options_and_diagnostics(scenes):
+    dataset, results, pairs = scenes
+    options = {"iou_thresholds": [0.3, 0.5], "class_agnostic": True, "area_ranges": {"all": (0, 1e9), "tiny": (0, 300)}}
+    evaluator = COCOEvaluator(dataset, ("bbox", "boundary"), max_dets_per_image=3, **options)
+    figures = run(evaluator, pairs)
+    for task in ("bbox", "boundary"):
+        assert figures[task] == same(evaluate_coco(dataset, results, task, max_dets=3, **options).metrics())
+    assert [*figures["bbox"]] == ["AP", "AP50", "AP75", "AP_tiny", "AP_uncapped"]
+    with pytest.raises(InputError, match="keep_predictions=True"):
+        evaluator.results["bbox"].errors()
+    run(evaluator := COCOEvaluator(dataset, keep_predictions=True), pairs)
+    for task in ("segm", "keypoints"):
+        ours, expected = evaluator.results[task], evaluate_coco(dataset, results, task)
+        assert ours.errors()[:3] == expected.errors()[:3]
+        np.testing.assert_array_equal(ours.confusion_matrix(), expected.confusion_matrix())
+
+
+def test_keypoint_sigmas_come_from_metadata_and_are_checked_at_once(tmp_path):
+    dataset, results = make_scenes(0, keypoints=5)
+    path, sigmas = saved(tmp_path / "truth.json", dataset), [0.1, 0.2, 0.1, 0.05, 0.1]
+    register_coco_instances("with", {"keypoint_sigmas": sigmas}, path, "")
+    register_coco_instances("without", {"keypoint_names": [*"abcde"]}, path, "")
+    cfg = get_cfg()
+    cfg.TEST.KEYPOINT_OKS_SIGMAS = sigmas
+    expected = evaluate_coco(dataset, results, "keypoints", sigmas=sigmas).metrics()
+    for evaluator in (COCOEvaluator("with"), COCOEvaluator("without", cfg)):
+        assert run(evaluator, model_outputs(dataset, results))["keypoints"] == same(expected)
+    with pytest.raises(InputError, match="keypoint_sigmas"):
+        COCOEvaluator("without")
+    with pytest.raises(InputError, match="5 keypoints, but there are 2 sigmas"):
+        COCOEvaluator("with", kpt_oks_sigmas=[0.1, 0.1])
+    assert [*run(COCOEvaluator("without", ["bbox"]), [])] == ["bbox"]
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "message"),
+    [
+        ("scores", lambda v: v.index_fill(0, torch.tensor(2), math.nan), '"scores" of prediction 2 is not finite'),
+        ("pred_boxes", lambda v: v.tensor.index_fill(0, torch.tensor(1), math.inf), "prediction 1 is not finite"),
+        ("pred_boxes", lambda v: torch.zeros(len(v), 5), '"pred_boxes" has the shape'),
+        ("pred_classes", lambda v: v.index_fill(0, torch.tensor(3), 4), "prediction 3: class 4 is not among"),
+        ("pred_classes", lambda v: v.index_fill(0, torch.tensor(3), -1), "prediction 3: class -1 is not among"),
+        ("pred_masks", lambda v: v[:, :28, :28], f'"pred_masks" has the shape.*{HEIGHT}, {WIDTH}'),
+        ("pred_keypoints", lambda v: v[:, :5], "poses have 5 keypoints"),
+    ],
+)
+def test_bad_predictions_are_named_and_lose_nothing(scenes, field, change, message):
+    dataset, _, pairs = scenes
+    evaluator = COCOEvaluator(dataset)
+    before = run(evaluator, pairs)
+    record, output = max(pairs, key=lambda pair: len(pair[1]["instances"]))
+    output["instances"].set(field, change(output["instances"].get(field)))
+    with pytest.raises(InputError, match=f"Image {record['image_id']}.*{message}"):
+        evaluator.process([record], [output])
+    assert evaluator.evaluate()["bbox"] == same(before["bbox"])
+
+
+def test_bad_calls(scenes):
+    dataset, _, [(record, output), *_] = scenes
+    output["instances"].remove("pred_masks")
+    calls = {
+        "Image 4000 is not in": ([{"image_id": 4000}], [output]),
+        '"image_id"': ([{}], [output]),
+        '"instances"': ([record], [{"boxes": None}]),
+        "2 outputs for 1 images": ([record], [output, output]),
+        'needs the field "pred_masks"': ([record], [output]),
+    }
+    for message, arguments in calls.items():
+        with pytest.raises(InputError, match=message):
+            COCOEvaluator(dataset, ["segm"]).process(*arguments)
+    with pytest.raises(ToolkitError, match="no task named 'mask'"):
+        COCOEvaluator(dataset, ["mask"])
+    with pytest.raises(InputError, match="not LVIS ground truth"):
+        LVISEvaluator(dataset)
+
+
+def test_proposals(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    for _, output in pairs:
+        found = output.pop("instances")
+        output["proposals"] = Instances((1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores)
+    figures = run(COCOEvaluator(dataset, output_dir=tmp_path), pairs)
+    assert figures == {"box_proposals": same(evaluate_proposals(dataset, results))}
+    written = pickle.loads((tmp_path / "box_proposals.pkl").read_bytes())
+    assert written["ids"] == [record["image_id"] for record, _ in pairs]
+    np.testing.assert_array_equal(written["boxes"][0], pairs[0][1]["proposals"].proposal_boxes.tensor)
+
+
+@pytest.mark.parametrize(("options", "protocol"), [({}, "lvis"), ({"fixed_ap": True}, "lvis-fixed")])
+def test_lvis(scenes, tmp_path, options, protocol):
+    dataset, results, pairs = scenes
+    dataset = federate(dataset, 0)
+    figures = run(LVISEvaluator(dataset, output_dir=tmp_path, **options), pairs)
+    assert [*figures] == ["bbox", "segm"]
+    assert [*figures["segm"]] == ["AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf"]
+    for source in (results, tmp_path / "lvis_instances_results.json"):
+        assert figures["segm"] == same(evaluate_detections(dataset, source, "segm", protocol=protocol).metrics())
+
+
+def test_voc_and_its_files(scenes, tmp_path):
+    dataset, results = make_scenes(0)
+    figures = run(PascalVOCDetectionEvaluator(dataset, year=2007, output_dir=tmp_path), model_outputs(dataset, results))
+    assert (tmp_path / "comp4_det_test_class7.txt").exists()
+    for source in (results, tmp_path):
+        assert figures == {"bbox": evaluate_detections(dataset, source, protocol="voc2007").metrics()}
+
+
+def test_rotated(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    for row in (*dataset["annotations"], *results):
+        x, y, w, h = row["bbox"]
+        row["bbox"] = [x + w / 2, y + h / 2, w, h, row["image_id"] * 37 + w]
+    for record, output in pairs:
+        own = [r["bbox"] for r in results if r["image_id"] == record["image_id"]]
+        output["instances"].pred_boxes = RotatedBoxes(torch.tensor(own).reshape(-1, 5))
+    figures = run(RotatedCOCOEvaluator(dataset, ["bbox"], output_dir=tmp_path), pairs)
+    for source in (results, tmp_path / "coco_instances_results.json"):
+        assert figures == {"bbox": same(evaluate_coco(dataset, source).metrics())}
