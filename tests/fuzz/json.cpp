@@ -28,7 +28,8 @@ static void add(std::string& out, const Records* records, bool has_text_ids) {
   if (!records) return;
   Records::each_column([&](std::string_view name, auto column) {
     // The keys of text ids depend on the order in which threads meet them.
-    const bool holds_keys = name == "id" || name == "image" || name == "category" || name == "negative" || name == "not_exhaustive";
+    const bool holds_keys =
+        name == "id" || name == "image" || name == "category" || name == "negative" || name == "not_exhaustive";
     std::string ignored;
     add(holds_keys && has_text_ids ? ignored : out, records->*column, records->rows);
   });

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.coco_records import NO_KEY, Records
-from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Strings, offsets_of
+from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Row, Strings, offsets_of
 from toolkit.annotations.ids import id_array, id_order
 from toolkit.annotations.problems import Reporter
 from toolkit.annotations.rle import MAX_PIXELS
@@ -177,7 +177,7 @@ def first_rows(ids: np.ndarray) -> np.ndarray:
 
 
 def _distinct(
-    records: Records, ids: np.ndarray, describe: Callable[[int], str], reporter: Reporter
+    records: Records, ids: np.ndarray, describe: Callable[[Row], str], reporter: Reporter
 ) -> np.ndarray:
     """The rows that have an id, without repeats. Those of one id must have the same description."""
     sound = report_faults(records, reporter)

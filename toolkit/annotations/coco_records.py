@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from toolkit import _C
-from toolkit.annotations.columns import Ragged, Strings
-from toolkit.annotations.ids import Id, id_array, normalize_id
+from toolkit.annotations.columns import Ragged, Row, Strings
+from toolkit.annotations.ids import Id, id_column, normalize_id
 from toolkit.annotations.table import Categories, Images
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
@@ -60,13 +60,14 @@ class Records:
         return np.flatnonzero(self.columns["flags"] & bits) if "flags" in self else np.empty(0, np.int64)
 
     def id_of(self, key: int) -> Id:
-        place = int(key) - NO_KEY - 1
-        return self.id_texts[place] if 0 <= place < len(self.id_texts) else int(key)
+        return self.ids(np.array([key])).item()
 
     def ids(self, keys: np.ndarray) -> np.ndarray:
         if not self.id_texts or keys.min(initial=0) > NO_KEY + len(self.id_texts):
             return keys
-        return id_array(map(self.id_of, keys.tolist()))
+        texts, first = self.id_texts, NO_KEY + 1
+        end = first + len(texts)
+        return id_column([texts[key - first] if first <= key < end else key for key in keys.tolist()])
 
     def rows_in(self, listed: Images | Categories, keys: np.ndarray) -> np.ndarray:
         """The int32 rows that `keys` name, or -1."""
@@ -77,7 +78,7 @@ class Records:
             rows[rest] = listed.index.rows(self.ids(distinct))[_C.json.find_rows(keys[rest], distinct)]
         return rows
 
-    def name(self, row: int) -> str:
+    def name(self, row: Row) -> str:
         """What messages call a record."""
         own, image = (self.columns[key][row] if key in self else NO_KEY for key in ("id", "image"))
         of_image = "" if image == NO_KEY else f" (image {self.id_of(image)!r})"

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+Row = int | np.integer
+
 
 def offsets_of(lengths: ArrayLike) -> np.ndarray:
     """(N + 1,) int64 running totals of (N,) `lengths`, from 0."""
@@ -38,7 +40,7 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, row: int) -> np.ndarray:
+    def __getitem__(self, row: Row) -> np.ndarray:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     @property
@@ -66,7 +68,7 @@ class Strings:
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, row: int) -> str:
+    def __getitem__(self, row: Row) -> str:
         return self.data[row].tobytes().decode("utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
@@ -90,7 +92,7 @@ class Extras:
     def __len__(self) -> int:
         return len(self.text)
 
-    def __getitem__(self, row: int) -> dict[str, Any]:
+    def __getitem__(self, row: Row) -> dict[str, Any]:
         """A fresh dict of one row's fields."""
         members = self.text[row]
         return json.loads(f"{{{members}}}") if members else {}
@@ -116,7 +118,7 @@ class Polygons:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, row: int) -> list[np.ndarray]:
+    def __getitem__(self, row: Row) -> list[np.ndarray]:
         """Views of one row's parts."""
         return [self.parts[part] for part in range(self.offsets[row], self.offsets[row + 1])]
 
@@ -141,7 +143,7 @@ class Rles:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, row: int) -> dict[str, Any] | None:
+    def __getitem__(self, row: Row) -> dict[str, Any] | None:
         """`{"size": [height, width], "counts": str}`, or None."""
         counts = self.counts[row]
         return {"size": self.sizes[row].tolist(), "counts": counts} if counts else None

@@ -19,20 +19,23 @@ def normalize_id(value: Any) -> Id:
     """The one spelling of an id: 3, 3.0, "3" and their NumPy and tensor forms are all the int 3."""
     if type(value) is int:
         return value
+    if type(value) is str:
+        return int(integer[1]) if (integer := _INTEGER.fullmatch(value)) else value
     if hasattr(value, "item"):
         value = value.item()
-    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
-        return int(value)
-    text = str(value)
-    integer = _INTEGER.fullmatch(text)
-    return int(integer[1]) if integer else text
+    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    return int(value) if whole else normalize_id(str(value))
 
 
 def id_array(values: Iterable[Any]) -> np.ndarray:
     """A column of the normalised `values`."""
     if isinstance(values, np.ndarray) and values.dtype.kind == "i":
         return values.astype(np.int64, copy=False)
-    ids = [normalize_id(value) for value in values]
+    return id_column([normalize_id(value) for value in values])
+
+
+def id_column(ids: list[Id]) -> np.ndarray:
+    """A column of ids that are normalised already."""
     fits = all(isinstance(value, int) and -(2**63) <= value < 2**63 for value in ids)
     return np.array(ids, np.int64 if fits else object)
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Strings, offsets_of
+from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Row, Strings, offsets_of
 from toolkit.annotations.ids import IdIndex
 
 _Self = TypeVar("_Self", bound="_Columns")
@@ -127,7 +127,7 @@ class Annotations(_Columns):
             found |= self.rles.counts.data.lengths > 0
         return found
 
-    def segmentation(self, row: int) -> list[list[float]] | dict[str, Any] | None:
+    def segmentation(self, row: Row) -> list[list[float]] | dict[str, Any] | None:
         """One row's mask as COCO writes it: a list of polygons, a compressed RLE, or None."""
         if self.polygons is not None and (parts := self.polygons[row]):
             return [part.tolist() for part in parts]

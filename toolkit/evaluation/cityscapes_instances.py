@@ -103,7 +103,7 @@ def summarize_instances(
     true_labels, labels, scores, hits, errors = map(np.concatenate, zip(*every, strict=True))
     precisions = np.full((len(THINGS), len(THRESHOLDS)), np.nan)
     for row, label in enumerate(THINGS):
-        if instances := np.count_nonzero(true_labels == label.id):
+        if instances := int((true_labels == label.id).sum()):
             for column, (hit, error) in enumerate(zip(hits.T, errors.T, strict=True)):
                 counted = (labels == label.id) & (hit | error)
                 precisions[row, column] = _average_precision(scores[counted], hit[counted], instances)

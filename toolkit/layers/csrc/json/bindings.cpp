@@ -66,7 +66,8 @@ py::dict read_bytes(const py::bytes& bytes, const Options& options, int threads,
   return read(text, options, threads, chunk);
 }
 
-py::dict read_object(const py::object& parsed, const Options& options, const py::object& plain, const py::object& dump) {
+py::dict read_object(const py::object& parsed, const Options& options, const py::object& plain,
+                     const py::object& dump) {
   const ObjectCursor::Helpers helpers{plain, dump};
   ObjectCursor cursor(parsed.ptr(), nullptr, helpers);
   Document document;

@@ -86,11 +86,14 @@ const char* skip_value(const char* p, int depth) {
     case '"':
       return finish_string(p + 1, nullptr);
     case '[':
-      cursor.items([](TextCursor& item) {
+      // Numbers that are each on their own line are never taken in bulk, so one refusal ends the asking.
+      cursor.items([bulk = true](TextCursor& item) mutable {
         static const auto skip_plain_numbers = TOOLKIT_SIMD(skip_plain_numbers);
         const char* at = item.position();
         if (!is_digit(*at)) return item.skip();
-        item.move_to(skip_number(skip_plain_numbers(at)));
+        const char* reached = bulk ? skip_plain_numbers(at) : at;
+        bulk = reached != at;
+        item.move_to(skip_number(reached));
       });
       return cursor.position();
     case '{': {

@@ -39,7 +39,8 @@ const char* parse_any_number(const char* p, double& out) {
   const char* mark = std::find_if(p, end, [](char c) { return (c | 0x20) == 'e'; });
   const char* point = std::find(p, mark, '.');
   constexpr long long kBeyondAnyDouble = 1LL << 60;
-  long long exponent = mark < end ? std::clamp(std::strtoll(mark + 1, nullptr, 10), -kBeyondAnyDouble, kBeyondAnyDouble) : 0;
+  long long exponent =
+      mark < end ? std::clamp(std::strtoll(mark + 1, nullptr, 10), -kBeyondAnyDouble, kBeyondAnyDouble) : 0;
   std::string text(p, point);
   if (point < mark) text.append(point + 1, mark), exponent -= mark - point - 1;
   out = std::strtod(text.append("e").append(std::to_string(exponent)).c_str(), nullptr);

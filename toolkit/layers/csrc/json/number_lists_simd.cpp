@@ -49,10 +49,12 @@ TOOLKIT_INLINE const char* split(const char* p, __m256i& groups, double& scale) 
 // Finishes four numbers. Returns a bit for each that is too near a tie to round.
 TOOLKIT_INLINE int finish(const __m256i* groups, const double* scales, double* out) {
   const auto in_eights = [&](int i) {
-    return _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_packus_epi32(groups[i], groups[i + 1]), _mm256_set1_epi32(0x00012710)));
+    return _mm256_castsi256_ps(
+        _mm256_madd_epi16(_mm256_packus_epi32(groups[i], groups[i + 1]), _mm256_set1_epi32(0x00012710)));
   };
   const __m256 a = in_eights(0), b = in_eights(2);
-  const __m256i even = _mm256_castps_si256(_mm256_shuffle_ps(a, b, 0x88)), odd = _mm256_castps_si256(_mm256_shuffle_ps(a, b, 0xdd));
+  const __m256i even = _mm256_castps_si256(_mm256_shuffle_ps(a, b, 0x88)),
+                odd = _mm256_castps_si256(_mm256_shuffle_ps(a, b, 0xdd));
   const __m256d step = _mm256_set1_pd(1e8), scale = _mm256_loadu_pd(scales);
   const __m256d top = _mm256_cvtepi32_pd(_mm256_castsi256_si128(odd));
   const __m256d high = _mm256_fmadd_pd(top, step, _mm256_cvtepi32_pd(_mm256_extracti128_si256(even, 1)));

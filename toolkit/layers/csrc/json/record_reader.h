@@ -42,7 +42,8 @@ class RecordReader {
       else if (key == "height") read_side(value, size[0], bad_height);
       else if (key == "width") read_side(value, size[1], bad_width);
       else if (key == "neg_category_ids") read_keys(value, out_.negative, bad_negative, listed_negative);
-      else if (key == "not_exhaustive_category_ids") read_keys(value, out_.not_exhaustive, bad_not_exhaustive, listed_not_exhaustive);
+      else if (key == "not_exhaustive_category_ids")
+        read_keys(value, out_.not_exhaustive, bad_not_exhaustive, listed_not_exhaustive);
       else keep_if_wanted(value);
     });
     out_.id.put(out_.rows, id), out_.size.put(out_.rows, size);
@@ -204,7 +205,8 @@ class RecordReader {
     const Kind kind = value.kind();
     bool valid = kind == Kind::array || kind == Kind::null;
     column.restart_row();
-    if (kind == Kind::array) value.items([&](Cursor& item) { valid &= read_key(item, texts_, *column.values.extend(1)); });
+    if (kind == Kind::array)
+      value.items([&](Cursor& item) { valid &= read_key(item, texts_, *column.values.extend(1)); });
     else value.skip();
     set(bad, !valid), set(listed, kind == Kind::array);
   }

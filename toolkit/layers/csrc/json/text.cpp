@@ -58,7 +58,9 @@ class ListReader {
     bool last;
   };
 
-  const char* boundary(int64_t chunk) const { return start_ + std::min<size_t>(chunk * chunk_, text_.end() - start_ + 1); }
+  const char* boundary(int64_t chunk) const {
+    return start_ + std::min<size_t>(chunk * chunk_, text_.end() - start_ + 1);
+  }
 
   // The first place in a chunk that looks like `}, {"first key"`, or else the chunk's end.
   const char* guess(int64_t chunk) const {
@@ -152,7 +154,8 @@ std::string describe(const SyntaxError& error, const char* begin, const char* en
                             std::to_string(column + 1);
   if (skip_space(begin) == end) return "the file is empty. Export or download it again";
   // The cut may fall inside a short token, such as "fals" or "1.", which fails a little before the end.
-  const bool in_last_token = end - error.at < 9 && std::string_view(error.at, end - error.at).find_first_of("]}\"") == std::string_view::npos;
+  const bool in_last_token =
+      end - error.at < 9 && std::string_view(error.at, end - error.at).find_first_of("]}\"") == std::string_view::npos;
   if (in_last_token && error.what() != std::string_view("there is more after the end of the JSON"))
     return "the file ends at " + place + ", in the middle of its JSON. It is truncated, so export or download it again";
   return "invalid JSON at " + place + ": " + error.what();

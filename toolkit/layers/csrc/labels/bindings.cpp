@@ -17,7 +17,8 @@ LabelView view_of(const py::array& labels) {
 py::array_t<int64_t> pairs(const py::array& first, const py::array& second) {
   const LabelView a = view_of(first), b = view_of(second);
   const int64_t pixels = first.size();
-  if (pixels != second.size() || pixels > UINT32_MAX) throw std::invalid_argument("the label maps' sizes are out of range");
+  if (pixels != second.size() || pixels > UINT32_MAX)
+    throw std::invalid_argument("the label maps' sizes are out of range");
   std::vector<int64_t> counts;
   {
     py::gil_scoped_release release;
@@ -31,7 +32,8 @@ py::array_t<int64_t> tally(const Array<int64_t>& pairs, int64_t classes, int64_t
 }
 
 bool unfilter(const Array<uint8_t>& rows, int pixel_size, py::array labels) {
-  if (labels.ndim() != 2 || pixel_size < 1 || pixel_size > 4 || view_of(labels).item_size != (pixel_size < 3 ? pixel_size : 4))
+  if (labels.ndim() != 2 || pixel_size < 1 || pixel_size > 4 ||
+      view_of(labels).item_size != (pixel_size < 3 ? pixel_size : 4))
     throw std::invalid_argument("labels must be (H, W), of the type that holds a pixel");
   const int64_t height = labels.shape(0), width = labels.shape(1);
   if (rows.size() != height * (1 + width * pixel_size)) return false;

@@ -55,7 +55,8 @@ bool all_equal(const T* p, T value) {
 template <int Size, Filter filter, class T>
 void unfilter_row(const uint8_t* __restrict in, const T* __restrict above, int64_t width, T* __restrict out) {
   if constexpr (filter == kNone || (filter == kUp && Size <= 2)) {
-    for (int64_t x = 0; x < width; ++x) out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), filter == kUp ? above[x] : 0);
+    for (int64_t x = 0; x < width; ++x)
+      out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), filter == kUp ? above[x] : 0);
     return;
   }
   uint32_t left = 0;

@@ -17,7 +17,8 @@ inline void require(bool condition, const char* message) {
 inline int64_t check_offsets(const Array<int64_t>& offsets, int64_t items) {
   const int64_t* at = offsets.data();
   const int64_t rows = offsets.size() - 1;
-  require(rows >= 0 && at[0] >= 0 && at[rows] <= items && std::is_sorted(at, at + rows + 1), "offsets are out of range");
+  require(rows >= 0 && at[0] >= 0 && at[rows] <= items && std::is_sorted(at, at + rows + 1),
+          "offsets are out of range");
   return rows;
 }
 
@@ -50,14 +51,16 @@ inline void append_numbers(py::handle values, std::vector<double>& out) {
     require(bool(array), "a list of numbers was expected");
     out.resize(start), out.insert(out.end(), array.data(), array.data() + array.size());
   }
-  require(std::all_of(out.begin() + start, out.end(), [](double x) { return std::isfinite(x); }), "a number is NaN or infinite");
+  require(std::all_of(out.begin() + start, out.end(), [](double x) { return std::isfinite(x); }),
+          "a number is NaN or infinite");
 }
 
 // RLE dicts, copied so that they can be read without the GIL.
 class RleList {
  public:
   explicit RleList(py::handle rles) {
-    static const py::handle size_key = PyUnicode_InternFromString("size"), counts_key = PyUnicode_InternFromString("counts");
+    static const py::handle size_key = PyUnicode_InternFromString("size"),
+                            counts_key = PyUnicode_InternFromString("counts");
     const Items items(rles);
     std::vector<double> numbers;
     masks_.reserve(items.size());
@@ -70,7 +73,8 @@ class RleList {
       const auto counts_of = [&](const py::object& values) -> const std::vector<double>& {
         numbers.clear(), append_numbers(values, numbers);
         for (const double x : numbers)
-          require(x >= 0 && x <= kMaxPixels && x == int64_t(x), "an RLE's size and counts must be whole numbers of pixels");
+          require(x >= 0 && x <= kMaxPixels && x == int64_t(x),
+                  "an RLE's size and counts must be whole numbers of pixels");
         return numbers;
       };
       require(counts_of(member(size_key)).size() == 2, "an RLE's size is [height, width]");
@@ -87,7 +91,8 @@ class RleList {
   int64_t height(int64_t i) const { return masks_[i].height; }
   int64_t width(int64_t i) const { return masks_[i].width; }
   void require_one_size() const {
-    for (int64_t i = 1; i < size(); ++i) require(height(i) == height(0) && width(i) == width(0), "the masks differ in size");
+    for (int64_t i = 1; i < size(); ++i)
+      require(height(i) == height(0) && width(i) == width(0), "the masks differ in size");
   }
 
   void runs(int64_t i, Runs& out) const {
@@ -115,7 +120,8 @@ class PolygonList {
       const auto parts = items[1].cast<Array<int64_t>>(), offsets = items[2].cast<Array<int64_t>>();
       append_numbers(items[0], xy_);
       check_offsets(offsets, check_offsets(parts, int64_t(xy_.size())));
-      parts_.assign(parts.data(), parts.data() + parts.size()), offsets_.assign(offsets.data(), offsets.data() + offsets.size());
+      parts_.assign(parts.data(), parts.data() + parts.size()),
+          offsets_.assign(offsets.data(), offsets.data() + offsets.size());
       return;
     }
     for (int64_t i = 0; i < items.size(); ++i) {

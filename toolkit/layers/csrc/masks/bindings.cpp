@@ -93,18 +93,19 @@ void draw_polygons(py::handle objects, Bitmasks out, int threads) {
 }
 
 Bitmasks decode(py::handle list, int threads) {
-  // It leaves the pages that stay blank untouched.
-  static const py::handle zeros = py::object(py::module_::import("numpy").attr("zeros")).release();
   const RleList rles(list);
   rles.require_one_size();
   const int64_t count = rles.size(), height = count ? rles.height(0) : 0, width = count ? rles.width(0) : 0;
-  Bitmasks out = zeros(py::make_tuple(count, height, width), py::dtype::of<uint8_t>());
+  // It leaves the pages that stay blank untouched.
+  Bitmasks out =
+      py::module_::import("numpy").attr("zeros")(py::make_tuple(count, height, width), py::dtype::of<uint8_t>());
   uint8_t* data = out.mutable_data();
   {
     py::gil_scoped_release release;
     parallel_for(count, kGrain, threads, [&](int64_t begin, int64_t end, int) {
       Runs runs;
-      for (int64_t i = begin; i < end; ++i) rles.runs(i, runs), decode_row_major(runs, height, width, data + i * height * width);
+      for (int64_t i = begin; i < end; ++i)
+        rles.runs(i, runs), decode_row_major(runs, height, width, data + i * height * width);
     });
   }
   return out;

@@ -65,7 +65,8 @@ Position read_short_numbers(Position from, const char* end) {
     const __m256i refused = (longer & more(own)) | _mm256_srli_epi32(own, 6);
     if (!_mm256_testz_si256(refused, refused)) break;
     const int continued = _mm256_movemask_ps(_mm256_castsi256_ps(more(own)));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_permutevar8x32_epi32(value, widen(&kPackings.of[continued])));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                        _mm256_permutevar8x32_epi32(value, widen(&kPackings.of[continued])));
     out += 8 - __builtin_popcount(continued);
   }
   while (p[-1] >= '0' + kMore) --p;
