@@ -40,7 +40,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 def _numpy_allowed() -> Any:
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
-    wanted = [*dtypes, *((function, name) for name, function in _numpy_globals().items())]
+    wanted: list[Any] = [*dtypes, *((function, name) for name, function in _numpy_globals().items())]
     # Leaving the block disallows all that it was given, even what the user had allowed before.
     present = torch.serialization.get_safe_globals()
     return torch.serialization.safe_globals([entry for entry in wanted if entry not in present])

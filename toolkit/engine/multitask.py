@@ -134,8 +134,10 @@ class MultiTaskBaseTrainer(Runner):
             For these steps, each task's metrics and unweighted "training_loss", the weighted sum as the
             task "total_loss", and "learning_rate". The last validation is in `results`.
         """
-        for measure in (*self._losses.values(), *self._metrics.values()):
-            measure.reset()
+        for mean in self._losses.values():
+            mean.reset()
+        for metrics in self._metrics.values():
+            metrics.reset()
         super().train(num_steps)
         report: dict[str, Any] = {name: {loss.name: loss.compute()} for name, loss in self._losses.items()}
         for name, metrics in self._metrics.items():

@@ -95,7 +95,7 @@ class Runner:
         self._trained = (
             unwrap_model(self.model.module) if isinstance(self.model, BaseTTAModel) else self.model
         )
-        self._forward = self._trained if built is self.model else built
+        self._forward: Any = self._trained if built is self.model else built
         self._parts = Parts(
             self.model,
             self.options.seed,

@@ -22,7 +22,8 @@ def add_loss(loss: Tensor) -> None:
 @contextmanager
 def collect_losses() -> Iterator[list[Tensor]]:
     """Gives the list of all that `add_loss` reports within the block."""
-    _collectors.append(collected := [])
+    collected: list[Tensor] = []
+    _collectors.append(collected)
     try:
         yield collected
     finally:
