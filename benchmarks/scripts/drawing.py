@@ -49,6 +49,9 @@ def call(kind: str, scene: dict, library: str) -> tuple[str, tuple]:
     if kind == "panoptic":
         segments = [{"id": i, "category_id": int(c), "isthing": i > 0} for i, c in enumerate([1, *classes])]
         return "draw_panoptic_seg", (torch.from_numpy(ids), segments)
+    if kind == "100 boxes":
+        boxes = np.resize(boxes, (100, 4)) * np.random.default_rng(0).uniform(0.7, 1.1, (100, 4))
+        classes = np.resize(classes, 100)
     found = structures.Instances(ids.shape, scores=torch.rand(len(boxes)), pred_classes=torch.tensor(classes))
     if kind == "rotated boxes":
         angles = np.linspace(-80, 80, len(boxes))

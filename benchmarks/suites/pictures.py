@@ -17,7 +17,7 @@ from benchmarks.harness import (
     run_script,
 )
 
-KINDS = ("boxes", "rotated boxes", "masks", "keypoints", "dataset dict", "semantic", "panoptic")
+KINDS = ("boxes", "100 boxes", "rotated boxes", "masks", "keypoints", "dataset dict", "semantic", "panoptic")
 # How much COCO's images are enlarged, how many a sheet has, and how many a report covers.
 SIZES = {"small": (1, 8, 100), "large": (2, 32, 5000), "tenfold": (6.3, 100, 50_000)}
 REPORT_SECONDS_PER_IMAGE = 10 / 5000
