@@ -110,10 +110,13 @@ def _prepared(
         output.lose("panoptic segments became separate objects", len(table.annotations))
     if to != "coco":
         if layout.format == "COCO":
-            output.lose(
-                "images and their objects lost their ids; classes now count from 0", len(table.images)
-            )
+            _count_coco_losses(table, output)
         return renumber_classes(table, classes, "the other splits")
+    if [*table.categories.names] != classes:
+        # Ids from 1 in the shared order, so that sorting by id numbers every split alike.
+        table = renumber_classes(table, classes, "the other splits")
+        table = replace(table, categories=replace(table.categories, ids=table.categories.ids + 1))
+        output.lose("splits got new category ids, to list the same classes as the others", 1)
     if table.annotations.rotated is not None and task not in (None, "obb"):
         output.lose("rotated boxes became the upright boxes around them", len(table.annotations))
         table = replace(table, annotations=replace(table.annotations, rotated=None))

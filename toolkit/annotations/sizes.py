@@ -9,7 +9,6 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.table import AnnotationTable
-from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
 
@@ -29,7 +28,7 @@ def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
         if names[row]:
             from toolkit.annotations.images import read_header
 
-            with suppress(OSError, InputError):
+            with suppress(OSError, ValueError):
                 headers[row] = read_header(os.path.join(root, names[row]))
     return headers
 

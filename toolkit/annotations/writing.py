@@ -21,6 +21,7 @@ from toolkit.utils.threads import get_num_threads
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f:\ud800-\udfff\ufffe\uffff]")
 _LONGEST_STEM = 200
+_FILE_ENDINGS = (".txt", ".xml", ".json", *IMAGE_ENDINGS)
 
 
 def format_rows(rows: Ragged | np.ndarray, separator: str) -> list[str]:
@@ -97,6 +98,7 @@ def _safe(name: str) -> str:
     *folders, base = [
         re.sub(r"^\.", "_", part.strip()) or "_" for part in parts if part not in ("", ".")
     ] or ["_"]
+    folders = [f"{part}_" if part.lower().endswith(_FILE_ENDINGS) else part for part in folders]
     if not base.lower().endswith(IMAGE_ENDINGS):
         base += ".jpg"
     stem, _, ending = base.rpartition(".")

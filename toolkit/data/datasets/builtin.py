@@ -113,12 +113,14 @@ def register_all_ade20k(root: str) -> None:
         _describe(name, "ade20k")
 
 
-for _register in (
-    register_all_coco,
-    register_all_lvis,
-    register_all_cityscapes,
-    register_all_cityscapes_panoptic,
-    register_all_pascal_voc,
-    register_all_ade20k,
-):
-    _register(datasets_root())
+def register_all(root: str) -> None:
+    """Register every built-in dataset below `root`."""
+    register_all_coco(root)
+    register_all_lvis(root)
+    register_all_cityscapes(root)
+    register_all_cityscapes_panoptic(root)
+    register_all_pascal_voc(root)
+    register_all_ade20k(root)
+
+
+register_all(datasets_root())

@@ -120,8 +120,9 @@ def write_shapes(
         if label_map_root is not None:
             _save(labels, Path(label_map_root, f"{image_id:012d}.png"))
     document = {"info": {"description": "Generated shapes"}, "images": images, "annotations": annotations}
+    described = [{"keypoints": COCO_PERSON_KEYPOINT_NAMES, **category} for category in categories]
     with atomic_write(json_file, "w") as file:
-        file.write(json.dumps(document | {"categories": list(categories)}))
+        file.write(json.dumps(document | {"categories": described}))
 
 
 def _separate_boxes(rng: np.random.Generator, height: int, width: int, count: int) -> list[np.ndarray]:

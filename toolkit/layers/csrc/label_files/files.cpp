@@ -73,12 +73,16 @@ int32_t exif_orientation(std::string_view tiff) {
   if (!big && tiff.substr(0, 4) != "II*\0"sv) return 0;
   const size_t directory = integer(tiff, 4, 4, big), count = integer(tiff, directory, 2, big);
   if (directory + 2 + 12 * count > tiff.size()) return 0;
+  constexpr uint64_t kBytesOfType[] = {0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8};
+  uint32_t orientation = 1;
   for (size_t entry = directory + 2; entry < directory + 2 + 12 * count; entry += 12) {
-    if (integer(tiff, entry, 2, big) != 0x112) continue;
-    const uint32_t value = integer(tiff, entry + 8, 2, big);
-    return integer(tiff, entry + 2, 2, big) == 3 && value <= 8 ? int32_t(value) : 0;
+    const uint32_t type = integer(tiff, entry + 2, 2, big);
+    if (type >= std::size(kBytesOfType)) return 0;
+    const uint64_t bytes = kBytesOfType[type] * integer(tiff, entry + 4, 4, big);
+    if (bytes > 4 && bytes + integer(tiff, entry + 8, 4, big) > tiff.size()) return 0;
+    if (integer(tiff, entry, 2, big) == 0x112) orientation = type == 3 && bytes == 2 ? integer(tiff, entry + 8, 2, big) : 0;
   }
-  return 1;
+  return orientation <= 8 ? int32_t(orientation) : 0;
 }
 
 using Header = std::array<int32_t, 3>;

@@ -16,15 +16,18 @@ bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\v' || c == '\f'; 
 double to_number(std::string_view text) {
   // JSON's parser does the work, once "+1", "007", ".5" and "5." are respelled. It reads a little past the end.
   constexpr size_t kLongest = 64, kPadding = 40;
-  char spelled[kLongest + kPadding];
+  char spelled[2 * kLongest + kPadding];
   if (text.empty() || text.size() > kLongest) return NAN;
   char* end = spelled;
   if (text[0] == '-') *end++ = '-';
   if (text[0] == '-' || text[0] == '+') text.remove_prefix(1);
   while (text.size() > 1 && text[0] == '0' && json::is_digit(text[1])) text.remove_prefix(1);
-  if (text.size() > 1 && text.back() == '.' && text.find('.') == text.size() - 1) text.remove_suffix(1);
-  if (!text.empty() && text[0] == '.') *end++ = '0';
-  end = std::copy(text.begin(), text.end(), end);
+  if (text.empty() || !json::is_digit(text[text.size() > 1 && text[0] == '.'])) return NAN;
+  if (text[0] == '.') *end++ = '0';
+  for (size_t i = 0; i < text.size(); ++i) {
+    *end++ = text[i];
+    if (text[i] == '.' && (i + 1 == text.size() || !json::is_digit(text[i + 1]))) *end++ = '0';
+  }
   std::fill_n(end, 32, '\0');
   double value;
   return json::parse_number(spelled, value) == end && std::isfinite(value) ? value : NAN;
