@@ -56,7 +56,6 @@ def main(library, size):
     records, factors = make_records(size, rng), torch.from_numpy(1 + rng.exponential(0.2, size)).float()
     groups, dataset = rng.integers(2, size=size), data.DatasetFromList(records, copy=False)
     data.DatasetCatalog.register("parts", lambda: records)
-    data.MetadataCatalog.get("parts").thing_classes = [str(number) for number in range(80)]
 
     def epoch(items, length=size):
         deque(islice(items, length), 0)
@@ -81,7 +80,8 @@ def main(library, size):
             lambda: data.DatasetFromList(records, copy=False),
             lambda: epoch(map(dataset.__getitem__, range(size))),
             lambda: epoch(data.ToIterableDataset(records, shuffled())),
-            lambda: data.get_detection_dataset_dicts("parts"),
+            # Under NumPy 2, Detectron2 0.6 silently skips its consistency check, so neither runs one.
+            lambda: data.get_detection_dataset_dicts("parts", check_consistency=False),
             lambda: data.build.filter_images_with_few_keypoints(records, 20),
             lambda: data.load_proposals_into_dataset(records, proposals.name),
         )

@@ -18,6 +18,7 @@ from benchmarks.harness import (
     Result,
     Timing,
     Unavailable,
+    best_time,
     compare,
     detectron2_python,
     run_command,
@@ -163,24 +164,19 @@ def collate(size: str) -> Result:
 
 
 def resume(size: str) -> Result:
-    """Twelve epochs in, beside drawing that many indices from torch's sampler and loading nothing."""
-    from collections import deque
-
-    from torch.utils.data import BatchSampler, RandomSampler
-
+    """To the first batch after twelve epochs. Detectron2 and torchvision cannot resume."""
     from toolkit.data import build_detection_train_loader
 
     count = IMAGES[size]
     records = [{"width": 2, "height": 1 + index % 3} for index in range(count)]
     loader = build_detection_train_loader(records, mapper=None, total_batch_size=16, seed=0)
     state = {**loader.state_dict(), "batches": 12 * count // 16}
-    replay = BatchSampler(RandomSampler(records, num_samples=12 * count), 16, drop_last=True)
 
     def first_batch() -> None:
         loader.load_state_dict(state)
         next(iter(loader))
 
-    return compare(first_batch, **{"torch, replay": lambda: deque(replay, 0)})
+    return Result(best_time(first_batch), note=f"past {12 * count:,} samples")
 
 
 def import_time() -> Result:

@@ -1,6 +1,7 @@
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -112,6 +113,26 @@ def test_each_sample_comes_once_and_in_order(workers):
         assert flat(loader) == [-x for x in range(50)]
     stream = build_detection_test_loader(Stream(range(5)), mapper=str, num_workers=workers, collate_fn=tuple)
     assert list(stream) == [(x,) for x in "01234"]
+
+
+def test_a_torch_loader_can_be_the_stream():
+    stream = torch.utils.data.DataLoader(range(5), batch_size=None, num_workers=2)
+    loader = build_detection_test_loader(stream, mapper=str, batch_size=3, num_workers=1)
+    assert (len(loader), list(loader)) == (2, [["0", "1", "2"], ["3", "4"]])
+
+
+def test_a_given_seed_decides_the_order_and_draws_nothing_global(cfg, shapes):
+    def order(seed):
+        loaders = [
+            build_detection_train_loader(cfg, mapper=dict, seed=seed),
+            build_detection_train_loader(shapes, mapper=dict, total_batch_size=3, seed=seed),
+        ]
+        return [[sample["image_id"] for batch in islice(each, 6) for sample in batch] for each in loaders]
+
+    np.random.seed(0)
+    first, second = order(1), order(2)
+    assert first[0] == first[1] != second[0] == second[1]
+    assert np.random.rand() == np.random.RandomState(0).rand()
 
 
 def test_yacs_configs(cfg):

@@ -65,7 +65,7 @@ def test_it_behaves_as_a_list_does(steps):
     for operation, index in steps:
         operation(ours, index, RecordList.from_table)
         operation(plain, index, TableDataset.records)
-    for compute in (statistics.orientations, statistics.object_counts, statistics.keypoint_counts):
+    for compute in (statistics.orientations, statistics.have_objects, statistics.keypoint_counts):
         assert compute(ours).tolist() == compute(plain).tolist()
     for crowds in (False, True):
         pairs = [sorted(zip(*statistics.objects(r, crowds=crowds), strict=True)) for r in (ours, plain)]

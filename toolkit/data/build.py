@@ -1,14 +1,14 @@
 """Loaders for training and testing, from explicit arguments or from a yacs config."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset
 
 from toolkit.config import configurable
 from toolkit.data.collate import trivial_batch_collator
-from toolkit.data.common import DatasetFromList, MapDataset
+from toolkit.data.common import DatasetFromList, MapDataset, is_stream
 from toolkit.data.dataset_dicts import (
     filter_images_with_few_keypoints,
     filter_images_with_only_crowd_annotations,
@@ -26,6 +26,7 @@ from toolkit.data.samplers import (
     RepeatFactorTrainingSampler,
     TrainingSampler,
 )
+from toolkit.data.samplers.base import SeededSampler
 from toolkit.utils import comm
 from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import InputError, unknown_name
@@ -122,20 +123,19 @@ def _dataset_factors(cfg: Any, size: int, by_category: bool) -> torch.Tensor:
 
 def _sampler_from_config(cfg: Any, dataset: Any) -> Iterable[int]:
     size = len(dataset)
-    builders: dict[str, Callable[[], Iterable[int]]] = {
-        "TrainingSampler": lambda: TrainingSampler(size),
+    repeating = partial(RepeatFactorTrainingSampler, seed=0)
+    builders: dict[str, Callable[[], SeededSampler]] = {
+        "TrainingSampler": lambda: TrainingSampler(size, seed=0),
         "RandomSubsetTrainingSampler": lambda: RandomSubsetTrainingSampler(
             size, cfg.DATALOADER.RANDOM_SUBSET_RATIO
         ),
-        "RepeatFactorTrainingSampler": lambda: RepeatFactorTrainingSampler(_category_factors(cfg, dataset)),
-        "WeightedTrainingSampler": lambda: RepeatFactorTrainingSampler(_dataset_factors(cfg, size, False)),
-        "WeightedCategoryTrainingSampler": lambda: RepeatFactorTrainingSampler(
-            _dataset_factors(cfg, size, True)
-        ),
+        "RepeatFactorTrainingSampler": lambda: repeating(_category_factors(cfg, dataset)),
+        "WeightedTrainingSampler": lambda: repeating(_dataset_factors(cfg, size, by_category=False)),
+        "WeightedCategoryTrainingSampler": lambda: repeating(_dataset_factors(cfg, size, by_category=True)),
     }
     if (name := cfg.DATALOADER.SAMPLER_TRAIN) not in builders:
         raise unknown_name("DATALOADER.SAMPLER_TRAIN", name, builders)
-    return builders[name]()
+    return builders[name]().seeded_by_loader()
 
 
 def _train_loader_from_config(
@@ -143,7 +143,7 @@ def _train_loader_from_config(
 ) -> dict[str, Any]:
     if dataset is None:
         dataset = _training_records(cfg, cfg.DATASETS.TRAIN, cfg.DATASETS.PROPOSAL_FILES_TRAIN)
-    if sampler is None and not isinstance(dataset, IterableDataset):
+    if sampler is None and not is_stream(dataset):
         sampler = _sampler_from_config(cfg, dataset)
     return {
         "dataset": dataset,
@@ -176,8 +176,8 @@ def build_detection_train_loader(
         kwargs: any option of `Loader` or `build_batch_data_loader`, such as `seed` and `pin_memory`.
     """
     dataset = _mapped(dataset, mapper)
-    if sampler is None and not isinstance(dataset, IterableDataset):
-        sampler = TrainingSampler(len(dataset))
+    if sampler is None and not is_stream(dataset):
+        sampler = TrainingSampler(len(dataset), seed=0).seeded_by_loader()
     return build_batch_data_loader(
         dataset,
         sampler,
@@ -227,7 +227,7 @@ def build_detection_test_loader(
         kwargs: any option of `Loader`.
     """
     dataset = _mapped(dataset, mapper)
-    if sampler is None and not isinstance(dataset, IterableDataset):
+    if sampler is None and not is_stream(dataset):
         sampler = InferenceSampler(len(dataset))
     return Loader(
         dataset, sampler, batch_size, num_workers=num_workers, collate_fn=collate_fn, training=False, **kwargs

@@ -23,7 +23,7 @@ def pseudo_collate(data_batch: Sequence[Any]) -> Any:
     """
     if len(data_batch) == 0:
         raise ValueError("pseudo_collate needs at least one sample.")
-    if _is_ragged(data_batch):
+    if _is_sequence(data_batch[0]) and _is_ragged(data_batch):
         lengths = [len(sample) for sample in data_batch]
         raise RuntimeError(f"The samples of a batch must be of equal size, but their lengths are {lengths}.")
     return _transpose(data_batch)
@@ -34,8 +34,10 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _is_ragged(group: Sequence[Any]) -> bool:
-    first = group[0]
-    return _is_sequence(first) and any(not _is_sequence(v) or len(v) != len(first) for v in group)
+    try:
+        return len(set(map(len, group))) > 1
+    except TypeError:
+        return True
 
 
 def _transpose(group: Sequence[Any]) -> Any:

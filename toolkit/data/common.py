@@ -6,6 +6,7 @@ import logging
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ __all__ = ["AspectRatioGroupedDataset", "DatasetFromList", "MapDataset", "ToIter
 
 # A mapper that rejects nine samples in ten stays within this limit; one that rejects all ends in seconds.
 MAX_ATTEMPTS = 1000
+
+
+def is_stream(dataset: Any) -> bool:
+    """Whether `dataset` is read by iterating: an IterableDataset, or an iterable that takes no index."""
+    if isinstance(dataset, IterableDataset):
+        return True
+    return isinstance(dataset, Iterable) and not hasattr(dataset, "__getitem__")
 
 
 def describe(record: Any, index: int) -> str:
@@ -89,6 +97,11 @@ class DatasetFromList(Dataset):
         return copying.deepcopy(record) if self._copy else record
 
 
+def without_keeping(dataset: Any) -> Any:
+    """`dataset`, or for a RecordList a form of it that does not keep each record that is read."""
+    return DatasetFromList(dataset) if isinstance(dataset, RecordList) else dataset
+
+
 class MapDataset(Dataset):
     """`map_func` applied to each record of `dataset`.
 
@@ -98,12 +111,12 @@ class MapDataset(Dataset):
     """
 
     def __new__(cls, dataset: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(dataset, IterableDataset):
+        if is_stream(dataset):
             return MapIterableDataset(dataset, *args, **kwargs)
         return super().__new__(cls)
 
     def __init__(self, dataset: Any, map_func: Callable[[Any], Any]) -> None:
-        self._dataset = dataset
+        self._dataset = without_keeping(dataset)
         self._map_func = PicklableWrapper(map_func)
         self.retries = 0
 
@@ -160,7 +173,7 @@ def known_orientations(dataset: Any) -> bytes | None:
         return None if None in parts else b"".join(filter(None, parts))
     if isinstance(records, DatasetFromList):
         groups = records.orientations.tobytes()
-    elif isinstance(records, (list, RecordList)):
+    elif isinstance(records, list):
         groups = orientations(records).tobytes()
     else:
         return None
@@ -182,17 +195,17 @@ def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset:
     except Exception as error:
         if isinstance(record, Mapping) and "file_name" in record and str(record["file_name"]) in str(error):
             raise
-        raise _reworded(error, f"{error} (while mapping {describe(record, index)})") from error
+        raise _with_place(error, f"(while mapping {describe(record, index)})") from error
 
 
-def _reworded(error: BaseException, message: str) -> BaseException:
-    """An exception with `message`: of `error`'s type where that takes a message, else a RuntimeError."""
+def _with_place(error: Exception, place: str) -> Exception:
+    """`error` with `place` added to its message: of the same type if that takes one, else a RuntimeError."""
+    # StopIteration would pass for the end of the data.
     if not isinstance(error, StopIteration):
-        try:
-            return type(error)(message)
-        except Exception:
-            pass
-    return RuntimeError(f"{type(error).__name__}: {message}")
+        with suppress(Exception):
+            if "while mapping" in str(same_type := type(error)(f"{error} {place}")):
+                return same_type
+    return RuntimeError(f"{type(error).__name__}: {error} {place}")
 
 
 class MapIterableDataset(IterableDataset):
@@ -226,11 +239,11 @@ class ToIterableDataset(IterableDataset):
     def __init__(
         self, dataset: Any, sampler: Iterable[int], shard_sampler: bool = True, shard_chunk_size: int = 1
     ) -> None:
-        if isinstance(dataset, IterableDataset):
+        if is_stream(dataset):
             raise TypeError(f"ToIterableDataset needs an indexable dataset, not {type(dataset).__name__}.")
         if not isinstance(sampler, Iterable):
             raise TypeError(f"`sampler` must be an iterable of indices, not {type(sampler).__name__}.")
-        self.dataset = dataset
+        self.dataset = without_keeping(dataset)
         self.sampler: Any = sampler
         self.shard_sampler = shard_sampler
         self.shard_chunk_size = check_count("shard_chunk_size", shard_chunk_size)

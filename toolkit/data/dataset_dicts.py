@@ -1,5 +1,6 @@
 """From dataset names to the records that a loader serves."""
 
+import itertools
 import logging
 import os
 import pickle
@@ -24,12 +25,12 @@ def _select(records: Sequence[Record], kept: np.ndarray, reason: str) -> Any:
     logger.info("Removed %d images with %s. %d images left.", len(records) - left, reason, left)
     if isinstance(records, RecordList):
         return records.take(kept)
-    return [records[position] for position in np.flatnonzero(kept).tolist()]
+    return list(itertools.compress(records, kept.tolist()))
 
 
 def filter_images_with_only_crowd_annotations(dataset_dicts: Sequence[Record]) -> Any:
     """The records that have an annotation that is not a crowd. Logs how many others there were."""
-    return _select(dataset_dicts, statistics.object_counts(dataset_dicts) > 0, "no usable annotations")
+    return _select(dataset_dicts, statistics.have_objects(dataset_dicts), "no usable annotations")
 
 
 def filter_images_with_few_keypoints(dataset_dicts: Sequence[Record], min_keypoints_per_image: int) -> Any:
@@ -84,11 +85,11 @@ def load_proposals_into_dataset(dataset_dicts: Any, proposal_file: str | os.Path
                 f"{proposal_file} has no proposals for image {record['image_id']}. "
                 "Use the file that was made for this dataset."
             )
-        boxes, logits = map(np.asarray, found)
-        order = np.argsort(-logits, kind="stable")
-        record.update(
-            proposal_boxes=boxes[order], proposal_objectness_logits=logits[order], proposal_bbox_mode=mode
-        )
+        boxes, logits = np.asarray(found[0]), np.asarray(found[1])
+        order = (-logits).argsort(kind="stable")
+        record["proposal_boxes"] = boxes.take(order, 0)
+        record["proposal_objectness_logits"] = logits[order]
+        record["proposal_bbox_mode"] = mode
     return dataset_dicts
 
 

@@ -1,6 +1,6 @@
 """Facts about all records of a dataset at once: from columns where a table backs it, else from its dicts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,9 +30,10 @@ def _per_image(
 
 def orientation(record: Any) -> int:
     """LANDSCAPE for a record that is wider than high, UPRIGHT for another, UNKNOWN if it has no size."""
-    if not isinstance(record, Mapping) or not record.get("width") or not record.get("height"):
+    try:
+        return LANDSCAPE if record.get("width") > record.get("height") else UPRIGHT
+    except (AttributeError, TypeError):
         return UNKNOWN
-    return LANDSCAPE if record["width"] > record["height"] else UPRIGHT
 
 
 def orientations(records: Sequence[Any]) -> np.ndarray:
@@ -51,15 +52,21 @@ def _annotations(record: Record) -> Sequence[Record]:
     return record.get("annotations", ())
 
 
-def object_counts(records: Sequence[Record]) -> np.ndarray:
-    """(N,) int64: each record's annotations that are not crowds."""
+def have_objects(records: Sequence[Record]) -> np.ndarray:
+    """(N,) bool: whether each record has an annotation that is not a crowd."""
 
     def of_table(dataset: "TableDataset") -> np.ndarray:
         annotations = dataset.table.annotations
         counted = ~annotations.iscrowd & (dataset.objects_key == "annotations")
         return np.bincount(annotations.image[counted], minlength=len(dataset))
 
-    return _per_image(records, of_table, lambda r: sum(not a.get("iscrowd") for a in _annotations(r)))
+    def of_record(record: Record) -> bool:
+        for annotation in record.get("annotations", ()):  # noqa: SIM110 (any() takes four times as long)
+            if not annotation.get("iscrowd"):
+                return True
+        return False
+
+    return _per_image(records, of_table, of_record) > 0
 
 
 def keypoint_counts(records: Sequence[Record]) -> np.ndarray:

@@ -1,6 +1,7 @@
 import io
 import logging
 import multiprocessing
+import pickle
 import random
 
 import numpy as np
@@ -85,6 +86,7 @@ PIPELINES = {
     "repeat factors": lambda: (mapped(), RepeatFactorTrainingSampler(torch.linspace(1, 2, 23))),
     "epochs": lambda: (mapped(), DefaultSampler(range(23))),
     "torch's sampler": lambda: (mapped(), RandomSampler(range(23))),
+    "own generator": lambda: (mapped(), RandomSampler(range(23), generator=torch.Generator().manual_seed(1))),
     "sizes unknown": lambda: (Subset(mapped(), range(23)), TrainingSampler(23)),
     "to iterable": lambda: (MapDataset(ToIterableDataset(records(), TrainingSampler(23)), noisy), None),
     "finite iterable": lambda: (
@@ -140,6 +142,23 @@ def test_resuming_loads_none_of_the_skipped_samples():
 def test_an_endless_loader_goes_on_where_its_last_iterator_stopped():
     loader = endless_loader(num_workers=1)
     assert take(loader, 3) + take(loader, 3) == take(endless_loader(), 6)
+
+
+def test_a_stream_with_a_state_loses_nothing_to_prefetching():
+    loader = Loader(MapDataset(ResumableStream(records(9)), dict), num_workers=1)
+    assert [next(iter(loader))[0]["id"] for _ in range(9)] == list(range(9))
+
+
+def test_a_sampler_that_cannot_repeat_itself_can_be_iterated_twice():
+    loader = endless_loader(sampler=iter(TrainingSampler(23, seed=0)))
+    assert take(loader, 2) != take(loader, 2)
+
+
+def test_a_loader_can_be_pickled_while_it_runs():
+    loader = endless_loader(num_workers=1)
+    batches = iter(loader)
+    take(batches, 2)
+    assert take(pickle.loads(pickle.dumps(loader)), 2) == take(batches, 2)
 
 
 def test_epochs():

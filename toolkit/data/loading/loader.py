@@ -41,8 +41,8 @@ class _Place:
 class Loader:
     """Batches that depend only on the seed and their position, whatever the number of workers.
 
-    Each `iter()` starts the next epoch. After `load_state_dict`, or with an endless sampler, it goes on from
-    the last batch that was handed out.
+    Each `iter()` starts the next epoch. After `load_state_dict`, or with one of our endless samplers, it
+    goes on from the last batch that was handed out.
 
     Args:
         dataset: anything indexable, or an IterableDataset. A stream is read in this process, and what
@@ -131,6 +131,9 @@ class Loader:
     def __bool__(self) -> bool:
         return True
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle_pool": None, "_pools": weakref.WeakSet()}
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A state that was just loaded for it keeps its position."""
         if self._place.begun or self._place.epoch != epoch:
@@ -156,9 +159,12 @@ class Loader:
         if hasattr(self._source.order, "set_epoch") and isinstance(epoch, int) and epoch != self._told_epoch:
             self.set_epoch(epoch)
         place = self._current_place()
-        endless = self.training and not self._stream and self._source.size() is None
-        if place.begun and place.batches and not endless:
-            place = _Place(place.epoch + self.training)
+        if place.begun and place.batches:
+            if not (self.training and self._source.can_repeat and self._source.size() is None):
+                place = _Place(place.epoch + self.training)
+            elif self._stream:
+                # It has been read beyond the last batch that was handed out.
+                self._stream.order.load_state_dict(self.state_dict()["stream"]["state"])
         self._place = _Place(place.epoch, place.batches, place.mark, begun=True)
         self._tell_epoch(place.epoch)
         return self._iterate(self._place)
@@ -268,7 +274,7 @@ class Loader:
                 f"The loader's state has format version {state['version']}, but this toolkit reads up to "
                 f"version {STATE_VERSION}. Upgrade the toolkit to resume from it."
             )
-        if self._stream and not self._stream.has_state:
+        if self._stream and not self._stream.can_repeat:
             raise InputError(
                 f"The loader cannot resume the stream {type(self._stream.order).__name__}. Give the stream "
                 "`state_dict` and `load_state_dict` methods, or use ToIterableDataset."

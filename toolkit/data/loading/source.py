@@ -6,15 +6,13 @@ Both are read in the training process, so the order cannot depend on the workers
 import copy
 import hashlib
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
-from torch.utils.data import IterableDataset
-
-from toolkit.data.common import DatasetFromList, MapDataset, MapIterableDataset, ToIterableDataset
+from toolkit.data.common import MapDataset, MapIterableDataset, ToIterableDataset, is_stream, without_keeping
 from toolkit.data.loading.seeding import globals_preserved, seed_globals
 from toolkit.data.loading.transport import dump
-from toolkit.data.records import RecordList
 from toolkit.data.samplers import DefaultSampler
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -37,8 +35,12 @@ class SampledSource:
     """An indexable dataset in a sampler's order."""
 
     def __init__(self, dataset: Any, sampler: Any, mappers: Mappers = ()) -> None:
-        self.dataset = DatasetFromList(dataset) if isinstance(dataset, RecordList) else dataset
-        self.order, self.mappers = sampler, mappers
+        self.dataset, self.order, self.mappers = without_keeping(dataset), sampler, mappers
+        # Whether iterating again is known to give the same indices.
+        self.can_repeat = type(sampler).__module__.startswith("toolkit.") or isinstance(
+            sampler, (list, range)
+        )
+        self._next_epoch = 0
 
     def size(self) -> int | None:
         """The number of entries in a pass, if that is known."""
@@ -46,11 +48,16 @@ class SampledSource:
 
     def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
         """The entries of one pass. A sampler has no bookmarks, as drawing its indices again costs little."""
-        if type(self.order).__module__.startswith("toolkit.") or isinstance(self.order, (list, range)):
-            indices = iter(self.order)
-        else:
-            indices = itertools.chain.from_iterable(self._seeded_pieces(key))
+        indices = iter(self.order) if self.can_repeat else self._foreign_indices(*key)
         return zip(itertools.count(), indices, itertools.repeat(start))
+
+    def _foreign_indices(self, seed: int, epoch: int, rank: int) -> Iterator[Any]:
+        if self.size() is not None and not hasattr(self.order, "set_epoch"):
+            # Its own generator, if it has one, reaches this epoch only through the earlier ones.
+            for missed in range(self._next_epoch, epoch):
+                deque(self._seeded_pieces((seed, missed, rank)), maxlen=0)
+            self._next_epoch = epoch + 1
+        return itertools.chain.from_iterable(self._seeded_pieces((seed, epoch, rank)))
 
     def _seeded_pieces(self, key: tuple[int, ...]) -> Iterator[list[Any]]:
         """Another library's sampler may draw from the global generators, as torch's RandomSampler does."""
@@ -74,7 +81,7 @@ class StreamSource:
         self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         self._piece = batch_size * self._world_size
         self.shard = False if self._world_size == 1 else shard
-        self.has_state = hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
+        self.can_repeat = hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
 
     def size(self) -> int | None:
         """The number of entries in a pass, if that is known."""
@@ -83,7 +90,7 @@ class StreamSource:
 
     def bookmark(self, position: int) -> Bookmark:
         """Where the stream stands now, which the caller knows as `position`."""
-        return Bookmark(position, copy.deepcopy(self.order.state_dict()) if self.has_state else None)
+        return Bookmark(position, copy.deepcopy(self.order.state_dict()) if self.can_repeat else None)
 
     def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
         """The entries of one pass from `start`, to which the stream has been set."""
@@ -130,9 +137,9 @@ def open_source(
     dataset: Any, sampler: Any, batch_size: int, training: bool, shard_stream: bool | None
 ) -> SampledSource | StreamSource:
     """Look through our wrappers, so that mapping goes to the workers and indices can be skipped."""
-    if not isinstance(dataset, IterableDataset):
+    if not is_stream(dataset):
         if not hasattr(dataset, "__getitem__"):
-            raise TypeError(f"A loader needs a list, a Dataset or an IterableDataset, not {type(dataset)}.")
+            raise TypeError(f"A loader needs an indexable or iterable dataset, not {type(dataset).__name__}.")
         if sampler is None:
             sampler = DefaultSampler(dataset, shuffle=False, round_up=training)
         return SampledSource(dataset, sampler)
@@ -147,7 +154,6 @@ def open_source(
     if training and _length(sampler) is not None:
         # One pass must not repeat a sample, so one that is rejected is skipped.
         return SampledSource(dataset, sampler, mappers)
-    dataset = SampledSource(dataset, sampler).dataset
     for mapper in mappers:
         dataset = MapDataset(dataset, mapper)
     return SampledSource(dataset, sampler)

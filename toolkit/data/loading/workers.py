@@ -179,7 +179,7 @@ class WorkerPool:
     @property
     def is_idle(self) -> bool:
         """Whether the workers are alive and owe no results, so that they can serve another pass."""
-        return bool(self._workers) and not any(worker.pending for worker in self._workers)
+        return bool(self._workers) and all(w.process.is_alive() and not w.pending for w in self._workers)
 
     def run(self, tasks: Iterable[Task], depth: int, timeout: float) -> Iterator[tuple[Any, int]]:
         """The result of each task in turn. Each worker is kept `depth` tasks ahead."""

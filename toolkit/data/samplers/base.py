@@ -2,6 +2,7 @@
 
 import operator
 
+import torch
 from torch.utils.data import Sampler
 
 from toolkit.utils import comm
@@ -38,3 +39,14 @@ class SeededSampler(Sampler[int]):
         """Use a loader's `seed`, unless this sampler was given its own."""
         if self._follows_loader:
             self._seed = seed
+
+    def seeded_by_loader(self) -> "SeededSampler":
+        """This sampler, set to use the seed of its loader whatever it was given."""
+        self._follows_loader = True
+        return self
+
+    def _order(self, size: int, generator: torch.Generator) -> torch.Tensor:
+        """(size,) int64: `range(size)`, shuffled if this sampler shuffles."""
+        if self._shuffle:
+            return torch.randperm(size, generator=generator, device="cpu")
+        return torch.arange(size, device="cpu")

@@ -1,8 +1,10 @@
 """Samplers that make one pass over a dataset."""
 
+import hashlib
 from collections.abc import Iterator, Sized
 
 import numpy as np
+import torch
 from torch.utils.data import Sampler
 
 from toolkit.data.samplers.base import SeededSampler, check_count
@@ -47,11 +49,13 @@ class DefaultSampler(SeededSampler):
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
-        if self._shuffle:
-            order = np.random.default_rng([self._seed, self.epoch]).permutation(self._size)
-        else:
-            order = np.arange(self._size)
-        return iter(np.resize(order, self._total)[self._rank :: self._world_size].tolist())
+        # With seed + epoch, runs with neighbouring seeds would share their orders.
+        digest = hashlib.blake2b(f"{self._seed} {self.epoch}".encode(), digest_size=4).digest()
+        generator = torch.Generator().manual_seed(int.from_bytes(digest, "little"))
+        order = self._order(self._size, generator).numpy()
+        if self._total > self._size:
+            order = np.resize(order, self._total)
+        return iter(order[self._rank :: self._world_size].tolist())
 
     def __len__(self) -> int:
         return len(range(self._rank, self._total, self._world_size))

@@ -17,9 +17,6 @@ class _EndlessSampler(SeededSampler):
         """The stream of all ranks, in int64 pieces."""
         raise NotImplementedError
 
-    def _order(self, size: int, generator: torch.Generator) -> torch.Tensor:
-        return torch.randperm(size, generator=generator, device="cpu") if self._shuffle else _arange(size)
-
     def _shares(self) -> Iterator[list[int]]:
         first = self._rank
         for indices in self._rounds(torch.Generator().manual_seed(self._seed)):
@@ -28,10 +25,6 @@ class _EndlessSampler(SeededSampler):
 
     def __iter__(self) -> Iterator[int]:
         return itertools.chain.from_iterable(self._shares())
-
-
-def _arange(size: int) -> torch.Tensor:
-    return torch.arange(size, device="cpu")
 
 
 class TrainingSampler(_EndlessSampler):
@@ -148,7 +141,7 @@ class WeightedMixSampler(_EndlessSampler):
 
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         starts = [0, *itertools.accumulate(self._sizes)]
-        unused = [_arange(0) for _ in self._sizes]
+        unused = [torch.arange(0, device="cpu") for _ in self._sizes]
         while True:
             origins = torch.multinomial(self._weights, self._ROUND, replacement=True, generator=generator)
             indices = torch.empty_like(origins)
