@@ -84,12 +84,10 @@ def planned_batches(
 
 def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[tuple[list[Any], Mark]]:
     """Lists of samples, without those that were rejected, from `mark` on."""
-    drawn, owed = (mark["drawn"], set(mark["waiting"])) if mark else (0, set())
-    entries = itertools.filterfalse(
-        lambda entry, end=drawn: entry[0] < end and entry[0] not in owed, run.entries
-    )
+    resumed_at, owed = (mark["drawn"], set(mark["waiting"])) if mark else (0, set())
+    entries = (entry for entry in run.entries if entry[0] >= resumed_at or entry[0] in owed)
     submitted: deque[list[Entry]] = deque()
-    latest = Bookmark()
+    drawn, latest = resumed_at, Bookmark()
 
     def tasks() -> Iterator[Task]:
         for chunk in _chunks(entries, run.batch_size):

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,7 @@ from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped
 from toolkit.data.loading.job import Job, Task
 from toolkit.data.loading.pinning import pin_ahead
 from toolkit.data.loading.seeding import globals_preserved, seed_globals
-from toolkit.data.loading.source import Bookmark, StreamSource, open_source
+from toolkit.data.loading.source import Bookmark, StreamSource, length_of, open_source
 from toolkit.data.loading.workers import WorkerPool
 from toolkit.data.samplers.base import SeededSampler, check_count
 from toolkit.utils import comm
@@ -115,7 +114,7 @@ class Loader:
         self._place = _Place()
         self._told_epoch = 0
         self._idle_pool: WorkerPool | None = None
-        self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
+        self._pools: set[WorkerPool] = set()
 
     def _set_seed(self, seed: int) -> None:
         self.seed = seed
@@ -132,7 +131,7 @@ class Loader:
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle_pool": None, "_pools": weakref.WeakSet()}
+        return {**vars(self), "_idle_pool": None, "_pools": set()}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A state that was just loaded for it keeps its position."""
@@ -180,6 +179,7 @@ class Loader:
             if pool and self.persistent_workers and pool.is_idle and self._idle_pool is None:
                 self._idle_pool = pool
             elif pool:
+                self._pools.discard(pool)
                 pool.close()
 
     def _take_pool(self) -> WorkerPool | None:
@@ -228,11 +228,10 @@ class Loader:
 
     def _layout(self) -> dict[str, Any]:
         """What must be unchanged for a saved place to mean the same."""
-        dataset = self._source.dataset
         return {
             "world size": self._world_size,
             "batch size": self.batch_size,
-            "dataset length": len(dataset) if hasattr(dataset, "__len__") else None,
+            "dataset length": length_of(self._source.dataset),
             "aspect ratio grouping": bool(self._grouped),
             "batches formed before loading": self._planned,
         }
@@ -294,8 +293,8 @@ class Loader:
     def close(self) -> None:
         """End all workers now, without waiting for the loader and its iterators to be dropped."""
         self._idle_pool = None
-        for pool in list(self._pools):
-            pool.close()
+        while self._pools:
+            self._pools.pop().close()
 
 
 def _can_pin() -> bool:

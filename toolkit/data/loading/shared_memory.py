@@ -86,7 +86,7 @@ class SharedFile:
         weakref.finalize(window, _libc.munmap, address, size).atexit = False
         return window
 
-    def window(self, size: int) -> ctypes.Array:
+    def window(self, size: int) -> Any:
         """A shared mapping of at least the first `size` bytes. Older ones live as long as their views."""
         if size > len(self._window):
             self._window = self.map(max(_FIRST_MAPPING, 2 * size))
@@ -184,7 +184,7 @@ class Lender:
             buffers.clear()
             blocks = []
             for block, address in claims:
-                if address in self._dropped:
+                if address is not None and address in self._dropped:
                     self._dropped.remove(address)
                     del self._local[address]
                 elif address is not None:

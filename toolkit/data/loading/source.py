@@ -44,7 +44,7 @@ class SampledSource:
 
     def size(self) -> int | None:
         """The number of entries in a pass, if that is known."""
-        return _length(self.order)
+        return length_of(self.order)
 
     def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
         """The entries of one pass. A sampler has no bookmarks, as drawing its indices again costs little."""
@@ -85,7 +85,7 @@ class StreamSource:
 
     def size(self) -> int | None:
         """The number of entries in a pass, if that is known."""
-        size = _length(self.order)
+        size = length_of(self.order)
         return len(range(self._rank, size, self._world_size)) if size and self.shard else size
 
     def bookmark(self, position: int) -> Bookmark:
@@ -120,7 +120,8 @@ def _plain(index: Any) -> Any:
     return index.item() if getattr(index, "ndim", None) == 0 else index
 
 
-def _length(items: Any) -> int | None:
+def length_of(items: Any) -> int | None:
+    """`len(items)`, or None if it has none."""
     try:
         return len(items) if isinstance(items, Sized) else None
     except (TypeError, NotImplementedError):
@@ -151,7 +152,7 @@ def open_source(
     if type(dataset).__iter__ is not ToIterableDataset.__iter__:
         return StreamSource(dataset, mappers, batch_size, shard_stream)
     dataset, sampler = dataset.dataset, dataset.sampler
-    if training and _length(sampler) is not None:
+    if training and length_of(sampler) is not None:
         # One pass must not repeat a sample, so one that is rejected is skipped.
         return SampledSource(dataset, sampler, mappers)
     for mapper in mappers:

@@ -21,7 +21,7 @@ def _reduce_array(array: np.ndarray) -> Any:
     """As NumPy's own, but rebuilt by one call into C, and out of band even if it is not contiguous."""
     if array.dtype.kind not in "biufc" or array.size == 0:
         return array.__reduce_ex__(5)
-    data = array if array.flags.c_contiguous else np.ascontiguousarray(array)
+    data: Any = array if array.flags.c_contiguous else np.ascontiguousarray(array)
     return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(data))
 
 
@@ -98,7 +98,7 @@ class Channel:
         payload, blocks, finished = pickle.loads(self.connection.recv_bytes())
         if finished:
             self.lender.take_back(finished)
-        buffers = [self.borrower.borrow(block) for block in blocks]
+        buffers: list[Any] = [self.borrower.borrow(block) for block in blocks]
         return pickle.loads(buffers.pop() if payload is None else payload, buffers=buffers)
 
 
