@@ -23,6 +23,7 @@ from toolkit.utils.errors import InputError
 def read(tmp_path):
     def read(text, **options):
         path = tmp_path / "file.json"
+        path.unlink(missing_ok=True)  # Overwriting would make the file system flush it.
         path.write_bytes(text.encode() if isinstance(text, str) else text)
         return read_coco(path, **options)
 

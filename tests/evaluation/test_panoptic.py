@@ -8,7 +8,8 @@ import torch
 from benchmarks.label_scenes import save, write_panoptic
 from tests.evaluation.label_data import panoptic_samples, run
 from toolkit.annotations.images import read_segment_ids
-from toolkit.data import MetadataCatalog
+from toolkit.data import DatasetCatalog, MetadataCatalog
+from toolkit.data.datasets import register_dataset
 from toolkit.evaluation import COCOPanopticEvaluator, evaluate_panoptic
 from toolkit.utils.errors import InputError
 
@@ -79,6 +80,17 @@ def test_the_evaluator_equals_the_files_and_writes_them(root, expected, tmp_path
     assert by_hotcoco(root / "truth.json", tmp_path / "predictions.json") == pytest.approx(
         expected["panoptic_seg"]
     )
+
+
+def test_a_dataset_that_is_registered_by_its_path(root):
+    register_dataset("by path", root / "truth.json", images=root)
+    evaluator = COCOPanopticEvaluator("by path")
+    for record in DatasetCatalog.get("by path"):
+        objects = [segment for segment in record["segments_info"] if not segment["iscrowd"]]
+        ids = read_segment_ids(record["pan_seg_file_name"])
+        ids[~np.isin(ids, [segment["id"] for segment in objects])] = 0
+        evaluator.process([record], [{"panoptic_seg": (ids, objects)}])
+    assert set(evaluator.evaluate()["panoptic_seg"].values()) == {100}
 
 
 def test_images_that_were_never_seen_are_missed(root, caplog):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.data import MetadataCatalog
+from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation.label_maps import StrPath, count_pairs, encode_png
 from toolkit.evaluation.panoptic import VOID, PanopticTruth
 from toolkit.evaluation.per_image import PerImageEvaluator, to_numpy
@@ -34,6 +34,8 @@ class COCOPanopticEvaluator(PerImageEvaluator):
     ) -> None:
         super().__init__(distributed, output_dir)
         self._metadata = metadata = MetadataCatalog.get(dataset_name)
+        if not hasattr(metadata, "panoptic_json"):
+            DatasetCatalog.get(dataset_name)  # A dataset that is registered by its path fills it in now.
         self._truth = PanopticTruth(metadata.panoptic_json, metadata.panoptic_root)
         self._dataset_ids = {
             isthing: {
