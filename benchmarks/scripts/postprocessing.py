@@ -1,4 +1,4 @@
-"""Time post-processing, test-time views or event storage: `PACKAGE FEATURE SCALE`, on toolkit or detectron2."""
+"""Time post-processing, test-time views or event storage: `PACKAGE FEATURE SCALE`."""
 
 import importlib
 import json

@@ -118,3 +118,12 @@ def test_bad_files(tmp_path, contents, message):
         path.write_bytes(path.read_bytes()[:500] if contents == "half" else contents)
     with pytest.raises(InputError, match=f"model.pth: .*{message}"):
         DetectionCheckpointer(network()).load(path)
+
+
+def test_nothing_loaded_depends_on_the_file_afterwards(tmp_path):
+    source, model = network(), network()
+    DetectionCheckpointer(source, tmp_path).save("model", extra=torch.ones(9))
+    rest = DetectionCheckpointer(model).load(tmp_path / "model.pth")
+    with open(tmp_path / "model.pth", "r+b") as file:
+        file.write(bytes((tmp_path / "model.pth").stat().st_size))
+    assert (weights(model), rest["extra"].tolist()) == (weights(source), [1] * 9)

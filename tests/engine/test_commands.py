@@ -36,6 +36,7 @@ train.update(max_iter=6, seed=0, device="cpu")
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(filter(None, sys.path)))
     (tmp_path / "config.py").write_text(CONFIG)
     logger = logging.getLogger("toolkit")
     monkeypatch.setattr(logger, "handlers", [])
@@ -64,6 +65,12 @@ def test_train_resume_and_test(capsys):
     assert not os.path.exists("unused")
     with open("output/log.txt") as log:
         assert "Resuming after 3 iterations" in log.read()
+
+
+def test_a_config_imports_from_the_current_folder(tmp_path):
+    (tmp_path / "beside_the_config.py").write_text("from tests.engine.support import Regressor as Own")
+    (tmp_path / "config.py").write_text(CONFIG + "from beside_the_config import Own\nmodel = L(Own)()")
+    assert main(["test", "config.py"]) == 0
 
 
 def test_a_terminal_gets_progress_bars(capsys, monkeypatch):

@@ -27,3 +27,15 @@ def test_padding_does_not_reach_the_class_scores(size):
     padded = torch.full((2, 4, 4), torch.nan)
     padded[:, :2, :3] = 1
     torch.testing.assert_close(sem_seg_postprocess(padded, (2, 3), *size), torch.ones(2, *size))
+
+
+def test_class_scores_are_resized_as_by_torch():
+    generator = torch.Generator().manual_seed(0)
+    for limit in [3, 40] * 40 + [700]:
+        height, width, *size = torch.randint(1, limit, (4,), generator=generator).tolist()
+        padded = torch.rand(3, height + 2, width + 1, generator=generator)
+        expected = torch.nn.functional.interpolate(padded[None, :, :height, :width], size, mode="bilinear")[0]
+        for given in (padded, padded.double(), padded.mT.contiguous().mT, padded.clone().requires_grad_()):
+            resized = sem_seg_postprocess(given, (height, width), *size)
+            assert (resized.dtype, resized.requires_grad) == (given.dtype, given.requires_grad)
+            torch.testing.assert_close(resized.float(), expected, rtol=0, atol=1e-6 * max(limit, 10))

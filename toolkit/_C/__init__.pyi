@@ -1,4 +1,3 @@
-from . import box_fusion as box_fusion
 from . import cpu as cpu
 from . import cuda as cuda
 from . import drawing as drawing
@@ -7,6 +6,7 @@ from . import json as json
 from . import label_files as label_files
 from . import labels as labels
 from . import masks as masks
+from . import predictions as predictions
 from . import scoring as scoring
 
 with_cuda: bool

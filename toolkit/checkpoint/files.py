@@ -3,6 +3,8 @@
 import copy
 import logging
 import pickle
+import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +14,9 @@ from omegaconf import Container, OmegaConf
 
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
-from toolkit.utils.file_io import PathManager
 
 FORMAT_VERSION = 1
+_ORDINARY = {dict, OrderedDict, list, tuple, torch.Tensor, str, int, float, bool, type(None)}
 
 
 def _numpy_globals() -> dict[str, Any]:
@@ -46,38 +48,45 @@ def _numpy_allowed() -> Any:
     return torch.serialization.safe_globals([entry for entry in wanted if entry not in present])
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, types_met: set[type]) -> Any:
     """`value` without the NumPy scalars and config nodes that slip into optimisers and metrics."""
-    if isinstance(value, np.generic):
-        return value.item()
     if isinstance(value, Container):
-        return OmegaConf.to_container(value, resolve=True)
+        value = OmegaConf.to_container(value, resolve=True)
+    elif isinstance(value, np.generic):
+        value = value.item()
+    types_met.add(type(value))
     if isinstance(value, dict):
         # A copy keeps the `_metadata` of a model's state.
-        converted = copy.copy(value)
+        value = copy.copy(value)
         for key, item in value.items():
-            converted[key] = _plain(item)
-        return converted
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+            value[key] = _plain(item, types_met)
+    elif type(value) in (list, tuple):
+        value = type(value)(_plain(item, types_met) for item in value)
+    return value
 
 
 def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+    types: set[type] = set()
     with atomic_write(path) as file:
-        torch.save(_plain({**contents, "format_version": FORMAT_VERSION}), file)
-    if "://" not in path and (classes := _refused_classes(path)):
+        torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
+    if types - _ORDINARY and "://" not in path and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
 
 
 def read_checkpoint(path: str) -> dict[str, Any]:
-    """The contents of a `.pth` or `.pkl` file, on the CPU, with the weights under "model"."""
-    with PathManager.open(path, "rb") as file:
+    """The contents of a local `.pth` or `.pkl` file, on the CPU, with the weights under "model".
+
+    The weights may be views of the file, to be copied into a model at once.
+    """
+    with open(path, "rb") as file:
         try:
             if path.endswith(".pkl"):
                 contents = _ArrayUnpickler(file, encoding="latin1").load()
             else:
                 with _numpy_allowed():
-                    contents = torch.load(file, map_location="cpu", weights_only=True)
+                    mapped = zipfile.is_zipfile(file)
+                    contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
         except Exception as error:  # a damaged pickle can fail in any way
             if classes := _refused_classes(path):
                 raise InputError(f"{path}: {_advice(classes)}") from error
@@ -97,7 +106,8 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     for key in ("model", "state_dict"):
         if isinstance(contents.get(key), dict):
             weights = contents.pop(key)
-            return {**contents, "model": weights}
+            # Optimisers keep the tensors that they are given, which must outlive the file.
+            return {**copy.deepcopy(contents), "model": weights}
     if not contents or not all(isinstance(value, (torch.Tensor, np.ndarray)) for value in contents.values()):
         raise InputError(
             f'{path}: there are no weights under "model" or "state_dict", but the keys {list(contents)[:8]}. '

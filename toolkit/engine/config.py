@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import logging
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -35,7 +36,12 @@ _DETECTRON2_KEYS = {
 
 
 def load_config(name: str, overrides: Iterable[str] = ()) -> Any:
-    """The config in the file `name`, or else at that path in the model zoo, with `key=value` overrides."""
+    """The config in the file `name`, or else at that path in the model zoo, with `key=value` overrides.
+
+    As under `python -m`, the config may import modules from the current folder.
+    """
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     if "://" not in name and not os.path.exists(name):
         from toolkit import model_zoo
 

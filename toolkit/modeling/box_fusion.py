@@ -58,7 +58,7 @@ def weighted_boxes_fusion(
     rows = np.flatnonzero(usable & (raw >= max(score_threshold, 0)))
     weighted = (raw * np.repeat(factors, counts))[rows]
 
-    means, sums, sizes, leaders, clusters = _C.box_fusion.fuse(
+    means, sums, sizes, leaders, clusters = _C.predictions.fuse(
         values[rows], weighted, labels.cpu().numpy()[rows], iou_threshold
     )
     if conf_type == "max":

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from toolkit import _C
 from toolkit.structures import Instances, ROIMasks
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
 
 
 def detector_postprocess(
@@ -46,7 +48,8 @@ def sem_seg_postprocess(
 ) -> Tensor:
     """Cut class scores (C, H, W) to the unpadded `img_size` (height, width), and resize them bilinearly."""
     height, width = img_size
-    unpadded = result[None, :, :height, :width]
-    if unpadded.shape[2:] == (output_height, output_width):
-        return unpadded[0].clone()
-    return torch.nn.functional.interpolate(unpadded, (output_height, output_width), mode="bilinear")[0]
+    unpadded, size = result[:, :height, :width], (int(output_height), int(output_width))
+    watched = result.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing()
+    if not watched and result.is_cpu and result.dtype is torch.float32 and result.stride(2) == 1:
+        return torch.from_numpy(_C.predictions.resize(unpadded.numpy(), *size, get_num_threads()))
+    return torch.nn.functional.interpolate(unpadded[None], size, mode="bilinear")[0]

@@ -118,8 +118,8 @@ class DetectionTTA(BaseTTAModel):
         if self.merge == "nms":
             suppress = batched_nms_rotated if isinstance(joined.pred_boxes, RotatedBoxes) else batched_nms
             keep = suppress(joined.pred_boxes.tensor, joined.scores, joined.pred_classes, self.iou_threshold)
-            merged = joined[keep[:limit]]
-            members = [[row] for row in keep[:limit].tolist()]
+            merged = joined[keep := keep[:limit]]
+            members = keep[:, None].tolist() if masks else []
         else:
             merged, members = self._fuse(views, joined, limit)
         if views[0].has("pred_masks"):

@@ -92,11 +92,12 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
         values = fields[name].tensor
         if isinstance(fields[name], RotatedBoxes):
             x, y, w, h, angle = values.unbind(1)
-            columns = [width - x, y, w, h, -angle]
+            mirrored = torch.stack([width - x, y, w, h, -angle], 1)
         else:
             left, top, right, bottom = values.unbind(1)
-            columns = [width - right, top, width - left, bottom]
-        fields[name] = type(fields[name])(torch.stack(columns, 1))
+            far_side = values.new_full((), width)
+            mirrored = torch.stack([far_side.sub(right), top, far_side.sub(left), bottom], 1)
+        fields[name] = type(fields[name])(mirrored)
     if "pred_masks" in fields:
         fields["pred_masks"] = _mirrored(fields["pred_masks"])
     if "pred_keypoints" in fields:

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace toolkit::box_fusion {
+namespace toolkit::predictions {
 
 // Clusters are listed label by label, and within a label in order of their best member.
 struct Clusters {
@@ -20,4 +20,4 @@ struct Clusters {
 Clusters fuse(const double* boxes, int columns, const double* weights, const int64_t* labels, int64_t count,
               double threshold);
 
-}  // namespace toolkit::box_fusion
+}  // namespace toolkit::predictions

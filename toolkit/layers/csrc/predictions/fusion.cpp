@@ -1,4 +1,4 @@
-#include "box_fusion/fusion.h"
+#include "predictions/fusion.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "boxes/rotated_iou.h"
 
-namespace toolkit::box_fusion {
+namespace toolkit::predictions {
 namespace {
 
 using Bounds = std::array<double, 4>;
@@ -86,4 +86,4 @@ Clusters fuse(const double* boxes, int columns, const double* weights, const int
   return out;
 }
 
-}  // namespace toolkit::box_fusion
+}  // namespace toolkit::predictions
