@@ -53,7 +53,7 @@ def network(x, weight, boxes, turned):
     offset = x.repeat(1, 5, 1, 1)[:, :18]
     x = modulated_deform_conv(x, offset, offset[:, :9].sigmoid(), weight, weight[:, 0, 0, 0], padding=1)
     x = layers.bias_act(x, weight[0, :, 0, 0], act="tanh", clamp=0.9)
-    pooled = layers.roi_align(x, [boxes], 3, 0.5)
+    pooled = layers.roi_align(x, [layers.cat([boxes[:2], boxes[2:]])], 3, 0.5)
     pooled = pooled + layers.ROIAlignRotated((3, 3), 0.5, 2)(x, torch.nn.functional.pad(turned, (1, 0)))
     overlap = layers.pairwise_iou(boxes, boxes) + layers.pairwise_iou_rotated(turned, turned)
     covered = layers.paste_masks_in_image(pooled[:, 0], boxes, (9, 8), 0.1).sum((1, 2))

@@ -20,7 +20,7 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     """`ROIAlign` as a function, with torchvision's defaults. `boxes` may be one (K, 4) tensor per image."""
-    if isinstance(boxes, list | tuple):
+    if isinstance(boxes, (list, tuple)):
         for own in boxes:
             check_tensor("boxes", own, ("K", 4), input)
         rows = [F.pad(widened(own), (1, 0), value=index) for index, own in enumerate(boxes)]

@@ -15,7 +15,7 @@ interpolate = F.interpolate
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """`torch.cat`, except that a single tensor is returned as it is, without a copy."""
-    if not isinstance(tensors, list | tuple):
+    if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"`tensors` must be a list or tuple of tensors, not {type(tensors).__name__}.")
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, dim)
 

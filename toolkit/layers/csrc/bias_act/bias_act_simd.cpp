@@ -7,7 +7,7 @@
 #include "common/parallel.h"
 #include "common/vector.h"
 
-#ifdef __F16C__
+#ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
@@ -18,43 +18,44 @@ namespace {
 constexpr int kBlock = 2 * kWidth<float>;
 
 template <class T>
-TOOLKIT_HOST_DEVICE void widen(const T* from, Real<T>* to) {
-#if defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, Half>) {
-    for (int i = 0; i < kBlock; i += 16)
-      store(to + i, _mm512_maskz_cvtph_ps(-1, _mm256_loadu_si256((const __m256i*)(from + i))));
-    return;
-  }
-#elif defined(__F16C__)
-  if constexpr (std::is_same_v<T, Half>) {
-    for (int i = 0; i < kBlock; i += 8) store(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from + i))));
-    return;
-  }
-#endif
-#pragma GCC unroll 1
+TOOLKIT_HOST_DEVICE void widen(const T* from, float* to) {
+#pragma GCC unroll 2
   for (int i = 0; i < kBlock; ++i) to[i] = from[i];
 }
 
 template <class T>
-TOOLKIT_HOST_DEVICE void narrow(const Real<T>* from, T* to) {
+TOOLKIT_HOST_DEVICE void narrow(const float* from, T* to) {
+#pragma GCC unroll 2
+  for (int i = 0; i < kBlock; ++i) to[i].bits = T(from[i]).bits;
+}
+
+// Compilers do not find the instructions for halves by themselves. Rounding mode 0 is to nearest.
 #if defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, Half>) {
-    for (int i = 0; i < kBlock; i += 16)
-      _mm256_storeu_si256((__m256i*)(to + i), _mm512_maskz_cvtps_ph(-1, load(from + i), 0));
-    return;
-  }
-#elif defined(__F16C__)
-  if constexpr (std::is_same_v<T, Half>) {
-    for (int i = 0; i < kBlock; i += 8) _mm_storeu_si128((__m128i*)(to + i), _mm256_cvtps_ph(load(from + i), 0));
-    return;
-  }
+TOOLKIT_HOST_DEVICE void widen(const Half* from, float* to) {
+  for (int i = 0; i < kBlock; i += 16)
+    store(to + i, _mm512_maskz_cvtph_ps(-1, _mm256_loadu_si256((__m256i*)(from + i))));
+}
+TOOLKIT_HOST_DEVICE void narrow(const float* from, Half* to) {
+  for (int i = 0; i < kBlock; i += 16)
+    _mm256_storeu_si256((__m256i*)(to + i), _mm512_maskz_cvtps_ph(-1, load(from + i), 0));
+}
+#elif defined(__AVX2__)
+TOOLKIT_HOST_DEVICE void widen(const Half* from, float* to) {
+  for (int i = 0; i < kBlock; i += 8) store(to + i, _mm256_cvtph_ps(_mm_loadu_si128((__m128i*)(from + i))));
+}
+TOOLKIT_HOST_DEVICE void narrow(const float* from, Half* to) {
+  for (int i = 0; i < kBlock; i += 8) _mm_storeu_si128((__m128i*)(to + i), _mm256_cvtps_ph(load(from + i), 0));
+}
 #endif
-#pragma GCC unroll 1
+
+template <Activation act, bool derivative, class R>
+TOOLKIT_HOST_DEVICE void respond_block(const Response<R>& response, const R* __restrict in, const R* __restrict bias,
+                                       const R* __restrict factor, R* __restrict out) {
+  // Left to itself, GCC unrolls such loops in full and then fails to vectorise them.
+#pragma GCC unroll 2
   for (int i = 0; i < kBlock; ++i) {
-    if constexpr (sizeof(T) == 2)
-      to[i].bits = T(from[i]).bits;
-    else
-      to[i] = from[i];
+    const R z = in[i] + bias[i];
+    out[i] = derivative ? response.template derivative<act>(z, factor[i]) : response.template value<act>(z);
   }
 }
 
@@ -63,14 +64,15 @@ template <Activation act, bool derivative, class T, class R = Real<T>>
 void respond(const Response<R> response, int64_t blocks, const T* __restrict in, const R* __restrict bias,
              int64_t bias_step, const T* __restrict factor, T* __restrict out) {
   for (int64_t at = 0; at < blocks * kBlock; at += kBlock, bias += bias_step) {
-    alignas(64) R values[kBlock], factors[kBlock];
-    widen(in + at, values);
-    if (derivative) widen(factor + at, factors);
-    for (int i = 0; i < kBlock; ++i) {
-      const R z = values[i] + bias[i];
-      values[i] = derivative ? response.template derivative<act>(z, factors[i]) : response.template value<act>(z);
+    if constexpr (std::is_same_v<T, R>) {
+      respond_block<act, derivative>(response, in + at, bias, derivative ? factor + at : nullptr, out + at);
+    } else {
+      alignas(64) R inputs[kBlock], factors[kBlock], results[kBlock];
+      widen(in + at, inputs);
+      if (derivative) widen(factor + at, factors);
+      respond_block<act, derivative>(response, inputs, bias, factors, results);
+      narrow(results, out + at);
     }
-    narrow(values, out + at);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "common/parallel.h"
+#include "common/vector.h"
 
 namespace toolkit::TOOLKIT_PATH {
 namespace {
@@ -65,13 +66,19 @@ struct Cell {
   // Whether confirm(box) holds for one of the boxes whose bounds share enough with `b`.
   template <class Confirm>
   bool any(const Box<double> b, double quota, Confirm&& confirm) const {
+    using V = Vector<double>;
+    const V zero = {}, x1 = zero + b.x1, y1 = zero + b.y1, x2 = zero + b.x2, y2 = zero + b.y2;
+    V first_bits;
+    for (int k = 0; k < kWidth<double>; ++k) first_bits[k] = 1 << k;
     for (const Block& block : blocks) {
-      uint64_t hits = 0;
-#pragma GCC unroll 1
-      for (uint64_t k = 0; k < kLanes; ++k) {
-        const double shared = intersection(b, {block.x1[k], block.y1[k], block.x2[k], block.y2[k]});
-        hits |= uint64_t(shared > quota + block.quota[k]) << k;
+      // A bit for each hit, summed as doubles because not every vector path can mix them with integers.
+      V bits = zero;
+      for (int k = 0; k < kLanes; k += kWidth<double>) {
+        const V w = lesser(x2, load(block.x2 + k)) - greater(x1, load(block.x1 + k));
+        const V h = lesser(y2, load(block.y2 + k)) - greater(y1, load(block.y1 + k));
+        bits += greater(w, zero) * h > load(block.quota + k) + quota ? first_bits * double(1u << k) : zero;
       }
+      int64_t hits = int64_t(sum_of_lanes<double>(bits));
       for (; hits; hits &= hits - 1)
         if (confirm(block.box[__builtin_ctzll(hits)])) return true;
     }
