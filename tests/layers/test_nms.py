@@ -9,7 +9,7 @@ from toolkit.layers.nms import nms_reference
 
 @pytest.mark.parametrize(
     ("count", "scene", "threshold"),
-    [(0, 9, 0.5), (1, 9, 0.5), (100, 99, 0.0), (100, 99, 1.0), (1024, 300, 0.3), (2100, 900, 0.1)],
+    [(0, 9, 0.5), (1, 9, 0.5), (100, 99, 0.0), (100, 99, 1.0), (1024, 300, 0.3), (2100, 900, 0.2)],
 )
 def test_nms_matches_torchvision(device, count, scene, threshold):
     boxes, scores = upright_boxes(count, scene), torch.randn(count)

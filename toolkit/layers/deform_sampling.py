@@ -69,17 +69,8 @@ class _Problem:
         _, planes, out_h, out_w = offset.shape
         self.taps, self.pixels = kernel_h * kernel_w, out_h * out_w
         self.groups = self.channels // self.group_channels
-        self.sizes = (
-            self.channels,
-            height,
-            width,
-            out_h,
-            out_w,
-            planes // (2 * self.taps),
-            kernel_h,
-            kernel_w,
-            *steps,
-        )
+        offset_groups = planes // (2 * self.taps)
+        self.sizes = (self.channels, height, width, out_h, out_w, offset_groups, kernel_h, kernel_w, *steps)
         # (groups, output channels of a group, taps * input channels of a group)
         self.matrix = weight.permute(0, 2, 3, 1).reshape(self.groups, out_channels // self.groups, -1)
 
@@ -103,11 +94,8 @@ class _Problem:
         """The inverse of `by_group`."""
         if self.groups == 1:
             return grouped
-        return (
-            grouped.view(-1, self.groups, self.pixels, self.taps, self.group_channels)
-            .movedim(1, 3)
-            .contiguous()
-        )
+        split = grouped.view(-1, self.groups, self.pixels, self.taps, self.group_channels)
+        return split.movedim(1, 3).contiguous()
 
     def matrices(self, count: int) -> Tensor:
         return self.matrix if count == 1 else self.matrix.expand(count, -1, -1, -1).flatten(0, 1)
@@ -139,9 +127,8 @@ def _native(
     out = _fake(p.map, offset, mask, weight)
     columns = None
     for first, count in p.batches():
-        columns = (
-            p.map.new_empty((count, p.pixels, p.taps, p.channels)) if columns is None else columns[:count]
-        )
+        if columns is None or len(columns) != count:
+            columns = p.map.new_empty(count, p.pixels, p.taps, p.channels)
         p.run("deform_sample", first, count, columns.data_ptr())
         torch.bmm(p.matrices(count), p.by_group(columns).mT, out=p.rows(out, first, count))
     if bias is not None:
@@ -161,9 +148,9 @@ def _native_backward(
     for first, count in p.batches():
         rows = p.rows(grad, first, count)
         columns = p.by_tap(_product(rows.mT, p.matrices(count)))
-        sums, scale = (
-            new_sums((count, *input.shape[1:]), True, columns, p.mask) if wants_input else (None, None)
-        )
+        sums = scale = None
+        if wants_input:
+            sums, scale = new_sums((count, *input.shape[1:]), True, columns, p.mask)
         # The kernel reads the gradient of the columns, and leaves the columns in its place.
         p.run(
             "deform_sample_backward", first, count, columns.data_ptr(), _image_address(grad_offset, first),
@@ -172,13 +159,12 @@ def _native_backward(
         )  # fmt: skip
         if sums is not None:
             finished = finish_sums(sums, scale, input.dtype)
-            grad_input[first : first + count] = (
-                in_layout(finished, is_channels_last(input)) if p.gpu else finished
-            )
+            if p.gpu:
+                finished = in_layout(finished, is_channels_last(input))
+            grad_input[first : first + count] = finished
         if grad_matrix is not None:
-            grad_matrix += (
-                _product(rows, p.by_group(columns)).view(count, *p.matrix.shape).sum(0, dtype=offset.dtype)
-            )
+            per_image = _product(rows, p.by_group(columns)).view(count, *p.matrix.shape)
+            grad_matrix += per_image.sum(0, dtype=grad_matrix.dtype)
     if grad_matrix is not None:
         in_order = grad_weight.permute(0, 2, 3, 1)
         in_order.copy_(grad_matrix.view(in_order.shape))

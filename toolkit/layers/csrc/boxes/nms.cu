@@ -144,7 +144,7 @@ void suppress(Gpu gpu, const T* boxes, int columns, const int64_t* order, const 
               double threshold, State state, int64_t* keep) {
   launch(gpu, prepare<Shape, T>, ceil_div(n, kThreads), kThreads, boxes, columns, order, groups, n, state);
   for (int64_t start = 0; start < n; start += kRound) {
-    const int64_t teams = kWords + lesser(start / kWarp, int64_t(192));
+    const int64_t teams = kWords + lesser(start / (4 * kWarp), int64_t(192));
     launch(gpu, compare<Shape>, teams * kBlocksPerRound, kThreads, state, start, n, threshold);
     launch(gpu, decide, 1, kRound, state, start, n, order, keep);
   }
