@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from toolkit.config import instantiate
 from toolkit.data import MetadataCatalog
 from toolkit.engine.config import build_train_loader
 from toolkit.visualization.sheet import draw_batches
@@ -29,7 +30,7 @@ def draw_config(cfg: Mapping[str, Any], **options: Any) -> np.ndarray:
     """`draw_batches` on the loader that training would build, with its dataset's names and image format."""
     loader = build_train_loader(cfg)
     section = (cfg.get("dataloader") or {}).get("train") or cfg.get("train_dataloader")
-    names = next(_values(section, "names"), None)
+    names = instantiate(next(_values(section, "names"), None))
     image_format = next(_values(section, "image_format"), "RGB")
     metadata = MetadataCatalog.get(names if isinstance(names, str) else names[0]) if names else None
     return draw_batches(loader, metadata, image_format=image_format, **options)
