@@ -92,6 +92,14 @@ def test_a_config_shows_what_its_loader_yields(shapes, captions, monkeypatch):
     np.testing.assert_array_equal(Image.open("b.png"), expected)
 
 
+def test_a_multitask_config_shows_each_task(tmp_path, clean_catalogs, captions):
+    config = Path(__file__).parents[2] / "projects/shared_backbone/config.py"
+    few = [f"trainer.multi_task.tasks[{i}].train_loader.dataset.names.num_images=4" for i in (0, 1)]
+    output = ["-n", "2", "-o", str(tmp_path / "a.png")]
+    assert main(["show", str(config), f"train.output_dir={tmp_path}", *few, *output]) == 0
+    assert len(captions) == 4
+
+
 def test_samples_are_drawn_in_true_colours_with_their_boxes():
     blue_first = torch.tensor([200, 0, 0], dtype=torch.uint8)[:, None, None].expand(3, 60, 80)
     objects = Instances((60, 80), gt_boxes=Boxes([[40, 30, 70, 55]]))

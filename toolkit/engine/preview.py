@@ -11,6 +11,7 @@ import yaml
 from toolkit.config import instantiate
 from toolkit.data import MetadataCatalog
 from toolkit.engine.config import build_train_loader
+from toolkit.engine.parts import build_loader
 from toolkit.visualization.sheet import draw_batches
 
 
@@ -23,13 +24,21 @@ def is_config(name: str) -> bool:
         top = yaml.load(Path(name).read_bytes(), yaml.BaseLoader)
     except yaml.YAMLError:
         return False
-    return isinstance(top, dict) and ("dataloader" in top or "train_dataloader" in top)
+    return isinstance(top, dict) and not top.keys().isdisjoint(("dataloader", "train_dataloader", "trainer"))
 
 
 def draw_config(cfg: Mapping[str, Any], **options: Any) -> np.ndarray:
-    """`draw_batches` on the loader that training would build, with its dataset's names and image format."""
-    loader = build_train_loader(cfg)
+    """`draw_batches` on the loader that training would build, or on each task's in turn."""
+    if tasks := list(_values(cfg.get("trainer"), "train_loader")):
+        seed = (cfg.get("train") or {}).get("seed")
+        sheets = [_draw(build_loader(task, "train", seed, takes_lists=True), task, options) for task in tasks]
+        return np.concatenate(sheets)
     section = (cfg.get("dataloader") or {}).get("train") or cfg.get("train_dataloader")
+    return _draw(build_train_loader(cfg), section, options)
+
+
+def _draw(loader: Any, section: Any, options: Mapping[str, Any]) -> np.ndarray:
+    """Draw with the class names and the image format that the loader's `section` of the config implies."""
     names = instantiate(next(_values(section, "names"), None))
     image_format = next(_values(section, "image_format"), "RGB")
     metadata = MetadataCatalog.get(names if isinstance(names, str) else names[0]) if names else None

@@ -223,6 +223,10 @@ def _rows(tiles: Iterable[_Tile], span: float) -> Iterator[list[_Tile]]:
 def _sheet(tiles: Iterable[_Tile], metadata: Any, width: int, columns: int) -> np.ndarray:
     if not 0 < 32 * columns <= width:
         raise InputError(f"A sheet of width {width} has no room for {columns} columns.")
+    metadata = metadata.as_dict() if hasattr(metadata, "as_dict") else dict(metadata or {})
+    if (colors := metadata.get("thing_colors")) is not None:
+        # Thin lines in a dark colour would be lost in a small picture.
+        metadata["thing_colors"] = [np.add(color, 255 - max(color)) for color in colors]
     span = columns * 4 / 3
     strips = [np.full((_GAP, width, 3), _GROUND, np.uint8)]
     for row in _rows(tiles, span):
