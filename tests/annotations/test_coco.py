@@ -193,6 +193,10 @@ def test_normalised_coordinates_are_scaled_only_with_certainty(source, fields):
     found = read_coco(source(dataset({"bbox": [0.1, 0.2, 0.5, 0.6], **outline})), fields=fields).annotations
     assert found.boxes.tolist() == [[2, 2, 10, 6]] and found.areas.tolist() == [60]
     assert found.segmentation(0) == ([[2, 2, 12, 2, 12, 8, 2, 8]] if fields else None)
+    truth = read_coco(dataset(outline))
+    results = [{"image_id": 1, "category_id": 1, "score": 1, "bbox": [0.1, 0.2, 0.5, 0.6], **outline}]
+    predicted = read_coco_results(source(results), truth, fields=fields).annotations
+    assert predicted.boxes.tolist() == [[2, 2, 10, 6]] and predicted.segmentation(0) == found.segmentation(0)
     for data in (
         dataset({"bbox": [0.1, 0.2, 0.5, 0.6]}),
         dataset({"bbox": [0.35, 0.5, 0.5, 0.6], **outline}),
@@ -370,6 +374,22 @@ def test_broken_predictions(source):
         read_coco_results(source(dataset(BOX)), truth)
     with pytest.raises(InputError, match="normalised"):
         read_coco_results(source([good | {"bbox": [0.1, 0.2, 0.3, 0.4]}] * 10), truth)
+
+
+def test_boxes_written_as_corners(source):
+    rng = np.random.default_rng(0)
+    corners = np.sort(rng.uniform(0, [20, 10], (40, 2, 2)), axis=1).reshape(-1, 4)
+    sized = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    right, wrong = (
+        dataset(*[{"bbox": box, "score": 1} for box in boxes.tolist()]) for boxes in (sized, corners)
+    )
+    problems = []
+    truth = read_coco(source(right), problems=problems)
+    assert len(read_coco_results(source(right), truth).annotations) == 40 and not problems
+    with pytest.raises(InputError, match="look like x1, y1, x2, y2"):
+        read_coco_results(source(wrong), truth)
+    read_coco_results(wrong, read_coco(source(wrong), problems=problems))
+    assert [(problem.severity, problem.kind) for problem in problems] == [("warning", "corner-boxes")]
 
 
 def test_exports_of_labelling_tools(real_sample):

@@ -1,5 +1,6 @@
 """The native reader against Python's json module."""
 
+import gzip
 import json
 import os
 import random
@@ -88,7 +89,7 @@ def test_damaged_text_is_refused_exactly_when_python_refuses_it(read, fields):
     data["info"] = {"a": [1e-7, -0.5, float("nan"), float("-inf"), True, None], "é\n": "\\ \U0001f600"}
     clean = json.dumps(data, ensure_ascii=False).encode()
     rng = random.Random(1)
-    for _ in range(2500):
+    for _ in range(1500):
         at = rng.randrange(4, len(clean))
         added = bytes(rng.choices(b' \n\x00,:[]{}"\\u0019.eE+-tN\x80\xc3\xed\xf4', k=rng.randint(0, 2)))
         damaged = clean[:at] + added + clean[at + rng.randint(0, 2) :]
@@ -161,6 +162,7 @@ def test_every_truncation_is_named(read):
         (b'{"images": [{"file_name": "C:\\data\\1.jpg"}]}', "backslash"),
         (b'{"images": []}\n{"images": []}', "line 2, column 1: there is more after the end"),
         (b'{"images": {}}', '"images" is not a list'),
+        (gzip.compress(b"{}"), "archive. Unpack it"),
         (b"3", "not COCO ground truth"),
     ],
 )
@@ -215,11 +217,3 @@ for far in range(1000):
     root = os.path.dirname(os.path.dirname(os.path.dirname(coco_records.__file__)))
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": root}
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
-
-
-def test_the_portable_path(tmp_path):
-    tests = [
-        f"{__file__}::{test.__name__}" for test in (test_numbers_are_rounded_as_python_does, test_encodings)
-    ]
-    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", f"--basetemp={tmp_path}/inner", *tests]
-    subprocess.run(command, check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": "portable"})

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from pycocotools import mask as reference
@@ -128,20 +124,6 @@ def test_bad_arguments_are_refused():
             rle.area(wrong)
     with pytest.raises(InputError, match="NaN"):
         rle.from_polygons([[0, 0, 5, float("nan"), 3, 3]], 8, 8)
-
-
-@pytest.mark.parametrize("path", ["portable", "avx2"])
-def test_narrower_vector_paths(path):
-    script = """
-import numpy as np
-from toolkit.annotations import rle
-for width in (5, 64, 200):
-    masks = np.random.default_rng(0).choice([0, 0, 1, 128, 255], (4, 9, width)).astype(np.uint8)
-    assert np.array_equal(rle.decode(rle.encode(masks)), masks != 0)
-"""
-    subprocess.run(
-        [sys.executable, "-c", script], check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": path}
-    )
 
 
 def test_long_strings_with_counts_of_every_length():

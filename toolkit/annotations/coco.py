@@ -16,7 +16,12 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations import coco_lists, rle
-from toolkit.annotations.coco_normalised import are_fractions, scale_to_pixels
+from toolkit.annotations.coco_coordinates import (
+    are_corners,
+    are_fractions,
+    boxes_fit_polygons,
+    scale_to_pixels,
+)
 from toolkit.annotations.coco_records import NO_KEY, Document, Records, is_path, parse
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.problems import Problem, Reporter
@@ -29,6 +34,12 @@ MAX_DEPTH = _C.json.MAX_DEPTH
 _FRACTIONS = (
     "every coordinate is between 0 and 1, so they look normalised, but COCO's are pixels. Multiply them by "
     "each image's width and height, and write boxes as x, y, width, height."
+)
+
+_SCALED = "annotations with normalised coordinates were scaled to pixels"
+_CORNERS = (
+    "the boxes look like x1, y1, x2, y2: all fit that form, and many end outside their image otherwise. "
+    "COCO's are x, y, width, height, so subtract the first two numbers from the last two."
 )
 
 
@@ -85,9 +96,12 @@ def read_coco(
             table = read_coco(source, image_root=image_root, fields=more, name=name, problems=problems)
             polygons = table.annotations.polygons if "masks" in fields else None
             return replace(table, annotations=replace(table.annotations, polygons=polygons))
-        annotations = _in_pixels(annotations, images, reporter)
+        annotations = _in_pixels(annotations, boxes_fit_polygons(annotations), images, reporter)
+        _measure_polygons(annotations, images)
     elif annotations.polygons is not None and are_fractions(annotations.polygons.parts.values):
         reporter.error("normalised", "", f"in its polygons, {_FRACTIONS}")
+    if problems is not None and are_corners(annotations, images):
+        problems.append(Problem("warning", "corner-boxes", "", _CORNERS))
 
     extras = json.loads(b"{%s}" % document.parts["extras"])
     root = None if image_root is None else os.fspath(image_root)
@@ -133,9 +147,13 @@ def read_coco_results(
     else:
         found = replace(found, ids=coco_lists.annotation_ids(objects, reporter))
     found = _only(sound, found)
-    # A few boxes within the first pixel are only bad predictions.
-    if len(found) >= 10 and are_fractions(found.boxes):
-        reporter.error("normalised", "", _FRACTIONS)
+    # Predictions may follow their ground truth's convention. Otherwise, a few odd boxes are only bad ones.
+    like_truth = _SCALED in ground_truth.notes
+    if (like_truth or len(found) >= 10) and are_fractions(found.boxes):
+        found = _in_pixels(found, like_truth, images, reporter)
+    only_boxes = all(column is None for column in (found.polygons, found.rles, found.keypoints))
+    if only_boxes and are_corners(found, images) and not are_corners(ground_truth.annotations, images):
+        reporter.error("corner-boxes", "", _CORNERS)
     _measure_polygons(found, images)
     return AnnotationTable(
         images, ground_truth.categories, found, name, ground_truth.image_root, {}, reporter.notes
@@ -210,20 +228,19 @@ def _only(sound: np.ndarray, annotations: Annotations) -> Annotations:
     return annotations if sound.all() else annotations.take(sound)
 
 
-def _in_pixels(annotations: Annotations, images: Images, reporter: Reporter) -> Annotations:
-    scaled = scale_to_pixels(annotations, images)
+def _in_pixels(annotations: Annotations, certain: bool, images: Images, reporter: Reporter) -> Annotations:
+    scaled = scale_to_pixels(annotations, images) if certain else None
     if scaled is None:
         reporter.error("normalised", "", _FRACTIONS)
         return annotations
-    note = "annotations with normalised coordinates were scaled to pixels"
     reporter.repaired(
-        "normalised", note, len(scaled), [""], "the coordinates are normalised, and are scaled."
+        "normalised", _SCALED, len(scaled), [""], "the coordinates are normalised, and are scaled."
     )
     return scaled
 
 
 def _measure_polygons(found: Annotations, images: Images) -> None:
-    """Give predicted polygons the area in pixels that the same masks would have as RLEs."""
+    """Give polygons the area in pixels that the same masks would have as RLEs."""
     if found.polygons is not None:
         sizes = np.column_stack([images.heights, images.widths])[found.image]
         rows = np.flatnonzero((np.diff(found.polygons.offsets) > 0) & sizes.all(axis=1))

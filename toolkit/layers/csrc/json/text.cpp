@@ -16,6 +16,8 @@ namespace toolkit::json {
 namespace {
 
 constexpr size_t kReleaseStep = 2 << 20;
+constexpr const char* kTrailingText =
+    "there is more after the end of the JSON. If each line is a record, join them into one list";
 
 // Reads one long list of records in parallel, with no pass to find where they start. Each chunk of the text
 // guesses its first record from how one looks, and is read into columns of its own. The chunks are then joined
@@ -153,10 +155,11 @@ std::string describe(const SyntaxError& error, const char* begin, const char* en
   const std::string place = "line " + std::to_string(std::count(begin, line_start, '\n') + 1) + ", column " +
                             std::to_string(column + 1);
   if (skip_space(begin) == end) return "the file is empty. Export or download it again";
+  if (!std::memcmp(begin, "\x1f\x8b", 2) || !std::memcmp(begin, "PK\3\4", 4))
+    return "this is a gzip or zip archive. Unpack it first";
   // The cut may fall inside a short token, such as "fals" or "1.", which fails a little before the end.
-  const bool in_last_token =
-      end - error.at < 9 && std::string_view(error.at, end - error.at).find_first_of("]}\"") == std::string_view::npos;
-  if (in_last_token && error.what() != std::string_view("there is more after the end of the JSON"))
+  const std::string_view rest(error.at, end - error.at);
+  if (rest.size() < 9 && rest.find_first_of("]}\"") == rest.npos && error.what() != std::string_view(kTrailingText))
     return "the file ends at " + place + ", in the middle of its JSON. It is truncated, so export or download it again";
   return "invalid JSON at " + place + ": " + error.what();
 }
@@ -201,7 +204,7 @@ void read_text(Text& text, const Options& options, int threads, size_t chunk, Do
       ListReader(text, role, options, document.id_texts, chunk, records).read(list, threads);
     });
     if (const char* rest = skip_space(cursor.position()); rest != text.end())
-      fail(rest, "there is more after the end of the JSON");
+      fail(rest, kTrailingText);
   } catch (const SyntaxError& error) {
     throw std::invalid_argument(describe(error, begin, text.end()));
   }
