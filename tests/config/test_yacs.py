@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from toolkit.config import CfgNode, configurable, get_cfg
+from toolkit.config import CfgNode, configurable, get_cfg, global_cfg, set_global_cfg
 
 
 class Head:
@@ -67,6 +67,12 @@ def test_a_detectron2_file_with_a_base_merges(tmp_path):
     assert not get_cfg().MODEL.MASK_ON
     with pytest.raises(KeyError, match=r"MODEL\.MASK_ONN"):
         cfg.merge_from_other_cfg(CfgNode({"MODEL": {"MASK_ONN": True}}))
+
+
+def test_the_global_config_is_replaced_in_place():
+    set_global_cfg(CfgNode({"A": 1}))
+    set_global_cfg(CfgNode({"B": 2}))
+    assert global_cfg == {"B": 2}
 
 
 def test_defaults_equal_detectron2s(detectron2_python):

@@ -11,6 +11,7 @@ from toolkit.utils import logger
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import import_extra
+from toolkit.utils.memory import retry_if_cuda_oom
 from toolkit.utils.registry import Registry, import_path, locate
 from toolkit.utils.serialize import PicklableWrapper
 
@@ -98,6 +99,28 @@ def test_throttled_logging(caplog):
         "same 1",
         "timed 0",
     ]
+
+
+def test_running_out_of_gpu_memory_retries_and_then_moves_to_the_cpu():
+    class OnGpu:
+        device = torch.device("cuda")
+
+        def to(self, device):
+            return device
+
+    calls = []
+
+    @retry_if_cuda_oom
+    def hungry(boxes, *, masks, scale):
+        calls.append(boxes)
+        if isinstance(boxes, OnGpu):
+            raise torch.OutOfMemoryError
+        return boxes, masks, scale
+
+    assert hungry(OnGpu(), masks=OnGpu(), scale=2) == ("cpu", "cpu", 2)
+    assert len(calls) == 3
+    with pytest.raises(ZeroDivisionError):
+        retry_if_cuda_oom(divmod)(1, 0)
 
 
 def test_small_table():

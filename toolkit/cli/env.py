@@ -2,7 +2,7 @@
 
 import argparse
 
-from toolkit.utils.env import collect_env_info
+from toolkit.utils.collect_env import collect_env_info
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from toolkit.config.configurable import configurable
 from toolkit.config.defaults import DEFAULTS, MODEL_SECTIONS
 from toolkit.utils.file_io import PathManager
 
-__all__ = ["CfgNode", "configurable", "get_cfg"]
+__all__ = ["CfgNode", "configurable", "get_cfg", "global_cfg", "set_global_cfg"]
 
 
 class CfgNode(_FvcoreCfgNode):
@@ -32,3 +32,12 @@ def get_cfg() -> CfgNode:
     for name, values in MODEL_SECTIONS.items():
         cfg.MODEL[name] = CfgNode(values, new_allowed=True)
     return cfg
+
+
+global_cfg = CfgNode()
+
+
+def set_global_cfg(cfg: CfgNode) -> None:
+    """Make `global_cfg` hold the keys of `cfg`, for experiments. The library itself never reads it."""
+    global_cfg.clear()
+    global_cfg.update(cfg)

@@ -29,9 +29,7 @@ class Registry:
             return lambda decorated: self.register_module(name, force, decorated)
         name = name or module.__name__
         if name in self.module_dict and not force:
-            raise InputError(
-                f"{name!r} is already in the {self.name} registry; force=True replaces it."
-            )
+            raise InputError(f"{name!r} is already in the {self.name} registry; force=True replaces it.")
         self.module_dict[name] = module
         return module
 
