@@ -15,7 +15,7 @@ import torch
 
 SHORT_EDGES = (640, 672, 704, 736, 768, 800)
 BATCH_SIZE = 16
-SECONDS = 2.5
+SECONDS = 2
 
 
 def own_mapper(T, utils, augmentations):

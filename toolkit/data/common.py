@@ -16,7 +16,7 @@ from toolkit.data.records import RecordList
 from toolkit.data.sample_context import current_retries, map_record
 from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
-from toolkit.data.statistics import UNKNOWN, orientation, orientations
+from toolkit.data.statistics import UNKNOWN, orientations
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper
@@ -259,14 +259,15 @@ class ToIterableDataset(IterableDataset):
         return (self.dataset[index] for index in indices)
 
 
-def sample_orientation(sample: Any) -> int:
-    """The orientation of a sample that is to be grouped by it."""
-    if (group := orientation(sample)) == UNKNOWN:
+def is_wide(sample: Any) -> bool:
+    """Whether a sample that is to be grouped by aspect ratio is wider than high."""
+    try:
+        return sample["width"] > sample["height"]
+    except (LookupError, TypeError):
         raise InputError(
             'Grouping by aspect ratio needs samples that are dicts with "width" and "height". '
             "Add those, or pass aspect_ratio_grouping=False."
-        )
-    return group
+        ) from None
 
 
 class AspectRatioGroupedDataset(IterableDataset):
@@ -280,4 +281,4 @@ class AspectRatioGroupedDataset(IterableDataset):
         self.batch_size = check_count("batch_size", batch_size)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return group_batches(self.dataset, sample_orientation, self.batch_size)
+        return group_batches(self.dataset, is_wide, self.batch_size)

@@ -28,8 +28,7 @@ def _per_image(
     return values
 
 
-def orientation(record: Any) -> int:
-    """LANDSCAPE for a record that is wider than high, UPRIGHT for another, UNKNOWN if it has no size."""
+def _orientation(record: Any) -> int:
     try:
         return LANDSCAPE if record.get("width") > record.get("height") else UPRIGHT
     except (AttributeError, TypeError):
@@ -37,7 +36,7 @@ def orientation(record: Any) -> int:
 
 
 def orientations(records: Sequence[Any]) -> np.ndarray:
-    """(N,) uint8: the `orientation` of each record."""
+    """(N,) uint8: LANDSCAPE for a record wider than high, UPRIGHT for another, UNKNOWN without a size."""
 
     def of_table(dataset: "TableDataset") -> np.ndarray:
         widths, heights = dataset.table.images.widths, dataset.table.images.heights
@@ -45,7 +44,7 @@ def orientations(records: Sequence[Any]) -> np.ndarray:
             np.minimum(widths, heights) > 0, np.where(widths > heights, LANDSCAPE, UPRIGHT), UNKNOWN
         )
 
-    return _per_image(records, of_table, orientation).astype(np.uint8)
+    return _per_image(records, of_table, _orientation).astype(np.uint8)
 
 
 def _annotations(record: Record) -> Sequence[Record]:

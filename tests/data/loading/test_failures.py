@@ -153,8 +153,9 @@ def test_stopping_the_training_process_leaves_nothing_behind(how, capfd):
     assert len(children) == 2
     if Path("/proc").exists():
         # Memory without a name cannot outlive its processes.
-        for child in children:
-            assert not [m.path for m in child.memory_maps() if m.path.startswith("/dev/shm/torch")]
+        inherited = {each.path for each in psutil.Process().memory_maps()}
+        paths = {each.path for child in children for each in child.memory_maps()} - inherited
+        assert not [path for path in paths if path.startswith("/dev/shm")]
     if how == "Ctrl-C":
         os.killpg(trainer.pid, signal.SIGINT)
         assert ours.recv() == []

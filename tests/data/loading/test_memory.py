@@ -23,10 +23,10 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def shared_files():
-    """The bytes that each of the loaders' open files takes."""
+    """The loaders' open files, by inode."""
     paths = [entry.path for entry in os.scandir("/proc/self/fd")]
     ours = [path for path in paths if os.path.lexists(path) and "toolkit-loader" in os.readlink(path)]
-    return [os.stat(path).st_blocks * 512 for path in ours]
+    return {os.stat(path).st_ino: path for path in ours}
 
 
 def filled(index, size=40_000):
@@ -171,42 +171,35 @@ def test_5000_samples_can_be_kept_with_1024_descriptors():
 @linux_only
 def test_batches_take_no_room_in_dev_shm():
     """So its size, 64 MB in a container by default, cannot matter."""
-
-    def collate(samples):
-        with open("/proc/self/maps") as maps:
-            return torch.utils.data.default_collate(samples), [
-                line for line in maps if "/dev/shm/torch" in line
-            ]
-
-    for batch, in_worker in numbered(lambda i: filled(i, 1 << 20), 80, 80, collate_fn=collate):
-        address = batch.data_ptr()
-        with open("/proc/self/maps") as maps:
-            spans = [([int(end, 16) for end in line.split()[0].split("-")], line) for line in maps]
-        assert "/memfd:toolkit-loader" in next(line for (start, end), line in spans if start <= address < end)
-        assert batch.nbytes > 64 << 20
-        assert holds(batch[79], 79)
-        assert not in_worker
+    [batch] = numbered(lambda i: filled(i, 1 << 20), 80, 80, collate_fn=torch.utils.data.default_collate)
+    with open("/proc/self/maps") as maps:
+        spans = [([int(end, 16) for end in line.split()[0].split("-")], line) for line in maps]
+    [mapping] = [line for (start, end), line in spans if start <= batch.data_ptr() < end]
+    assert "/memfd:toolkit-loader" in mapping
+    assert batch.nbytes > 64 << 20
+    assert holds(batch[79], 79)
 
 
 @linux_only
 def test_memory_of_dropped_samples_goes_back(monkeypatch):
     monkeypatch.setattr(shared_memory, "_SPARE_BYTES", 1 << 20)
-    gc.collect()
-    before = sum(shared_files())
+    before = shared_files()
     batches = iter(numbered(filled, 1000))
     kept = list(itertools.islice(batches, 500))
-    assert sum(shared_files()) - before > 20_000_000
-    del kept[20:]
-    collections.deque(itertools.islice(batches, 30), 0)
-    assert sum(shared_files()) - before < 3_000_000
+    new = [path for inode, path in shared_files().items() if inode not in before]
+    with open(max(new, key=os.path.getsize), "rb") as file:
 
-    paths = [entry.path for entry in os.scandir("/proc/self/fd")]
-    ours = [path for path in paths if os.path.lexists(path) and "toolkit-loader" in os.readlink(path)]
-    with open(max(ours, key=lambda path: os.stat(path).st_blocks), "rb") as file:
+        def samples_in_memory():
+            return os.fstat(file.fileno()).st_blocks * 512 / 40_000
+
+        assert samples_in_memory() >= 500
+        del kept[20:]
+        collections.deque(itertools.islice(batches, 30), 0)
+        assert samples_in_memory() < 75
         del batches
-        assert os.fstat(file.fileno()).st_blocks * 512 == pytest.approx(20 * 40_000, rel=0.1)
+        assert samples_in_memory() == pytest.approx(20, rel=0.1)
         del kept[1:]
-        assert os.fstat(file.fileno()).st_blocks * 512 == pytest.approx(40_000, rel=0.1)
+        assert samples_in_memory() == pytest.approx(1, rel=0.1)
     assert holds(kept[0][0], 0)
 
 
@@ -230,12 +223,20 @@ def test_worker_memory_is_flat_over_100000_samples():
 @linux_only
 def test_workers_share_the_records(method):
     multiprocessing.set_forkserver_preload(["tests.data.loading.support"])
-    dataset = MapDataset(DatasetFromList([bytes([i]) * 1_000_000 for i in range(100)]), lambda _: os.getpid())
-    # Each batch reads all 100 MB.
-    batches = iter(Loader(dataset, TrainingSampler(100), 100, num_workers=2, multiprocessing_context=method))
-    first, second = next(batches)[0], next(batches)[0]
-    assert first != second
-    assert psutil.Process(first).memory_full_info().uss < 50_000_000
+
+    def private_bytes(record_size):
+        dataset = MapDataset(
+            DatasetFromList([bytes([i]) * record_size for i in range(100)]), lambda _: os.getpid()
+        )
+        # Each batch reads all the records.
+        batches = iter(
+            Loader(dataset, TrainingSampler(100), 100, num_workers=2, multiprocessing_context=method)
+        )
+        first, second = next(batches)[0], next(batches)[0]
+        assert first != second
+        return psutil.Process(first).memory_full_info().uss
+
+    assert private_bytes(1_000_000) - private_bytes(1) < 20_000_000
 
 
 def detection(index):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from toolkit.data.common import MAX_ATTEMPTS, describe, sample_orientation
+from toolkit.data.common import MAX_ATTEMPTS, describe, is_wide
 from toolkit.data.loading.job import Task
 from toolkit.data.loading.source import Bookmark, Entry
 from toolkit.data.samplers.grouped import group_batches
@@ -39,11 +39,11 @@ class Pass:
         self,
         items: Iterable[T],
         group_of: Callable[[T], Any],
-        waiting: defaultdict[Hashable, list[T]],
+        waiting: defaultdict[Any, list[T]],
     ) -> Iterator[list[T]]:
         """Batches of one group each, then mixed ones of what is left, so that their number is known."""
         yield from group_batches(items, group_of, self.batch_size, waiting)
-        rest = [item for _, members in sorted(waiting.items()) for item in members]
+        rest = [item for group in sorted(waiting) for item in waiting[group]]
         waiting.clear()
         while len(rest) >= (self.batch_size if self.drop_last else 1):
             batch, rest = rest[: self.batch_size], rest[self.batch_size :]
@@ -110,9 +110,7 @@ def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[t
                     )
 
     waiting: defaultdict[Hashable, list[Entry]] = defaultdict(list)
-    for batch in run.batches(
-        samples(), lambda entry: sample_orientation(entry[1]) if grouped else 0, waiting
-    ):
+    for batch in run.batches(samples(), lambda entry: grouped and is_wide(entry[1]), waiting):
         held = [entry for members in waiting.values() for entry in members]
         start = min([latest, *(entry[2] for entry in held)], key=lambda bookmark: bookmark.position)
         mark = {"drawn": drawn, "waiting": [entry[0] for entry in held], "start": list(start)}
