@@ -180,6 +180,15 @@ def test_polygons_on_images_of_unknown_size():
     assert evaluate_coco(dataset, results, "segm").stats[0] == pytest.approx(1)
 
 
+def test_predictions_for_few_images_get_a_warning(caplog):
+    dataset, results = make_scenes(0)
+    first = results[0]["image_id"]
+    evaluate_coco(dataset, [r for r in results if r["image_id"] == first], image_ids=[first])
+    assert not caplog.text
+    evaluate_coco(dataset, [r for r in results if r["image_id"] == first])
+    assert "images with objects have no prediction" in caplog.text
+
+
 def test_objects_that_cannot_match_are_named(caplog):
     assert evaluate_coco(*tiny([0, 0, 9, 9], [5, 5, 0, 9])).summary["AP"] < 100
     assert "empty box of annotation 2" in caplog.text

@@ -14,13 +14,17 @@ from toolkit.utils.errors import InputError
 
 DETECTION = ("bbox", "segm", "keypoints", "boundary", "rotated")
 OTHERS = ("proposals", "panoptic", "semantic", "cityscapes-instances", "cityscapes-semantic")
-_GRID = {"max_dets", "iou_thresholds", "area_ranges", "category_ids"}
-# The options that each protocol, or each of OTHERS, takes.
+# The options that each of OTHERS takes.
 ACCEPTED = {
-    "coco": {*_GRID, "class_agnostic", "sigmas", "dilation_ratio"},
-    "lvis": {"max_dets"},
-    "lvis-fixed": {"max_dets"},
-    "proposals": {*_GRID, "image_ids", "images", "split"},
+    "proposals": {
+        "max_dets",
+        "iou_thresholds",
+        "area_ranges",
+        "category_ids",
+        "image_ids",
+        "images",
+        "split",
+    },
     "panoptic": {"gt_folder", "pred_folder"},
     "semantic": {"classes", "ignore_label"},
 }
@@ -106,17 +110,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _detections(ground_truth: str, predictions: str, iou_type: str, options: dict[str, Any]) -> Any:
-    from toolkit.evaluation.files import default_protocol
     from toolkit.evaluation.protocol import fields_for
 
     table = _read(ground_truth, fields_for(iou_type), options)
-    protocol = options.pop("protocol", None) or default_protocol(table)
-    _check(options.keys() - {"image_ids"}, protocol)
-    return evaluation.evaluate_detections(table, predictions, iou_type, protocol=protocol, **options)
+    return evaluation.evaluate_detections(table, predictions, iou_type, **options)
 
 
 def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, Any]) -> dict[str, Any]:
-    _check(options.keys(), kind)
+    if stray := sorted(options.keys() - ACCEPTED.get(kind, set())):
+        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to --iou-type {kind}.")
     if kind == "proposals":
         table = _read(ground_truth, (), options)
         return {"box_proposals": evaluation.evaluate_proposals(table, predictions, **options)}
@@ -139,11 +141,6 @@ def _read(path: str, fields: tuple[str, ...], options: dict[str, Any]) -> Any:
     return read_dataset(
         path, fields=fields, **{k: options.pop(k) for k in ("images", "split") if k in options}
     )
-
-
-def _check(given: Any, kind: str) -> None:
-    if stray := sorted(given - ACCEPTED.get(kind, set())):
-        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to {kind}.")
 
 
 def _area_range(text: str) -> tuple[str, tuple[float, float]]:

@@ -1,7 +1,9 @@
 """Score predictions from files, parsed JSON or annotation tables. Nothing here imports torch."""
 
+import inspect
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,9 +18,11 @@ from toolkit.evaluation.protocol import Protocol, coco_protocol, fields_for, lvi
 from toolkit.evaluation.result import EvaluationResult
 from toolkit.utils.errors import InputError, unknown_name
 
+logger = logging.getLogger(__name__)
+
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | AnnotationTable
 
-PROTOCOLS = {
+PROTOCOLS: dict[str, Callable[..., Protocol]] = {
     "coco": coco_protocol,
     "lvis": lvis_protocol,
     "lvis-fixed": partial(lvis_protocol, fixed=True),
@@ -51,7 +55,9 @@ def evaluate_detections(
     protocol = protocol or default_protocol(truth)
     if protocol not in PROTOCOLS:
         raise unknown_name("protocol", protocol, PROTOCOLS)
-    return score(truth, predictions, PROTOCOLS[protocol](iou_type, **options), image_ids)  # type: ignore[operator]
+    if stray := sorted(options.keys() - inspect.signature(PROTOCOLS[protocol]).parameters):
+        raise InputError(f"The option {stray[0]} does not apply to the protocol {protocol}.")
+    return score(truth, predictions, PROTOCOLS[protocol](iou_type, **options), image_ids)
 
 
 def evaluate_coco(
@@ -121,4 +127,21 @@ def score(
         require_masks(predictions)
     if "keypoints" in fields:
         require_keypoints(predictions, len(scorer.protocol.sigmas))
-    return EvaluationResult(scorer, scorer.match(predictions.annotations), image_ids, predictions.annotations)
+    found = predictions.annotations
+    result = EvaluationResult(scorer, scorer.match(found), image_ids, found)
+    _warn_if_partial(result, predictions.source)
+    return result
+
+
+def _warn_if_partial(result: EvaluationResult, source: str) -> None:
+    """Many images without a prediction usually mean a run that stopped early, or another split."""
+    table = result.ground_truth
+    labelled, predicted = np.zeros((2, len(table.images)), bool)
+    labelled[table.annotations.image[result.counted()]] = True
+    predicted[result.records.image] = True
+    if (bare := np.count_nonzero(labelled & ~predicted)) > 0.2 * labelled.sum():
+        logger.warning(
+            "%s: %d of the %d images with objects have no prediction, so those objects count as misses. "
+            "To score only some images, give image_ids= or --image-ids.",
+            *(source, bare, labelled.sum()),
+        )

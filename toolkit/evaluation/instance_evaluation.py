@@ -71,6 +71,7 @@ class InstanceEvaluator(PerImageEvaluator):
         self.results: dict[str, EvaluationResult] = {}
         self._keep = keep_predictions or self._output_dir is not None
         self._category_rows: dict[int, int] = {}
+        self._drops_classes = False
         self._scorers: dict[str, Scorer] = {}
         self._proposal_recall: ProposalRecall | None = None
         self._tasks = None if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
@@ -191,7 +192,7 @@ class InstanceEvaluator(PerImageEvaluator):
         labels = read_field(fields, "pred_classes", image_id, columns["scores"].shape).tolist()
         category = self._categories(labels, image_id)
         found = Annotations(np.full(len(labels), image, np.int32), category, **columns)
-        if category.min(initial=0) < 0:
+        if self._drops_classes:
             found = found.take(category >= 0)
             mask_areas = None if mask_areas is None else mask_areas[category >= 0]
         kept["instances"] = found
@@ -212,19 +213,30 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def _categories(self, labels: list[int], image_id: Any) -> np.ndarray:
         """The (N,) int32 category row of each class number, or -1 to leave it out."""
-        rows = self._category_rows
-        for label in set(labels) - rows.keys():
-            where = f"Image {image_id}, prediction {labels.index(label)}"
-            try:
-                key = self.category_id(label)
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
-            if key is not None and self.ground_truth.categories.index.row(key) < 0:
-                raise InputError(
-                    f"{where}: class {label} is category {key}, which {self.ground_truth.source} lacks."
+        try:
+            return np.fromiter(map(self._category_rows.__getitem__, labels), np.int32, len(labels))
+        except KeyError:
+            pass
+        for place, label in enumerate(labels):
+            if label not in self._category_rows:
+                self._category_rows[label] = self._category_row(
+                    label, f"Image {image_id}, prediction {place}"
                 )
-            rows[label] = -1 if key is None else self.ground_truth.categories.index.row(key)
-        return np.fromiter(map(rows.__getitem__, labels), np.int32, len(labels))
+        return self._categories(labels, image_id)
+
+    def _category_row(self, label: int, where: str) -> int:
+        try:
+            key = self.category_id(label)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        if key is None:
+            self._drops_classes = True
+            return -1
+        if (row := self.ground_truth.categories.index.row(key)) < 0:
+            raise InputError(
+                f"{where}: class {label} is category {key}, which {self.ground_truth.source} lacks."
+            )
+        return row
 
     def _files(self, kept: Mapping[int, Mapping[str, Annotations]]) -> dict[str, bytes]:
         files = {}

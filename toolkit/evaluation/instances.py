@@ -25,21 +25,17 @@ def fields_of(instances: Any) -> Mapping[str, Any]:
 
 def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple[int, ...]) -> np.ndarray:
     """A field as an array whose floats are finite and at least float32. -1 in `shape` stands for any size."""
-    if name not in fields:
+    if (value := fields.get(name)) is None:
         raise InputError(f'The predictions for image {image_id} have no "{name}", only {sorted(fields)}.')
-    array = to_numpy(getattr(fields[name], "tensor", fields[name]))
-    if array.shape != shape and (
-        array.ndim != len(shape)
-        or any(size not in (-1, own) for size, own in zip(shape, array.shape, strict=True))
-    ):
+    array = to_numpy(getattr(value, "tensor", value))
+    if array.shape != shape and not _fits(array.shape, shape):
         wanted = ", ".join("any" if size < 0 else str(size) for size in shape)
-        raise InputError(
-            f'Image {image_id}: "{name}" has the shape {array.shape}, but should have ({wanted}).'
-        )
+        raise InputError(f'Image {image_id}: "{name}" has the shape {array.shape}, and not ({wanted}).')
     if array.dtype.kind == "f":
         if array.itemsize < 4:
             array = array.astype(np.float32)
-        if not np.isfinite(array).all():
+        # This runs for each field of each image, and counting costs half of what `all` does.
+        if np.count_nonzero(np.isfinite(array)) < array.size:
             row = np.argwhere(~np.isfinite(array))[0, 0]
             raise InputError(
                 f'Image {image_id}: "{name}" of prediction {row} is not finite. The model may have diverged.'
@@ -49,8 +45,9 @@ def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple
 
 def read_boxes(corners: np.ndarray) -> np.ndarray:
     """(N, 4) float64 x, y, width, height. Sides have the corners' own precision, as in Detectron2."""
-    boxes = corners.astype(np.float64)
-    boxes[:, 2:] = corners[:, 2:] - corners[:, :2]
+    boxes = corners.astype(np.float64, order="C")
+    boxes[:, 2] = corners[:, 2] - corners[:, 0]
+    boxes[:, 3] = corners[:, 3] - corners[:, 1]
     return boxes
 
 
@@ -63,8 +60,8 @@ def read_instances(
         size: the height and width that masks must have.
         rotated: whether boxes may have five numbers.
     """
-    scores = read_field(fields, "scores", image_id, (-1,))
-    count = len(scores)
+    count = len(fields.get("scores", ()))
+    scores = read_field(fields, "scores", image_id, (count,))
     columns: dict[str, Any] = {"scores": scores.astype(np.float64), "iscrowd": np.zeros(count, bool)}
     mask_areas = None
     if "pred_masks" in fields:
@@ -147,6 +144,10 @@ def concatenate(parts: Sequence[Annotations]) -> Annotations:
         return np.concatenate(items)
 
     return Annotations(**{name: join([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+
+
+def _fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:
+    return len(shape) == len(pattern) and all(n in (-1, own) for n, own in zip(pattern, shape, strict=True))
 
 
 def _upright_bounds(rotated: np.ndarray) -> np.ndarray:

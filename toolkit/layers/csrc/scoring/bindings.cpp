@@ -38,9 +38,11 @@ class Columns {
   // Values in [0, limit).
   const int32_t* indices(const py::object& source, int64_t size, int64_t limit, const char* name) {
     const int32_t* data = values<int32_t>(source, size, name);
-    uint32_t largest = 0;
-    for (int64_t i = 0, count = last_size; i < count; ++i) largest = std::max(largest, uint32_t(data[i]));
-    if (last_size > INT32_MAX || (last_size > 0 && largest >= limit)) require(false, name);
+    // A value is out of range if it or its distance from the last is negative, which vectorises everywhere.
+    const uint32_t last = uint32_t(limit - 1);
+    uint32_t signs = 0;
+    for (int64_t i = 0, count = last_size; i < count; ++i) signs |= uint32_t(data[i]) | (last - uint32_t(data[i]));
+    if (last_size > INT32_MAX || limit > INT32_MAX || signs >> 31) require(false, name);
     return data;
   }
 

@@ -27,6 +27,8 @@ std::vector<uint64_t> by_lane(const uint64_t* bits, int words, int64_t lanes, co
   std::vector<uint64_t> out(lanes * blocks);
   for (int64_t block = 0; block < blocks; ++block) {
     const int64_t filled = std::min<int64_t>(64, count - 64 * block);
+    for (int64_t i = 64 * block + 64; i < std::min(count, 64 * block + 128); ++i)
+      __builtin_prefetch(bits + int64_t(rows[i]) * words);
     for (int word = 0; word < words; ++word) {
       uint64_t matrix[64] = {};
       for (int64_t i = 0; i < filled; ++i) matrix[i] = bits[int64_t(rows[64 * block + i]) * words + word];

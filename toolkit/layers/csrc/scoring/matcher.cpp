@@ -160,6 +160,8 @@ class alignas(64) Worker {
 
   void start(const ByImage& images, int64_t n) {
     image_ = images.get(n, rows_);
+    // The rows are about to be read in order of score, which the processor cannot foresee.
+    for (const int64_t row : rows_) __builtin_prefetch(predicted_.boxes + 4 * row), __builtin_prefetch(predicted_.areas + row);
     // pycocotools lists category after category, which settles ties when several make up one class.
     const int32_t* category = predicted_.category;
     const bool by_row = protocol_.rules == Rules::lvis;
@@ -193,18 +195,18 @@ class alignas(64) Worker {
     if (state.begin == state.end) return;
     const Bounds bounds = similarity_.set_prediction(row);
     const double floor = matcher_.levels_.front();
-    const bool must_overlap = floor > 0;
     const Placed *first = placed_.data() + state.begin, *last = placed_.data() + state.end;
-    if (must_overlap && last - first > 16) {
+    if (floor > 0 && last - first > 16) {
       first = std::partition_point(first, last, [&](const Placed& p) { return p.rightmost <= bounds.left; });
       last = std::partition_point(first, last, [&](const Placed& p) { return p.bounds.left < bounds.right; });
     }
     // Whether two boxes overlap is a coin toss to the branch predictor, so they are gathered without a branch.
     if (nearby_.size() < placed_.size()) nearby_.resize(placed_.size());
+    const double least_shared = floor > 0 ? floor * similarity_.predicted_area() / kSlack : -HUGE_VAL;
     size_t count = 0;
     for (; first < last; ++first) {
       nearby_[count] = first->slot;
-      count += !must_overlap | (bounds.shared_area(first->bounds) > 0);
+      count += bounds.shared_area(first->bounds) >= least_shared;
     }
     for (size_t i = 0; i < count; ++i) {
       const double similarity = similarity_.compare(nearby_[i], truth_.crowd[objects_[nearby_[i]]], floor);

@@ -11,8 +11,6 @@
 namespace toolkit::scoring {
 namespace {
 
-// Room for rounding, where a cheap upper bound is compared with the floor.
-constexpr double kSlack = 1 + 1e-9;
 constexpr Bounds kEverywhere{-1e150, -1e150, 1e150, 1e150};
 
 // The side of the canvas that polygons are drawn on, at most, when nothing gives the image's size.

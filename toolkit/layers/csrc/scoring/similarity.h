@@ -1,8 +1,9 @@
 // How alike a prediction and an object are, in [0, 1], for each kind of shape.
 //
 // A similarity serves one thread. For each image it is told to `start`, is given the objects by `add_object`,
-// which numbers them from 0, and then one prediction at a time by `set_prediction`. Shapes whose bounds do
-// not overlap have similarity 0. `compare` may give 0 for any value below `floor`, which saves work.
+// which numbers them from 0, and then one prediction at a time by `set_prediction`. A similarity is at most
+// the area that the two shapes' bounds share, over `predicted_area`. `compare` may give 0 for any value below
+// `floor`, which saves work.
 #pragma once
 
 #include <cmath>
@@ -43,13 +44,17 @@ struct Scene {
   Rows objects, predictions;
 };
 
+// Room for rounding, where a cheap upper bound is compared with the floor.
+constexpr double kSlack = 1 + 1e-9;
+
 struct Bounds {
   double left, top, right, bottom;
   static Bounds of(const double* box) { return {box[0], box[1], box[2] + box[0], box[3] + box[1]}; }
+  // Not positive if they are apart.
   double shared_area(const Bounds& other) const {
     const double width = lesser(right, other.right) - greater(left, other.left);
     const double height = lesser(bottom, other.bottom) - greater(top, other.top);
-    return greater(width, 0.0) * greater(height, 0.0);
+    return lesser(width, height) * std::fabs(greater(width, height));
   }
 };
 
@@ -64,10 +69,11 @@ class BoxSimilarity {
   void start(const Scene&) { objects_.clear(); }
   Bounds add_object(int32_t row) { return Bounds::of(objects_.emplace_back(truth_.boxes + 4 * int64_t(row))); }
   Bounds set_prediction(int32_t row) { return Bounds::of(box_ = predicted_.boxes + 4 * int64_t(row)); }
+  double predicted_area() const { return box_[2] * box_[3]; }
   double compare(int object, bool crowd, double) const {
     const double* other = objects_[object];
     const double shared = Bounds::of(box_).shared_area(Bounds::of(other));
-    return overlap_ratio(shared, box_[2] * box_[3], other[2] * other[3], crowd);
+    return overlap_ratio(shared, predicted_area(), other[2] * other[3], crowd);
   }
 
  private:
@@ -83,6 +89,7 @@ class RotatedSimilarity {
   void start(const Scene&) { objects_.clear(); }
   Bounds add_object(int32_t row) { return bounds(objects_.emplace_back(load(truth_, row))); }
   Bounds set_prediction(int32_t row) { return bounds(box_ = load(predicted_, row)); }
+  double predicted_area() const { return box_.area(); }
   double compare(int object, bool crowd, double floor) const;
 
  private:
@@ -103,6 +110,7 @@ class MaskSimilarity {
   void start(const Scene& scene);
   Bounds add_object(int32_t row);
   Bounds set_prediction(int32_t row);
+  double predicted_area() const { return mask_.area; }
   double compare(int object, bool crowd, double floor);
 
  private:
@@ -130,6 +138,7 @@ class KeypointSimilarity {
   void start(const Scene&) { objects_.clear(), labelled_.clear(); }
   Bounds add_object(int32_t row);
   Bounds set_prediction(int32_t row);
+  double predicted_area() const { return 0; }
   double compare(int object, bool crowd, double floor);
 
  private:
