@@ -58,6 +58,23 @@ def test_folders_that_are_not_one_dataset(tmp_path, files, message):
         read_dataset(write(tmp_path, files))
 
 
+def test_splits_are_never_merged_by_accident(tmp_path):
+    write(tmp_path / "set", {f"{folder}/a.xml": voc_xml() for folder in ("train", "val", "extra")})
+    with pytest.raises(InputError, match="has the splits default, train, val"):
+        read_dataset(tmp_path / "set")
+    for year in (2007, 2012):
+        files = {
+            "Annotations/a.xml": voc_xml(),
+            "Annotations/b.xml": voc_xml(),
+            "ImageSets/Main/val.txt": "a",
+        }
+        write(tmp_path / f"kit/VOC{year}", files | {"../README": ""})
+        if year == 2007:
+            assert len(read_dataset(tmp_path / "kit", split="val").images) == 1
+    with pytest.raises(InputError, match="several VOC datasets"):
+        read_dataset(tmp_path / "kit")
+
+
 def test_missing_paths(tmp_path):
     for name in ("gone", "gone.json", "gone.yaml"):
         with pytest.raises(InputError, match=f"{name}.*Check the path"):

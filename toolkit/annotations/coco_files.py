@@ -11,8 +11,9 @@ import numpy as np
 
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.folders import NO_SPLIT, Layout, split_of
+from toolkit.annotations.folders import NO_SPLIT, Layout, split_kind, split_name, split_of
 from toolkit.annotations.problems import Problem
+from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable, Images
 
 
@@ -26,6 +27,8 @@ def find_coco_files(root: str, names: list[str]) -> dict[str, str]:
     # COCO's own folder has keypoints, captions and more for the same images.
     instances = [name for name in names if os.path.basename(name).startswith("instances_")]
     names = [name for name in instances or names if _lists_images(os.path.join(root, name))]
+    if len(names) == 1 and not split_name(split_kind(_split_of_file(names[0]))):
+        return {NO_SPLIT: os.path.join(root, names[0])}
     for splits in ([_split_of_file(name) for name in names], [name[:-5] for name in names]):
         if len(set(splits)) == len(names):
             break
@@ -80,7 +83,7 @@ def _read(
         bare = [name.rpartition("/")[2] for name in listed.file_names]
         if len(set(bare)) == len(bare) and (image_root := _folder_with(Strings.from_rows(bare), candidates)):
             listed = replace(listed, file_names=Strings.from_rows(bare))
-    return replace(table, images=listed, image_root=image_root or images)
+    return fill_image_sizes(replace(table, images=listed, image_root=image_root or images))
 
 
 def _folder_with(names: Strings, candidates: list[str]) -> str | None:

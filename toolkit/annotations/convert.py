@@ -17,7 +17,6 @@ from toolkit.annotations.columns import Strings
 from toolkit.annotations.dataset import PathLike, choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.folders import Layout
 from toolkit.annotations.ids import id_array
-from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable
 from toolkit.annotations.voc_writer import write_voc
 from toolkit.annotations.writing import Output
@@ -103,8 +102,7 @@ def _require_free(source: Path, target: Path, may_replace: bool, is_file: bool) 
 def _prepared(
     table: AnnotationTable, layout: Layout, classes: list[str], to: str, task: str | None, output: Output
 ) -> AnnotationTable:
-    """`table` with the sizes, masks, classes and ids that the new format needs."""
-    table = fill_image_sizes(table)
+    """`table` with the masks, classes and ids that the new format needs."""
     if table.images.label_maps is not None and layout.format == "COCO":
         table = _segments_as_objects(table)
         output.lose("panoptic segments became separate objects", len(table.annotations))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from toolkit.annotations.class_results import CLASS_FILE, read_class_results
 from toolkit.annotations.coco_files import coco_layout, find_coco_files
 from toolkit.annotations.dota import dota_layout, looks_like_dota
-from toolkit.annotations.folders import NO_SPLIT, Layout, Tree
+from toolkit.annotations.folders import NO_SPLIT, Layout, Tree, split_name
 from toolkit.annotations.table import AnnotationTable
 from toolkit.annotations.voc import voc_layout
 from toolkit.annotations.yolo import read_yolo_predictions
@@ -60,13 +60,20 @@ def read_text_predictions(
 
 def _folder_layout(tree: Tree, root: str, images: str | None) -> Layout:
     # Archives often unpack into a folder within a folder.
-    while not (entries := tree.entries(root))[0] and len(entries[1]) == 1:
+    while not (entries := tree.entries(root))[0] and len(entries[1]) == 1 and not split_name(entries[1][0]):
         root = os.path.join(root, entries[1][0])
     if config := find_config(tree, root):
         return config_layout(tree, config, images)
     coco = find_coco_files(root, tree.find(root, ".json"))
     xml = [name for name in tree.find(root, ".xml") if not name.lower().endswith(".aux.xml")]
-    texts = [name for name in find_label_texts(tree, root) if "ImageSets/" not in name]
+    texts = find_label_texts(tree, root)
+    challenges = sorted(
+        {name.partition("ImageSets/")[0] for name in tree.find(root, ".txt") if "ImageSets/Main/" in name}
+    )
+    if xml and len(challenges) > 1:
+        raise InputError(f"{root} holds several VOC datasets ({', '.join(challenges)}). Name one of them.")
+    if xml and any(challenges):
+        return _folder_layout(tree, os.path.join(root, challenges[0][:-1]), images)
     start = _first_rows(root, texts)
     has_rows = bool(start) and starts_with_row(start)
     found = {"COCO JSON": [*coco.values()], "Pascal VOC XML": xml, "text labels": texts if has_rows else []}

@@ -99,14 +99,14 @@ def split_kind(split: str) -> str:
 
 
 def by_split(files: Iterable[str]) -> dict[str, list[str]]:
-    """Group relative paths by the folder of their split. Unless every one has such a folder, they are one."""
+    """Group relative paths by the folder of their split. A lone "train" among other folders is no split."""
     files = list(files)
     split_in = {folder: split_of(folder) for folder in {name.rpartition("/")[0] for name in files}}
-    if not all(split_in.values()):
+    if None in split_in.values() and len(set(split_in.values())) <= 2:
         return {NO_SPLIT: files}
     groups = defaultdict(list)
     for name in files:
-        groups[str(split_in[name.rpartition("/")[0]])].append(name)
+        groups[split_in[name.rpartition("/")[0]] or NO_SPLIT].append(name)
     return dict(groups)
 
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from toolkit.annotations.columns import Ragged
 
+_ROWS_IN_CACHE = 4096
+
 
 def bounds(rings: Ragged) -> np.ndarray:
     """(N, 4) x, y, width, height around rings of x, y, x, y, ..., none of which is empty."""
@@ -35,21 +37,31 @@ def enclosing_rotated_boxes(corners: np.ndarray) -> np.ndarray:
         (N, 5) centre x, centre y, width, height and degrees counter-clockwise. The width of a true rectangle
         runs from its first corner to its second.
     """
-    x, y = np.ascontiguousarray(corners.T)
-    best, least = np.zeros((5, len(corners))), np.full(len(corners), np.inf)
+    boxes = np.empty((len(corners), 5))
+    for start in range(0, len(corners), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        boxes[rows] = _enclose(*np.ascontiguousarray(corners[rows].T))
+    return boxes
+
+
+def _enclose(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """`enclosing_rotated_boxes` for (4, N) coordinates."""
+    best, least = np.zeros((2, x.shape[1])), np.full(x.shape[1], np.inf)
+    best[0] = 1
     # One side lies along an edge of the convex hull, which may be a diagonal.
     for start, end in ((0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (1, 3)):
-        angle = np.arctan2(y[end] - y[start], x[end] - x[start])
-        cos, sin = np.cos(angle), np.sin(angle)
-        along, across = x * cos + y * sin, y * cos - x * sin
-        width, height = np.ptp(along, axis=0), np.ptp(across, axis=0)
-        u, v = along.min(axis=0) + width / 2, across.min(axis=0) + height / 2
-        better = width * height < least * (1 - 1e-3)
-        np.copyto(least, width * height, where=better)
-        np.copyto(
-            best, [u * cos - v * sin, u * sin + v * cos, width, height, -np.degrees(angle)], where=better
-        )
-    return np.ascontiguousarray(best.T)
+        dx, dy = x[end] - x[start], y[end] - y[start]
+        with np.errstate(invalid="ignore"):
+            area = np.ptp(x * dx + y * dy, axis=0) * np.ptp(y * dx - x * dy, axis=0) / (dx * dx + dy * dy)
+        better = area < least * (1 - 1e-3)
+        least, best = np.where(better, area, least), np.where(better, (dx, dy), best)
+    cos, sin = best / np.hypot(*best)
+    along, across = x * cos + y * sin, y * cos - x * sin
+    width, height = np.ptp(along, axis=0), np.ptp(across, axis=0)
+    u, v = along.min(axis=0) + width / 2, across.min(axis=0) + height / 2
+    return np.column_stack(
+        [u * cos - v * sin, u * sin + v * cos, width, height, 0 - np.degrees(np.arctan2(sin, cos))]
+    )
 
 
 def rotated_box_corners(boxes: np.ndarray) -> np.ndarray:

@@ -42,6 +42,11 @@ def read_yolo(
     _report_unknown_sizes(files, sizes, reporter)
     images = files.table_images(names, sizes)
 
+    if not any(files.labels):
+        note = "images are in a split without any label file, so they have no objects"
+        reporter.repaired(
+            "no-labels", note, len(names), [files.label_root], "holds no label file for any image."
+        )
     rows = Rows.parse(files.read(reporter), files.labels)
     annotations = _annotations(rows, rows.file, images, spec, fields, reporter, scored=False)
     class_names = spec.names or [str(n) for n in range(annotations.category.max(initial=-1) + 1)]

@@ -42,7 +42,7 @@ _OTHER_TEXT = re.compile(
 
 def find_label_texts(tree: Tree, root: str) -> list[str]:
     """The .txt files below `root`, without READMEs and lists of classes or images."""
-    names = tree.find(root, ".txt")
+    names = [name for name in tree.find(root, ".txt") if "ImageSets/" not in name]
     other = {
         name for name in _OTHER_TEXT.findall("\n".join(names)) if not _holds_rows(os.path.join(root, name))
     }

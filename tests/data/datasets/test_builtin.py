@@ -9,8 +9,9 @@ from PIL import Image
 
 from tests.annotations.files import coco, voc_xml, write
 from toolkit.annotations import rle
+from toolkit.annotations.images import read_label_map
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.data.datasets import builtin, load_sem_seg
+from toolkit.data.datasets import builtin, load_sem_seg, prepare
 from toolkit.data.datasets.builtin_meta import COCO_CATEGORIES
 from toolkit.data.datasets.cityscapes import load_cityscapes_instances
 from toolkit.data.datasets.coco import convert_to_coco_dict
@@ -33,7 +34,8 @@ LOADED = [
 ]
 CITY = "cityscapes/gtFine/val/ulm/ulm_000000_000019_gtFine"
 ORACLE = """
-import json, sys
+import json, numpy, sys
+numpy.str = str
 from detectron2.data import DatasetCatalog as D, MetadataCatalog as M
 from detectron2.data.datasets import builtin_meta, coco, lvis_v1_categories
 json.dump({
@@ -93,7 +95,7 @@ def write_cityscapes(root):
     }
     files = {
         f"{CITY}_polygons.json": {"imgHeight": 40, "imgWidth": 60, "objects": shapes},
-        f"{CITY}_labelTrainIds.png": (60, 40),
+        **{f"{CITY}_{kind}Ids.png": (60, 40) for kind in ("labelTrain", "label", "instance")},
     }
     write(
         root,
@@ -131,13 +133,11 @@ def registered(root, clean_catalogs):
 
 @pytest.fixture(scope="module")
 def oracle(root, detectron2_python):
-    command = [
-        detectron2_python,
-        "-c",
-        ORACLE,
-        root / "oracle.json",
-        *[name for name in LOADED if "instance_seg" not in name and name != "cityscapes_fine_panoptic_val"],
+    # Its other loaders need packages that it does not install.
+    names = [name for name in LOADED if not name.startswith(("lvis", "cityscapes"))] + [
+        "cityscapes_fine_sem_seg_val"
     ]
+    command = [detectron2_python, "-c", ORACLE, root / "oracle.json", *names]
     subprocess.run(command, check=True, env=os.environ | {"DETECTRON2_DATASETS": str(root)})
     return json.loads((root / "oracle.json").read_text())
 
@@ -235,3 +235,27 @@ print(data, MetadataCatalog.get("coco_2017_val").image_root)
     environment = os.environ | {"TOOLKIT_DATASETS": "elsewhere"}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
     assert done.stdout == "[] elsewhere/coco/val2017\n", done.stderr
+
+
+def test_prepared_label_maps(tmp_path, clean_catalogs):
+    DatasetCatalog.clear()
+    MetadataCatalog.clear()
+    builtin.register_all(str(tmp_path))
+    for folder in ("training", "validation"):
+        write(
+            tmp_path / "ADEChallengeData2016",
+            {f"images/{folder}/a.jpg": (3, 1), f"annotations/{folder}/a.png": ""},
+        )
+        Image.fromarray(np.uint8([[0, 1, 150]])).save(
+            tmp_path / f"ADEChallengeData2016/annotations/{folder}/a.png"
+        )
+    prepare.prepare_ade20k()
+    assert read_label_map(DatasetCatalog.get("ade20k_sem_seg_val")[0]["sem_seg_file_name"]).tolist() == [
+        [255, 0, 149]
+    ]
+
+    write_coco(tmp_path)
+    Image.fromarray(np.uint8([[0, 18, 200]])).save(tmp_path / "coco/panoptic_val2017/000000000001.png")
+    prepare.prepare_panoptic_stuff("coco_2017_val_panoptic")
+    record = DatasetCatalog.get("coco_2017_val_panoptic_stuffonly")[0]
+    assert read_label_map(record["sem_seg_file_name"]).tolist() == [[255, 0, 53]]

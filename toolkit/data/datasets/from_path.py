@@ -51,17 +51,17 @@ def register_dataset(
         splits |= {
             f"{name}_{found}": found for found in layout.splits if found != NO_SPLIT or len(layout.splits) > 1
         }
+    path, images = _anchored(path), images and _anchored(images)
     for dataset, chosen in splits.items():
-        source = _PathSource(
-            dataset,
-            os.path.abspath(path) if "://" not in str(path) else path,
-            images,
-            chosen,
-            tuple(extra_annotation_keys),
-        )
+        source = _PathSource(dataset, path, images, chosen, tuple(extra_annotation_keys))
         DatasetCatalog.register(dataset, TableSource(source))
         MetadataCatalog.get(dataset).set(**(metadata or {}))
     return [name] if split is not None or len(layout.splits) == 1 else [*splits][1:]
+
+
+def _anchored(path: PathLike) -> str:
+    """The same place, whatever the working directory is when the dataset is loaded."""
+    return os.fspath(path) if "://" in os.fspath(path) else os.path.abspath(path)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cerrno>
+#include <deque>
 
 #include "common/parallel.h"
 #include "label_files/label_files.h"
@@ -11,16 +12,22 @@ namespace toolkit::label_files {
 namespace {
 
 using namespace std::string_view_literals;
-constexpr int64_t kFilesPerTask = 64;
+constexpr int kMostOpenFiles = 96;
+constexpr size_t kPage = 4096;
 
 class File {
  public:
-  explicit File(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
+  explicit File(const std::string& path)
+      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), error_(descriptor_ < 0 ? errno : 0) {
+#ifdef POSIX_FADV_WILLNEED
+    if (!error_) posix_fadvise(descriptor_, 0, kPage, POSIX_FADV_WILLNEED);
+#endif
+  }
   File(const File&) = delete;
   ~File() {
-    if (is_open()) close(descriptor_);
+    if (!error_) close(descriptor_);
   }
-  bool is_open() const { return descriptor_ >= 0; }
+  int error() const { return error_; }
 
   ssize_t read(void* out, size_t count, int64_t at) const {
     ssize_t got;
@@ -32,7 +39,7 @@ class File {
   // `count` bytes from `at`, or fewer at the end. They stay valid until the next call.
   std::string_view peek(int64_t at, size_t count) {
     if (at < start_ || at + count > start_ + window_.size()) {
-      window_.resize(std::max<size_t>(count, 4096));
+      window_.resize(std::max<size_t>(count, kPage));
       window_.resize(std::max<ssize_t>(read(window_.data(), window_.size(), at), 0));
       start_ = at;
     }
@@ -40,14 +47,26 @@ class File {
   }
 
  private:
-  int descriptor_;
+  int descriptor_, error_;
   int64_t start_ = 0;
   std::string window_;
 };
 
-int read_whole(const std::string& path, std::string& out) {
-  const File file(path);
-  if (!file.is_open()) return errno;
+// Calls visit(i, file) for each path. A few files are requested ahead, so that their waits for the disk overlap.
+template <class Visit>
+void each_file(const std::vector<std::string>& paths, int threads, Visit&& visit) {
+  const int64_t ahead = std::clamp(kMostOpenFiles / std::max(threads, 1), 1, 32);
+  parallel_for(int64_t(paths.size()), ahead, threads, [&](int64_t begin, int64_t end, int) {
+    std::deque<File> files;
+    for (int64_t i = begin; i < end; ++i) files.emplace_back(paths[i]);
+    for (int64_t i = begin; i < end; ++i) {
+      if (!paths[i].empty()) visit(i, files[i - begin]);
+    }
+  });
+}
+
+int read_whole(const File& file, std::string& out) {
+  if (file.error()) return file.error();
   char buffer[1 << 16];
   for (ssize_t got; (got = file.read(buffer, sizeof buffer, int64_t(out.size()))) != 0;) {
     if (got < 0) return errno;
@@ -123,9 +142,8 @@ Header png_header(File& file) {
   }
 }
 
-Header image_header(const std::string& path) {
-  File file(path);
-  if (!file.is_open()) return {};
+Header image_header(File& file) {
+  if (file.error()) return {};
   if (file.peek(0, 3) == "\xff\xd8\xff") return jpeg_header(file);
   return file.peek(0, 16) == "\x89PNG\r\n\x1a\n\0\0\0\rIHDR"sv ? png_header(file) : Header{};
 }
@@ -134,21 +152,15 @@ Header image_header(const std::string& path) {
 
 Files read_files(const std::vector<std::string>& paths, int threads) {
   Files files{std::vector<std::string>(paths.size()), std::vector<int32_t>(paths.size())};
-  parallel_for(int64_t(paths.size()), kFilesPerTask, threads, [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) {
-      if (!paths[i].empty()) files.errors[i] = read_whole(paths[i], files.contents[i]);
-    }
-  });
+  each_file(paths, threads, [&](int64_t i, File& file) { files.errors[i] = read_whole(file, files.contents[i]); });
   return files;
 }
 
 std::vector<int32_t> read_image_headers(const std::vector<std::string>& paths, int threads) {
   std::vector<int32_t> headers(3 * paths.size());
-  parallel_for(int64_t(paths.size()), kFilesPerTask, threads, [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) {
-      const Header header = image_header(paths[i]);
-      if (header[0] > 0 && header[1] > 0 && header[2] > 0) std::copy(header.begin(), header.end(), &headers[3 * i]);
-    }
+  each_file(paths, threads, [&](int64_t i, File& file) {
+    const Header header = image_header(file);
+    if (header[0] > 0 && header[1] > 0 && header[2] > 0) std::copy(header.begin(), header.end(), &headers[3 * i]);
   });
   return headers;
 }

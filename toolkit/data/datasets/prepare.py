@@ -1,0 +1,70 @@
+"""Write the label maps that two built-in datasets need beyond their downloads.
+
+python -m toolkit.data.datasets.prepare ade20k
+python -m toolkit.data.datasets.prepare coco_2017_val_panoptic
+"""
+
+import argparse
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from toolkit.annotations.images import read_label_map, read_segment_ids
+from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
+from toolkit.utils.atomic import atomic_write
+from toolkit.utils.errors import InputError, ToolkitError
+from toolkit.utils.threads import get_num_threads
+
+
+def prepare_ade20k() -> None:
+    """ADE20K numbers its classes from 1, and 0 is unlabelled. Training numbers them from 0, with 255."""
+
+    def write(source: Path, folder: Path) -> None:
+        _save(read_label_map(source).astype(np.uint8) - np.uint8(1), folder / source.name)
+
+    for split in ("train", "val"):
+        target = Path(MetadataCatalog.get(f"ade20k_sem_seg_{split}").sem_seg_root)
+        folder = target.parent.with_name("annotations") / target.name
+        if not (sources := sorted(folder.glob("*.png"))):
+            raise InputError(
+                f"{folder} holds no label maps. Unpack ADEChallengeData2016 in the datasets' root."
+            )
+        with ThreadPoolExecutor(get_num_threads()) as pool:
+            list(pool.map(write, sources, [target] * len(sources)))
+
+
+def prepare_panoptic_stuff(name: str) -> None:
+    """Write the label maps of `name + "_separated"`: 0 for all things, stuff from 1, and 255 for unlabelled."""
+    separated = MetadataCatalog.get(f"{name}_separated")
+    stuff_ids = MetadataCatalog.get(name).stuff_dataset_id_to_contiguous_id
+    label_of = {number: separated.stuff_dataset_id_to_contiguous_id[key] for key, number in stuff_ids.items()}
+
+    def write(record: dict) -> None:
+        ids = read_segment_ids(record["pan_seg_file_name"])
+        labels = np.full(ids.shape, 255, np.uint8)
+        for segment in record["segments_info"]:
+            labels[ids == segment["id"]] = 0 if segment["isthing"] else label_of[segment["category_id"]]
+        _save(labels, Path(separated.sem_seg_root, os.path.basename(record["pan_seg_file_name"])))
+
+    with ThreadPoolExecutor(get_num_threads()) as pool:
+        list(pool.map(write, DatasetCatalog.get(name)))
+
+
+def _save(labels: np.ndarray, path: Path) -> None:
+    with atomic_write(path) as file:
+        Image.fromarray(labels).save(file, "PNG")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Write the label maps of a built-in dataset.")
+    parser.add_argument(
+        "dataset", choices=["ade20k", *(name for name in DatasetCatalog if name.endswith("_panoptic"))]
+    )
+    dataset = parser.parse_args().dataset
+    try:
+        prepare_ade20k() if dataset == "ade20k" else prepare_panoptic_stuff(dataset)
+    except (ToolkitError, OSError) as error:
+        parser.exit(1, f"{error}\n")
