@@ -69,10 +69,15 @@ def accumulate(
     thresholds: int,
     caps: Sequence[int],
     recalls: Sequence[float],
+    first_cap: int,
+    with_scores: bool,
     threads: int,
     /,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Flat recall and area under the curve (K, A, M, T), and precision and scores (K, A, M, T, R)."""
+    """Flat recall and area under the curve (K, A, M, T), and precision and scores (K, A, M, T, R).
+
+    The last two have only the caps from `first_cap` on. Without scores, precision is unset in place of -1.
+    """
 
 def resample(
     records: Records,

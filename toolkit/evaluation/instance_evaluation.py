@@ -71,7 +71,7 @@ class InstanceEvaluator(PerImageEvaluator):
         self.results: dict[str, EvaluationResult] = {}
         self._keep = keep_predictions or self._output_dir is not None
         self._category_rows: dict[int, int] = {}
-        self._drops_classes = False
+        self._drops_classes = self._warned_of_size = False
         self._scorers: dict[str, Scorer] = {}
         self._proposal_recall: ProposalRecall | None = None
         self._tasks = None if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
@@ -116,7 +116,7 @@ class InstanceEvaluator(PerImageEvaluator):
             records: dict[str, Any] = {}
             kept: dict[str, Any] = {}
             if "instances" in output:
-                self._match(fields_of(output["instances"]), image, image_id, records, kept)
+                self._match(output["instances"], image, image_id, records, kept)
             if "proposals" in output:
                 kept[PROPOSALS] = _read_proposals(fields_of(output["proposals"]), image, image_id)
                 records[PROPOSALS] = self._proposals().count(kept[PROPOSALS])
@@ -170,24 +170,31 @@ class InstanceEvaluator(PerImageEvaluator):
         return self._proposal_recall
 
     def _match(
-        self,
-        fields: Mapping[str, Any],
-        image: int,
-        image_id: Any,
-        records: dict[str, Any],
-        kept: dict[str, Any],
+        self, instances: Any, image: int, image_id: Any, records: dict[str, Any], kept: dict[str, Any]
     ) -> None:
         """Add one image's `Records` and predictions under each task."""
-        if not fields:
+        if not (fields := fields_of(instances)):
             records["bbox"] = Records.merge([])
             return
         tasks = self._tasks or [task for task in self._scorable if _FIELD_OF[task] in fields]
-        if "pred_masks" in fields and self._output_dir is None and not {"segm", "boundary"} & set(tasks):
-            fields = {
-                name: v for name, v in fields.items() if name != "pred_masks" or "pred_boxes" not in fields
-            }
+        masks_wanted = (
+            self._output_dir or "segm" in tasks or "boundary" in tasks or "pred_boxes" not in fields
+        )
+        if "pred_masks" in fields and not masks_wanted:
+            fields = {name: value for name, value in fields.items() if name != "pred_masks"}
         images = self.ground_truth.images
         size = images.heights.item(image) or -1, images.widths.item(image) or -1
+        if (
+            not self._warned_of_size
+            and min(size) > 0
+            and (own := tuple(getattr(instances, "image_size", size))) != size
+        ):
+            self._warned_of_size = True
+            logger.warning(
+                "The predictions for image %s are for a height and width of %s, but the ground truth's are %s. "
+                "They are scored as they are. Scale them to the original image with detector_postprocess.",
+                *(image_id, own, size),
+            )
         columns, mask_areas = read_instances(fields, image_id, size, self.rotated)
         labels = read_field(fields, "pred_classes", image_id, columns["scores"].shape).tolist()
         category = self._categories(labels, image_id)

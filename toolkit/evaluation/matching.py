@@ -124,6 +124,12 @@ class Scorer:
         """Match predictions, which must include all those of any image that they touch."""
         return self._records(self._native, predictions)
 
+    def rank(self, records: Records, lanes: int | None = None) -> Ragged:
+        """Each class's rows of `records`, best first. Image id and then rank settle equal scores."""
+        classes = self.class_of.tolist(), self.num_classes
+        lanes = lanes or self.protocol.lanes
+        return Ragged(*_C.scoring.rank(records, lanes, *classes, self.image_place, get_num_threads()))
+
     def match_at(self, predictions: Annotations, iou: float) -> Records:
         """Match at just one threshold, which becomes the first, with no cap."""
         matcher = self._matcher(replace(self.protocol, iou_thresholds=(iou,)), self.class_of, self._absent)

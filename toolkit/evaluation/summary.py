@@ -21,7 +21,6 @@ class Summary:
     The arrays are float64, indexed as pycocotools' are, and hold -1 where a class has no object to find.
 
     Attributes:
-        precision, scores: (T, R, K, A, M) the best precision at or beyond each recall, and the score there.
         recall: (T, K, A, M).
         images: (I,) bool, the images of the ground truth that count.
         objects: (K, A) int64 objects to find.
@@ -37,10 +36,7 @@ class Summary:
         counts = [np.bincount(object_class[self.counted(a)], minlength=classes) for a in range(areas)]
         self.objects = np.stack(counts, axis=1)
 
-        class_of, threads = scorer.class_of.tolist(), get_num_threads()
-        ranking = Ragged(
-            *_C.scoring.rank(records, protocol.lanes, class_of, classes, scorer.image_place, threads)
-        )
+        ranking = scorer.rank(records)
         if image_ids is not None:
             ranking = _keep(ranking, self.images[records.image[ranking.values]])
         if ranking.lengths.max(initial=0) > protocol.max_per_class:
@@ -48,20 +44,23 @@ class Summary:
             ranking = _keep(ranking, place < protocol.max_per_class)
         self._ranking = ranking
 
-        caps = [*protocol.max_dets, UNCAPPED] if scorer.crowded else protocol.max_dets
-        thresholds, recalls = len(protocol.iou_thresholds), protocol.recall_thresholds
-        flat = _C.scoring.accumulate(
-            records, ranking, self.objects, areas, thresholds, caps, recalls, threads
-        )
-        shape = (classes, areas, len(caps), thresholds)
-        recall, area_under = (array.reshape(shape) for array in flat[:2])
-        precision, scores = (array.reshape(*shape, len(recalls)) for array in flat[2:])
         self._cap = len(protocol.max_dets) - 1
+        caps = (*protocol.max_dets, UNCAPPED) if scorer.crowded else protocol.max_dets
+        recall, area_under, precision, _ = self._accumulate(caps, self._cap, with_scores=False)
         self.recall = recall[:, :, : self._cap + 1].transpose(3, 0, 1, 2)
-        self.precision = precision[:, :, : self._cap + 1].transpose(3, 4, 0, 1, 2)
-        self.scores = scores[:, :, : self._cap + 1].transpose(3, 4, 0, 1, 2)
-        # Each is (K, A, M, T, samples), and a figure is the mean of a slice.
-        self._samples = {"AP": precision if recalls else area_under[..., None], "AR": recall[..., None]}
+        # Each is (K, A, caps, T, samples), and a figure is a slice's mean. AP's caps start at the largest.
+        sampled = precision if protocol.recall_thresholds else area_under[:, :, self._cap :, :, None]
+        self._samples = {"AP": sampled, "AR": recall[..., None]}
+
+    @property
+    def precision(self) -> np.ndarray:
+        """(T, R, K, A, M) the best precision at or beyond each recall."""
+        return self._curves[0]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """(T, R, K, A, M) the score at which each recall is reached."""
+        return self._curves[1]
 
     def counted(self, area_index: int = 0) -> np.ndarray:
         """(N,) bool: the annotations that are there to be found, in one area range of the chosen images."""
@@ -107,10 +106,26 @@ class Summary:
 
     def class_means(self, figure: str, iou: float | None = None) -> np.ndarray:
         """(K,) "AP" or "AR" as fractions, at one threshold or over all. NaN where it is undefined."""
-        samples = self._at(self._samples[figure][:, 0, self._cap], iou)
-        if not samples.size:
-            return np.full(len(samples), np.nan)
-        return np.where(self.objects[:, 0] > 0, samples.reshape(len(samples), -1).mean(axis=1), np.nan)
+        samples, means = self._slice(figure, iou), np.full(len(self.objects), np.nan)
+        if samples.size:
+            means[self.objects[:, 0] > 0] = samples.reshape(len(samples), -1).mean(axis=1)
+        return means
+
+    @cached_property
+    def _curves(self) -> list[np.ndarray]:
+        """These are many times the size of what the summary needs, so they wait until they are asked for."""
+        arrays = self._accumulate(self.protocol.max_dets, 0, with_scores=True)[2:]
+        return [array.transpose(3, 4, 0, 1, 2) for array in arrays]
+
+    def _accumulate(self, caps: tuple[int, ...], first_cap: int, *, with_scores: bool) -> list[np.ndarray]:
+        (classes, areas), thresholds = self.objects.shape, len(self.protocol.iou_thresholds)
+        recalls = self.protocol.recall_thresholds
+        grid = areas, thresholds, caps, recalls, first_cap, with_scores
+        flat = _C.scoring.accumulate(self.records, self._ranking, self.objects, *grid, get_num_threads())
+        curves = classes, areas, len(caps), thresholds
+        samples = classes, areas, len(caps) - first_cap, thresholds, len(recalls)
+        shapes = curves, curves, samples, samples if with_scores else (0,)
+        return [array.reshape(shape) for array, shape in zip(flat, shapes, strict=True)]
 
     @cached_property
     def _standard(self) -> dict[str, float]:
@@ -134,25 +149,26 @@ class Summary:
             figures["AR" if cap == UNCAPPED else f"AR@{cap}"] = self._mean("AR", cap=m)
         return figures | family("AR", by_iou=False)
 
-    def _at(self, samples: np.ndarray, iou: float | None) -> np.ndarray:
-        """(K, T, samples) narrowed to one threshold, or to none if the protocol lacks it."""
-        if iou is None:
-            return samples
-        index = self.protocol.threshold_index(iou)
-        return samples[:, :0] if index is None else samples[:, index : index + 1]
-
-    def _mean(
+    def _slice(
         self,
         figure: str,
-        *,
         iou: float | None = None,
         area: int = 0,
         cap: int | None = None,
         classes: np.ndarray | bool = True,
-    ) -> float:
-        samples = self._at(self._samples[figure][:, area, self._cap if cap is None else cap], iou)
+    ) -> np.ndarray:
+        """(classes with objects, thresholds, samples). It has no thresholds if the protocol lacks `iou`."""
+        if cap is None:
+            cap = self._cap if figure == "AR" else 0
+        samples = self._samples[figure][:, area, cap]
+        if iou is not None:
+            index = self.protocol.threshold_index(iou)
+            samples = samples[:, :0] if index is None else samples[:, index : index + 1]
+        return samples[(self.objects[:, area] > 0) & classes]
+
+    def _mean(self, figure: str, **where: Any) -> float:
         # Classes vary fastest in pycocotools, and the order of a sum decides its last bit.
-        values = samples[(self.objects[:, area] > 0) & classes].transpose(1, 2, 0).ravel()
+        values = self._slice(figure, **where).transpose(1, 2, 0).ravel()
         return float(values.mean()) if values.size else -1.0
 
 

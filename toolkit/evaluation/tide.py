@@ -4,13 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toolkit import _C
 from toolkit.annotations.table import Annotations
-from toolkit.evaluation.matching import place_in_group
+from toolkit.evaluation.matching import Records, Scorer, place_in_group
+from toolkit.evaluation.protocol import UNCAPPED
 from toolkit.evaluation.summary import Summary
+from toolkit.utils.threads import get_num_threads
 
 KINDS = ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")
 _CLS, _LOC, _BOTH, _DUPE, _BKG = range(5)
-_RECALLS = np.arange(101) / 100
+_LANES = (*KINDS, "FalsePos", "FalseNeg", "unchanged")
+_RECALLS = [percent / 100 for percent in range(101)]
 
 
 class ErrorBreakdown(NamedTuple):
@@ -33,53 +37,60 @@ class ErrorBreakdown(NamedTuple):
 def break_down_errors(summary: Summary, predictions: Annotations, background_iou: float) -> ErrorBreakdown:
     """Sort the predictions that are not hits at the first threshold by their error, and try each fix."""
     scorer, records = summary.scorer, summary.records
-    rows = _best_of_each_image(summary)
-    hit, false_alarm = (bits[rows] for bits in records.outcome(0))
-    classes = scorer.class_of[records.category[rows]]
-    object_class = scorer.class_of[summary.ground_truth.annotations.category]
+    counted = _best_of_each_image(summary)
+    hit, false_alarm = (bits & counted for bits in records.outcome(0))
     unfound = summary.counted()
-    unfound[records.partner[rows[hit]]] = False
+    unfound[records.partner[hit]] = False
 
-    kinds, target = (column[rows] for column in _classify(summary, predictions, background_iou))
+    kinds, target = _classify(summary, predictions, background_iou)
     # Under LVIS's rules, nothing is known of a prediction that is not judged.
-    kinds[~false_alarm if summary.protocol.rules == "lvis" else hit] = -1
+    kinds[~false_alarm if summary.protocol.rules == "lvis" else hit | ~counted] = -1
     aiming = np.flatnonzero((kinds == _CLS) | (kinds == _LOC))
-    # Of the predictions that nearly found one object, only the best can be fixed into a hit.
-    aimed_at, best = np.unique(target[aiming], return_index=True)
-    fixable = np.zeros(len(rows), bool)
-    fixable[aiming[best[unfound[aimed_at]]]] = True
     missed = unfound.copy()
-    missed[aimed_at] = False
+    missed[target[aiming]] = False
+    # Of the predictions that nearly found one missed object, only the best can be fixed into a hit.
+    aiming = aiming[unfound[target[aiming]]]
+    aiming = aiming[np.argsort(-records.scores[aiming], kind="stable")]
+    fixable = aiming[place_in_group(target[aiming]) == 0]
 
-    def tally(chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(chosen, minlength=scorer.num_classes)
+    # Each of _LANES is a lane of new records. A fixed prediction is a further record, of its object's class.
+    def lanes(*names: str) -> int:
+        return sum(1 << _LANES.index(name) for name in names)
 
-    objects, judged = summary.objects[:, 0], hit | false_alarm
-    base = _mean_ap(classes[judged], hit[judged], objects)
-    fixed, counts = {}, {}
-    for kind, name in enumerate(KINDS[:-1]):
-        turned = fixable & (kinds == kind)
-        kept = (judged & (kinds != kind)) | turned
-        new_classes = classes.copy()
-        new_classes[turned] = object_class[target[turned]]
-        fixed[name], counts[name] = _mean_ap(new_classes[kept], (hit | turned)[kept], objects), kinds == kind
-    fixed["Miss"] = _mean_ap(classes[judged], hit[judged], objects - tally(object_class[missed]))
-    hits_first = np.concatenate([np.flatnonzero(hit), np.flatnonzero(false_alarm)])
-    fixed["FalsePos"] = _mean_ap(classes[hits_first], hit[hits_first], objects)
-    fixed["FalseNeg"] = _mean_ap(classes[judged], hit[judged], tally(classes[hit]))
-    counts |= {"Miss": missed, "FalsePos": false_alarm, "FalseNeg": unfound}
+    stays_false = np.array([lanes(*_LANES) - lanes(name, "FalsePos") for name in KINDS], np.uint64)
+    rows = np.flatnonzero(hit | false_alarm)
+    sources = np.concatenate([rows, fixable])
+    objects = summary.ground_truth.annotations
+    fixed = Records(
+        *(
+            records.image[sources],
+            np.concatenate([records.category[rows], objects.category[target[fixable]]]),
+        ),
+        *(records.scores[sources], records.rank[sources], records.partner[sources]),
+        np.concatenate([hit[rows] * lanes(*_LANES), 1 << kinds[fixable].astype(np.int64)]).astype(np.uint64),
+        np.concatenate([false_alarm[rows] * stays_false[kinds[rows]], np.zeros(len(fixable), np.uint64)]),
+    )
+    to_find = np.repeat(summary.objects[:, :1], len(_LANES), axis=1)
+    for name, excused in (("Miss", missed), ("FalseNeg", unfound)):
+        classes = scorer.class_of[objects.category[excused]]
+        to_find[:, _LANES.index(name)] -= np.bincount(classes, minlength=len(to_find))
+    *aps, base = _mean_aps(scorer, fixed, to_find)
 
-    by_row = np.full(len(records.image), -1, np.int8)
-    by_row[rows] = kinds
-    gains = {name: max(ap - base, 0.0) for name, ap in fixed.items()}
-    return ErrorBreakdown(base, gains, {name: int(errors.sum()) for name, errors in counts.items()}, by_row)
+    by_kind = np.bincount(kinds[kinds >= 0], minlength=len(KINDS) - 1).tolist()
+    counts = [*by_kind, *(int(np.count_nonzero(errors)) for errors in (missed, false_alarm, unfound))]
+    gains = {name: max(ap - base, 0.0) for name, ap in zip(_LANES, aps, strict=False)}
+    return ErrorBreakdown(base, gains, dict(zip(gains, counts, strict=True)), kinds)
 
 
 def _best_of_each_image(summary: Summary) -> np.ndarray:
-    """The rows of the records that are within the cap of their image, in order of falling score."""
-    records, rows = summary.records, np.sort(summary.ranking.values)
-    rows = rows[np.lexsort((summary.scorer.image_place[records.image[rows]], -records.scores[rows]))]
-    return rows[place_in_group(records.image[rows]) < summary.protocol.max_dets[-1]]
+    """(P,) bool: the records that AP counts and that are within the cap for their whole image."""
+    records, cap = summary.records, summary.protocol.max_dets[-1]
+    kept = np.zeros(len(records.image), bool)
+    kept[summary.ranking.values] = True
+    rows = np.flatnonzero(kept & (np.bincount(records.image) > cap)[records.image])
+    rows = rows[np.argsort(-records.scores[rows], kind="stable")]
+    kept[rows[place_in_group(records.image[rows]) >= cap]] = False
+    return kept
 
 
 def _classify(
@@ -87,8 +98,7 @@ def _classify(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (P,) error that each prediction is if it is not a hit, and the annotation that it nearly found."""
     scorer, threshold = summary.scorer, summary.protocol.iou_thresholds[0]
-    pairs = scorer.pairs(predictions, background_iou)
-    prediction, annotation, iou = (column[summary.counted()[pairs[1]]] for column in pairs)
+    prediction, annotation, iou = scorer.pairs(predictions, background_iou)
     object_class = scorer.class_of[summary.ground_truth.annotations.category]
     same_class = scorer.class_of[predictions.category[prediction]] == object_class[annotation]
 
@@ -98,27 +108,31 @@ def _classify(
         overlap[prediction[firsts]], partner[prediction[firsts]] = iou[firsts], annotation[firsts]
         return overlap, partner
 
-    (own, own_object), (other, other_object) = nearest(same_class), nearest(~same_class)
+    counts = summary.counted()[annotation]
+    (own, own_object), (other, other_object) = nearest(counts & same_class), nearest(counts & ~same_class)
     tests = {
         _LOC: (own >= background_iou) & (own <= threshold),
         _CLS: other >= threshold,
         _DUPE: own > threshold,
         _BKG: other <= background_iou,
     }
-    kinds = np.select([*tests.values()], [*tests], _BOTH)
+    kinds = np.select([*tests.values()], [*tests], _BOTH).astype(np.int8)
     return kinds, np.where(kinds == _LOC, own_object, other_object)
 
 
-def _mean_ap(classes: np.ndarray, hit: np.ndarray, objects: np.ndarray) -> float:
-    """101-point AP in percent of ranked predictions, over the classes that have objects or predictions."""
-    sizes = np.bincount(classes, minlength=len(objects))
-    small = classes.astype(np.min_scalar_type(len(objects)))  # NumPy radix-sorts narrow integers
-    total = 0.0
-    for hits, count in zip(
-        np.split(hit[np.argsort(small, kind="stable")], np.cumsum(sizes)), objects, strict=False
-    ):
-        places = np.flatnonzero(hits) + 1
-        found = np.arange(1, len(places) + 1)
-        best = np.maximum.accumulate(np.append(found / places, 0)[::-1])[::-1]
-        total += best[np.searchsorted(found / max(count, 1), _RECALLS)].mean()
-    return 100 * float(total) / max(int(np.count_nonzero(sizes + objects)), 1)
+def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[float]:
+    """Each lane's AP in percent, over the classes that have (K, lanes) `objects` or predictions in it."""
+    classes, lanes = objects.shape
+    ranking = scorer.rank(records, lanes)
+    grid = lanes, 1, [UNCAPPED], _RECALLS, 0, True
+    precision = _C.scoring.accumulate(records, ranking, objects, *grid, get_num_threads())[2]
+    per_class = np.maximum(precision.reshape(classes, lanes, len(_RECALLS)).mean(axis=2), 0)
+    judged = np.zeros(classes, np.uint64)
+    used = ranking.lengths > 0
+    judged[used] = np.bitwise_or.reduceat(
+        (records.hits | records.false_alarms)[ranking.values], ranking.offsets[:-1][used]
+    )
+    included = (objects > 0) | (judged[:, None] >> np.arange(lanes, dtype=np.uint64) & 1 > 0)
+    # That fix only moves the false alarms behind the hits, so no class leaves the mean.
+    included[:, _LANES.index("FalsePos")] = included[:, -1]
+    return (100 * per_class.sum(axis=0) / np.maximum(included.sum(axis=0), 1)).tolist()

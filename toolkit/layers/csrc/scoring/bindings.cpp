@@ -217,18 +217,21 @@ py::tuple bound_rank(const py::object& from, int64_t lanes, const std::vector<in
 }
 
 py::tuple bound_accumulate(const py::object& from, const py::object& ranked, const py::object& objects, int64_t areas,
-                           int64_t thresholds, std::vector<int32_t> caps, std::vector<double> recalls, int threads) {
+                           int64_t thresholds, std::vector<int32_t> caps, std::vector<double> recalls,
+                           int64_t first_cap, bool with_scores, int threads) {
   const Grid grid = checked({areas, thresholds, std::move(caps), std::move(recalls)});
   Columns columns;
   const Records records = columns.records(from, INT32_MAX, areas * thresholds);
   const Ranking ranking = columns.ranking(ranked, -1, records.size);
   const int64_t* counts = columns.values<int64_t>(objects, ranking.classes * areas, "objects");
   require(std::all_of(counts, counts + columns.last_size, [](int64_t n) { return n >= 0; }), "objects");
-  const int64_t curves = ranking.classes * areas * int64_t(grid.caps.size()) * thresholds;
-  const int64_t points = curves * int64_t(grid.recalls.size());
+  const int64_t cap_count = int64_t(grid.caps.size()), lanes = ranking.classes * areas * thresholds;
+  require(first_cap >= 0 && first_cap <= cap_count, "first_cap");
+  const int64_t curves = lanes * cap_count, points = lanes * (cap_count - first_cap) * int64_t(grid.recalls.size());
   auto recall = unset<double>(curves), area_under = unset<double>(curves);
-  auto precision = unset<double>(points), scores = unset<double>(points);
-  const Curves out{recall.mutable_data(), area_under.mutable_data(), precision.mutable_data(), scores.mutable_data()};
+  auto precision = unset<double>(points), scores = unset<double>(with_scores ? points : 0);
+  const Curves out{first_cap, recall.mutable_data(), area_under.mutable_data(), precision.mutable_data(),
+                   with_scores ? scores.mutable_data() : nullptr};
   {
     py::gil_scoped_release release;
     accumulate(records, ranking, counts, grid, out, std::max(threads, 1));

@@ -144,14 +144,9 @@ RankedRows rank_records(const Records& records, const int32_t* category, const s
 void accumulate(const Records& records, const Ranking& ranking, const int64_t* objects, const Grid& grid,
                 const Curves& out, int threads) {
   const std::vector<int64_t> order = largest_first(ranking.offsets, ranking.classes);
-  const int64_t curves = grid.areas * int64_t(grid.caps.size()) * grid.thresholds;
-  const int64_t points = curves * int64_t(grid.recalls.size());
   parallel_tasks(ranking.classes, threads, [&](int64_t i, int) {
-    const int64_t k = order[i], begin = ranking.offsets[k];
-    const Curves part{out.recall + k * curves, out.area_under + k * curves, out.precision + k * points,
-                      out.scores + k * points};
-    TOOLKIT_SIMD(accumulate_class)
-    (records, ranking.rows + begin, ranking.offsets[k + 1] - begin, objects + k * grid.areas, grid, part);
+    const int64_t k = order[i], begin = ranking.offsets[k], count = ranking.offsets[k + 1] - begin;
+    TOOLKIT_SIMD(accumulate_class)(records, ranking.rows + begin, count, objects + k * grid.areas, grid, out, k);
   });
 }
 

@@ -24,9 +24,13 @@ struct Grid {
   std::vector<double> recalls;  // ascending
 };
 
-// Each is (classes, areas, caps, thresholds), and the last two have a further axis of recalls. They hold -1
-// where a class has no object in an area range.
+// `recall` and `area_under` are (classes, areas, caps, thresholds). `precision` and `scores` have only the caps
+// from `first_cap` on, and a further axis of recalls. All hold -1 where a class has no object in an area range.
+//
+// A summary needs little of this, and fresh memory is its main cost. So `scores` may be null, which also leaves
+// `precision` unset where it would be -1, and `area_under` is 0 before `first_cap`.
 struct Curves {
+  int64_t first_cap;
   double *recall, *area_under;
   double *precision, *scores;
 };
@@ -50,8 +54,8 @@ void resample(const Records& records, const Ranking& ranking, const Ranking& obj
 // The fewest hits out of `objects` whose recall is at least `recall`, as floating point computes it.
 int64_t hits_for_recall(double recall, int64_t objects);
 
-// `accumulate` for one class. `out` points at that class's part.
+// `accumulate` for one class. `objects` is that of class k.
 TOOLKIT_SIMD_DECLARE(void accumulate_class(const Records& records, const int32_t* rows, int64_t count,
-                                           const int64_t* objects, const Grid& grid, Curves out);)
+                                           const int64_t* objects, const Grid& grid, const Curves& out, int64_t k);)
 
 }  // namespace toolkit::scoring

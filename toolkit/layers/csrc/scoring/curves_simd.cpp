@@ -43,7 +43,8 @@ std::vector<uint64_t> by_lane(const uint64_t* bits, int words, int64_t lanes, co
 }  // namespace
 
 void accumulate_class(const Records& records, const int32_t* rows, int64_t count, const int64_t* objects,
-                      const Grid& grid, Curves out) {
+                      const Grid& grid, const Curves& out, int64_t k) {
+  if (std::all_of(objects, objects + grid.areas, [](int64_t n) { return n == 0; })) count = 0;
   const int64_t blocks = (count + 63) / 64, lanes = grid.areas * grid.thresholds;
   const int64_t caps = int64_t(grid.caps.size()), points = int64_t(grid.recalls.size());
   const std::vector<uint64_t> hits = by_lane(records.hits, records.words, lanes, rows, count);
@@ -64,9 +65,13 @@ void accumulate_class(const Records& records, const int32_t* rows, int64_t count
   std::vector<int32_t> place(count + 1), judged(count + 1);
   std::vector<int64_t> needed(points);
   for (int64_t a = 0; a < grid.areas; ++a) {
+    const int64_t cell = k * grid.areas + a, curves = caps * grid.thresholds;
+    const int64_t samples = (caps - out.first_cap) * grid.thresholds * points;
+    double *recall = out.recall + cell * curves, *area = out.area_under + cell * curves;
+    double *sampled = out.precision + cell * samples, *scores = out.scores ? out.scores + cell * samples : nullptr;
     if (objects[a] == 0) {
-      for (double** next : {&out.recall, &out.area_under}) *next = std::fill_n(*next, caps * grid.thresholds, -1.0);
-      for (double** next : {&out.precision, &out.scores}) *next = std::fill_n(*next, caps * grid.thresholds * points, -1.0);
+      std::fill_n(recall, curves, -1.0), std::fill_n(area, curves, -1.0);
+      if (scores) std::fill_n(sampled, samples, -1.0), std::fill_n(scores, samples, -1.0);
       continue;
     }
     for (int64_t r = 0; r < points; ++r) needed[r] = hits_for_recall(grid.recalls[r], objects[a]);
@@ -77,6 +82,13 @@ void accumulate_class(const Records& records, const int32_t* rows, int64_t count
       if (any) place[0] = int32_t(64 * first_block + __builtin_ctzll(kept[first_block]));
 
       for (int64_t lane = a * grid.thresholds; lane < (a + 1) * grid.thresholds; ++lane) {
+        if (m < out.first_cap) {
+          int64_t found = 0;
+          for (int64_t block = 0; block < blocks; ++block)
+            found += __builtin_popcountll(hits[lane * blocks + block] & kept[block]);
+          *recall++ = double(found) / double(objects[a]), *area++ = 0;
+          continue;
+        }
         int32_t found = 0, false_before = 0;
         for (int64_t block = 0; block < blocks; ++block) {
           const uint64_t wrong = false_alarms[lane * blocks + block] & kept[block];
@@ -91,13 +103,10 @@ void accumulate_class(const Records& records, const int32_t* rows, int64_t count
         for (int32_t n = found; n > 0; --n) area_under += precision[n] = best = std::max(best, precision[n]);
         precision[0] = best;
 
-        *out.recall++ = double(found) / double(objects[a]);
-        *out.area_under++ = area_under / double(objects[a]);
-        for (const int64_t n : needed) {
-          const bool reached = any && n <= found;
-          *out.precision++ = reached ? precision[n] : 0;
-          *out.scores++ = reached ? records.scores[rows[place[n]]] : 0;
-        }
+        *recall++ = double(found) / double(objects[a]), *area++ = area_under / double(objects[a]);
+        for (const int64_t n : needed) *sampled++ = n <= found ? precision[n] : 0;
+        if (scores)
+          for (const int64_t n : needed) *scores++ = any && n <= found ? records.scores[rows[place[n]]] : 0;
       }
     }
   }
