@@ -25,10 +25,13 @@ class Crash(Hook):
 
 
 class Plateau(Hook):
-    """Has state, and acts on validation."""
+    """Has state, draws random numbers, and acts on validation."""
 
     def __init__(self):
         self.seen = []
+
+    def before_train(self, runner):
+        torch.rand(1)
 
     def after_val(self, runner, metrics):
         self.seen.append(metrics["fit"]["error"])

@@ -215,6 +215,21 @@ def test_the_moving_average_is_what_is_scored_and_saved(tmp_path):
     torch.testing.assert_close(loaded.model.net[0].weight, average.value)
 
 
+def test_loaded_weights_replace_the_average(tmp_path):
+    runner = make_runner(tmp_path, ema=0.9, checkpointer={"period": 9})
+    final = runner.train()
+    runner.load_checkpoint(path := tmp_path / "model_0000008.pth")
+    assert runner.test() == make_runner(init_checkpoint=path).test() != final
+
+
+def test_weights_that_a_gradient_has_ruined_are_not_saved(tmp_path):
+    runner = make_runner(tmp_path, checkpointer={"period": 2, "max_to_keep": 1})
+    runner.model.net[0].bias.register_hook(lambda grad: grad * (math.nan if runner.iter == 3 else 1))
+    with pytest.raises(NonFiniteLossError, match=r"At iteration 3, the gradient left net\.0\.bias"):
+        runner.train()
+    assert [path.name for path in tmp_path.glob("*.pth")] == ["model_0000001.pth"]
+
+
 def test_the_average_of_half_precision_weights_still_moves():
     model = nn.Linear(1, 1, bias=False).bfloat16()
     nn.init.ones_(model.weight)

@@ -222,6 +222,8 @@ def test_bad_arguments():
         MultiTaskEvaluator([Endless(name="a"), Endless(name="a")], Reporting())
     with pytest.raises(KeyError, match="no sub-model named 'a'"):
         MultiTaskEvaluator([Endless(name="a")], MultiTaskBaseModel({"b": Reporting()}))
+    with pytest.raises(ValueError, match="Rename its task"):
+        MultiTaskBaseModel({"type": Reporting()})
     with pytest.raises(KeyError, match="no task named 'b'"):
         MultiTaskEvaluator([Endless(name="a")], Reporting(), eval_steps={"b": 1})
     with pytest.raises(ValueError, match="both a test_loader and an evaluator"):

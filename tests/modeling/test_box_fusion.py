@@ -44,6 +44,17 @@ def test_members_and_dropped_boxes():
     assert (fused.leaders.tolist(), fused.fused_into.tolist()) == ([3, 0], [1, 0, -1, 0, -1])
 
 
+def test_a_views_duplicates_need_not_lower_a_score():
+    scores = [torch.tensor([0.01, 0.9, 0.02]), torch.tensor([0.6]), torch.zeros(0)]
+    given = (
+        [torch.tensor([0.0, 0, 9, 9]).expand(len(s), 4) for s in scores],
+        scores,
+        [s.long() for s in scores],
+    )
+    assert weighted_boxes_fusion(*given).scores.item() == pytest.approx(1.53 / 4)
+    assert weighted_boxes_fusion(*given, conf_type="view_avg").scores.item() == pytest.approx(1.5 / 3)
+
+
 def test_rotated_boxes_are_averaged_however_they_are_spelt():
     fused = fuse(
         [[9.0, 9, 40, 10, 178], [9, 9, 10, 40, 92], [9, 9, 40, 10, -174], [9, 9, 40, 10, 90]], [0.5] * 4

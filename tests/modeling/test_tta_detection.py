@@ -4,6 +4,7 @@ from torch import nn
 
 from toolkit.config import get_cfg
 from toolkit.engine import Runner
+from toolkit.evaluation import DatasetEvaluator
 from toolkit.modeling import DatasetMapperTTA, DetectionTTA, detector_postprocess, sem_seg_postprocess
 from toolkit.structures import BitMasks, Boxes, Instances, RotatedBoxes
 
@@ -133,6 +134,19 @@ def test_the_mappers_transforms_lead_from_the_original_to_each_view():
         assert view["transforms"].apply_box([BOX]).tolist() == square
         assert view["proposals"].proposal_boxes.tensor.tolist() == square
     assert given.keys() == {"image", "height", "width", "proposals"}
+
+
+def test_the_runners_tta_option_is_for_testing_only():
+    class Counter(DatasetEvaluator):
+        def process(self, inputs, outputs):
+            self.count = len(outputs[0]["instances"])
+
+        def evaluate(self):
+            return {"count": self.count}
+
+    cfg = {"model": Scripted(Boxes([BOX])), "test_dataloader": [[sample()]], "test_evaluator": Counter()}
+    runner = Runner.from_cfg({**cfg, "tta": {"merge": "wbf"}})
+    assert (runner.val(), runner.test()) == ({"count": 1}, {"count": 2})
 
 
 def test_the_runner_trains_saves_and_loads_the_inner_model(tmp_path):

@@ -5,10 +5,11 @@ from toolkit.engine.build import EVALUATORS, HOOKS, OPTIMIZERS, build_optim_wrap
 from toolkit.engine.config import build_train_loader, load_config
 from toolkit.engine.distributed import DistributedModel
 from toolkit.engine.ema import ModelEMA
+from toolkit.engine.finite import NonFiniteLossError
 from toolkit.engine.hooks import Hook
 from toolkit.engine.multitask import MultiTask, MultiTaskBaseTrainer, MultiTaskInterleavingTrainer
 from toolkit.engine.options import RunOptions
-from toolkit.engine.runner import NonFiniteLossError, Runner
+from toolkit.engine.runner import Runner
 from toolkit.engine.task_samplers import (
     AnnealingTaskSampler,
     ProportionalTaskSampler,

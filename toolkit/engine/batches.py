@@ -23,6 +23,19 @@ def loader_length(loader: Any) -> int | None:
         return None
 
 
+def epoch_length(loader: Any, given: int | None) -> int | None:
+    """The loader's length, or else the `given` iters_per_epoch. All ranks call it."""
+    length = loader_length(loader)
+    if length is not None and given not in (None, length):
+        raise InputError(f"iters_per_epoch is {given}, but the loader has {length} batches. Leave it out.")
+    if length is not None and len(lengths := set(comm.all_gather(length))) > 1:
+        raise InputError(
+            f"The ranks have {sorted(lengths)} training batches, and would wait for each other for ever. "
+            "Use a sampler that gives them equally many, such as DefaultSampler."
+        )
+    return given if length is None else length or 1
+
+
 class Batches:
     """Goes through `loader` again and again.
 

@@ -16,6 +16,7 @@ from toolkit.engine.config import load_config
 from toolkit.engine.runner import Runner
 from toolkit.evaluation.results_table import format_results
 from toolkit.utils import comm
+from toolkit.utils.errors import InputError
 from toolkit.utils.logger import setup_logger
 
 logger = logging.getLogger(__name__)
@@ -43,10 +44,16 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
 def test(config: str, overrides: Sequence[str]) -> None:
     """Test `train.init_checkpoint`, or else the output folder's last checkpoint, and print the results."""
     with _session(config, overrides) as (_, runner):
-        if not runner.options.init_checkpoint and not runner.load_checkpoint():
-            logger.info(
-                "There is no checkpoint to load, so the model keeps the weights that it was built with."
-            )
+        last = runner.last_checkpoint()
+        if last and runner.options.init_checkpoint:
+            logger.warning("Testing train.init_checkpoint. To test %s, set train.init_checkpoint=null.", last)
+        elif last:
+            try:
+                runner.load_checkpoint(last, strict=True)
+            except InputError as error:
+                raise InputError(f"{error} To test without it, set another train.output_dir.") from error
+        elif not runner.options.init_checkpoint:
+            logger.info("There is no checkpoint, so the model keeps the weights that it was built with.")
         _print(runner.test())
 
 

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _OPTIONS = [field.name for field in dataclasses.fields(RunOptions)]
 _PARTS = (
     *("model", "work_dir", "optim_wrapper", "param_scheduler", "hooks", "val_evaluator", "test_evaluator"),
-    *("train_dataloader", "val_dataloader", "test_dataloader", "val_loss_dataloader"),
+    *("train_dataloader", "val_dataloader", "test_dataloader", "val_loss_dataloader", "tta"),
 )
 _DETECTRON2_KEYS = {
     "work_dir": "train.output_dir",

@@ -52,6 +52,10 @@ class ModelEMA:
         ]
         torch._foreach_lerp_(self._average, live, 1 - decay)
 
+    def restart(self) -> None:
+        """Take the model's present weights as the average."""
+        self._assign(self._average, self._live())
+
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Give the model the averaged weights for the length of the block."""

@@ -10,6 +10,7 @@ import torch
 from toolkit.engine.batches import Batches
 from toolkit.engine.build import build
 from toolkit.engine.distributed import copy_from_first_rank
+from toolkit.engine.finite import checked_means
 from toolkit.engine.rng import derive_seed
 from toolkit.engine.runner import Runner
 from toolkit.engine.task_samplers import TaskSampler, get_task_sampler
@@ -101,6 +102,9 @@ class MultiTaskBaseTrainer(Runner):
         train_datasets: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(multi_task_model, optim_wrapper=optimizer, **trainer_options or {})
+        for key, value in (trainer_options or {}).items():
+            if key.endswith(("_dataloader", "_evaluator", "tta")) and value is not None:
+                raise InputError(f"A multitask trainer has no use for {key}, since each task brings its own.")
         # Only now, since loaders need to know the ranks and the seed.
         self.multi_task: MultiTask = build(multi_task)
         self._tasks = self.multi_task.tasks
@@ -175,7 +179,7 @@ class MultiTaskBaseTrainer(Runner):
             # Only the loss stops training. The other numbers then tell which part of it failed.
             failed = not math.isfinite(scalars[key])
             numbers.update({f"{name}/{k}": v for k, v in scalars.items() if failed or math.isfinite(v)})
-        means = self._checked_means(numbers)
+        means = checked_means(numbers, self.iter)
         losses = {name: means[f"{name}/{self._tasks[name].loss}"] for name in logs}
         means["total_loss"] = losses["total_loss"] = sum(weights[name] * losses[name] for name in logs)
         for name, loss in losses.items():

@@ -9,10 +9,11 @@ from fvcore.common import param_scheduler
 from torch import nn
 
 from toolkit import evaluation, solver
+from toolkit.config import MODELS
 from toolkit.engine.build import EVALUATORS, HOOKS, as_list, build, build_dataloader, resolve
 from toolkit.engine.hooks import Hook, LRSchedulerHook, MultiplierHook
 from toolkit.engine.rng import derive_seed, separate_rng
-from toolkit.modeling.base import BaseModel
+from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
 from toolkit.utils.errors import InputError
 from toolkit.utils.registry import locate
 
@@ -21,14 +22,30 @@ class Parts:
     """Loaders and evaluators by split. Validation without its own uses those of "test"."""
 
     def __init__(
-        self, model: nn.Module, seed: int | None, loaders: Mapping[str, Any], evaluators: Mapping[str, Any]
+        self,
+        model: nn.Module,
+        seed: int | None,
+        loaders: Mapping[str, Any],
+        evaluators: Mapping[str, Any],
+        tta: Any,
     ) -> None:
-        self._seed = seed
+        self._model, self._seed, self._tta = model, seed, tta
         self._takes_lists = not isinstance(model, BaseModel) or getattr(model, "takes_lists", False)
         self._loader_specs = {split: spec for split, spec in loaders.items() if spec is not None}
         self._evaluator_specs = {split: spec for split, spec in evaluators.items() if spec is not None}
         self._loaders: dict[str, Any] = {}
         self._evaluators: dict[str, list[Any]] = {}
+
+    def predictor(self, split: str) -> nn.Module:
+        """The model, which for "test" is inside its test-time augmentation."""
+        if split != "test" or self._tta is None:
+            return self._model
+        if not isinstance(self._tta, Mapping) or isinstance(self._model, BaseTTAModel):
+            raise InputError(
+                "`tta` holds arguments such as flip=True, for a model that has no augmentation yet."
+            )
+        spec = self._tta if "_target_" in self._tta else {"type": DetectionTTA, **self._tta}
+        return build(spec, MODELS, module=self._model)
 
     def has_loader(self, split: str) -> bool:
         return _source(split, self._loader_specs) in self._loader_specs

@@ -1,9 +1,8 @@
 """One loop for training, validation and testing."""
 
 import dataclasses
-import itertools
+import functools
 import logging
-import math
 import os
 import time
 from collections.abc import Mapping
@@ -16,32 +15,28 @@ import torch
 from torch import nn
 
 from toolkit.config import MODELS
-from toolkit.engine.batches import Batches, loader_length
+from toolkit.engine.batches import Batches, epoch_length
 from toolkit.engine.build import HOOKS, as_list, build, build_dataloader, build_optim_wrapper, without
 from toolkit.engine.config import build_trainer, runner_arguments
 from toolkit.engine.distributed import DistributedModel, copy_from_first_rank, first_ranks_buffers, join_ranks
 from toolkit.engine.ema import ModelEMA
+from toolkit.engine.finite import check_weights, checked_means
 from toolkit.engine.hooks import HookList
 from toolkit.engine.options import RunOptions
 from toolkit.engine.parts import Parts, build_schedules
 from toolkit.engine.rng import derive_seed, get_rng_state, separate_rng, set_rng_state
-from toolkit.engine.validation import mean_losses, validation_losses
+from toolkit.engine.validation import score_predictions, validation_losses
 from toolkit.engine.work_dir import WorkDir
-from toolkit.evaluation import inference_context, inference_on_dataset
 from toolkit.evaluation.results_table import format_results, scalar_results
 from toolkit.modeling.base import compute_losses, unwrap_model
 from toolkit.modeling.tta_base import BaseTTAModel
 from toolkit.solver import OptimWrapper
 from toolkit.utils import comm
 from toolkit.utils.env import seed_all_rng
-from toolkit.utils.errors import InputError, ToolkitError, unknown_name
+from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.events import EventStorage, EventWriter
 
 logger = logging.getLogger(__name__)
-
-
-class NonFiniteLossError(ToolkitError, FloatingPointError):
-    """A loss became infinite or NaN."""
 
 
 class Runner:
@@ -55,6 +50,7 @@ class Runner:
         work_dir: where checkpoints and metrics go. None writes nothing.
         val_dataloader, val_evaluator: by default, those for testing.
         val_loss_dataloader: annotated batches whose losses validation reports under "val".
+        tta: for `test()`, DetectionTTA's arguments, or the config of any BaseTTAModel without its `module`.
         optim_wrapper: what `build_optim_wrapper` takes.
         param_scheduler: an fvcore scheduler that multiplies the rates, a PyTorch scheduler, or a Hook.
         options: the fields of RunOptions.
@@ -77,6 +73,7 @@ class Runner:
         val_loss_dataloader: Any = None,
         test_dataloader: Any = None,
         test_evaluator: Any = None,
+        tta: Any = None,
         optim_wrapper: Any = None,
         param_scheduler: Any = None,
         hooks: Any = None,
@@ -106,6 +103,7 @@ class Runner:
                 "val_loss": val_loss_dataloader,
             },
             evaluators={"val": val_evaluator, "test": test_evaluator},
+            tta=tta,
         )
         self._optim_wrapper, self._param_scheduler = optim_wrapper, param_scheduler
         self._amp = self.options.amp_dtype(self.device)
@@ -158,17 +156,7 @@ class Runner:
 
     @cached_property
     def iters_per_epoch(self) -> int | None:
-        length, given = loader_length(self.train_dataloader), self.options.iters_per_epoch
-        if length is not None and given not in (None, length):
-            raise InputError(
-                f"iters_per_epoch is {given}, but the loader has {length} batches. Leave it out."
-            )
-        if length is not None and len(lengths := set(comm.all_gather(length))) > 1:
-            raise InputError(
-                f"The ranks have {sorted(lengths)} training batches, and would wait for each other for ever. "
-                "Use a sampler that gives them equally many, such as DefaultSampler."
-            )
-        return given if length is None else length or 1
+        return epoch_length(self.train_dataloader, self.options.iters_per_epoch)
 
     @cached_property
     def max_iter(self) -> int | None:
@@ -189,7 +177,9 @@ class Runner:
             self._writers = self._files.open_writers(self.iter, stop)
             self._trained.train()
             try:
-                self._hooks.call("before_train", self)
+                # A resumed run makes this call once more than an unbroken one.
+                with separate_rng():
+                    self._hooks.call("before_train", self)
                 # A checkpoint is written before the validation that is due with it.
                 if self._validation_due:
                     self._validate()
@@ -215,12 +205,16 @@ class Runner:
         """Score the model on the test data. Without an evaluator, only hooks see the predictions."""
         return self._score("test")
 
-    def load_checkpoint(self, path: str | os.PathLike[str] | None = None) -> str | None:
-        """Load weights only, by default those of the work folder's last checkpoint. Returns their path."""
-        if found := os.fspath(path) if path else self._files.last_checkpoint():
-            self._files.load_weights(found, strict=not path)
-            self._has_weights = True
-        return found
+    def last_checkpoint(self) -> str | None:
+        """The path that `resume` would continue from, if there is one."""
+        return self._files.last_checkpoint()
+
+    def load_checkpoint(self, path: str | os.PathLike[str], strict: bool = False) -> None:
+        """Load weights only. With `strict`, any that is missing or left over is an error."""
+        self._files.load_weights(os.fspath(path), strict)
+        self._has_weights = True
+        if self.ema:
+            self.ema.restart()
 
     def run_step(self, batch: Any) -> dict[str, float]:
         """Train on one batch, and return the numbers to log."""
@@ -231,19 +225,8 @@ class Runner:
             first, *others = losses.values()
             wrapper.backward(sum(others, first))
         # After the backward pass is under way, so that a GPU has work while its losses are read.
-        means = self._checked_means({name: loss.item() for name, loss in losses.items()})
+        means = checked_means({name: loss.item() for name, loss in losses.items()}, self.iter)
         wrapper.step_if_due()
-        return means
-
-    def _checked_means(self, losses: dict[str, float]) -> dict[str, float]:
-        """The losses averaged over ranks, and their total. If one is not finite, all ranks stop."""
-        means = mean_losses(ranks := comm.all_gather(losses), len(ranks))
-        if not math.isfinite(means["total_loss"]):
-            broken = [f"{name} is {value}" for name, value in means.items() if not math.isfinite(value)]
-            raise NonFiniteLossError(
-                f"At iteration {self.iter}, {' and '.join(broken[:-1] or broken)}. Lower the learning rate, "
-                "warm up for longer, clip the gradients, or look for broken annotations with `toolkit check`."
-            )
         return means
 
     def _autocast(self) -> AbstractContextManager[Any]:
@@ -274,7 +257,7 @@ class Runner:
         for hook in build_schedules(self._param_scheduler, self.optim_wrapper.optimizer, by_epoch):
             self._hooks.add(hook)
         state = None
-        if self.options.resume and (path := self._files.last_checkpoint()):
+        if self.options.resume and (path := self.last_checkpoint()):
             if (state := self._files.load_weights(path, strict=True).get("runner")) is None:
                 raise InputError(
                     f"{path} holds no state of a Runner. To start from it, give init_checkpoint."
@@ -343,6 +326,7 @@ class Runner:
     def _save_checkpoint(self) -> None:
         """All ranks call it, between two optimiser steps."""
         self._checkpoint_due = False
+        check_weights(self._trained, self.iter - 1)
         # The file holds rank 0's buffers, so those are what every rank goes on with.
         copy_from_first_rank(self._trained.buffers())
         own = {
@@ -416,16 +400,8 @@ class Runner:
         results: dict[str, Any] = {}
         with_losses = split == "val" and self._parts.has_loader("val_loss")
         if self._parts.has_loader(split) or not with_losses:
-            step, count = getattr(self.model, f"{split}_step", self.model), itertools.count()
-
-            def infer(batch: Any) -> Any:
-                outputs = step(batch)
-                self._hooks.call(f"after_{split}_iter", self, next(count), batch, outputs)
-                return outputs
-
-            loader, evaluators = self._parts.loader(split), self._parts.evaluators(split)
-            with inference_context(self.model):
-                results.update(inference_on_dataset(infer, loader, evaluators))
+            notify = functools.partial(self._hooks.call, f"after_{split}_iter", self)
+            results.update(score_predictions(self._parts, split, notify))
         if with_losses:
             results["val"] = validation_losses(self._trained, self._parts.loader("val_loss"))
         return results

@@ -1,17 +1,33 @@
-"""The losses of a model on data that it does not train on."""
+"""Run a model on data that it does not train on, for its predictions or its losses."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
-from toolkit.evaluation import inference_context
+from toolkit.engine.parts import Parts
+from toolkit.evaluation import inference_context, inference_on_dataset
 from toolkit.modeling.base import BaseModel, compute_losses
 from toolkit.utils import comm
 from toolkit.utils.events import EventStorage
+
+
+def score_predictions(parts: Parts, split: str, notify: Callable[[int, Any, Any], None]) -> dict[str, Any]:
+    """The evaluators' results on "val" or "test". `notify` gets each batch's index, inputs and outputs."""
+    model, count = parts.predictor(split), itertools.count()
+    step = getattr(model, f"{split}_step", model)
+
+    def infer(batch: Any) -> Any:
+        outputs = step(batch)
+        notify(next(count), batch, outputs)
+        return outputs
+
+    with inference_context(model):
+        return inference_on_dataset(infer, parts.loader(split), parts.evaluators(split))
 
 
 def validation_losses(model: nn.Module, loader: Iterable[Any]) -> dict[str, float]:

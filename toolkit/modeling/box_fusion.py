@@ -39,13 +39,14 @@ def weighted_boxes_fusion(
         weights: a factor on each view's scores.
         score_threshold: drop boxes that score below it.
         conf_type: "avg" is the members' mean score, lowered if they are fewer than the views. "max" is the
-            best member's.
+            best member's. "view_avg" is the mean over views of each one's best member, or 0. It equals "avg"
+            unless a view has duplicates, whose low scores "avg" lets drag a good detection down.
     """
     factors = np.ones(len(boxes)) if weights is None else np.array(weights, np.float64)
     if not 0 < len(boxes) == len(scores) == len(classes) == len(factors) or not (factors > 0).all():
         raise InputError("Box fusion needs boxes, scores, classes and a positive weight for each view.")
-    if conf_type not in ("avg", "max"):
-        raise InputError(f'conf_type is "avg" or "max", not {conf_type!r}.')
+    if conf_type not in ("avg", "max", "view_avg"):
+        raise InputError(f'conf_type is "avg", "max" or "view_avg", not {conf_type!r}.')
     counts = [each.shape[0] for each in boxes]
     if any([each.shape for each in part] != [(count,) for count in counts] for part in (scores, classes)):
         raise InputError("Box fusion needs one score and one class for each box.")
@@ -63,6 +64,11 @@ def weighted_boxes_fusion(
     )
     if conf_type == "max":
         fused_scores = weighted[leaders] / factors.max()
+    elif conf_type == "view_avg":
+        best_in_view = np.zeros(len(sizes) * len(factors))
+        views = np.repeat(np.arange(len(factors)), counts)[rows]
+        np.maximum.at(best_in_view, clusters * len(factors) + views, weighted)
+        fused_scores = best_in_view.reshape(-1, len(factors)).sum(1) / factors.sum()
     else:
         fused_scores = sums / sizes * np.minimum(sizes, len(factors)) / factors.sum()
     order = np.argsort(-fused_scores, kind="stable")

@@ -5,6 +5,18 @@ from typing import Any
 
 from torch import nn
 
+from toolkit.utils.errors import InputError
+
+
+def _by_name(models: Mapping[str, nn.Module]) -> nn.ModuleDict:
+    try:
+        return nn.ModuleDict(dict(models))
+    except KeyError as error:
+        raise InputError(
+            f"A sub-model's name can neither hold a dot nor be a method of nn.ModuleDict ({error.args[0]}). "
+            "Rename its task."
+        ) from error
+
 
 class _WithSubTasks(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -23,7 +35,7 @@ class MultiTaskBaseModel(nn.Module, metaclass=_WithSubTasks):
     def __init__(self, sub_tasks: Mapping[str, nn.Module] | None = None) -> None:
         super().__init__()
         if sub_tasks is not None:
-            self.sub_tasks = nn.ModuleDict(dict(sub_tasks))
+            self.sub_tasks = _by_name(sub_tasks)
 
     def _instantiate_sub_tasks(self) -> Mapping[str, nn.Module]:
         raise NotImplementedError(
@@ -32,5 +44,5 @@ class MultiTaskBaseModel(nn.Module, metaclass=_WithSubTasks):
 
     def __getattr__(self, name: str) -> Any:
         if name == "sub_tasks" and name not in self._modules:
-            self._modules[name] = nn.ModuleDict(dict(self._instantiate_sub_tasks()))
+            self._modules[name] = _by_name(self._instantiate_sub_tasks())
         return super().__getattr__(name)

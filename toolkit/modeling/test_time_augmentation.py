@@ -138,6 +138,7 @@ class DetectionTTA(BaseTTAModel):
             [view.scores for view in views],
             [view.pred_classes for view in views],
             iou_threshold=self.iou_threshold,
+            conf_type="view_avg",
         )
         merged = joined[fused.leaders[:limit]]
         merged.pred_boxes, merged.scores = type(joined.pred_boxes)(fused.boxes[:limit]), fused.scores[:limit]

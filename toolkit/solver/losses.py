@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from toolkit.utils.errors import InputError
+
 _collectors: list[list[Tensor]] = []
 
 
@@ -38,7 +40,7 @@ def scalar_losses(returned: Any, auxiliary: Sequence[Tensor] = ()) -> dict[str, 
         raise TypeError(f"In training, a model returns a loss or a dict of losses, not {returned!r:.80}.")
     losses = {name: _scalar(loss) for name, loss in returned.items()}
     if "total_loss" in losses and len(losses) > 1:
-        raise ValueError('The losses that a model returns are added up, so leave out its "total_loss".')
+        raise InputError('The losses that a model returns are added up, so leave out its "total_loss".')
     if auxiliary:
         losses["auxiliary_loss"] = _scalar([*auxiliary, losses.get("auxiliary_loss", 0)])
     return losses
