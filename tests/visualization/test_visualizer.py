@@ -291,6 +291,14 @@ assert not {"torch", "matplotlib"} & set(sys.modules)
     assert done.returncode == 0 and "TOOLKIT_FONT" in done.stderr, done.stderr
 
 
+def test_a_named_font_comes_first_and_must_exist(monkeypatch, tmp_path):
+    monkeypatch.setenv("TOOLKIT_FONT", str(path := tmp_path / "mine.ttf"))
+    with pytest.raises(InputError, match="TOOLKIT_FONT"):
+        fonts._font_files.__wrapped__()
+    path.touch()
+    assert fonts._font_files.__wrapped__()[0] == str(path)
+
+
 def test_label_texts():
     assert _create_text_labels([0, 1], [0.5, 0.256], ["a", "b"], [1, 0]) == ["a 50%|crowd", "b 26%"]
     assert _create_text_labels([0, 1], None, None) == ["0", "1"]

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from toolkit.utils.errors import InputError
+
 _FOLDERS = (
     "/usr/share/fonts",
     "/usr/local/share/fonts",
@@ -89,8 +91,8 @@ def _font_files() -> list[str]:
     found = [path for folder in _FOLDERS for path in Path(os.path.expanduser(folder)).rglob("*.[ot]t[fc]")]
     preferred = [str(path) for name in _PREFERRED for path in found if path.stem == name]
     chosen = [file] if (file := os.environ.get("TOOLKIT_FONT")) else []
-    for file in chosen:
-        Path(file).stat()
+    if chosen and not os.path.isfile(chosen[0]):
+        raise InputError(f"TOOLKIT_FONT is {chosen[0]}, which is no file. Name a .ttf, .otf or .ttc file.")
     return [*chosen, *preferred, _BUILT_IN, *map(str, sorted(found, key=rank))]
 
 
