@@ -104,7 +104,7 @@ def test_predictions_in_a_resized_frame_get_one_warning(scenes, caplog):
     dataset, _, pairs = scenes
     resized = [(record, {"instances": Instances((300, 340), **output["instances"].get_fields())}) for record, output in pairs]
     run(COCOEvaluator(dataset, ["bbox"]), resized)
-    assert caplog.text.count(f"(300, 340), but the ground truth's are ({HEIGHT}, {WIDTH})") == 1
+    assert caplog.text.count(f"(300, 340), but the ground truth's is ({HEIGHT}, {WIDTH})") == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

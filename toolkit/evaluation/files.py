@@ -12,7 +12,7 @@ import numpy as np
 
 from toolkit import annotations
 from toolkit.annotations.table import AnnotationTable
-from toolkit.evaluation.matching import Scorer, chosen_images, require_keypoints, require_masks
+from toolkit.evaluation.matching import Scorer, chosen_rows, require_keypoints, require_masks
 from toolkit.evaluation.proposals import ProposalRecall
 from toolkit.evaluation.protocol import Protocol, coco_protocol, fields_for, lvis_protocol, voc_protocol
 from toolkit.evaluation.result import EvaluationResult
@@ -87,7 +87,7 @@ def evaluate_proposals(
     """
     truth = read_ground_truth(ground_truth, ())
     found = read_predictions(proposals, truth, ()).annotations
-    recall, images = ProposalRecall(truth, **options), chosen_images(truth, image_ids)
+    recall, images = ProposalRecall(truth, **options), chosen_rows(truth, truth.images, image_ids)
     return recall.summarize(recall.count(found.take(images[found.image])), images)
 
 

@@ -21,7 +21,7 @@ from toolkit.evaluation.instances import (
     read_field,
     read_instances,
 )
-from toolkit.evaluation.matching import Records, Scorer, chosen_images
+from toolkit.evaluation.matching import Records, Scorer, chosen_rows
 from toolkit.evaluation.per_image import PerImageEvaluator
 from toolkit.evaluation.proposals import ProposalRecall
 from toolkit.evaluation.protocol import Protocol
@@ -132,7 +132,7 @@ class InstanceEvaluator(PerImageEvaluator):
         if self._output_dir is not None:
             self._write(self._files(kept))
         img_ids = None if img_ids is None else list(img_ids)
-        images = chosen_images(self.ground_truth, img_ids)
+        images = chosen_rows(self.ground_truth, self.ground_truth.images, img_ids)
         if unseen := int(images.sum() - images[list(by_image)].sum()):
             logger.warning(
                 "%d of the %d images of %s were never processed, so their objects count as misses. "
@@ -191,7 +191,7 @@ class InstanceEvaluator(PerImageEvaluator):
         ):
             self._warned_of_size = True
             logger.warning(
-                "The predictions for image %s are for a height and width of %s, but the ground truth's are %s. "
+                "The predictions for image %s are for the size %s, but the ground truth's is %s. "
                 "They are scored as they are. Scale them to the original image with detector_postprocess.",
                 *(image_id, own, size),
             )

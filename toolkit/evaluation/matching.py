@@ -83,9 +83,7 @@ class Scorer:
             ground_truth = _federated(ground_truth)
         self.ground_truth, self.protocol = ground_truth, protocol
 
-        chosen = np.arange(len(ground_truth.categories))
-        if protocol.category_ids is not None:
-            chosen = np.unique(find_rows(ground_truth, ground_truth.categories, protocol.category_ids))
+        chosen = np.flatnonzero(chosen_rows(ground_truth, ground_truth.categories, protocol.category_ids))
         self.class_rows = None if protocol.class_agnostic else chosen
         self.class_of = np.full(len(ground_truth.categories), -1, np.int32)
         self.class_of[chosen] = 0 if protocol.class_agnostic else np.arange(len(chosen))
@@ -130,14 +128,16 @@ class Scorer:
         lanes = lanes or self.protocol.lanes
         return Ragged(*_C.scoring.rank(records, lanes, *classes, self.image_place, get_num_threads()))
 
-    def match_at(self, predictions: Annotations, iou: float) -> Records:
-        """Match at just one threshold, which becomes the first, with no cap."""
+    def match_at(self, predictions: Annotations, rows: np.ndarray, iou: float) -> Records:
+        """Match the predictions that `rows` selects at just one threshold, with no cap."""
         matcher = self._matcher(replace(self.protocol, iou_thresholds=(iou,)), self.class_of, self._absent)
-        return self._records(matcher, predictions)
+        return self._records(matcher, self._only(predictions, rows))
 
-    def match_across_classes(self, predictions: Annotations, iou: float, objects: np.ndarray) -> Records:
+    def match_across_classes(
+        self, predictions: Annotations, rows: np.ndarray, iou: float, objects: np.ndarray
+    ) -> Records:
         """The same, letting a prediction take any of the (N,) bool `objects`, whatever its class."""
-        return self._records(self._across_classes(iou, objects), predictions)
+        return self._records(self._across_classes(iou, objects), self._only(predictions, rows))
 
     def pairs(self, predictions: Annotations, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The prediction row, annotation row and similarity of pairs of any classes that reach `least`.
@@ -160,6 +160,12 @@ class Scorer:
         ):
             logger.warning("%s: nothing can match the empty box of %s.", table.source, _named(table, flat))
 
+    def _only(self, predictions: Annotations, rows: np.ndarray) -> Annotations:
+        """Leave the other rows out without copying masks, by giving them a category past the last."""
+        category = np.full(len(predictions), len(self.class_of), np.int32)
+        category[rows] = predictions.category[rows]
+        return replace(predictions, category=category)
+
     def _records(self, matcher: _C.scoring.Matcher, predictions: Annotations) -> Records:
         try:
             outcomes = matcher.match(predictions, get_num_threads())
@@ -180,28 +186,23 @@ class Scorer:
             protocol.iou_thresholds,
             [*protocol.area_ranges.values()],
             cap,
-            class_of.tolist(),
+            [*class_of.tolist(), -1],
             protocol.sigmas,
             protocol.dilation_ratio if protocol.iou_type == "boundary" else 0,
         )
         return _C.scoring.Matcher(self.ground_truth, absent, self.ignored, self._crowd, native)
 
 
-def find_rows(table: AnnotationTable, part: Images | Categories, ids: Iterable[Any]) -> np.ndarray:
-    """The rows of the images or categories of `table` that have `ids`."""
-    ids = list(ids)
-    rows = part.index.rows(ids)
-    if (rows < 0).any():
-        kind = "image" if isinstance(part, Images) else "category"
-        raise InputError(f"{table.source} has no {kind} with the id {ids[int(rows.argmin())]}.")
-    return rows
-
-
-def chosen_images(table: AnnotationTable, image_ids: Iterable[Any] | None) -> np.ndarray:
-    """(I,) bool: the images that have `image_ids`, or all."""
-    chosen = np.full(len(table.images), image_ids is None)
-    if image_ids is not None:
-        chosen[find_rows(table, table.images, image_ids)] = True
+def chosen_rows(table: AnnotationTable, part: Images | Categories, ids: Iterable[Any] | None) -> np.ndarray:
+    """A bool for each of the images or categories of `table`: whether it is among `ids`. None chooses all."""
+    chosen = np.full(len(part), ids is None)
+    if ids is not None:
+        ids = list(ids)
+        rows = part.index.rows(ids)
+        if (rows < 0).any():
+            kind = "image" if isinstance(part, Images) else "category"
+            raise InputError(f"{table.source} has no {kind} with the id {ids[int(rows.argmin())]}.")
+        chosen[rows] = True
     return chosen
 
 

@@ -140,20 +140,25 @@ class EvaluationResult(Summary):
         The diagonal holds AP's hits. Its false alarms then take its missed objects, whatever their class,
         best score first. A prediction that AP ignores, such as one on a crowd, is left out.
         """
-        scorer = self.scorer
-        predictions = self._kept_predictions().take(self._scored & (self.records.scores >= score_threshold))
-        own = scorer.match_at(predictions, iou)
-        hit, false_alarm = own.outcome(0)
+        scorer, predictions = self.scorer, self._kept_predictions()
+        chosen = self._scored & (self.records.scores >= score_threshold)
+        # Records name the matched object only at the first threshold.
+        own = (
+            self.records
+            if self.protocol.threshold_index(iou) == 0
+            else scorer.match_at(predictions, chosen, iou)
+        )
+        hit, false_alarm = (np.flatnonzero(bits & chosen) for bits in own.outcome(0))
         missed = self.counted()
         missed[own.partner[hit]] = False
-        others = scorer.match_across_classes(predictions.take(false_alarm), iou, missed)
+        partner = scorer.match_across_classes(predictions, false_alarm, iou, missed).partner[false_alarm]
 
         background, size = scorer.num_classes, scorer.num_classes + 1
         # The last entry is what a partner of -1 finds.
         true = np.append(scorer.class_of[self.ground_truth.annotations.category], background)
-        predicted = scorer.class_of[others.category]
+        predicted = scorer.class_of[predictions.category[false_alarm]]
         # Pascal VOC's rules can leave a false alarm beside a missed object of its own class.
-        partner = np.where(true[others.partner] == predicted, -1, others.partner)
+        partner[true[partner] == predicted] = -1
         missed[partner[partner >= 0]] = False
         cells = [
             true[own.partner[hit]] * (size + 1),

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.columns import Ragged, offsets_of
-from toolkit.evaluation.matching import Records, Scorer, chosen_images
+from toolkit.evaluation.matching import Records, Scorer, chosen_rows
 from toolkit.evaluation.protocol import UNCAPPED
 from toolkit.utils.threads import get_num_threads
 
@@ -29,7 +29,7 @@ class Summary:
     def __init__(self, scorer: Scorer, records: Records, image_ids: Iterable[Any] | None = None) -> None:
         self.scorer, self.records = scorer, records
         self.protocol, self.ground_truth = protocol, table = scorer.protocol, scorer.ground_truth
-        self.images = chosen_images(table, image_ids)
+        self.images = chosen_rows(table, table.images, image_ids)
 
         classes, areas = scorer.num_classes, len(protocol.area_ranges)
         object_class = scorer.class_of[table.annotations.category]

@@ -160,12 +160,15 @@ class alignas(64) Worker {
 
   void start(const ByImage& images, int64_t n) {
     image_ = images.get(n, rows_);
+    // Rows that are not scored need no place in the order, unless they use up the image's cap.
+    const bool by_row = protocol_.rules == Rules::lvis;
+    const auto ordered = [&](int32_t row) { return by_row || protocol_.class_of[predicted_.category[row]] >= 0; };
+    const int64_t count = std::partition(rows_.begin(), rows_.end(), ordered) - rows_.begin();
     // The rows are about to be read in order of score, which the processor cannot foresee.
     for (const int64_t row : rows_) __builtin_prefetch(predicted_.boxes + 4 * row), __builtin_prefetch(predicted_.areas + row);
     // pycocotools lists category after category, which settles ties when several make up one class.
     const int32_t* category = predicted_.category;
-    const bool by_row = protocol_.rules == Rules::lvis;
-    sorter_.sort(rows_.data(), int64_t(rows_.size()), predicted_.scores, [=](int32_t a, int32_t b) {
+    sorter_.sort(rows_.data(), count, predicted_.scores, [=](int32_t a, int32_t b) {
       return by_row || category[a] == category[b] ? a < b : category[a] < category[b];
     });
 
