@@ -67,6 +67,16 @@ def test_train_resume_and_test(capsys):
         assert "Resuming after 3 iterations" in log.read()
 
 
+def test_the_last_line_says_when_the_weights_may_not_be_the_ones_meant(capsys):
+    main(["train", "config.py"])
+    for override, warning in [
+        ("train.output_dir=typo", "WARNING There is no checkpoint in typo"),
+        ("train.init_checkpoint=output/model_final.pth", "set train.init_checkpoint=null"),
+    ]:
+        assert main(["test", "config.py", override]) == 0
+        assert warning in capsys.readouterr().out.splitlines()[-1]
+
+
 def test_a_config_imports_from_the_current_folder(tmp_path):
     (tmp_path / "beside_the_config.py").write_text("from tests.engine.support import Regressor as Own")
     (tmp_path / "config.py").write_text(CONFIG + "from beside_the_config import Own\nmodel = L(Own)()")

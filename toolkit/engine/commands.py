@@ -44,17 +44,21 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
 def test(config: str, overrides: Sequence[str]) -> None:
     """Test `train.init_checkpoint`, or else the output folder's last checkpoint, and print the results."""
     with _session(config, overrides) as (_, runner):
-        last = runner.last_checkpoint()
-        if last and runner.options.init_checkpoint:
-            logger.warning("Testing train.init_checkpoint. To test %s, set train.init_checkpoint=null.", last)
-        elif last:
+        last, initial = runner.last_checkpoint(), runner.options.init_checkpoint
+        if last and not initial:
             try:
                 runner.load_checkpoint(last, strict=True)
             except InputError as error:
                 raise InputError(f"{error} To test without it, set another train.output_dir.") from error
-        elif not runner.options.init_checkpoint:
-            logger.info("There is no checkpoint, so the model keeps the weights that it was built with.")
         _print(runner.test())
+        # Below the results, where it is seen.
+        if last and initial:
+            logger.warning("This is %s. To test %s, set train.init_checkpoint=null.", initial, last)
+        elif not (last or initial):
+            where = runner.work_dir or "train.output_dir"
+            logger.warning(
+                "There is no checkpoint in %s, so this is the model as the config builds it.", where
+            )
 
 
 @contextmanager

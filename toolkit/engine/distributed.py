@@ -1,5 +1,6 @@
 """Join the ranks that torchrun started, and keep their copies of a model in step."""
 
+import inspect
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -58,6 +59,10 @@ class DistributedModel(DistributedDataParallel):
 
     def __init__(self, module: nn.Module, *, fp16_compression: bool = False, **kwargs: Any) -> None:
         device = next(module.parameters()).device
+        # Detectron2's configs have the name that newer versions of torch warn about.
+        renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+        if renamed and "broadcast_buffers" in kwargs:
+            kwargs["forward_sync_buffers"] = kwargs.pop("broadcast_buffers")
         super().__init__(module, **{"device_ids": None if device.type == "cpu" else [device], **kwargs})
         if fp16_compression:
             self.register_comm_hook(None, fp16_compress_hook)
