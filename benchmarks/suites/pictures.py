@@ -49,8 +49,8 @@ def show(count: int) -> Result:
     return Result(ours, {"detectron2": peer}, f"{count} images, imports included")
 
 
-def report(iou_type: str, count: int, compared: bool) -> Result:
-    truth, found = workloads.coco(iou_type, count)
+def report(iou_type: str, count: int, compared: bool, lvis: bool = False) -> Result:
+    truth, found = workloads.lvis(count) if lvis else workloads.coco(iou_type, count)
     options = ["--iou-type", iou_type, "--images", images(), *(["--compare", found] if compared else [])]
     with tempfile.TemporaryDirectory() as folder:
         ours, _ = run_command([*TOOLKIT, "report", truth, found, *options, "-o", f"{folder}/report.html"])
@@ -67,3 +67,6 @@ def cases(size: str) -> Iterator[Case]:
     yield Case("toolkit report --compare", partial(report, "bbox", scored, compared=True))
     if size != "tenfold":
         yield Case("toolkit report --compare, masks", partial(report, "segm", scored, compared=True))
+        yield Case(
+            "toolkit report --compare, LVIS", partial(report, "bbox", scored, compared=True, lvis=True)
+        )

@@ -52,7 +52,8 @@ def _sample(scores: np.ndarray, precision: np.ndarray, recall: np.ndarray) -> tu
 def confusion(result: EvaluationResult, threshold: float) -> dict[str, Any]:
     """The matrix as its `names` and non-zero `cells`, and the `commonest` pairs of different classes.
 
-    Classes that appear nowhere are left out. Beyond a number that can be read, the rarest become one.
+    Classes that appear nowhere are left out. Beyond a number that can be read, the rarest become one,
+    at the index `merged`.
     """
     counts = result.confusion_matrix(threshold, result.protocol.iou_thresholds[0])
     names = result.class_names
@@ -72,4 +73,4 @@ def confusion(result: EvaluationResult, threshold: float) -> dict[str, Any]:
     # A cell's share is of its true class, and in the background's row of its predicted class.
     totals = np.vstack([np.broadcast_to(matrix.sum(1)[:-1, None], matrix[:-1].shape), matrix.sum(0)])
     cells = [(r, c, matrix[r, c], matrix[r, c] / totals[r, c]) for r, c in np.argwhere(matrix).tolist()]
-    return {"names": labels, "cells": cells, "commonest": commonest}
+    return {"names": labels, "cells": cells, "commonest": commonest, "merged": _MATRIX_CLASSES}
