@@ -124,6 +124,8 @@ def test_unreadable_images_are_named(tmp_path):
         (tmp_path / "bad.jpg").write_bytes(data)
         with pytest.raises(InputError, match=r"bad\.jpg: the image cannot be read"):
             images.read_pixels(tmp_path / "bad.jpg")
+    with pytest.raises(KeyError, match="no image mode named 'rgb'"):
+        images.read_pixels(tmp_path / "bad.jpg", "rgb")
     with pytest.raises(FileNotFoundError, match=r"gone\.jpg"):
         images.read_pixels(tmp_path / "gone.jpg")
 

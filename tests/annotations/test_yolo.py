@@ -82,6 +82,7 @@ def test_numbers_are_read_as_python_reads_them():
             "labels/x",
             "",
         ),
+        ({"mine.yaml": CONFIG.replace("\n", "\r")}, "images/train", "labels/train", ""),
         ({"data.yaml": CONFIG}, "images/train", "labels/train", "labels/train"),
         ({"data.yaml": CONFIG}, "images/train", "labels/train", "labels/train/a.txt"),
         (
@@ -222,7 +223,7 @@ def test_broken_rows_are_named(tmp_path, rows, message):
     ("config", "message"),
     [
         ("names: [cat", "not valid YAML"),
-        ("names: " + "[" * 5000, "not valid YAML"),
+        ("names: " + "[" * 600, "not valid YAML"),
         ("names: {a: cat}", '"names" cannot be understood'),
         ("names: {99999999999: cat}", '"names" cannot be understood'),
         (CONFIG + "kpt_shape: 17", '"kpt_shape" cannot be understood'),

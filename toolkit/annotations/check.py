@@ -69,6 +69,8 @@ def check_dataset(path: PathLike, images: PathLike | None = None, *, split: str 
     for name, table in tables.items():
         problems[name] += _box_problems(table, by_id=layout.format == "COCO")
         problems[name] += _repeated_files(table)
+        if not len(table.images):
+            problems[name].append(_warning("empty-split", f"split {name}", "has no images."))
         if images is not None:
             from toolkit.annotations.check_images import check_images
 
@@ -233,9 +235,8 @@ def _is_same_image(first: AnnotationTable, one: int, second: AnnotationTable, ot
         return True
     try:
         name = first.images.file_names[one]
-        return filecmp.cmp(
-            *(os.path.join(table.image_root or "", name) for table in (first, second)), shallow=False
-        )
+        paths = [os.path.join(table.image_root or "", name) for table in (first, second)]
+        return filecmp.cmp(paths[0], paths[1], shallow=False)
     except (OSError, ValueError):
         return False
 

@@ -7,8 +7,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.folders import NO_SPLIT, Layout, split_kind, split_name, split_of
@@ -88,7 +86,7 @@ def _read(
 
 def _folder_with(names: Strings, candidates: list[str]) -> str | None:
     """The candidate that holds the most of a few of `names`, if it holds any."""
-    sample = [*names.take(np.unique(np.linspace(0, len(names) - 1, min(len(names), 8)).astype(int)))]
+    sample = [names[row] for row in range(0, len(names), len(names) // 8 + 1)]
     counts = {
         os.path.normpath(folder): sum(os.path.isfile(os.path.join(folder, name)) for name in sample)
         for folder in candidates

@@ -80,8 +80,9 @@ def convert_dataset(
         else:
             with _atomic_folder(target) as written.root:
                 _write_folder(_with_safe_names(tables), written, to, task)
-    counts = np.sum([(len(table.images), len(table.annotations)) for table in tables.values()], axis=0)
-    return Conversion(layout.format, *counts.tolist(), written.losses)
+    num_images = sum(len(table.images) for table in tables.values())
+    num_annotations = sum(len(table.annotations) for table in tables.values())
+    return Conversion(layout.format, num_images, num_annotations, written.losses)
 
 
 def _require_free(source: Path, target: Path, may_replace: bool, is_file: bool) -> None:

@@ -19,7 +19,7 @@ import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit.annotations.label_png import decode_label_png
-from toolkit.utils.errors import InputError
+from toolkit.utils.errors import InputError, unknown_name
 
 MAX_IMAGE_PIXELS = 1 << 30
 """A larger image is refused from its header. The largest aerial images of DOTA have three quarters of it."""
@@ -35,6 +35,7 @@ _UPRIGHT = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
+_MODES = {None, "BGR", *Image.MODES}
 _PILLOW_LIMIT_LOCK = threading.RLock()
 
 ImagePath = str | os.PathLike[str]
@@ -86,6 +87,8 @@ def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size |
         OSError: the file cannot be opened.
         InputError: it is no image, is damaged, or has more than `MAX_IMAGE_PIXELS`.
     """
+    if mode not in _MODES:
+        raise unknown_name("image mode", mode, filter(None, _MODES))
     return _decode(_read_bytes(path), path, mode, recorded_size)
 
 

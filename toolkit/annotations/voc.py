@@ -120,7 +120,9 @@ def read_voc(
     low, high = np.minimum(corners[:, :2], corners[:, 2:]), np.maximum(corners[:, :2], corners[:, 2:])
     swapped = np.flatnonzero(sound & (low != corners[:, :2]).any(axis=1))
     note = "boxes with a minimum above their maximum were put in order"
-    reporter.repaired("swapped-corners", note, len(swapped), map(name, swapped), "has its corners swapped.")
+    reporter.repaired(
+        "swapped-corners", note, len(swapped), map(name, swapped.tolist()), "has its corners swapped."
+    )
     boxes = np.hstack([low - 1, high - low + 1])[sound]
     categories, category = categories_of(byte_rows(texts["names"].take(sound)), files.label_root)
     annotations = Annotations(

@@ -197,7 +197,7 @@ def _sound_rows(
             "has only one point, and is dropped.",
         )
         reporter.repaired(
-            "short-polygon", note, int(short.sum()), map(rows.name, np.flatnonzero(short)), predicate
+            "short-polygon", note, int(short.sum()), map(rows.name, np.flatnonzero(short).tolist()), predicate
         )
         sound &= ~short
     if scored:
@@ -252,7 +252,7 @@ def _keypoint_shape(cells: Ragged) -> tuple[int, int] | None:
 
 def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -> Annotations:
     if points.shape[2] == 2:
-        labelled = (points >= 0).all(axis=2) & points.any(axis=2)
+        labelled = (points.min(axis=2) >= 0) & (points.max(axis=2) > 0)
         points = np.dstack([points, np.full(labelled.shape, 2)]) * labelled[..., None]
     points[..., :2] *= scale[:, None]
     keypoints = Ragged(points.ravel(), np.arange(len(points) + 1) * points.shape[1] * 3)

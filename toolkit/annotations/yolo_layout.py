@@ -35,6 +35,7 @@ from toolkit.utils.errors import InputError
 SIZES_FILE = "image_sizes.json"
 """In a folder of labels, `{image name: [width, height]}` for images that cannot tell their own size."""
 
+_CLASSES_KEY = re.compile(rb"""(^|[\r\n"']|^\xef\xbb\xbf)(names|nc)["']?\s*[:=]""")
 _OTHER_TEXT = re.compile(
     r"(?im)^(?:.*/)?(?:classes|labelmap|readme|licen[cs]e|notes|default|train|val|test|obj|requirements)[^/\n]*$"
 )
@@ -66,17 +67,12 @@ def find_config(tree: Tree, folder: str) -> str | None:
         for name in tree.entries(folder)[0]
         if name.lower().endswith((".yaml", ".yml", ".data"))
     ]
-    configs = [
-        path
-        for path in paths
-        if re.search(rb"(?m)(^|^\xef\xbb\xbf|[\"'])(names|nc)[\"']?\s*[:=]", Path(path).read_bytes())
-    ]
-    usual = [path for path in configs if os.path.basename(path) in ("data.yaml", "dataset.yaml")]
-    if len(usual or configs) > 1:
-        raise InputError(
-            f"{folder} has several YOLO configs ({', '.join(map(os.path.basename, configs))}). Name one."
-        )
-    return next(iter(usual or configs), None)
+    configs = [path for path in paths if os.path.basename(path) == "data.yaml"]
+    configs = configs or [path for path in paths if _CLASSES_KEY.search(Path(path).read_bytes())]
+    if len(configs) > 1:
+        names = ", ".join(map(os.path.basename, configs))
+        raise InputError(f"{folder} has several YOLO configs ({names}). Name one.")
+    return next(iter(configs), None)
 
 
 def config_layout(tree: Tree, config: str, images: str | None) -> Layout:

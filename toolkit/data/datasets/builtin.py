@@ -85,8 +85,8 @@ def register_all_cityscapes(root: str) -> None:
             "gt_dir": os.path.join(root, f"cityscapes/gtFine/{split}/"),
         }
         instances, semantic = (f"cityscapes_fine_{task}_seg_{split}" for task in ("instance", "sem"))
-        DatasetCatalog.register(instances, partial(load_cityscapes_instances, **folders))
-        DatasetCatalog.register(semantic, partial(load_cityscapes_semantic, **folders))
+        DatasetCatalog.register(instances, partial(load_cityscapes_instances, *folders.values()))
+        DatasetCatalog.register(semantic, partial(load_cityscapes_semantic, *folders.values()))
         MetadataCatalog.get(instances).set(**folders, evaluator_type="cityscapes_instance")
         MetadataCatalog.get(semantic).set(**folders, evaluator_type="cityscapes_sem_seg", ignore_label=255)
         _describe(instances, "cityscapes")

@@ -25,7 +25,7 @@ def number_classes(table: AnnotationTable, metadata: Metadata) -> tuple[Annotati
         numbers = np.arange(len(table.categories))
     if by_id is not None:
         stated = numbers_by_id(table, by_id, metadata.name)
-        used = np.unique(table.annotations.category)
+        used = np.flatnonzero(np.bincount(table.annotations.category))
         if names is not None and len(wrong := used[stated[used] != numbers[used]]):
             row = wrong[0]
             raise InputError(

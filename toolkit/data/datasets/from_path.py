@@ -75,9 +75,9 @@ class _PathSource:
     def __call__(self) -> TableDataset:
         layout, metadata = find_layout(self.path, self.images), MetadataCatalog.get(self.name)
         if self.split is None and len(layout.splits) > 1:
-            names = ", ".join(f"{self.name}_{split}" for split in layout.splits)
+            known = ", ".join(f"{self.name}_{split}" for split in layout.splits)
             raise InputError(
-                f"{self.path} has several splits. Use one of the datasets {names}, or choose with --split."
+                f"{self.path} has several splits. Use one of the datasets {known}, or choose with --split."
             )
         split = choose_split(layout, self.split, self.path)
         is_semantic = layout.format == "label maps"
@@ -85,7 +85,10 @@ class _PathSource:
         extras = ("extras",) if self.extra_annotation_keys or layout.format == "COCO" else ()
         table = read_splits(layout, [split], () if is_semantic else ("masks", "keypoints", *extras))[split]
         if table.image_root is None:
-            logger.warning("The images of %s were not found. Name their folder with images=.", table.source)
+            logger.warning(
+                "The images of %s were not found. Name their folder with --images (images= in Python).",
+                table.source,
+            )
         _fill(metadata, image_root=table.image_root)
 
         if is_semantic:

@@ -37,7 +37,7 @@ def prepare_ade20k() -> None:
 
 
 def prepare_panoptic_stuff(name: str) -> None:
-    """Write the label maps of `name + "_separated"`: 0 for all things, stuff from 1, and 255 for unlabelled."""
+    """Write the label maps of `name + "_separated"`: 0 for things, stuff from 1, 255 for unlabelled."""
     separated = MetadataCatalog.get(f"{name}_separated")
     stuff_ids = MetadataCatalog.get(name).stuff_dataset_id_to_contiguous_id
     label_of = {number: separated.stuff_dataset_id_to_contiguous_id[key] for key, number in stuff_ids.items()}
