@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -50,8 +51,8 @@ class Loader:
         batch_size: samples in a batch on this rank.
         collate_fn: makes a batch of a list of samples. By default the batch is that list.
         aspect_ratio_grouping: whether to batch wide images apart from the others.
-        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. If
-            None, training draws one from NumPy's global generator, on all ranks together; testing uses 0.
+        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. It is the
+            same on all ranks. If None, they draw one together from NumPy's global generator; testing uses 0.
         training: if False, each pass is the same, and a mapper that returns None is an error.
         shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the ranks
             compare their first records, and share the stream out if those are the same.
@@ -102,6 +103,11 @@ class Loader:
         self._source = source = open_source(dataset, sampler, self.batch_size, training, shard_stream)
         self._stream = source if isinstance(source, StreamSource) else None
         self.sampler = None if self._stream else source.order
+        if self.num_workers and self._stream and not self._stream.mappers:
+            logger.warning(
+                "num_workers has no effect, because this process reads a stream and workers only map it. "
+                "Move slow work into a mapper, or pass DataLoader(stream, batch_size=None, num_workers=n)."
+            )
         self._grouped = aspect_ratio_grouping
         self._groups = known_orientations(source.dataset) if self._grouped else None
         self._planned = not (self._stream or source.mappers or (self._grouped and self._groups is None))
@@ -147,15 +153,11 @@ class Loader:
     def _current_place(self) -> _Place:
         """Where the loader stands. The end of a pass is the start of the next."""
         place = self._place
-        size = self._source.size() if self._planned and place.batches else None
-        if place.ended or (size is not None and place.batches >= len(self)):
-            return _Place(place.epoch + self.training)
-        return place
+        return _Place(place.epoch + self.training) if place.ended else place
 
     def __iter__(self) -> Iterator[Any]:
         # Training loops written for torch tell the epoch to the sampler, not to the loader.
-        epoch = getattr(self._source.order, "epoch", None)
-        if hasattr(self._source.order, "set_epoch") and isinstance(epoch, int) and epoch != self._told_epoch:
+        if (epoch := _epoch_of(self._source.order)) is not None and epoch != self._told_epoch:
             self.set_epoch(epoch)
         place = self._current_place()
         if place.begun and place.batches:
@@ -169,10 +171,12 @@ class Loader:
         return self._iterate(self._place)
 
     def _iterate(self, place: _Place) -> Iterator[Any]:
+        last = length_of(self) if self._planned else None
         pool = self._take_pool()
         try:
             for batch, mark in self._batches(place, pool):
                 place.batches, place.mark = place.batches + 1, mark
+                place.ended = place.batches == last and not self._source.overran
                 yield batch
             place.ended = True
         finally:
@@ -183,7 +187,6 @@ class Loader:
                 pool.close()
 
     def _take_pool(self) -> WorkerPool | None:
-        # A stream that is not mapped leaves nothing for workers to do.
         if self.num_workers == 0 or (self._stream and not self._stream.mappers):
             return None
         pool, self._idle_pool = self._idle_pool, None
@@ -295,6 +298,15 @@ class Loader:
         self._idle_pool = None
         while self._pools:
             self._pools.pop().close()
+
+
+def _epoch_of(sampler: Any) -> int | None:
+    """What a sampler's `set_epoch` was last told, if it keeps that under a usual name."""
+    if hasattr(sampler, "set_epoch"):
+        for name in ("epoch", "_epoch", "current_epoch"):
+            if isinstance(epoch := getattr(sampler, name, None), Integral):
+                return int(epoch)
+    return None
 
 
 def _can_pin() -> bool:

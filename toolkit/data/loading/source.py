@@ -4,18 +4,24 @@ Both are read in the training process, so the order cannot depend on the workers
 """
 
 import copy
-import hashlib
 import itertools
+import logging
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 from toolkit.data.common import MapDataset, MapIterableDataset, ToIterableDataset, is_stream, without_keeping
 from toolkit.data.loading.seeding import globals_preserved, seed_globals
-from toolkit.data.loading.transport import dump
+from toolkit.data.loading.transport import fingerprint, snapshot
 from toolkit.data.samplers import DefaultSampler
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# How many indices of another library's sampler are drawn under one seed.
+_PIECE = 256
 
 Mappers = tuple[Callable[[Any], Any], ...]
 
@@ -32,14 +38,21 @@ Entry = tuple[int, Any, Bookmark]
 
 
 class SampledSource:
-    """An indexable dataset in a sampler's order."""
+    """An indexable dataset in a sampler's order.
 
-    def __init__(self, dataset: Any, sampler: Any, mappers: Mappers = ()) -> None:
+    Attributes:
+        overran: whether this pass has more indices than the sampler's length, as an endless one may have.
+            That is known by the time the last batch within that length is formed.
+    """
+
+    def __init__(self, dataset: Any, sampler: Any, batch_size: int, mappers: Mappers = ()) -> None:
         self.dataset, self.order, self.mappers = without_keeping(dataset), sampler, mappers
         # Whether iterating again is known to give the same indices.
         self.can_repeat = type(sampler).__module__.startswith("toolkit.") or isinstance(
             sampler, (list, range)
         )
+        self.overran = False
+        self._batch_size = batch_size
         self._next_epoch = 0
 
     def size(self) -> int | None:
@@ -52,22 +65,28 @@ class SampledSource:
         return zip(itertools.count(), indices, itertools.repeat(start))
 
     def _foreign_indices(self, seed: int, epoch: int, rank: int) -> Iterator[Any]:
-        if self.size() is not None and not hasattr(self.order, "set_epoch"):
+        if (size := self.size()) is not None and not hasattr(self.order, "set_epoch"):
             # Its own generator, if it has one, reaches this epoch only through the earlier ones.
             for missed in range(self._next_epoch, epoch):
-                deque(self._seeded_pieces((seed, missed, rank)), maxlen=0)
+                indices = itertools.chain.from_iterable(self._seeded_pieces((seed, missed, rank)))
+                deque(itertools.islice(indices, min(2 * size + 1, sys.maxsize)), maxlen=0)
             self._next_epoch = epoch + 1
         return itertools.chain.from_iterable(self._seeded_pieces((seed, epoch, rank)))
 
     def _seeded_pieces(self, key: tuple[int, ...]) -> Iterator[list[Any]]:
         """Another library's sampler may draw from the global generators, as torch's RandomSampler does."""
-        indices = _lazily(self.order)
+        indices, drawn = _lazily(self.order), 0
         for number in itertools.count():
+            size = self.size()
+            near_end = size is not None and 0 <= size - drawn <= _PIECE + self._batch_size
             with globals_preserved():
                 seed_globals("sampler", *key, number)
-                piece = [_plain(index) for index in itertools.islice(indices, 256)]
+                length = _PIECE + self._batch_size + 1 if near_end else _PIECE
+                piece = [_plain(index) for index in itertools.islice(indices, length)]
             if not piece:
                 return
+            drawn += len(piece)
+            self.overran = size is not None and drawn > size
             yield piece
 
 
@@ -75,6 +94,7 @@ class StreamSource:
     """An IterableDataset, of which each rank takes its share unless the stream sees to that itself."""
 
     dataset = None
+    overran = False
 
     def __init__(self, stream: Any, mappers: Mappers, batch_size: int, shard: bool | None) -> None:
         self.order, self.mappers = stream, mappers
@@ -100,9 +120,11 @@ class StreamSource:
             with globals_preserved():
                 # The rank comes last in `key`. Ranks that share a stream out must all see the same one.
                 seed_globals("stream", *(key[:-1] if self.shard or first == 0 else key), first)
-                piece = list(itertools.islice(records, self._piece))
+                piece = list(map(self._held, range(self._piece), records))
             if self.shard is None:
-                self.shard = _same_on_all_ranks(piece)
+                self.shard = len(set(comm.all_gather(fingerprint(piece)))) == 1
+                how = "gets its share" if self.shard else "reads all, since their first records differ"
+                logger.info("Of the stream %s, each rank %s.", type(self.order).__name__, how)
             entries = zip(itertools.count(first), piece, itertools.repeat(bookmark))
             yield from (
                 itertools.islice(entries, self._rank, None, self._world_size) if self.shard else entries
@@ -110,10 +132,16 @@ class StreamSource:
             if len(piece) < self._piece:
                 return
 
+    def _held(self, number: int, record: Any) -> Any:
+        """A record that waits to be mapped. The stream may reuse its own, and the mapper may edit this."""
+        is_ours = not self.shard or number % self._world_size == self._rank
+        return snapshot(record) if self.mappers and is_ours else record
+
 
 def _lazily(items: Iterable[Any]) -> Iterator[Any]:
     """Put off `iter(items)`, which may draw random numbers, until the first item is wanted."""
-    yield from items
+    # `yield from` would close a generator that its owner means to go on with.
+    return itertools.chain(items)
 
 
 def _plain(index: Any) -> Any:
@@ -128,12 +156,6 @@ def length_of(items: Any) -> int | None:
         return None
 
 
-def _same_on_all_ranks(records: list[Any]) -> bool:
-    payload, buffers = dump(records)
-    digest = hashlib.blake2b(b"".join([payload, *buffers])).digest()
-    return len(set(comm.all_gather(digest))) == 1
-
-
 def open_source(
     dataset: Any, sampler: Any, batch_size: int, training: bool, shard_stream: bool | None
 ) -> SampledSource | StreamSource:
@@ -143,7 +165,7 @@ def open_source(
             raise TypeError(f"A loader needs an indexable or iterable dataset, not {type(dataset).__name__}.")
         if sampler is None:
             sampler = DefaultSampler(dataset, shuffle=False, round_up=training)
-        return SampledSource(dataset, sampler)
+        return SampledSource(dataset, sampler, batch_size)
     if sampler is not None:
         raise InputError("An IterableDataset has its own order, so `sampler` must be None.")
     mappers: Mappers = ()
@@ -154,7 +176,7 @@ def open_source(
     dataset, sampler = dataset.dataset, dataset.sampler
     if training and length_of(sampler) is not None:
         # One pass must not repeat a sample, so one that is rejected is skipped.
-        return SampledSource(dataset, sampler, mappers)
+        return SampledSource(dataset, sampler, batch_size, mappers)
     for mapper in mappers:
         dataset = MapDataset(dataset, mapper)
-    return SampledSource(dataset, sampler)
+    return SampledSource(dataset, sampler, batch_size)

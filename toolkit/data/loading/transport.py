@@ -1,6 +1,7 @@
 """Objects between processes: a small pickle through a socket, and large arrays through shared memory."""
 
 import copyreg
+import hashlib
 import io
 import mmap
 import os
@@ -76,8 +77,29 @@ def dump(value: Any) -> tuple[bytes, list[memoryview]]:
         return _dump(value, _ClosurePickler)
 
 
+def snapshot(value: Any) -> Any:
+    """A deep copy, made faster than `copy.deepcopy` would. What cannot be pickled comes back as it is."""
+    try:
+        payload, buffers = dump(value)
+        return pickle.loads(payload, buffers=[bytearray(data) for data in buffers])
+    except Exception:
+        return value
+
+
+class _ContentPickler(_ClosurePickler):
+    def persistent_id(self, value: Any) -> Any:
+        # The order of a set differs between processes.
+        return b"".join(sorted(map(fingerprint, value))) if isinstance(value, (set, frozenset)) else None
+
+
+def fingerprint(value: Any) -> bytes:
+    """A digest of `value`, by which processes can tell that they hold the same."""
+    payload, buffers = _dump(value, _ContentPickler)
+    return hashlib.blake2b(b"".join([payload, *buffers])).digest()
+
+
 class Channel:
-    """One end of a two-way link. Its messages on the socket are short, so sending does not block."""
+    """One end of a two-way link. Sending blocks only if the other end has left many messages unread."""
 
     def __init__(self, connection: Connection, outgoing: SharedFile, incoming: SharedFile) -> None:
         self.connection = connection
@@ -93,9 +115,9 @@ class Channel:
         blocks = self.lender.lend(buffers) if buffers else []
         self.connection.send_bytes(pickle.dumps((inline, blocks, self.borrower.finished())))
 
-    def receive(self) -> Any:
-        """The next object. Its large arrays are views of shared memory, and stay valid while referred to."""
-        payload, blocks, finished = pickle.loads(self.connection.recv_bytes())
+    def unpack(self, message: bytes) -> Any:
+        """The object in the next message. Its large arrays are views that stay valid while referred to."""
+        payload, blocks, finished = pickle.loads(message)
         if finished:
             self.lender.take_back(finished)
         buffers: list[Any] = [self.borrower.borrow(block) for block in blocks]

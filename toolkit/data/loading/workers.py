@@ -13,7 +13,10 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -69,14 +72,35 @@ def _keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 << 20)
 
 
-def _initialise(init_fn: Callable[[int], None], number: int, count: int, dataset: Any) -> None:
-    # Only here does torch's `get_worker_info` answer. A sample must not depend on which worker loads it.
-    info: Any = SimpleNamespace(id=number, num_workers=count, seed=torch.initial_seed(), dataset=dataset)
+def _as_torch_worker(job: Job, number: int, count: int) -> Job:
+    """Have torch's `get_worker_info` answer, except while collating: torch would then stack in /dev/shm."""
+    info: Any = SimpleNamespace(id=number, num_workers=count, seed=torch.initial_seed(), dataset=job.dataset)
     torch_worker._worker_info = info
-    try:
-        init_fn(number)
-    finally:
+    if (collate_fn := job.collate_fn) is None:
+        return job
+
+    def collate(samples: list[Any]) -> Any:
         torch_worker._worker_info = None
+        try:
+            return collate_fn(samples)
+        finally:
+            torch_worker._worker_info = info
+
+    return replace(job, collate_fn=collate)
+
+
+def _read_ahead(connection: Connection) -> Iterator[bytes]:
+    """The messages that arrive. A thread reads them, or both ends could wait to write to a full socket."""
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+
+    def read() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                inbox.put(connection.recv_bytes())
+        inbox.put(b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    return iter(inbox.get, b"")
 
 
 def _serve(
@@ -95,11 +119,12 @@ def _serve(
     channel, progress = Channel(connection, results, tasks), _progress(results)
     buffers.set_allocator(channel.lender.allocate)
     seed_globals("worker", seed, number)
-    with suppress(EOFError, ConnectionError):
-        while (task := channel.receive()) is not None:
+    job = _as_torch_worker(job, number, count)
+    with suppress(ConnectionError):
+        for task in takewhile(bool, map(channel.unpack, _read_ahead(connection))):
             try:
                 if init_fn is not None:
-                    _initialise(init_fn, number, count, job.dataset)
+                    init_fn(number)
                     init_fn = None
                 reply = dump(job.run(Task(*task), progress))
             except Exception as error:
@@ -219,9 +244,10 @@ class WorkerPool:
         if ready != [worker.channel.connection.fileno()]:
             raise self._death(next(other for other in self._workers if other.process.sentinel in ready))
         try:
-            reply = worker.channel.receive()
-        except (EOFError, ConnectionError):
+            message = worker.channel.connection.recv_bytes()
+        except (EOFError, OSError):
             raise self._death(worker) from None
+        reply = worker.channel.unpack(message)
         if isinstance(reply, _Failure):
             raise reply.error from WorkerTraceback(reply.trace)
         worker.pending.popleft()
@@ -230,7 +256,7 @@ class WorkerPool:
     def _activity(self, worker: _Worker) -> str:
         """Words that say which sample a stuck or dead worker was at."""
         # Answers that it had already sent belong to earlier tasks.
-        with suppress(EOFError, ConnectionError):
+        with suppress(EOFError, OSError):
             while worker.pending and worker.channel.connection.poll():
                 worker.channel.connection.recv_bytes()
                 worker.pending.popleft()

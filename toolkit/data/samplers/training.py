@@ -13,6 +13,15 @@ from toolkit.utils.errors import InputError
 
 
 class _EndlessSampler(SeededSampler):
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in ("_infinite_indices", "_get_epoch_indices"):
+            if hasattr(cls, name) and cls.__iter__ is _EndlessSampler.__iter__:
+                raise TypeError(
+                    f"{cls.__name__} defines {name}, which is private to Detectron2 and never called here. "
+                    "Define `__iter__` to yield this rank's indices."
+                )
+
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         """The stream of all ranks, in int64 pieces."""
         raise NotImplementedError
