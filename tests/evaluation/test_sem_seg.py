@@ -110,6 +110,15 @@ def test_absent_classes_and_other_labels_to_ignore(tmp_path):
     assert results == pytest.approx({"mIoU": 400 / 9, "fwIoU": 50, "mACC": 200 / 3, "pACC": 50, **per_class})
 
 
+def test_one_channel_is_ids_or_refused(root):
+    samples = semantic_samples(root, len(NAMES))
+    ids = [(sample, output["sem_seg"].argmax(0, keepdim=True)) for sample, output in samples]
+    evaluator = SemSegEvaluator("semantic")
+    assert run(evaluator, [(sample, {"sem_seg": one}) for sample, one in ids]) == run(evaluator, samples)
+    with pytest.raises(InputError, match="one channel"):
+        run(evaluator, [(sample, {"sem_seg": one.float()}) for sample, one in ids])
+
+
 def test_bad_input(root, tmp_path):
     sample = semantic_samples(root, len(NAMES))[0][0]
     for given, labels, message in [

@@ -66,6 +66,14 @@ def predicted_classes(output: Any, name: object) -> np.ndarray:
             f'{name}: "sem_seg" must be (C, H, W) scores or (H, W) ids, not {tuple(output.shape)}.'
         )
     scores = torch.as_tensor(output).detach()
+    if len(scores) == 1:
+        # The best of one channel is class 0 everywhere.
+        if not scores.is_floating_point():
+            return to_numpy(scores[0].long())
+        raise InputError(
+            f'{name}: "sem_seg" has one channel of scores. Give a channel for each class, or (H, W) ids '
+            "such as `(scores[0] > threshold).long()`."
+        )
     if scores.is_cpu and scores.is_floating_point() and scores.dtype != torch.float64:
         classes = _C.labels.best_classes(scores.float().numpy(), get_num_threads())
     else:
