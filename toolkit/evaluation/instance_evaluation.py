@@ -90,7 +90,7 @@ class InstanceEvaluator(PerImageEvaluator):
     def category_id(self, label: int) -> Id | None:
         """The ground truth's id for a predicted class number, or None to leave such predictions out."""
         if label not in self._category_ids:
-            numbers = sorted(self._category_ids) or [None]
+            numbers = sorted(self._category_ids) or [0]
             raise InputError(
                 f"class {label} is not among the classes of {self.ground_truth.source}, which are "
                 f"numbered {numbers[0]} to {numbers[-1]}. Override category_id() to remap it."

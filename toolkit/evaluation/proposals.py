@@ -59,8 +59,8 @@ def _pair_greedily(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     taken, open_pairs = [np.empty(0, np.int64)], np.arange(len(left))
     while len(open_pairs):
         # A pair that comes first for both of its sides cannot be displaced.
-        firsts = (np.unique(side[open_pairs], return_index=True)[1] for side in (left, right))
-        taken.append(won := open_pairs[np.intersect1d(*firsts, assume_unique=True)])
+        firsts = [np.unique(side[open_pairs], return_index=True)[1] for side in (left, right)]
+        taken.append(won := open_pairs[np.intersect1d(firsts[0], firsts[1], assume_unique=True)])
         open_pairs = open_pairs[
             ~np.isin(left[open_pairs], left[won]) & ~np.isin(right[open_pairs], right[won])
         ]

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.annotations.ids import Id
 from toolkit.utils.errors import InputError, unknown_name
@@ -104,12 +105,12 @@ def coco_protocol(
     iou_type: str = "bbox",
     *,
     max_dets: int | Sequence[int] | None = None,
-    iou_thresholds: Sequence[float] = COCO_THRESHOLDS,
-    recall_thresholds: Sequence[float] = COCO_RECALLS,
+    iou_thresholds: ArrayLike = COCO_THRESHOLDS,
+    recall_thresholds: ArrayLike = COCO_RECALLS,
     area_ranges: Mapping[str, Sequence[float]] | None = None,
     category_ids: Iterable[Any] | None = None,
     class_agnostic: bool = False,
-    sigmas: Sequence[float] | None = None,
+    sigmas: ArrayLike | None = None,
     dilation_ratio: float = 0.02,
 ) -> Protocol:
     """COCO's rules.
@@ -176,5 +177,5 @@ def voc_protocol(iou_type: str = "bbox", *, year: int = 2012) -> Protocol:
     return Protocol("voc", iou_type, thresholds, recalls, EVERY_AREA, (UNCAPPED,))
 
 
-def _floats(values: Any) -> Any:
+def _floats(values: ArrayLike) -> Any:
     return tuple(np.asarray(values, np.float64).ravel().tolist())
