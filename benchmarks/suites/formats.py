@@ -105,13 +105,21 @@ def write_rows(table, folder: Path, kind: str) -> None:
         (folder / name).with_suffix(".txt").write_text("".join(lines[row] for row in table.by_image[image]))
 
 
+def in_page_cache(path: Path) -> Path:
+    """Read the annotations once, so that whoever is timed first does not wait for the disk alone."""
+    for file in [path, *path.rglob("*")]:
+        if file.suffix in (".json", ".txt", ".xml"):
+            file.read_bytes()
+    return path
+
+
 def time_task(task: str, kind: str, peers: list[str], size: str) -> Result:
     for peer in set(peers) - {"python", "detectron2"}:
         import_module(peer)
     pythons = {
         peer: detectron2_python() if peer == "detectron2" else sys.executable for peer in ["toolkit", *peers]
     }
-    path = dataset(kind, size)
+    path = in_page_cache(dataset(kind, size))
     timings = {
         name: run_script(SCRIPT, name, task, path, python=python)[0] for name, python in pythons.items()
     }
@@ -119,7 +127,9 @@ def time_task(task: str, kind: str, peers: list[str], size: str) -> Result:
 
 
 def time_check(kind: str, size: str) -> Result:
-    timing, output = run_command([sys.executable, "-m", "toolkit", "check", dataset(kind, size), "--json"])
+    timing, output = run_command(
+        [sys.executable, "-m", "toolkit", "check", in_page_cache(dataset(kind, size)), "--json"]
+    )
     return Result(timing, {"the limit,": CHECK_LIMIT}, f"{json.loads(output)['annotations']:,} annotations")
 
 

@@ -18,6 +18,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from toolkit import _C
 from toolkit.annotations.label_png import decode_label_png
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -93,8 +94,10 @@ def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size |
 
 
 def _decode(data: bytes, path: ImagePath, mode: str | None, recorded_size: Size | None) -> np.ndarray:
+    pixels = _decode_jpeg(data, mode)
+    if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
+        return pixels
     with _open_image(io.BytesIO(data), path) as (image, header):
-        pixels = _decode_jpeg(data, image, mode)
         if pixels is None:
             pixels = _decode_with_pillow(image, mode)
     if image.format == "TIFF" and header.orientation != 1:
@@ -202,14 +205,15 @@ def _header(image: Image.Image) -> ImageHeader:
     return ImageHeader(height, width, int(orientation) if orientation in _UPRIGHT else 1)
 
 
-def _decode_jpeg(data: bytes, image: Image.Image, mode: str | None) -> np.ndarray | None:
+def _decode_jpeg(data: bytes, mode: str | None) -> np.ndarray | None:
     """Pillow's pixels in less time, or None if this is no plain JPEG wanted in colour."""
-    mode = mode or image.mode
-    if image.format not in ("JPEG", "MPO") or image.mode == "CMYK" or mode not in ("RGB", "BGR"):
+    if mode not in ("RGB", "BGR") or not data.startswith(b"\xff\xd8"):
         return None
     try:
-        return simplejpeg.decode_jpeg(data, mode)
-    except ValueError:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+        is_plain = colors not in ("CMYK", "YCCK") and height * width <= MAX_IMAGE_PIXELS
+        return simplejpeg.decode_jpeg(data, mode) if is_plain else None
+    except (ValueError, KeyError):
         return None  # Pillow forgives harmless flaws, such as stray bytes, and refuses a truncated file.
 
 

@@ -33,6 +33,8 @@ TOOLKIT_SUBMODULE(label_files, m) {
     return to_array(without_gil([&] { return read_image_headers(paths, threads); }));
   });
 
+  m.def("jpeg_orientation", [](const py::bytes& jpeg) { return jpeg_orientation(std::string_view(jpeg)); });
+
   m.def("split_rows", [](const std::vector<std::string>& contents) {
     Rows rows = without_gil([&] { return split_rows(contents); });
     return py::make_tuple(array(rows.file), array(rows.line), array(rows.values), array(rows.offsets),

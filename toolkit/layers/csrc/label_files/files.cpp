@@ -106,7 +106,9 @@ int32_t exif_orientation(std::string_view tiff) {
 
 using Header = std::array<int32_t, 3>;
 
-Header jpeg_header(File& file) {
+// `file` is anything with File's `peek`.
+template <class Source>
+Header jpeg_header(Source& file) {
   Header header{0, 0, 1};
   bool has_exif = false;
   for (int64_t at = 2;;) {
@@ -154,6 +156,14 @@ Files read_files(const std::vector<std::string>& paths, int threads) {
   Files files{std::vector<std::string>(paths.size()), std::vector<int32_t>(paths.size())};
   each_file(paths, threads, [&](int64_t i, File& file) { files.errors[i] = read_whole(file, files.contents[i]); });
   return files;
+}
+
+int32_t jpeg_orientation(std::string_view jpeg) {
+  struct {
+    std::string_view bytes;
+    std::string_view peek(size_t at, size_t count) const { return bytes.substr(std::min(at, bytes.size()), count); }
+  } source{jpeg};
+  return jpeg_header(source)[2];
 }
 
 std::vector<int32_t> read_image_headers(const std::vector<std::string>& paths, int threads) {

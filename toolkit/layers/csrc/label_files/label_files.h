@@ -28,6 +28,9 @@ Files read_files(const std::vector<std::string>& paths, int threads);
 // The stored height, width and EXIF orientation of each plain JPEG or PNG. Anything else gets zeros.
 std::vector<int32_t> read_image_headers(const std::vector<std::string>& paths, int threads);
 
+// The EXIF orientation of a JPEG in memory, or 0 if it is written in an unusual way.
+int32_t jpeg_orientation(std::string_view jpeg);
+
 // The lines of some files that are neither blank nor comments, split at white space.
 struct Rows {
   std::vector<int32_t> file, line;
