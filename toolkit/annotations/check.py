@@ -23,7 +23,7 @@ class Report:
     """What `check_dataset` found.
 
     Attributes:
-        format: None if the path could not be understood at all.
+        format: None if nothing at the path could be read.
         splits: for each split that could be read, its counts, classes and sizes.
         problems: for each split. Those of the whole dataset are under "".
     """
@@ -82,7 +82,7 @@ def check_dataset(path: PathLike, images: PathLike | None = None, *, split: str 
         )
     whole += _split_problems(tables, digests)
     summaries = {name: summarize(table) for name, table in tables.items()}
-    return Report(os.fspath(path), layout.format, summaries, problems, images is not None)
+    return Report(os.fspath(path), layout.format if tables else None, summaries, problems, images is not None)
 
 
 def _readable_splits(

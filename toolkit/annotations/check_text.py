@@ -17,7 +17,7 @@ def report_lines(report: Report) -> Iterator[str]:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    yield f"{report.path}: {report.format or 'not a known format'}"
+    yield f"{report.path}: {report.format or 'cannot be read'}"
     several = len(report.problems) > 2
     for split, summary in report.splits.items():
         yield from ("", f"Split {split}") if several else ("",)
