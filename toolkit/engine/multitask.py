@@ -26,6 +26,7 @@ from toolkit.evaluation.multitask.task import (
     tasks_by_name,
 )
 from toolkit.evaluation.results_table import scalar_results
+from toolkit.solver.losses import as_scalar
 from toolkit.utils.errors import InputError
 
 
@@ -161,7 +162,7 @@ class MultiTaskBaseTrainer(Runner):
                 )
             with self._autocast():
                 logs[name] = task.forward_step(inputs, self._models[name], self._metrics[name].given)
-            total = total + self.multi_task.task_weight(name) * logs[name][task.loss].mean()
+            total = total + self.multi_task.task_weight(name) * as_scalar(logs[name][task.loss])
         self.optim_wrapper.backward(total)
         numbers = self._record(logs, self.multi_task.task_weights)
         self.optim_wrapper.step_if_due()
@@ -174,8 +175,7 @@ class MultiTaskBaseTrainer(Runner):
         numbers = {}
         for name, own in logs.items():
             key = self._tasks[name].loss
-            with torch.no_grad():
-                scalars = scalar_results({**own, key: torch.as_tensor(own[key]).mean()})
+            scalars = scalar_results({**own, key: as_scalar(own[key])})
             # Only the loss stops training. The other numbers then tell which part of it failed.
             failed = not math.isfinite(scalars[key])
             numbers.update({f"{name}/{k}": v for k, v in scalars.items() if failed or math.isfinite(v)})

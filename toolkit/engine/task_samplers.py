@@ -1,13 +1,13 @@
 """How often each task is trained in interleaved training."""
 
 import bisect
+import hashlib
 import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from toolkit.engine.build import without
-from toolkit.engine.rng import derive_seed
 from toolkit.utils.errors import InputError
 
 
@@ -35,7 +35,7 @@ class TaskSampler:
 
     def task_at(self, global_step: int) -> str:
         """The task of a step. It depends on nothing else, so all ranks and a resumed run agree."""
-        draw = derive_seed(global_step) / 2**32
+        draw = int.from_bytes(hashlib.blake2s(b"%d" % global_step, digest_size=6).digest(), "big") / 2**48
         return list(self.task_weights)[bisect.bisect(self.task_cumulative_distribution(global_step), draw)]
 
 

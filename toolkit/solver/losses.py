@@ -33,22 +33,23 @@ def collect_losses() -> Iterator[list[Tensor]]:
 
 
 def scalar_losses(returned: Any, auxiliary: Sequence[Tensor] = ()) -> dict[str, Tensor]:
-    """Named scalars from a loss or a dict of losses. A tensor counts with its mean, a list with its sum."""
+    """Named scalars from a loss or a dict of losses."""
     if isinstance(returned, Tensor):
         returned = {"loss": returned}
     if not isinstance(returned, Mapping) or not returned:
         raise TypeError(f"In training, a model returns a loss or a dict of losses, not {returned!r:.80}.")
-    losses = {name: _scalar(loss) for name, loss in returned.items()}
+    losses = {name: as_scalar(loss) for name, loss in returned.items()}
     if "total_loss" in losses and len(losses) > 1:
         raise InputError('The losses that a model returns are added up, so leave out its "total_loss".')
     if auxiliary:
-        losses["auxiliary_loss"] = _scalar([*auxiliary, losses.get("auxiliary_loss", 0)])
+        losses["auxiliary_loss"] = as_scalar([*auxiliary, losses.get("auxiliary_loss", 0)])
     return losses
 
 
-def _scalar(loss: Any) -> Tensor:
+def as_scalar(loss: Any) -> Tensor:
+    """A tensor's mean, or a list's sum."""
     if isinstance(loss, Tensor):
         return loss.mean() if loss.ndim else loss
     if isinstance(loss, (list, tuple)):
-        return sum(map(_scalar, loss), torch.zeros(()))
+        return sum(map(as_scalar, loss), torch.zeros(()))
     return torch.tensor(float(loss))

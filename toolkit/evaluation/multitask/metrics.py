@@ -28,9 +28,11 @@ class Mean:
         self.total, self.count = 0.0, 0
 
     def update(self, values: Any) -> None:
-        values = torch.as_tensor(values, dtype=torch.float64, device="cpu").detach()
-        self.total += values.sum().item()
-        self.count += values.numel()
+        if getattr(values, "ndim", None) == 0 or isinstance(values, float):
+            self.total, self.count = self.total + float(values), self.count + 1
+        else:
+            values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+            self.total, self.count = self.total + values.sum().item(), self.count + values.numel()
 
     def compute(self) -> float:
         return self.total / self.count if self.count else 0.0

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from toolkit.evaluation.evaluator import DatasetEvaluator, DatasetEvaluators, inference_context
 from toolkit.evaluation.multitask.metrics import named_metrics, update_metric
 from toolkit.solver import OptimWrapper
-from toolkit.solver.losses import collect_losses, scalar_losses
+from toolkit.solver.losses import as_scalar, collect_losses, scalar_losses
 from toolkit.utils import comm
 from toolkit.utils.devices import device_of, move_to
 from toolkit.utils.errors import InputError, unknown_name
@@ -86,7 +86,7 @@ class Task:
         logs = self.forward_step(inputs, model, metrics)
         if not isinstance(optimizer, OptimWrapper):
             optimizer = OptimWrapper(optimizer, average_gradients=True)
-        optimizer.update_params(logs[self.loss].mean())
+        optimizer.update_params(as_scalar(logs[self.loss]))
         return {name: value.detach() if isinstance(value, Tensor) else value for name, value in logs.items()}
 
     def validation_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
@@ -149,7 +149,8 @@ class DatasetTask(Task):
     def forward_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
         with collect_losses() as auxiliary:
             losses = scalar_losses(getattr(model, "loss_step", model)(inputs), auxiliary)
-        return {**losses, self.loss: sum(losses.values())}
+        first, *others = losses.values()
+        return {**losses, self.loss: sum(others, first)}
 
     def validation_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
         self.evaluator.process(inputs, self.inference_step(inputs, model))

@@ -19,6 +19,20 @@ Bounds bounds_of(const double* box, int columns) {
   return {box[0] - x, box[1] - y, box[0] + x, box[1] + y};
 }
 
+// The area that `own` shares with each of `others` from `first` on, or a number of at most 0.
+void measure_shared(Bounds own, const std::array<std::vector<double>, 4>& others, size_t first,
+                    std::vector<double>& shared) {
+  const auto low = [](double a, double b) { return a < b ? a : b; };
+  const auto high = [](double a, double b) { return a > b ? a : b; };
+  const double *left = others[0].data(), *top = others[1].data();
+  const double *right = others[2].data(), *bottom = others[3].data();
+  double* __restrict out = shared.data();
+  for (size_t c = first, end = others[0].size(); c < end; ++c) {
+    const double across = low(own[2], right[c]) - high(own[0], left[c]);
+    out[c] = (across + std::fabs(across)) / 2 * (low(own[3], bottom[c]) - high(own[1], top[c]));
+  }
+}
+
 // Of two boxes whose bounds are known to meet.
 double overlap(const double* a, const double* b, int columns) {
   if (columns == 5) return rotated_iou(RotatedBox::from(a), RotatedBox::from(b));
@@ -52,19 +66,22 @@ Clusters fuse(const double* boxes, int columns, const double* weights, const int
 
   Clusters out;
   out.of_box.resize(count);
-  std::vector<Bounds> bounds;
+  // Each side of the clusters' bounds in an array of its own, which lets the search vectorise.
+  std::array<std::vector<double>, 4> bounds;
+  std::vector<double> shared(count);
   int64_t label_start = 0;
   for (const int64_t row : order) {
-    const int64_t known = bounds.size();
+    const int64_t known = out.sizes.size();
     if (known && labels[out.leaders.back()] != labels[row]) label_start = known;
     const double* box = boxes + row * columns;
     const Bounds own = bounds_of(box, columns);
+    const double area = columns == 5 ? box[2] * box[3] : (box[2] - box[0]) * (box[3] - box[1]);
+    const double least_shared = std::max(0.999 * threshold * area, 0.0);
     int64_t best = known;
     double most = threshold;
+    measure_shared(own, bounds, label_start, shared);
     for (int64_t c = label_start; c < known; ++c) {
-      const Bounds& other = bounds[c];
-      // One branch for the four tests, since each alone is unpredictable and nearly all pairs fail one.
-      if (!((own[0] < other[2]) & (other[0] < own[2]) & (own[1] < other[3]) & (other[1] < own[3]))) continue;
+      if (shared[c] <= least_shared) continue;
       const double iou = overlap(box, &out.boxes[c * columns], columns);
       if (iou > most) most = iou, best = c;
     }
@@ -74,14 +91,15 @@ Clusters fuse(const double* boxes, int columns, const double* weights, const int
       out.weights.push_back(weights[row]);
       out.sizes.push_back(1);
       out.leaders.push_back(row);
-      bounds.push_back(own);
+      for (int side = 0; side < 4; ++side) bounds[side].push_back(own[side]);
       continue;
     }
     out.weights[best] += weights[row];
     out.sizes[best] += 1;
     double* mean = &out.boxes[best * columns];
     if (weights[row] > 0) blend(mean, box, columns, weights[row] / out.weights[best]);
-    bounds[best] = bounds_of(mean, columns);
+    const Bounds moved = bounds_of(mean, columns);
+    for (int side = 0; side < 4; ++side) bounds[side][best] = moved[side];
   }
   return out;
 }
