@@ -3,9 +3,16 @@ import torch
 from torch import nn
 
 from toolkit.config import get_cfg
+from toolkit.data import pseudo_collate
 from toolkit.engine import Runner
 from toolkit.evaluation import DatasetEvaluator
-from toolkit.modeling import DatasetMapperTTA, DetectionTTA, detector_postprocess, sem_seg_postprocess
+from toolkit.modeling import (
+    BaseModel,
+    DatasetMapperTTA,
+    DetectionTTA,
+    detector_postprocess,
+    sem_seg_postprocess,
+)
 from toolkit.structures import BitMasks, Boxes, Instances, RotatedBoxes
 
 BOX = [8.0, 4, 24, 20]
@@ -134,6 +141,23 @@ def test_the_mappers_transforms_lead_from_the_original_to_each_view():
         assert view["transforms"].apply_box([BOX]).tolist() == square
         assert view["proposals"].proposal_boxes.tensor.tolist() == square
     assert given.keys() == {"image", "height", "width", "proposals"}
+
+
+def test_a_base_model_gets_its_fields_collated():
+    class Fields(BaseModel):
+        def forward(self, image, meta, mode):
+            assert meta["pair"] == [(7, 7), tuple(meta["id"])]
+            return [
+                {**SquareFinder("view").find({"image": each}), "id": n}
+                for each, n in zip(image, meta["id"], strict=True)
+            ]
+
+    batch = pseudo_collate(
+        [{"image": sample(scale)["image"], "meta": {"id": scale, "pair": (7, scale)}} for scale in (1, 2)]
+    )
+    outputs = DetectionTTA(Fields(), [20, 0], keypoint_hflip_indices=[1, 0]).test_step(batch)
+    found = [(output["id"], output["instances"].pred_boxes.tensor.tolist()) for output in outputs]
+    assert found == [(1, [BOX]), (2, [[2 * value for value in BOX]])]
 
 
 def test_the_runners_tta_option_is_for_testing_only():

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from toolkit.config import MODELS
+from toolkit.data.collate import pseudo_collate
 from toolkit.layers import batched_nms, batched_nms_rotated
-from toolkit.modeling.base import predict
+from toolkit.modeling.base import BaseModel, predict
 from toolkit.modeling.box_fusion import weighted_boxes_fusion
 from toolkit.modeling.tta_base import BaseTTAModel
 from toolkit.modeling.tta_views import DatasetMapperTTA, map_back
@@ -36,8 +37,6 @@ class DetectionTTA(BaseTTAModel):
         keypoint_hflip_indices: what each keypoint becomes in a mirror.
     """
 
-    takes_lists = True
-
     def __init__(
         self,
         module: Any,
@@ -54,6 +53,7 @@ class DetectionTTA(BaseTTAModel):
         super().__init__(module, data_preprocessor)
         if merge not in ("nms", "wbf"):
             raise InputError(f'merge is "nms" or "wbf", not {merge!r}.')
+        self.takes_lists = not isinstance(self.module, BaseModel)
         self.mapper = DatasetMapperTTA(min_sizes, max_size, flip)
         self.merge, self.max_detections = merge, max_detections
         self.iou_threshold = {"nms": 0.5, "wbf": 0.55}[merge] if iou_threshold is None else iou_threshold
@@ -67,13 +67,20 @@ class DetectionTTA(BaseTTAModel):
             raise InputError("DetectionTTA only predicts. Call .eval() on it, or train its .module.")
         return self.test_step(batched_inputs)
 
-    def test_step(self, data: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        return self.merge_preds([self._predict_views(sample) for sample in data])
+    def test_step(self, data: Any) -> list[dict[str, Any]]:
+        """`data` is a list of dicts, or what `pseudo_collate` makes of one. The model gets the same form."""
+        collated = isinstance(data, Mapping) and "image" in data
+        samples = [_sample_of(data, row) for row in range(len(data["image"]))] if collated else data
+        return self.merge_preds([self._predict_views(sample, collated) for sample in samples])
 
-    def _predict_views(self, sample: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    def _predict_views(self, sample: Mapping[str, Any], collated: bool) -> Iterator[dict[str, Any]]:
         for views in self.mapper.views_by_size(sample):
             size = views[0]["height"], views[0]["width"]
-            outputs = predict(self.module, views)
+            # Fields are spread as keywords, so a collated batch must gain none.
+            batch = (
+                pseudo_collate([{key: view[key] for key in sample} for view in views]) if collated else views
+            )
+            outputs = predict(self.module, batch)
             if len(outputs) != len(views) or not isinstance(outputs[0], Mapping):
                 raise InputError('The model must return a dict with "instances" or "sem_seg" for each image.')
             for flipped, output in zip((False, True), outputs, strict=False):
@@ -153,6 +160,17 @@ class DetectionTTA(BaseTTAModel):
             points = joined.pred_keypoints
             merged.pred_keypoints = torch.tensordot(shares, points.float().nan_to_num(), 1).to(points.dtype)
         return merged, members
+
+
+def _sample_of(batch: Any, row: int) -> Any:
+    """Undo `pseudo_collate` for one sample."""
+    if isinstance(batch, Mapping):
+        return {key: _sample_of(field, row) for key, field in batch.items()}
+    # Dicts, and sequences of one length, are never left as a group over samples, so these are positions.
+    lengths = {len(part) if isinstance(part, (list, tuple)) else None for part in batch}
+    if any(isinstance(part, Mapping) for part in batch) or (len(lengths) < 2 and None not in lengths):
+        return [_sample_of(part, row) for part in batch]
+    return batch[row]
 
 
 def _vote(masks: list[Tensor], weights: list[float], out: Tensor) -> None:
