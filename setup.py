@@ -1,7 +1,8 @@
 """Build `toolkit._C`, which needs a C++17 compiler and pybind11 but not torch.
 
 Environment:
-    TOOLKIT_CUDA: 0 leaves the CUDA kernels out. By default they are built when nvcc is found.
+    TOOLKIT_CUDA: 0 leaves the CUDA kernels out. By default they are built when nvcc is found: under
+        CUDA_HOME, on the PATH or under /usr/local/cuda.
     TORCH_CUDA_ARCH_LIST: GPU architectures, such as "8.0;9.0+PTX". By default the local GPUs', or PTX
         for the oldest supported architecture where there is no GPU.
 """
@@ -20,7 +21,9 @@ from setuptools.command.build_ext import build_ext
 
 CSRC = Path("toolkit/layers/csrc")
 MODULE = CSRC / "module.cpp"
-BASELINE_GPU = "7.5+PTX"
+BASELINE_PTX = "-gencode=arch=compute_75,code=compute_75"
+# Older ones cannot add doubles atomically. Containers often list them, so they are left out, not refused.
+OLDEST_GPU = 6
 
 # Scores must match their reference to the bit, so a*b+c stays two roundings outside these folders.
 CONTRACTED = {"bias_act", "deform_conv", "roi_align"}
@@ -37,8 +40,10 @@ if platform.machine() == "x86_64":
 def find_nvcc() -> str | None:
     if os.environ.get("TOOLKIT_CUDA") == "0":
         return None
+    # NVIDIA's installers leave their folder off the PATH.
     home = os.environ.get("CUDA_HOME")
-    return shutil.which("nvcc", path=f"{home}/bin" if home else None)
+    candidates = [*([f"{home}/bin/nvcc"] if home else []), "nvcc", "/usr/local/cuda/bin/nvcc"]
+    return next(filter(None, map(shutil.which, candidates)), None)
 
 
 def cuda_library_dirs(nvcc: str) -> list[str]:
@@ -62,16 +67,16 @@ def gpu_flags(nvcc: str) -> list[str]:
         if all(f"compute_{arch.replace('.', '')}" in known for arch in found):
             wanted = ";".join(f"{arch}+PTX" for arch in sorted(set(found)))
     flags = []
-    for entry in re.split(r"[;\s]+", wanted.strip("; ") or BASELINE_GPU):
+    for entry in re.findall(r"[^;\s]+", wanted):
         match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
         if not match:
             raise SystemExit(f'TORCH_CUDA_ARCH_LIST: write "{entry}" as a number, such as 9.0 or 9.0+PTX.')
         arch = match[1] + match[2]
-        if wanted:
+        if int(match[1]) >= OLDEST_GPU:
             flags.append(f"-gencode=arch=compute_{arch},code=sm_{arch}")
-        if match[3]:
-            flags.append(f"-gencode=arch=compute_{arch},code=compute_{arch}")
-    return flags
+            if match[3]:
+                flags.append(f"-gencode=arch=compute_{arch},code=compute_{arch}")
+    return flags or [BASELINE_PTX]
 
 
 class BuildNative(build_ext):

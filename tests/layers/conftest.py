@@ -15,6 +15,9 @@ from toolkit.layers import native
 EMULATION = Path(__file__).parent / "emulation"
 CSRC = Path(__file__).parents[2] / "toolkit/layers/csrc"
 
+# Without it torch 2.9 refuses deterministic matrix products on a GPU. It is read at the first product.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -102,6 +102,15 @@ def test_16_bit_types(device, dtype):
     assert_near(found, with_gradients(theirs(options), *(t.to(dtype).double() for t in tensors)))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_channels_in_whole_packets_at_any_address(device, dtype):
+    tensors, options = problem((2, 48, 3, 3), parts=2)
+    x, *rest = (t.to(device, dtype) for t in tensors)
+    wanted = theirs(options)(*(t.cpu().double() for t in (x, *rest)))
+    shifted = x.new_empty(x.numel() + 1)[1:].view(2, 3, 3, 48).permute(0, 3, 1, 2).copy_(x)
+    assert_near([ours(options)(view, *rest) for view in (x, shifted)], [wanted] * 2)
+
+
 def test_autocast_narrows_the_product_but_not_the_offsets(device):
     tensors, options = problem()
     with torch.autocast(device, torch.bfloat16):

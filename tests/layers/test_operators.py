@@ -132,10 +132,27 @@ def test_torch_func_and_forward_mode_run_the_references():
     assert_near([torch.func.vmap(loss)(torch.stack((x, -x)))], [torch.stack((loss(x), loss(-x)))])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: layers.bias_act(x, act="tanh"),
+        lambda x: layers.roi_align(x, [torch.tensor([[0, 0, 2, 2]], device=x.device)], 2),
+        lambda x: modulated_deform_conv(x, x, None, torch.ones(2, 2, 1, 1, device=x.device)),
+    ],
+)
+def test_tensors_whose_values_are_not_in_memory(device, function):
+    x = torch.randn(1, 2, 3, 3, device=device, requires_grad=True)
+    # The gradient of sgn is zeros at address 0, as in the second derivative of abs.
+    assert not torch.autograd.grad(function(x).sgn().sum(), x)[0].any()
+    assert torch.equal(function(torch._neg_view(x)), function(-x))
+    batched, looped = (torch.autograd.functional.jacobian(function, x, vectorize=v) for v in (True, False))
+    assert_near([batched], [looped])
+
+
 def test_a_device_without_kernels_runs_the_references_and_warns_once(monkeypatch):
     inputs = network_inputs()
     wanted = run(network, *inputs)
-    native._warn_of_no_kernels.cache_clear()
+    native._warn_once.cache_clear()
     monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     with pytest.warns(UserWarning, match="has no cpu kernels") as warnings:
         found = run(network, *inputs)
@@ -148,7 +165,9 @@ def test_nms_on_a_device_without_kernels_goes_through_the_cpu(monkeypatch):
     args = upright_boxes(50, scene=50), torch.rand(50), torch.arange(50) % 2, 0.3
     wanted = layers.batched_nms(*args)
     monkeypatch.setattr(sys.modules["toolkit.layers.nms"], "has_kernels", lambda tensor: False)
-    assert torch.equal(layers.batched_nms(*args), wanted)
+    native._warn_once.cache_clear()
+    with pytest.warns(UserWarning, match="has no cpu kernels"):
+        assert torch.equal(layers.batched_nms(*args), wanted)
 
 
 def test_autocast_and_inference_mode(real_device):

@@ -17,10 +17,32 @@ _LIBRARY = torch.library.Library("toolkit", "DEF")
 _WITH_CUDA = _C.with_cuda and torch.version.hip is None
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _NOT_TENSORS = frozenset((int, float, bool, tuple, type(None)))
+_has_storage = torch._C._has_storage
+_GPU_PROBLEMS: dict[int, str] = {}
 
 
 def has_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cpu or (tensor.is_cuda and _WITH_CUDA) or tensor.is_meta
+    return tensor.is_cpu or (tensor.is_cuda and not gpu_problem(tensor.device.index)) or tensor.is_meta
+
+
+def gpu_problem(index: int) -> str:
+    """Why the CUDA kernels cannot run on this GPU and what to do about it, or "" if they can."""
+    if not _WITH_CUDA:
+        return "They do not support ROCm." if torch.version.hip else "Install again with nvcc on the PATH."
+    if index not in _GPU_PROBLEMS:
+        try:
+            _launch_on_gpu("probe", index, ())
+            _GPU_PROBLEMS[index] = ""
+        except RuntimeError as error:
+            _GPU_PROBLEMS[index] = (
+                f"{error} Install again on this machine, with an nvcc that knows this GPU and is no newer"
+                " than the CUDA version that nvidia-smi shows."
+            )
+    return _GPU_PROBLEMS[index]
+
+
+# What `torch.compiler.assume_constant_result` does, without its slow import of the compiler.
+gpu_problem._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def on_gpu(tensor: Tensor) -> bool:
@@ -32,10 +54,13 @@ def launch(name: str, on: Tensor, *args: Any) -> Any:
     """Run the kernel `name` on the device of the tensor `on`, with torch's threads or current stream."""
     if on.is_cpu:
         return getattr(_C.cpu, name)(torch.get_num_threads(), *args)
-    index = on.get_device()
+    return _launch_on_gpu(name, on.get_device(), args)
+
+
+def _launch_on_gpu(name: str, index: int, args: tuple[Any, ...]) -> Any:
     if index != torch.cuda.current_device():
         with torch.cuda.device(index):
-            return launch(name, on, *args)
+            return _launch_on_gpu(name, index, args)
     return getattr(_C.cuda, name)(index, torch._C._cuda_getCurrentRawStream(index), *args)
 
 
@@ -104,8 +129,7 @@ def define_operator(
     def call(*args: Any) -> Any:
         first = args[0]
         if reference and not has_kernels(first):
-            if not torch.compiler.is_compiling():
-                _warn_of_no_kernels(first.device.type)
+            warn_of_no_kernels(first)
             return reference(*args)
         if torch.compiler.is_compiling():
             return operator(*args)
@@ -117,6 +141,9 @@ def define_operator(
         needs_gradient = False
         for arg in args:
             if type(arg) in _PLAIN_TENSORS:
+                # The values of these are not at their address. Autograd makes such gradients.
+                if arg._is_zerotensor() or arg.is_neg() or not _has_storage(arg):
+                    return operator(*args)
                 needs_gradient = needs_gradient or arg.requires_grad
             elif type(arg) not in _NOT_TENSORS:
                 return operator(*args)
@@ -127,8 +154,13 @@ def define_operator(
     return call
 
 
+def warn_of_no_kernels(tensor: Tensor) -> None:
+    if not torch.compiler.is_compiling():
+        _warn_once(tensor.device)
+
+
 @functools.cache
-def _warn_of_no_kernels(device_type: str) -> None:
-    remedy = " Install the toolkit again with nvcc on the PATH." if device_type == "cuda" else ""
-    message = f"toolkit.layers has no {device_type} kernels, and runs slower PyTorch code.{remedy}"
+def _warn_once(device: torch.device) -> None:
+    remedy = f" {gpu_problem(device.index)}" if device.type == "cuda" else ""
+    message = f"toolkit.layers has no {device.type} kernels that can run, and uses slower code.{remedy}"
     warnings.warn(message, stacklevel=2)

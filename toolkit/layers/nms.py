@@ -5,7 +5,17 @@ from torch import Tensor
 
 from .box_iou import box_overlap_reference
 from .checks import check_tensor
-from .native import DTYPE_CODES, address, cast, define_operator, has_kernels, launch, on_gpu, widened
+from .native import (
+    DTYPE_CODES,
+    address,
+    cast,
+    define_operator,
+    has_kernels,
+    launch,
+    on_gpu,
+    warn_of_no_kernels,
+    widened,
+)
 from .rotated_boxes import box_iou_rotated_reference
 
 
@@ -45,6 +55,7 @@ def _suppress(boxes: Tensor, columns: int, scores: Tensor, idxs: Tensor | None, 
         check_tensor("idxs", idxs, one_each, boxes)
     if has_kernels(boxes):
         return _run(boxes, scores, idxs, threshold)
+    warn_of_no_kernels(boxes)
     # The reference would wait for the device once for every kept box. A trip to the CPU waits once.
     return _run(boxes.cpu(), scores.cpu(), None if idxs is None else idxs.cpu(), threshold).to(boxes.device)
 

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -25,12 +26,7 @@ struct alignas(16) uint4 {
 };
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-enum cudaError_t {
-  cudaSuccess,
-  cudaErrorInsufficientDriver,
-  cudaErrorNoKernelImageForDevice,
-  cudaErrorUnsupportedPtxVersion
-};
+enum cudaError_t { cudaSuccess };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
 using cudaStream_t = struct Stream*;
 struct cudaLaunchConfig_t {
@@ -82,8 +78,8 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
 }
 
 template <class T>
-void atomicAdd(T* total, T value) {
-  *total += value;
+T atomicAdd(T* total, T value) {
+  return std::exchange(*total, *total + value);
 }
 
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }

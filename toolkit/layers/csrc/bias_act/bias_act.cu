@@ -7,13 +7,6 @@ namespace {
 // A thread asks for two packets before it uses one, since one each would not keep the memory busy.
 constexpr int kThreads = 256, kPackets = 2;
 
-// What one thread moves with one instruction.
-template <class T>
-struct alignas(16) Packet {
-  static constexpr int kSize = 16 / sizeof(T);
-  T values[kSize];
-};
-
 // `size` is below kSize only at the end of a tensor, and views of a tensor need not be aligned.
 template <class T>
 __device__ __forceinline__ Packet<T> read(const T* from, int size) {
@@ -52,8 +45,13 @@ __device__ __forceinline__ Packet<T> transform(const BiasLayout& layout, int64_t
 #pragma unroll
       for (int k = 0; k < kSize; ++k) z[k] += shared;
     } else if (layout.stride == 1 && channel + kSize <= layout.channels) {
+      constexpr int kBiases = Packet<Real<T>>::kSize;
 #pragma unroll
-      for (int k = 0; k < kSize; ++k) z[k] += bias[channel + k];
+      for (int part = 0; part < kSize; part += kBiases) {
+        const Packet<Real<T>> biases = read(bias + channel + part, kBiases);
+#pragma unroll
+        for (int k = 0; k < kBiases; ++k) z[part + k] += biases.values[k];
+      }
     } else {
 #pragma unroll
       for (int k = 0; k < kSize; ++k) {

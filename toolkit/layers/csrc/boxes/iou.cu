@@ -5,16 +5,10 @@
 namespace toolkit::cuda {
 namespace {
 
-constexpr int kRows = 32, kColumns = 64, kThreads = 256;
+constexpr int kRows = 32, kColumns = 64, kThreads = 256, kBands = kThreads / kColumns;
 
-template <class T>
-__device__ T measure(const Box<T>& a, const Box<T>& b, Overlap kind) {
-  return overlap(a, b, kind);
-}
-
-__device__ double measure(const RotatedBox& a, const RotatedBox& b, Overlap) {
-  const bool near = fabs(b.x - a.x) <= a.reach_x() + b.reach_x() && fabs(b.y - a.y) <= a.reach_y() + b.reach_y();
-  return near ? rotated_iou(a, b) : 0.0;
+__device__ bool near(const RotatedBox& a, const RotatedBox& b) {
+  return fabs(b.x - a.x) <= a.reach_x() + b.reach_x() && fabs(b.y - a.y) <= a.reach_y() + b.reach_y();
 }
 
 // A block fills one tile of the matrix, and prepares each of the tile's boxes once.
@@ -28,11 +22,30 @@ __global__ void __launch_bounds__(kThreads)
   const int x = threadIdx.x % kColumns, band = threadIdx.x / kColumns;
   if (band == 0 && left + x < m) columns[x] = Shape::from(second + numbers * (left + x));
   if (band == 1 && x < kRows && top + x < n) rows[x] = Shape::from(first + numbers * (top + x));
-  __syncthreads();
-  if (left + x >= m) return;
-  const Shape column = columns[x];
-  for (int y = band; y < kRows && top + y < n; y += kThreads / kColumns)
-    out[(top + y) * m + left + x] = T(measure(rows[y], column, kind));
+  out += top * m + left;
+  const int height = left + x < m ? int(lesser(n - top, int64_t(kRows))) : 0;
+
+  if constexpr (std::is_same_v<Shape, RotatedBox>) {
+    // Few pairs are near, but nearly every warp has one. Gathered, they keep all its threads busy.
+    __shared__ uint16_t pairs[kRows * kColumns];
+    __shared__ int count;
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    for (int y = band; y < height; y += kBands) {
+      if (near(rows[y], columns[x]))
+        pairs[atomicAdd(&count, 1)] = uint16_t(y * kColumns + x);
+      else
+        out[y * m + x] = 0;
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += kThreads) {
+      const int row = pairs[i] / kColumns, column = pairs[i] % kColumns;
+      out[row * m + column] = T(rotated_iou(rows[row], columns[column]));
+    }
+  } else {
+    __syncthreads();
+    for (int y = band; y < height; y += kBands) out[y * m + x] = overlap(rows[y], columns[x], kind);
+  }
 }
 
 int64_t tiles(int64_t n, int64_t m) { return ceil_div(n, kRows) * ceil_div(m, kColumns); }

@@ -14,6 +14,11 @@ struct Gpu {
   void* stream;
 };
 
+namespace cuda {
+// Throws if this GPU or its driver cannot run the kernels as they were built.
+void probe(Gpu);
+}  // namespace cuda
+
 // In the order of DTYPE_CODES in layers/native.py.
 enum class Dtype { float32, float64, float16, bfloat16, boolean };
 

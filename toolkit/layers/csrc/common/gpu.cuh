@@ -14,13 +14,7 @@ constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
 
 inline void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  const bool wrong_build = status == cudaErrorNoKernelImageForDevice || status == cudaErrorInsufficientDriver ||
-                           status == cudaErrorUnsupportedPtxVersion;
-  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) + "." +
-                           (wrong_build ? " Install the toolkit again on this machine, with an nvcc that is no newer"
-                                          " than the CUDA version that nvidia-smi shows."
-                                        : ""));
+  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) + ".");
 }
 
 // Our CUDA runtime is linked statically, so it may not have met torch's device on this thread yet.
@@ -42,6 +36,13 @@ void launch(Gpu gpu, void (*kernel)(Parameters...), int64_t blocks, int threads,
 }
 
 __device__ __forceinline__ int64_t thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// What one thread moves with one instruction.
+template <class T, int size = 16 / sizeof(T)>
+struct alignas(size * sizeof(T)) Packet {
+  static constexpr int kSize = size;
+  T values[size];
+};
 
 // Totals that many threads add to. With a `scale` they are int64 multiples of 1 / *scale: integer
 // addition is associative, so the result does not depend on the order in which threads arrive.

@@ -13,8 +13,8 @@ struct Gradients {
   Sums<T> map;
 };
 
-// `team` is a power of two, and `size` is the number of channels in a group.
-template <class T, bool backward>
+// `team` is a power of two, and `size` is the number of channels in a group. A thread takes `width` at a time.
+template <class T, int width, bool backward>
 __global__ void __launch_bounds__(kThreads)
     sample(DeformShape s, int64_t points, int team, int size, const T* map, const Real<T>* offsets,
            const Real<T>* masks, T* columns, Gradients<Real<T>> gradients) {
@@ -31,21 +31,29 @@ __global__ void __launch_bounds__(kThreads)
   const DeformPoint<R> point(s, offsets, masks, image, y, x, tap_y, tap_x, group);
 
   R dots[4] = {};
-  for (int c = lane; active && c < size; c += team) {
+  for (int c = lane * width; active && c < size; c += team * width) {
     const R gradient = backward ? R(column[c]) : R(0);
-    R value = 0;
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      const int64_t at = point.corners[k] + group * size + c;
-      const R corner = point.corners[k] < 0 ? R(0) : R(map[at]);
-      value += corner * point.weight(k);
-      dots[k] += corner * gradient;
-    }
-    column[c] = T(value);
+    Packet<T, width> corners[4] = {}, result;
 #pragma unroll
     for (int k = 0; k < 4; ++k)
-      if (backward && gradients.map.data && point.corners[k] >= 0)
-        gradients.map.add(point.corners[k] + group * size + c, gradient * point.weight(k));
+      if (point.corners[k] >= 0) corners[k] = *(const Packet<T, width>*)(map + point.corners[k] + group * size + c);
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      R value = 0;
+#pragma unroll
+      for (int k = 0; k < 4; ++k) value += R(corners[k].values[i]) * point.weight(k);
+      result.values[i] = T(value);
+    }
+    *(Packet<T, width>*)(column + c) = result;
+    if constexpr (backward) {
+      static_assert(width == 1, "a warp's atomic additions should be to neighbouring addresses");
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        dots[k] += R(corners[k].values[0]) * gradient;
+        if (gradients.map.data && point.corners[k] >= 0)
+          gradients.map.add(point.corners[k] + group * size + c, gradient * point.weight(k));
+      }
+    }
   }
 
   if constexpr (backward) {
@@ -61,15 +69,20 @@ template <bool backward>
 void sample_all(Gpu gpu, Dtype dtype, DeformShape s, const void* map, const void* offsets, const void* masks,
                 void* columns, void* grad_offsets, void* grad_masks, void* grad_map, const double* sum_scale) {
   const int size = int(s.channels / s.groups);
-  // Wide enough for whole memory sectors; beyond that, each thread should have a few channels.
-  int team = 1;
-  while (team < kWarp && (team < 8 ? team < size : 8 * team <= size)) team *= 2;
   const int64_t points = s.images * s.out_area() * s.taps() * s.groups;
   with_dtype(dtype, [&](auto zero) {
     using T = decltype(zero);
     using R = Real<T>;
     const Gradients<R> gradients{(R*)grad_offsets, (R*)grad_masks, {grad_map, sum_scale}};
-    launch(gpu, sample<T, backward>, ceil_div(points * team, kThreads), kThreads, s, points, team, size, (const T*)map,
+    constexpr int kWidest = backward ? 1 : Packet<T>::kSize;
+    const bool packed = size % kWidest == 0 && (uintptr_t(map) | uintptr_t(columns)) % sizeof(Packet<T, kWidest>) == 0;
+    const int steps = packed ? size / kWidest : size;
+    // Wide enough for whole memory sectors; beyond that, each thread should have a few steps.
+    int team = 1;
+    while (team < kWarp && (team < 8 ? team < steps : 8 * team <= steps)) team *= 2;
+    auto* kernel = &sample<T, 1, backward>;
+    if (packed) kernel = &sample<T, kWidest, backward>;
+    launch(gpu, kernel, ceil_div(points * team, kThreads), kThreads, s, points, team, size, (const T*)map,
            (const R*)offsets, (const R*)masks, (T*)columns, gradients);
   });
 }

@@ -20,4 +20,4 @@
   X(roi_align)                 \
   X(roi_align_backward)
 
-#define TOOLKIT_CUDA_KERNELS(X) TOOLKIT_CPU_KERNELS(X) X(nms_workspace_bytes) X(transpose)
+#define TOOLKIT_CUDA_KERNELS(X) TOOLKIT_CPU_KERNELS(X) X(nms_workspace_bytes) X(probe) X(transpose)

@@ -19,14 +19,17 @@ int64_t block_count(const RoiAlignShape& s) {
   return s.rois * ceil_div(s.channels, kChannels<T>) * ceil_div(s.bins_y * s.bins_x, kBins);
 }
 
-// This block's share of the work.
+// This block's share of the work. All boxes take one group of channels before any takes the next, so
+// that only that part of the map has to stay in the cache.
 struct Share {
   int64_t roi, first_channel, first_bin, all_bins;
   int channels, bins, lanes;
 
-  __device__ Share(const RoiAlignShape& s, int most_channels) : roi(blockIdx.x), all_bins(s.bins_y * s.bins_x) {
-    first_bin = split_off(roi, ceil_div(all_bins, kBins)) * kBins;
-    first_channel = split_off(roi, ceil_div(s.channels, most_channels)) * most_channels;
+  __device__ Share(const RoiAlignShape& s, int most_channels) : all_bins(s.bins_y * s.bins_x) {
+    int64_t index = blockIdx.x;
+    first_bin = split_off(index, ceil_div(all_bins, kBins)) * kBins;
+    roi = split_off(index, s.rois);
+    first_channel = index * most_channels;
     channels = int(lesser(s.channels - first_channel, int64_t(most_channels)));
     bins = int(lesser(all_bins - first_bin, int64_t(kBins)));
     lanes = lesser(channels, int(kWarp));
@@ -37,12 +40,14 @@ struct Share {
   }
 };
 
-template <class T>
+// With the layout known when compiling, a thread's channels are at constant offsets from one address.
+template <class T, bool channels_last>
 __global__ void __launch_bounds__(kThreads, 4)
     pool(RoiAlignShape s, Real<T> scale, const Real<T>* rois, const T* map, T* bins) {
   using R = Real<T>;
   __shared__ R tile[kChannels<T>][kBins];
   __shared__ Roi<R> roi;
+  s.channels_last = channels_last;
   const Share share(s, kChannels<T>);
   if (threadIdx.x == 0) roi = Roi<R>::from(s, rois, share.roi, scale);
   __syncthreads();
@@ -110,7 +115,9 @@ void roi_align(Gpu gpu, Dtype dtype, RoiAlignShape s, double scale, const void* 
   with_dtype(dtype, [&](auto zero) {
     using T = decltype(zero);
     using R = Real<T>;
-    launch(gpu, pool<T>, block_count<T>(s), kThreads, s, R(scale), (const R*)rois, (const T*)map, (T*)bins);
+    auto* kernel = &pool<T, false>;
+    if (s.channels_last) kernel = &pool<T, true>;
+    launch(gpu, kernel, block_count<T>(s), kThreads, s, R(scale), (const R*)rois, (const T*)map, (T*)bins);
   });
 }
 
