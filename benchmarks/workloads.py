@@ -109,6 +109,34 @@ def lvis(images: int) -> Files:
     return _cached(f"lvis-{images}", make)
 
 
+def voc(images: int) -> Files:
+    """The box workload, with the ground truth also in Pascal VOC's layout in the same folder."""
+    files = coco("bbox", images)
+    if not (files[0].parent / "ImageSets/Main/val.txt").exists():
+        write_voc(files[0].parent, json.loads(files[0].read_bytes()))
+    return files
+
+
+def write_voc(root: Path, dataset: dict) -> None:
+    """Write the split "val" with whole-pixel boxes, which is all that Detectron2 reads."""
+    for folder in ("Annotations", "ImageSets/Main"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    name_of, objects_of = {c["id"]: c["name"] for c in dataset["categories"]}, defaultdict(str)
+    for row in dataset["annotations"]:
+        x, y, w, h = map(int, row["bbox"])
+        objects_of[row["image_id"]] += (
+            f"<object><name>{name_of[row['category_id']]}</name><pose>Left</pose><truncated>0</truncated>"
+            f"<difficult>{row.get('difficult', 0)}</difficult><bndbox><xmin>{x + 1}</xmin>"
+            f"<ymin>{y + 1}</ymin><xmax>{x + w}</xmax><ymax>{y + h}</ymax></bndbox></object>"
+        )
+    for image in dataset["images"]:
+        (root / f"Annotations/{image['id']}.xml").write_text(
+            f"<annotation><filename>{image['id']}.jpg</filename><size><width>{image['width']}</width>"
+            f"<height>{image['height']}</height></size>{objects_of[image['id']]}</annotation>"
+        )
+    (root / "ImageSets/Main/val.txt").write_text("".join(f"{image['id']}\n" for image in dataset["images"]))
+
+
 def _guesses(
     rng: np.random.Generator, objects: list[dict], count: int, category_ids: list[int]
 ) -> list[dict]:

@@ -1,7 +1,7 @@
 """Time an evaluator on tensors, from construction to result: PACKAGE KIND GROUND_TRUTH PREDICTIONS.
 
-PACKAGE is toolkit or detectron2, and KIND is bbox, segm or rotated. Images come one at a
-time. Making their tensors is not timed.
+PACKAGE is toolkit or detectron2, and KIND is bbox, segm, rotated, voc or proposals. Images come one
+at a time. Making their tensors is not timed.
 """
 
 import importlib
@@ -15,19 +15,22 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_utils
 
-
+EVALUATORS = {"rotated": "RotatedCOCOEvaluator", "voc": "PascalVOCDetectionEvaluator"}
 
 
 def main(package: str, kind: str, truth: str, results: str) -> None:
     datasets, evaluation, structures = (
         importlib.import_module(f"{package}.{name}") for name in ("data.datasets", "evaluation", "structures")
     )
-    evaluator_class = getattr(evaluation, "RotatedCOCOEvaluator" if kind == "rotated" else "COCOEvaluator")
+    evaluator_class = getattr(evaluation, EVALUATORS.get(kind, "COCOEvaluator"))
     dataset = json.loads(Path(truth).read_bytes())
     label_of = {key: n for n, key in enumerate(sorted(category["id"] for category in dataset["categories"]))}
     names = [category["name"] for category in sorted(dataset["categories"], key=lambda c: c["id"])]
     metadata = {"thing_classes": names, "thing_dataset_id_to_contiguous_id": label_of}
-    datasets.register_coco_instances("workload", metadata, truth, "")
+    if kind == "voc":
+        datasets.register_pascal_voc("workload", str(Path(truth).parent), "val", 2007, names)
+    else:
+        datasets.register_coco_instances("workload", metadata, truth, "")
     rows_of = defaultdict(list)
     for row in json.loads(Path(results).read_bytes()):
         rows_of[row["image_id"]].append(row)
@@ -47,6 +50,9 @@ def main(package: str, kind: str, truth: str, results: str) -> None:
         else:
             boxes = torch.tensor([row["bbox"] for row in rows])
         found.pred_boxes = structures.Boxes(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1))
+        if kind == "proposals":
+            found.proposal_boxes, found.objectness_logits = found.pred_boxes, found.scores
+            return {"proposals": found}
         return {"instances": found}
 
     # All the dense masks would not fit in memory at once.
@@ -64,7 +70,8 @@ def main(package: str, kind: str, truth: str, results: str) -> None:
     timed(evaluator.reset)
     for image, predicted in zip(dataset["images"], outputs, strict=True):
         timed(evaluator.process, [{"image_id": image["id"]}], [predicted])
-    ap = timed(evaluator.evaluate)["segm" if kind == "segm" else "bbox"]["AP"]
+    *_, figures = timed(evaluator.evaluate).values()
+    ap = float(figures["AR@100" if kind == "proposals" else "AP"])
     print("\n" + json.dumps({"seconds": seconds, "AP": ap}))
 
 

@@ -246,10 +246,10 @@ def test_other_keypoint_counts_need_sigmas():
         evaluate_coco(*make_scenes(0, keypoints=5), "keypoints")
 
 
-@pytest.mark.parametrize("iou_type", SHAPE)
-def test_cocoeval_opt(iou_type, capsys):
+@pytest.mark.parametrize(("iou_type", "shape"), [*SHAPE.items(), ("bbox", "segmentation")])
+def test_cocoeval_opt(iou_type, shape, capsys):
     dataset, results = make_scenes(5)
-    results = only(results, SHAPE[iou_type])
+    results = only(results, shape)
     params = {"imgIds": [image["id"] for image in dataset["images"][1:]], "catIds": [2, 7]}
     reference = pycocotools_eval(dataset, results, iou_type, **params)
     reference.summarize()

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from toolkit.data import build_detection_train_loader
 from toolkit.evaluation import (
     DatasetEvaluator,
     DatasetEvaluators,
@@ -48,6 +49,12 @@ def test_every_evaluator_sees_every_batch_of_a_loader_without_length():
 def test_no_evaluator_and_a_plain_function():
     assert inference_on_dataset(len, [[1]], None) == {}
     assert inference_on_dataset(len, [], DatasetEvaluator()) == {}
+
+
+def test_a_training_loader_is_refused():
+    loader = build_detection_train_loader([{"width": 1, "height": 1}], mapper=None, total_batch_size=1)
+    with pytest.raises(InputError, match="never ends"):
+        inference_on_dataset(lambda batch: pytest.fail("The model ran."), loader, None)
 
 
 def test_a_repeated_task_name_is_an_error():

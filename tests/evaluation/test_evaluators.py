@@ -76,7 +76,7 @@ def test_every_way_to_give_ground_truth(scenes, tmp_path):
     assert run(COCOEvaluator(records), pairs)["segm"]["AP"] == figures["segm"]["AP"]
     with pytest.raises(UnknownNameError, match="nearest names are: records"):
         COCOEvaluator("recrods")
-    with pytest.raises((FileNotFoundError, InputError), match="absent.json"):
+    with pytest.raises((FileNotFoundError, InputError), match=r"absent\.json"):
         COCOEvaluator("absent.json")
 
 

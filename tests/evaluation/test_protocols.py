@@ -10,6 +10,12 @@ import pytest
 import shapely.affinity
 from pycocotools import mask as mask_utils
 
+from benchmarks.workloads import write_voc
+from tests.evaluation.label_data import run
+from tests.evaluation.scenes import model_outputs
+from toolkit.data.datasets import register_pascal_voc
+from toolkit.evaluation import COCOEvaluator, PascalVOCDetectionEvaluator
+from toolkit.structures import Instances
 from tests.evaluation.oracles import assert_same, pycocotools_eval
 from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, only, to_rle
 from toolkit.annotations import read_dataset, rle
@@ -263,29 +269,7 @@ print(json.dumps([aps, evaluator.evaluate()]))
 """
 
 
-def write_voc(root, dataset):
-    for folder in ("Annotations", "ImageSets/Main"):
-        (root / folder).mkdir(parents=True)
-    (root / "ImageSets/Main/val.txt").write_text("".join(f"{image['id']}\n" for image in dataset["images"]))
-    for image in dataset["images"]:
-        xml = f"<filename>{image['id']}.jpg</filename><size><width>{WIDTH}</width><height>{HEIGHT}</height></size>"
-        for a in (a for a in dataset["annotations"] if a["image_id"] == image["id"]):
-            x, y, w, h = map(int, a["bbox"])
-            xml += (
-                f"<object><name>class{a['category_id']}</name><pose>Left</pose><truncated>0</truncated>"
-                f"<difficult>{a['difficult']}</difficult><bndbox><xmin>{x + 1}</xmin><ymin>{y + 1}</ymin>"
-                f"<xmax>{x + w}</xmax><ymax>{y + h}</ymax></bndbox></object>"
-            )
-        (root / f"Annotations/{image['id']}.xml").write_text(f"<annotation>{xml}</annotation>")
-
-
 def test_evaluators_against_detectron2(detectron2_python, tmp_path, clean_catalogs):
-    from tests.evaluation.label_data import run
-    from tests.evaluation.scenes import model_outputs
-    from toolkit.data.datasets import register_pascal_voc
-    from toolkit.evaluation import COCOEvaluator, PascalVOCDetectionEvaluator
-    from toolkit.structures import Instances
-
     dataset, results = voc_scenes(0)
     write_voc(tmp_path, dataset)
     voc = {}

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from toolkit.data.samplers import RepeatFactorTrainingSampler, TrainingSampler, WeightedMixSampler
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_ENDLESS_SAMPLERS = (TrainingSampler, RepeatFactorTrainingSampler, WeightedMixSampler)
 
 
 class DatasetEvaluator:
@@ -88,6 +91,8 @@ def inference_on_dataset(
     Returns:
         What the evaluator returns, or an empty dict where it returns nothing.
     """
+    if isinstance(getattr(data_loader, "sampler", None), _ENDLESS_SAMPLERS):
+        raise InputError("This is a training loader, which never ends. Use build_detection_test_loader.")
     if evaluator is None or isinstance(evaluator, Sequence):
         evaluator = DatasetEvaluators(evaluator or [])
 

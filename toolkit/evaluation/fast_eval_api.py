@@ -1,12 +1,12 @@
 """The engine behind the interface of pycocotools' `COCOeval`, for code that already holds its objects."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from toolkit.evaluation.files import read_ground_truth, score
+from toolkit.evaluation.files import read_ground_truth, read_predictions, score
 from toolkit.evaluation.protocol import COCO_SIGMAS, coco_protocol, fields_for
 from toolkit.evaluation.result import EvaluationResult
 from toolkit.evaluation.text import format_summary
@@ -62,13 +62,17 @@ class COCOeval_opt:
             class_agnostic=not p.useCats,
             sigmas=p.kpt_oks_sigmas,
         )
-        truth = read_ground_truth(self.cocoGt.dataset, fields_for(p.iouType))
+        fields = fields_for(p.iouType)
+        truth = read_ground_truth(self.cocoGt.dataset, fields)
         # As in pycocotools, predictions of other categories than those asked for take no part.
         wanted = set(p.catIds)
-        predictions = [
-            row for row in self.cocoDt.dataset.get("annotations", ()) if row["category_id"] in wanted
-        ]
-        self.result = score(truth, predictions, protocol, p.imgIds)
+        rows = [row for row in self.cocoDt.dataset.get("annotations", ()) if row["category_id"] in wanted]
+        found = read_predictions(rows, truth, fields)
+        if "masks" not in fields and all("area" in row for row in rows):
+            # loadRes gives results that had only masks a box, but keeps the mask's area.
+            areas = np.array([row["area"] for row in rows], np.float64)
+            found = replace(found, annotations=replace(found.annotations, areas=areas))
+        self.result = score(truth, found, protocol, p.imgIds)
 
     def accumulate(self) -> None:
         result = self._evaluated()

@@ -26,6 +26,7 @@ from toolkit.evaluation.per_image import PerImageEvaluator
 from toolkit.evaluation.proposals import ProposalRecall
 from toolkit.evaluation.protocol import Protocol
 from toolkit.evaluation.result import EvaluationResult
+from toolkit.evaluation.text import format_summary
 from toolkit.utils.errors import InputError, unknown_name
 
 logger = logging.getLogger(__name__)
@@ -150,6 +151,7 @@ class InstanceEvaluator(PerImageEvaluator):
             predictions = concatenate([k[task] for k in kept.values() if task in k]) if self._keep else None
             self.results[task] = EvaluationResult(self._scorer(task), merged, img_ids, predictions)
             figures[task] = self.derive_results(self.results[task])
+            logger.info("%s:\n%s", task, format_summary(self.results[task].summary))
         return figures
 
     def result_files(self, predictions: Annotations) -> dict[str, bytes]:
