@@ -51,8 +51,8 @@ class Loader:
         batch_size: samples in a batch on this rank.
         collate_fn: makes a batch of a list of samples. By default the batch is that list.
         aspect_ratio_grouping: whether to batch wide images apart from the others.
-        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. It is the
-            same on all ranks. If None, they draw one together from NumPy's global generator; testing uses 0.
+        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. All
+            ranks take the same. If None, they draw one from NumPy's global generator; testing uses 0.
         training: if False, each pass is the same, and a mapper that returns None is an error.
         shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the ranks
             compare their first records, and share the stream out if those are the same.

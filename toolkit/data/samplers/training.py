@@ -128,7 +128,7 @@ class WeightedMixSampler(_EndlessSampler):
         shuffle: whether each dataset is shuffled. Either way, it is used up before any of it repeats.
     """
 
-    _ROUND = 4096
+    _ROUND = 2048
 
     def __init__(
         self, sizes: Sequence[int], weights: Sequence[float], *, shuffle: bool = True, seed: int | None = None
@@ -146,18 +146,19 @@ class WeightedMixSampler(_EndlessSampler):
             )
         super().__init__(seed)
         self._shuffle = shuffle
-        self._weights = torch.from_numpy(shares)
+        self._bounds = shares.cumsum() / shares.cumsum()[-1]
 
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         starts = [0, *itertools.accumulate(self._sizes)]
-        unused = [torch.arange(0, device="cpu") for _ in self._sizes]
+        unused = [np.arange(0) for _ in self._sizes]
         while True:
-            origins = torch.multinomial(self._weights, self._ROUND, replacement=True, generator=generator)
-            indices = torch.empty_like(origins)
+            draws = torch.rand(self._ROUND, dtype=torch.float64, generator=generator, device="cpu").numpy()
+            origins = self._bounds.searchsorted(draws, "right")
+            indices = np.empty(self._ROUND, np.int64)
             for d, size in enumerate(self._sizes):
-                slots = origins == d
-                count = int(slots.sum())
-                refills = [self._order(size, generator) for _ in range(len(unused[d]), count, size)]
-                supply = torch.cat([unused[d], *refills]) if refills else unused[d]
+                slots = (origins == d).nonzero()[0]
+                count = len(slots)
+                refills = [self._order(size, generator).numpy() for _ in range(len(unused[d]), count, size)]
+                supply = np.concatenate([unused[d], *refills]) if refills else unused[d]
                 indices[slots], unused[d] = supply[:count] + starts[d], supply[count:]
-            yield indices
+            yield torch.from_numpy(indices)

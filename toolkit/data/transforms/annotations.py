@@ -12,6 +12,7 @@ from toolkit.annotations import rle
 from toolkit.data.transforms.clipping import clip_polygons
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.transform import (
+    WARPS,
     AffineTransform,
     ExtentTransform,
     ResizeTransform,
@@ -26,7 +27,7 @@ Annotation = dict[str, Any]
 
 # After these, a box's two corners are still opposite corners.
 _UPRIGHT = frozenset({ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform})
-_WARPS = (AffineTransform, ExtentTransform)
+_AROUND_CORNERS = Transform.apply_box
 
 
 class MixTransform(Transform):
@@ -73,7 +74,7 @@ def transform_annotations(
         # What has left the image must not come back, so objects are cut before the canvas grows or turns.
         size = _revealing_size(step)
         if size is not None and (isinstance(step, MixTransform) or any(map(_cuts, steps))):
-            if any(isinstance(each, _WARPS) for each in steps):
+            if any(isinstance(each, WARPS) for each in steps):
                 steps.append(CropTransform(0, 0, size[1], size[0]))
             _transform_in_place(objects, steps, size, keypoint_hflip_indices, rotated)
             steps = []
@@ -94,8 +95,10 @@ def transform_annotations(
 
 def is_visible(annotation: Annotation, size: Sequence[int]) -> bool:
     """Whether a transformed annotation's box has an area, and its centre in an image of `size`."""
-    x, y, w, h, _ = BoxMode.convert(annotation["bbox"].tolist(), annotation["bbox_mode"], BoxMode.XYWHA_ABS)
-    return min(w, h) > 0 and 0 <= x <= size[1] and 0 <= y <= size[0]
+    x, y, w, h, *angle = annotation["bbox"].tolist()
+    if not angle:
+        x, y, w, h = (x + w) / 2, (y + h) / 2, w - x, h - y
+    return w > 0 and h > 0 and 0 <= x <= size[1] and 0 <= y <= size[0]
 
 
 def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.ndarray:
@@ -115,7 +118,10 @@ def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.
 def transform_boxes(boxes: np.ndarray, transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:
     """(N, 4) float boxes as x1, y1, x2, y2, transformed and clipped to `image_size`. The input is spoiled."""
     for step in flatten(transforms):
-        boxes = step.apply_coords(boxes.reshape(-1, 2)) if type(step) in _UPRIGHT else step.apply_box(boxes)
+        if type(step) in _UPRIGHT and type(step).apply_box is _AROUND_CORNERS:
+            boxes = step.apply_coords(boxes.reshape(-1, 2)).reshape(-1, 4)
+        else:
+            boxes = step.apply_box(boxes)
     corners = np.minimum(np.maximum(boxes.reshape(-1, 2, 2), 0), (image_size[1], image_size[0]))
     corners.sort(1)
     return corners.reshape(-1, 4)
@@ -173,7 +179,7 @@ def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarra
 def _cuts(step: Transform) -> bool:
     if isinstance(step, CropTransform):
         return (step.x0, step.y0, step.w, step.h) != (0, 0, step.orig_w, step.orig_h)
-    return isinstance(step, _WARPS)
+    return isinstance(step, WARPS)
 
 
 def _revealing_size(step: Transform) -> Sequence[int] | None:

@@ -1,8 +1,8 @@
 """The protocol of augmentations: random policies that each choose a deterministic `Transform`."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,8 +48,12 @@ class AugInput:
         draw_sample: gives another `Sample` of the dataset, for the augmentations that mix images.
     """
 
+    # With these, a subclass need not call `__init__`.
     _fusing = False
-    _boxes: np.ndarray | None
+    _pending_labels: PendingImage | None = None
+    _boxes: np.ndarray | None = None
+    _box_transforms: tuple[Transform, ...] = ()
+    draw_sample: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -86,35 +90,32 @@ class AugInput:
 
     @property
     def boxes(self) -> np.ndarray | None:
-        while self._box_transforms:
-            self._boxes = self._box_transforms.pop(0).apply_box(self._boxes)
+        steps, self._box_transforms = self._box_transforms, ()
+        for step in steps:
+            self._boxes = step.apply_box(self._boxes)
         return self._boxes
 
     @boxes.setter
     def boxes(self, boxes: np.ndarray | None) -> None:
-        self._boxes = boxes
-        self._box_transforms: list[Transform] = []
+        self._boxes, self._box_transforms = boxes, ()
 
     def transform(self, tfm: Transform) -> None:
         """Replace each attribute with its transformed value."""
-        with nullcontext() if self._fusing else self.fused():
-            self.pending_image.add(tfm)
-            if self._pending_labels is not None:
-                self._pending_labels.add(tfm)
-            if self._boxes is not None:
-                self._box_transforms.append(tfm)
+        self.pending_image.add(tfm)
+        if self._pending_labels is not None:
+            self._pending_labels.add(tfm)
+        if self._boxes is not None:
+            self._box_transforms += (tfm,)
+        if not self._fusing:
+            self._settle()
 
-    @contextmanager
-    def fused(self) -> Iterator[None]:
-        """Within this block, an attribute is computed only when it is read."""
-        nested, self._fusing = self._fusing, True
-        try:
-            yield
-        finally:
-            self._fusing = nested
-        if not nested:
-            # Nothing may be left that refers to the caller's arrays, which may change from here on.
-            _ = self.image, self.sem_seg, self.boxes
+    def fused(self) -> "_Fusing":
+        """Within this `with` block, an attribute is computed only when it is read."""
+        return _Fusing(self)
+
+    def _settle(self) -> None:
+        # Nothing may be left that refers to the caller's arrays, which may change from here on.
+        _ = self.image, self.sem_seg, self.boxes
 
     def apply_augmentations(self, augmentations: "Iterable[Augmentation | Transform]") -> TransformList:
         return AugmentationList(augmentations)(self)
@@ -125,6 +126,21 @@ class AugInput:
         # The arrays are shared, but not the record of what is to happen to them.
         twin.image, twin.boxes, twin.sem_seg = self.image, self.boxes, self.sem_seg
         return twin
+
+
+class _Fusing:
+    """A class, since a generator's context takes as long as cropping a small image."""
+
+    def __init__(self, aug_input: AugInput) -> None:
+        self._input = aug_input
+
+    def __enter__(self) -> None:
+        self._nested, self._input._fusing = self._input._fusing, True
+
+    def __exit__(self, error_type: Any, *_: Any) -> None:
+        self._input._fusing = self._nested
+        if not (self._nested or error_type):
+            self._input._settle()
 
 
 class Augmentation:

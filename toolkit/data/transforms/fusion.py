@@ -1,15 +1,17 @@
 """Join one resize with the flips, crops and pads around it, so that each pixel is written once."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Transform, VFlipTransform
 
 from toolkit.data.transforms.pixels import NATIVE_FILTERS, NEAREST, resample_into
-from toolkit.data.transforms.transform import ResizeTransform, Transforms, check_size, flatten
+from toolkit.data.transforms.transform import WARPS, ResizeTransform, Transforms, check_size, flatten
 
 
-class _Axis(NamedTuple):
+@dataclass(slots=True)
+class _Axis:
     """Along one axis of the result: padding, then these positions of the resized image, then padding."""
 
     before: int
@@ -24,6 +26,8 @@ class _Axis(NamedTuple):
         return _Axis(self.after, self.kept[::-1], self.before)
 
     def cropped(self, start: int, length: int) -> "_Axis":
+        if not (self.before or self.after):
+            return _Axis(0, self.kept[start : start + length], 0)
         window = range(self.size)[start : start + length]
         kept = self.kept[max(window.start - self.before, 0) : max(window.stop - self.before, 0)]
         before = min(max(self.before - window.start, 0), len(window))
@@ -33,6 +37,13 @@ class _Axis(NamedTuple):
         return _Axis(self.before + before, self.kept, self.after + after)
 
 
+# Exact types only, with the methods that they came with: a subclass or `register_type` may do anything.
+_JOINABLE = {
+    kind: (kind.apply_image, kind.apply_segmentation)
+    for kind in (ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform)
+}
+
+
 class PendingImage:
     """An array and the transforms that it still has to go through. It gives the pixels that they would.
 
@@ -40,13 +51,17 @@ class PendingImage:
         kind: "labels" are treated as by `apply_segmentation`. So is an object's "mask", but its padding is 0.
     """
 
+    # Whether the attributes that `_restart` sets describe something still to be done.
+    _changed = False
+
     def __init__(self, array: np.ndarray, kind: Literal["image", "labels", "mask"] = "image") -> None:
-        self._kind = kind
-        self._restart(array)
+        self._source, self._kind = array, kind
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the result."""
+        if not self._changed:
+            return self._source.shape
         return (self._rows.size, self._columns.size, *self._source.shape[2:])
 
     @property
@@ -55,15 +70,15 @@ class PendingImage:
 
     def add(self, transforms: Transforms) -> "PendingImage":
         """Put off what can be joined, and carry out the rest."""
-        for step in flatten(transforms):
-            if self._source.dtype == np.uint8 and self._source.ndim <= 3 and self._join(step):
-                self._changed = True
-            elif self._kind == "image":
-                self._restart(step.apply_image(self.render()))
-            elif self._kind == "mask" and hasattr(type(step), "apply_mask"):
-                self._restart(step.apply_mask(self.render()))
+        for step in (transforms,) if type(transforms) in _JOINABLE else flatten(transforms):
+            if self._join(step):
+                continue
+            if self._kind == "image":
+                self._source = step.apply_image(self.render())
+            elif self._kind == "mask" and isinstance(step, WARPS):
+                self._source = step.apply_mask(self.render())
             else:
-                self._restart(step.apply_segmentation(self.render()))
+                self._source = step.apply_segmentation(self.render())
         return self
 
     def render(self, out: np.ndarray | None = None) -> np.ndarray:
@@ -72,70 +87,95 @@ class PendingImage:
             if not self._changed:
                 return self._source
             out = np.empty(self.shape, np.uint8)
-        rows, columns = self._rows, self._columns
-        bottom, right = rows.before + len(rows.kept), columns.before + len(columns.kept)
+        elif not self._changed and out.dtype == self.dtype == np.uint8:
+            self._restart(self._source)
+        elif not self._changed:
+            out[...] = self._source
+        if self._changed:
+            self._draw(out)
+        self._source, self._changed = out, False
+        return out
+
+    def _draw(self, out: np.ndarray) -> None:
+        source, rows, columns = self._source, self._rows, self._columns
         if self._is_padded():
+            bottom, right = rows.before + len(rows.kept), columns.before + len(columns.kept)
             band = out[rows.before : bottom]
             for margin in (out[: rows.before], out[bottom:], band[:, : columns.before], band[:, right:]):
                 margin.fill(self._fill)
-        if not out.dtype == self._source.dtype == np.uint8 and not self._changed:
-            out[...] = self._source
-        elif rows.kept and columns.kept:
-            window = out[rows.before : bottom, columns.before : right]
-            size = self._size or self._source.shape[:2]
-            resample_into(window, self._source, size, self._interp, rows.kept, columns.kept)
-        self._restart(out)
-        return out
+            out = band[:, columns.before : right]
+        if not (rows.kept and columns.kept):
+            return
+        if self._size is None and columns.kept.step > 0 and _is_interleaved(source) and _is_interleaved(out):
+            # NumPy copies such rows whole, and sets out sooner.
+            out[...] = source[_as_slice(rows.kept), _as_slice(columns.kept)]
+        else:
+            resample_into(out, source, self._size or source.shape[:2], self._interp, rows.kept, columns.kept)
 
-    def _restart(self, source: np.ndarray) -> None:
-        self._source = source
-        self._rows, self._columns = _Axis(0, range(source.shape[0]), 0), _Axis(0, range(source.shape[1]), 0)
-        self._size: tuple[int, int] | None = None
+    def _restart(self, source: np.ndarray, size: tuple[int, int] | None = None) -> None:
+        """Plan anew, from `source` resized to `size`."""
+        height, width = size or source.shape[:2]
+        self._source, self._size, self._changed = source, size, True
+        self._rows, self._columns = _Axis(0, range(height), 0), _Axis(0, range(width), 0)
         self._interp: int = NEAREST
         self._fill = 0
-        self._changed = False
 
     def _is_padded(self) -> bool:
         return bool(self._rows.before or self._rows.after or self._columns.before or self._columns.after)
 
     def _join(self, step: Transform) -> bool:
-        # Exact types only: a subclass may do anything.
-        kind = type(step)
-        if kind is ResizeTransform and step.interp in NATIVE_FILTERS:
-            self._resize(step)
-        elif kind is HFlipTransform:
+        kind, source = type(step), self._source
+        if _JOINABLE.get(kind) != (kind.apply_image, kind.apply_segmentation):
+            return False
+        if not (isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.ndim <= 3):
+            return False
+        if kind is ResizeTransform:
+            return self._resize(step)
+        if kind is PadTransform:
+            return self._pad(step)
+        if not self._changed:
+            self._restart(source)
+        if kind is HFlipTransform:
             self._columns = self._columns.flipped()
         elif kind is VFlipTransform:
             self._rows = self._rows.flipped()
-        elif kind is CropTransform:
+        else:
             self._rows = self._rows.cropped(step.y0, step.h)
             self._columns = self._columns.cropped(step.x0, step.w)
-        else:
-            return kind is PadTransform and self._pad(step)
         return True
 
-    def _resize(self, step: ResizeTransform) -> None:
+    def _resize(self, step: ResizeTransform) -> bool:
+        if step.interp not in NATIVE_FILTERS:
+            return False
         check_size(step, self.shape)
         if (step.h, step.w) == (step.new_h, step.new_w):
-            return
-        if self._size or self._is_padded():
-            # Two resamplings in one would give other pixels.
-            self.render()
-        self._restart(self._source[_as_slice(self._rows.kept), _as_slice(self._columns.kept)])
-        self._size = (step.new_h, step.new_w)
+            if not self._changed:
+                self._restart(self._source)
+            return True
+        # Two resamplings in one would give other pixels.
+        if self._changed and not self._size and not self._is_padded():
+            source = self._source[_as_slice(self._rows.kept), _as_slice(self._columns.kept)]
+        else:
+            source = self.render()
+        self._restart(source, (step.new_h, step.new_w))
         self._interp = step.interp if self._kind == "image" else NEAREST
-        self._rows, self._columns = _Axis(0, range(step.new_h), 0), _Axis(0, range(step.new_w), 0)
+        return True
 
     def _pad(self, step: PadTransform) -> bool:
         value = {"image": step.pad_value, "labels": step.seg_pad_value, "mask": 0}[self._kind]
-        if np.ndim(value) or not 0 <= value < 256 or min(step.x0, step.y0, step.x1, step.y1) < 0:
+        is_byte = isinstance(value, (int, float, np.number)) and 0 <= value < 256
+        if not is_byte or min(step.x0, step.y0, step.x1, step.y1) < 0:
             return False
-        if self._is_padded() and self._fill != int(value):
-            self.render()
+        if not self._changed or (self._is_padded() and self._fill != int(value)):
+            self._restart(self.render())
         self._fill = int(value)
         self._rows = self._rows.padded(step.y0, step.y1)
         self._columns = self._columns.padded(step.x0, step.x1)
         return True
+
+
+def _is_interleaved(image: np.ndarray) -> bool:
+    return image.strides[1:] == (*image.shape[2:], 1)
 
 
 def _as_slice(positions: range) -> slice:

@@ -223,6 +223,10 @@ class ExtentTransform(Transform):
         return pixels.through_pillow(image, lambda plane: plane.transform(*stretch, fillcolor=int(fill)))
 
 
+# The transforms that sample between pixels, and may show what lies outside the image.
+WARPS = (AffineTransform, ExtentTransform)
+
+
 class ColorTransform(Transform):
     """Change an image with `op`, a function from array to array that moves no pixel."""
 

@@ -12,6 +12,14 @@ constexpr int kChunk = kWarpChunk;
 // Loops that run to this count need no scalar tail.
 inline int padded(int count) { return (count + 15) & ~15; }
 
+// The nearest whole number, which adding 1.5 * 2^23 leaves in a float's low bits.
+inline uint32_t rounded(float value) {
+  const float sum = value + 12582912.f;
+  uint32_t bits;
+  std::memcpy(&bits, &sum, 4);
+  return bits - 0x4B400000u;
+}
+
 // A source coordinate along a target row.
 struct Line {
   double start, step;
@@ -36,13 +44,22 @@ struct alignas(64) Positions {
   int32_t column[kChunk], row[kChunk], offset[kChunk];
   float right[kChunk], below[kChunk];
 
-  Positions(Line x, Line y, int count, bool nearest, int32_t pitch, int32_t channels) {
+  Positions(Line x, Line y, int count, bool nearest, bool border, int32_t pitch, int32_t channels) {
     // Floats are exact enough for steps from a whole pixel nearby.
     const int32_t x0 = int32_t(x.start), y0 = int32_t(y.start);
     const float u0 = float(x.start - x0), v0 = float(y.start - y0), du = float(x.step), dv = float(y.step);
     const float bias = nearest ? 0 : 0.5f;
     // Adding and taking away 1.5 * 2^23 rounds to a whole number with no special instruction.
     auto whole = [&](float value) { return value - bias + 12582912.f - 12582912.f; };
+    if (nearest && !border) {
+      // Only the offsets are read, and none beyond `count`.
+      const uint32_t first = y0 * pitch + x0 * channels;
+      for (int i = 0; i < padded(count); ++i) {
+        const uint32_t across = rounded(u0 + du * float(i)), down = rounded(v0 + dv * float(i));
+        offset[i] = int32_t(first + down * uint32_t(pitch) + across * uint32_t(channels));
+      }
+      return;
+    }
     for (int i = 0; i < padded(count); ++i) {
       const float step = float(i < count ? i : 0), u = u0 + du * step, v = v0 + dv * step;
       right[i] = u - whole(u);
@@ -243,7 +260,7 @@ void warp_rows(Pixels<const T> source, Pixels<T> target, const Warp& how, int64_
     auto draw = [&](int64_t first, int64_t past, bool border) {
       for (int64_t i = first; i < past; i += kChunk) {
         const int count = int(past - i < kChunk ? past - i : kChunk);
-        Positions at(x.from(i), y.from(i), count, taps == 1, source.row_stride, channels);
+        Positions at(x.from(i), y.from(i), count, taps == 1, border, source.row_stride, channels);
         sample(border ? gather_patches(source, how, taps, count, at, patches) : source, at, count,
                out + i * channels);
       }
