@@ -12,6 +12,7 @@ from toolkit.annotations.images import read_label_map, read_segment_ids
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
+from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
@@ -36,6 +37,9 @@ class DatasetMapper:
     To change one step, override its method in a subclass: `read_image`, `read_sem_seg`, `augment`,
     `select_annotations`, `transform_annotations`, `build_instances` or `filter_instances`.
     """
+
+    # For subclasses that set only the attributes of Detectron2's mapper.
+    use_rotated_boxes = use_panoptic = use_padding_mask = False
 
     @configurable
     def __init__(
@@ -117,7 +121,7 @@ class DatasetMapper:
 
     def __call__(self, dataset_dict: Mapping[str, Any]) -> Record:
         """Map one record, which is left unchanged."""
-        sample = _copy_of(dataset_dict)
+        sample = self._copy_of(dataset_dict)
         try:
             self._map(sample)
         except InputError as error:
@@ -235,21 +239,21 @@ class DatasetMapper:
         return image, sem_seg
 
     def _draw_sample(self) -> T.Sample:
-        record = _copy_of(draw_record())
+        record = self._copy_of(draw_record())
         image, sem_seg = self._read(record)
         annotations = self._without_unused(self.select_annotations(record), keep_masks=True)
         return T.Sample(image, annotations, sem_seg, self.keypoint_hflip_indices, self.use_rotated_boxes)
 
-
-def _copy_of(record: Mapping[str, Any]) -> Record:
-    """A deep copy, except of the annotations' values, which are large and are never written to."""
-    copied = dict(record)
-    for key, value in record.items():
-        if key == "annotations":
-            copied[key] = [dict(annotation) for annotation in value]
-        elif type(value) not in (str, int):
-            copied[key] = copy.deepcopy(value)
-    return copied
+    def _copy_of(self, record: Mapping[str, Any]) -> Record:
+        """A deep copy. The annotations' values are large, and are shared unless a subclass may edit them."""
+        copied = dict(record)
+        for key, value in record.items():
+            if key == "annotations":
+                annotations = value if type(self) is DatasetMapper else snapshot(value)
+                copied[key] = [dict(annotation) for annotation in annotations]
+            elif type(value) not in (str, int):
+                copied[key] = copy.deepcopy(value)
+        return copied
 
 
 def _recorded_size(record: Record) -> tuple[int, int] | None:

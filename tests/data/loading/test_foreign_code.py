@@ -2,6 +2,9 @@
 
 import itertools
 import logging
+import multiprocessing
+import os
+import sys
 import threading
 
 import numpy as np
@@ -155,3 +158,25 @@ def test_deep_prefetching_of_large_records_does_not_deadlock():
     reader.start()
     reader.join(120)
     assert len(batches) == 100
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_attributes_are_assigned_as_on_the_loader_of_torch(workers):
+    loader = Loader(range(4), batch_size=2, num_workers=workers, seed=0)
+    loader.collate_fn = sum
+    assert list(loader) == [1, 5]
+    for name in ("dataset", "sampler"):
+        with pytest.raises(AttributeError):
+            setattr(loader, name, range(2))
+
+
+def test_a_forked_process_does_not_use_the_persistent_workers_of_its_parent():
+    loader = Loader(MapDataset(range(1), lambda _: os.getppid()), num_workers=1, persistent_workers=True)
+    loader.multiprocessing_context = context = multiprocessing.get_context("fork")
+    assert list(loader) == [[os.getpid()]]
+    child = context.Process(target=lambda: sys.exit(list(loader) != [[os.getpid()]]))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert list(loader) == [[os.getpid()]]
+    loader.close()

@@ -91,7 +91,7 @@ class Loader:
         self.prefetch_factor = check_count("prefetch_factor", prefetch_factor)
         if timeout < 0:
             raise InputError(f"`timeout` must be a number of seconds, or 0 for none, not {timeout}.")
-        self.dataset, self.collate_fn = dataset, collate_fn or trivial_batch_collator
+        self._dataset, self.collate_fn = dataset, collate_fn or trivial_batch_collator
         self.drop_last, self.training, self.timeout = drop_last, training, timeout
         self.persistent_workers, self.pin_memory = persistent_workers, pin_memory
         self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
@@ -102,7 +102,6 @@ class Loader:
         self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         self._source = source = open_source(dataset, sampler, self.batch_size, training, shard_stream)
         self._stream = source if isinstance(source, StreamSource) else None
-        self.sampler = None if self._stream else source.order
         if self.num_workers and self._stream and not self._stream.mappers:
             logger.warning(
                 "num_workers has no effect, because this process reads a stream and workers only map it. "
@@ -111,7 +110,6 @@ class Loader:
         self._grouped = aspect_ratio_grouping
         self._groups = known_orientations(source.dataset) if self._grouped else None
         self._planned = not (self._stream or source.mappers or (self._grouped and self._groups is None))
-        self._job = Job(source.dataset, source.mappers, self.collate_fn if self._planned else None, training)
 
         if seed is None and training:
             seed = comm.shared_random_seed()
@@ -121,6 +119,18 @@ class Loader:
         self._told_epoch = 0
         self._idle_pool: WorkerPool | None = None
         self._pools: set[WorkerPool] = set()
+
+    @property
+    def dataset(self) -> Any:
+        return self._dataset
+
+    @property
+    def sampler(self) -> Any:
+        return None if self._stream else self._source.order
+
+    def _job(self) -> Job:
+        collate_fn = self.collate_fn if self._planned else None
+        return Job(self._source.dataset, self._source.mappers, collate_fn, self.training)
 
     def _set_seed(self, seed: int) -> None:
         self.seed = seed
@@ -183,16 +193,22 @@ class Loader:
             if pool and self.persistent_workers and pool.is_idle and self._idle_pool is None:
                 self._idle_pool = pool
             elif pool:
-                self._pools.discard(pool)
-                pool.close()
+                self._retire(pool)
+
+    def _retire(self, pool: WorkerPool) -> None:
+        self._pools.discard(pool)
+        pool.close()
 
     def _take_pool(self) -> WorkerPool | None:
         if self.num_workers == 0 or (self._stream and not self._stream.mappers):
             return None
         pool, self._idle_pool = self._idle_pool, None
+        if pool and not pool.is_idle:
+            self._retire(pool)
+            pool = None
         if pool is None:
             context, init_fn = self.multiprocessing_context, self.worker_init_fn
-            pool = WorkerPool(self._job, self.num_workers, context, init_fn, self.seed + self._rank)
+            pool = WorkerPool(self._job(), self.num_workers, context, init_fn, self.seed + self._rank)
             self._pools.add(pool)
         return pool
 
@@ -217,9 +233,10 @@ class Loader:
             yield batch
 
     def _run_here(self, tasks: Iterator[Task]) -> Iterator[tuple[Any, int]]:
+        job = self._job()
         for task in tasks:
             with globals_preserved():
-                result = self._job.run(task, [0])
+                result = job.run(task, [0])
             yield result
 
     def _collate_here(self, samples: list[Any], *key: int) -> Any:

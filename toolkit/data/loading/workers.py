@@ -181,11 +181,11 @@ class WorkerPool:
     def __init__(
         self, job: Job, count: int, context: Any, init_fn: Callable[[int], None] | None, seed: int
     ) -> None:
-        self._job = job
+        self._job, self._owner = job, os.getpid()
         self._workers: list[_Worker] = []
         # This keeps the workers reachable. Were they collected along with this object in a cycle, their weak
         # references would be cleared first, and batches that are in use would look free.
-        self._close = weakref.finalize(self, _close_workers, self._workers, os.getpid())
+        self._close = weakref.finalize(self, _close_workers, self._workers, self._owner)
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
         parcel = Parcel((job, init_fn, seed))
@@ -204,7 +204,9 @@ class WorkerPool:
     @property
     def is_idle(self) -> bool:
         """Whether the workers are alive and owe no results, so that they can serve another pass."""
-        return bool(self._workers) and all(w.process.is_alive() and not w.pending for w in self._workers)
+        # A forked process must leave them to its parent, or each would get the other's batches.
+        ours = self._owner == os.getpid() and bool(self._workers)
+        return ours and all(w.process.is_alive() and not w.pending for w in self._workers)
 
     def run(self, tasks: Iterable[Task], depth: int, timeout: float) -> Iterator[tuple[Any, int]]:
         """The result of each task in turn. Each worker is kept `depth` tasks ahead."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,6 +37,12 @@ def shape_only(get_transform: _Method) -> _Method:
     """
     get_transform.shape_only = True  # type: ignore[attr-defined]
     return get_transform
+
+
+@lru_cache
+def _parameters(function: Callable) -> tuple[inspect.Parameter, ...]:
+    # Many mappers make their augmentations anew for each sample, and a signature is slow to read.
+    return tuple(inspect.signature(function).parameters.values())
 
 
 class AugInput:
@@ -180,15 +187,16 @@ class Augmentation:
         return np.random.uniform(start, stop, () if size is None else size)
 
     def _find_input_args(self) -> tuple[str, ...]:
-        parameters = inspect.signature(self.get_transform).parameters
+        method = self.get_transform
+        parameters = _parameters(method.__func__)[1:] if inspect.ismethod(method) else _parameters(method)
         if len(parameters) == 1 or type(self).get_transform is Augmentation.get_transform:
             return ("image",)
-        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()):
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
             raise TypeError(
                 f"{type(self).__name__}.get_transform takes a variable number of arguments. "
                 "Set `input_args` to the names of the attributes that it needs."
             )
-        return tuple(parameters)
+        return tuple(parameter.name for parameter in parameters)
 
     def _read_input(self, aug_input: Any, name: str) -> Any:
         if name == "image" and isinstance(aug_input, AugInput) and hasattr(self.get_transform, "shape_only"):
