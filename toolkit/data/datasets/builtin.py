@@ -80,13 +80,12 @@ def register_all_lvis(root: str) -> None:
 def register_all_cityscapes(root: str) -> None:
     """Register the instance and semantic splits of `root/cityscapes`."""
     for split in ("train", "val", "test"):
-        folders = {
-            "image_dir": os.path.join(root, f"cityscapes/leftImg8bit/{split}/"),
-            "gt_dir": os.path.join(root, f"cityscapes/gtFine/{split}/"),
-        }
+        image_dir = os.path.join(root, f"cityscapes/leftImg8bit/{split}/")
+        gt_dir = os.path.join(root, f"cityscapes/gtFine/{split}/")
+        folders = {"image_dir": image_dir, "gt_dir": gt_dir}
         instances, semantic = (f"cityscapes_fine_{task}_seg_{split}" for task in ("instance", "sem"))
-        DatasetCatalog.register(instances, partial(load_cityscapes_instances, *folders.values()))
-        DatasetCatalog.register(semantic, partial(load_cityscapes_semantic, *folders.values()))
+        DatasetCatalog.register(instances, partial(load_cityscapes_instances, image_dir, gt_dir))
+        DatasetCatalog.register(semantic, partial(load_cityscapes_semantic, image_dir, gt_dir))
         MetadataCatalog.get(instances).set(**folders, evaluator_type="cityscapes_instance")
         MetadataCatalog.get(semantic).set(**folders, evaluator_type="cityscapes_sem_seg", ignore_label=255)
         _describe(instances, "cityscapes")
