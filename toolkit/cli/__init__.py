@@ -6,6 +6,7 @@ Only the chosen one is imported.
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not argv or argv[0] not in COMMANDS:
         _overview().parse_args(argv)
     name = argv[0]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class and file names come in any script
     try:
         command = importlib.import_module(f"{__name__}.{name}")
         parser = argparse.ArgumentParser(prog=f"toolkit {name}", description=COMMANDS[name])
