@@ -203,3 +203,30 @@ def test_heatmap_peaks_are_those_of_the_enlarged_maps():
                 peak, torch.tensor([*position, large.max(), large.max().exp() / small.exp().sum()])
             )
     assert S.heatmaps_to_keypoints(maps[:0], rois[:0]).shape == (0, 3, 4)
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_bytes_select_the_same_objects_from_every_field():
+    instances = Instances((9, 9), tensor=torch.arange(3), array=np.arange(3), listed=[0, 1, 2])
+    for flags in torch.tensor([1, 0, 1], dtype=torch.uint8), np.array([1, 0, 1], np.uint8):
+        assert [list(field) for field in instances[flags].get_fields().values()] == [[0, 2]] * 3
+    assert instances[np.uint8(2)].listed == [2]
+
+
+def test_four_boxes_in_a_list_are_not_taken_for_four_coordinates():
+    for box in [0, 0, 1, 1], np.arange(4.0), torch.arange(4.0):
+        with pytest.raises(ValueError, match="one box"):
+            BoxMode.convert([box] * 4, BoxMode.XYWH_ABS, BoxMode.XYXY_ABS)
+    assert BoxMode.convert(list(torch.arange(4.0)), BoxMode.XYWH_ABS, BoxMode.XYXY_ABS) == [0, 1, 2, 4]
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
+def test_boxes_from_numbers_that_have_gradients():
+    assert Boxes([list(torch.arange(4.0, requires_grad=True))]).tensor.tolist() == [[0, 1, 2, 3]]
+
+
+def test_float_images_are_not_truncated_to_the_first_ones_type():
+    whole, halves = torch.ones(3, 2, 2, dtype=torch.uint8), torch.full((3, 2, 2), 0.5)
+    with pytest.raises(ValueError, match="lose its values"):
+        ImageList.from_tensors([whole, halves])
+    assert ImageList.from_tensors([halves, whole]).tensor.sum() == 18

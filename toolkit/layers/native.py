@@ -142,7 +142,7 @@ def define_operator(
         for arg in args:
             if type(arg) in _PLAIN_TENSORS:
                 # The values of these are not at their address. Autograd makes such gradients.
-                if arg._is_zerotensor() or arg.is_neg() or not _has_storage(arg):
+                if arg._is_zerotensor() or (backward and (arg.is_neg() or not _has_storage(arg))):
                     return operator(*args)
                 needs_gradient = needs_gradient or arg.requires_grad
             elif type(arg) not in _NOT_TENSORS:

@@ -68,6 +68,8 @@ def _run(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -
 
 
 def _exact(values: Tensor) -> Tensor:
+    if values.dtype is torch.float32:
+        return values
     return widened(values) if values.is_floating_point() else values.double()
 
 
@@ -97,7 +99,8 @@ def _native(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
     else:
         scores = scores.contiguous()
         rest = (DTYPE_CODES[scores.dtype], scores.data_ptr(), address(idxs), n, threshold)
-    return keep.resize_(launch("nms", boxes, *given, *rest, keep.data_ptr()))
+    count = launch("nms", boxes, *given, *rest, keep.data_ptr())
+    return keep if count == n else keep.resize_(count)
 
 
 def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:

@@ -13,7 +13,11 @@ def as_float32(values: Any) -> Tensor:
     """A tensor on the device where `values` lie, without a copy where that is possible."""
     if isinstance(values, Tensor):
         return values if values.dtype is torch.float32 else values.float()
-    return from_array(np.asarray(values, np.float32))
+    try:
+        return from_array(np.asarray(values, np.float32))
+    except (TypeError, RuntimeError):
+        # NumPy cannot read numbers that are tensors on a GPU or with gradients.
+        return torch.as_tensor(values, dtype=torch.float32, device="cpu")
 
 
 def from_array(array: np.ndarray) -> Tensor:
@@ -46,6 +50,14 @@ def selected_indices(item: Any, length: int) -> list[int]:
     """The positions that `item` selects from a sequence, by the rules of tensor indexing."""
     if isinstance(item, slice):
         return list(range(length)[item])
+    return np.arange(length)[as_numpy_index(item)].reshape(-1).tolist()
+
+
+def as_numpy_index(item: Any) -> Any:
+    """An index that selects from an array what `item` selects from a tensor, to which bytes are flags."""
     if isinstance(item, Tensor):
+        # NumPy would take a tensor of one element for a single index.
         item = item.cpu().numpy()
-    return np.arange(length)[item].reshape(-1).tolist()
+    return (
+        item.astype(bool) if isinstance(item, np.ndarray) and item.ndim and item.dtype == np.uint8 else item
+    )

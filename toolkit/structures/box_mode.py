@@ -47,6 +47,8 @@ class BoxMode(IntEnum):
             name = BoxMode(from_mode).name
             raise InputError(f"A box in mode {name} has {width} numbers, but the shape given is {shape}.")
         if isinstance(box, (list, tuple)):
+            if type(box[0]) not in (float, int) and np.ndim(box[0]):
+                raise InputError("A list or tuple must be one box. Give several boxes as an array or tensor.")
             return type(box)(_convert_columns(box, from_mode, to_mode, np))
         if isinstance(box, torch.Tensor):
             return torch.stack(_convert_columns(box.unbind(-1), from_mode, to_mode, torch), -1)

@@ -51,6 +51,10 @@ class ImageList:
         if any(image.ndim < 2 or image.shape[:-2] != leading for image in tensors):
             shapes = [tuple(image.shape) for image in tensors]
             raise InputError(f"Images may differ only in their last two dimensions, unlike {shapes}.")
+        dtype = tensors[0].dtype
+        for image in tensors:
+            if image.dtype is not dtype and not torch.can_cast(image.dtype, dtype):
+                raise InputError(f"An image of {image.dtype} would lose its values in a batch of {dtype}.")
         sizes = [(image.shape[-2], image.shape[-1]) for image in tensors]
         height, width = map(max, zip(*sizes, strict=True))
         constraints = padding_constraints or {}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from toolkit.structures._rows import is_single_index, selected_indices
+from toolkit.structures._rows import as_numpy_index, is_single_index, selected_indices
 from toolkit.utils.errors import InputError
 
 
@@ -137,9 +137,8 @@ def _select(value: Any, item: Any) -> Any:
         return value[item]
     if isinstance(value, (list, tuple)):
         return [value[i] for i in selected_indices(item, len(value))]
-    if isinstance(value, np.ndarray) and isinstance(item, Tensor):
-        # NumPy would take a tensor of one element for a single index.
-        return value[item.cpu().numpy()]
+    if isinstance(value, np.ndarray):
+        return value[as_numpy_index(item)]
     return value[item]
 
 
