@@ -6,6 +6,7 @@ import io
 import mmap
 import os
 import pickle
+import sys
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -16,6 +17,9 @@ import torch
 
 from toolkit.data.loading.shared_memory import Block, Borrower, Lender, SharedFile
 from toolkit.utils.buffers import LARGE_BYTES
+
+# A pickle below this size fits in a socket that reports room. Only Linux promises much.
+_INLINE_BYTES = LARGE_BYTES if sys.platform == "linux" else 1024
 
 
 def _reduce_array(array: np.ndarray) -> Any:
@@ -109,7 +113,7 @@ class Channel:
     def send(self, payload: bytes, buffers: list[memoryview]) -> None:
         """Send what `dump` gave. Arrays from `lender.allocate` that are otherwise dead are not copied."""
         inline: bytes | None = payload
-        if len(payload) >= LARGE_BYTES:
+        if len(payload) >= _INLINE_BYTES:
             buffers.append(memoryview(payload))
             inline = None
         blocks = self.lender.lend(buffers) if buffers else []

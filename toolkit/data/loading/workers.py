@@ -14,9 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -89,18 +87,12 @@ def _as_torch_worker(job: Job, number: int, count: int) -> Job:
     return replace(job, collate_fn=collate)
 
 
-def _read_ahead(connection: Connection) -> Iterator[bytes]:
-    """The messages that arrive. A thread reads them, or both ends could wait to write to a full socket."""
-    inbox: SimpleQueue[bytes] = SimpleQueue()
-
-    def read() -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                inbox.put(connection.recv_bytes())
-        inbox.put(b"")
-
-    threading.Thread(target=read, daemon=True).start()
-    return iter(inbox.get, b"")
+def _await_room(connection: Connection, inbox: deque[bytes]) -> None:
+    """Wait until a reply fits in the socket. Read meanwhile, as the other end may be waiting to write too."""
+    poll = select.poll()
+    poll.register(connection, select.POLLIN | select.POLLOUT)
+    while poll.poll()[0][1] == select.POLLIN:
+        inbox.append(connection.recv_bytes())
 
 
 def _serve(
@@ -120,8 +112,9 @@ def _serve(
     buffers.set_allocator(channel.lender.allocate)
     seed_globals("worker", seed, number)
     job = _as_torch_worker(job, number, count)
-    with suppress(ConnectionError):
-        for task in takewhile(bool, map(channel.unpack, _read_ahead(connection))):
+    inbox: deque[bytes] = deque()
+    with suppress(EOFError, ConnectionError):
+        while task := channel.unpack(inbox.popleft() if inbox else connection.recv_bytes()):
             try:
                 if init_fn is not None:
                     init_fn(number)
@@ -129,6 +122,7 @@ def _serve(
                 reply = dump(job.run(Task(*task), progress))
             except Exception as error:
                 reply = dump(_Failure.of(error))
+            _await_room(connection, inbox)
             channel.send(*reply)
 
 

@@ -70,7 +70,8 @@ class PendingImage:
 
     def add(self, transforms: Transforms) -> "PendingImage":
         """Put off what can be joined, and carry out the rest."""
-        for step in (transforms,) if type(transforms) in _JOINABLE else flatten(transforms):
+        steps: list[Transform] = [transforms] if type(transforms) in _JOINABLE else flatten(transforms)
+        for step in steps:
             if self._join(step):
                 continue
             if self._kind == "image":
