@@ -45,7 +45,9 @@ def main(package: str, kind: str, truth: str, results: str) -> None:
             return {"instances": found}
         if kind == "segm":
             masks = [row["segmentation"] for row in rows]
-            found.pred_masks = torch.from_numpy(np.stack([mask_utils.decode(m) for m in masks]).copy().view(bool))
+            found.pred_masks = torch.from_numpy(
+                np.stack([mask_utils.decode(m) for m in masks]).copy().view(bool)
+            )
             boxes = torch.from_numpy(mask_utils.toBbox(masks)).float()
         else:
             boxes = torch.tensor([row["bbox"] for row in rows])

@@ -121,7 +121,9 @@ def model_outputs(dataset, results):
             masks = rle.decode([r["segmentation"] for r in own]).view(bool)
             instances.pred_masks = torch.from_numpy(masks.reshape(-1, HEIGHT, WIDTH))
         if "keypoints" in results[0]:
-            points = torch.tensor([r["keypoints"] for r in own]).reshape(-1, len(results[0]["keypoints"]) // 3, 3)
+            points = torch.tensor([r["keypoints"] for r in own]).reshape(
+                -1, len(results[0]["keypoints"]) // 3, 3
+            )
             instances.pred_keypoints = points + torch.tensor([0.5, 0.5, 0])
         pairs.append(({"image_id": image["id"]}, {"instances": instances}))
     return pairs

@@ -19,7 +19,8 @@ SHAPE = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
 def tiny(*boxes, **fields):
     """One image with an object at each box, and a perfect prediction of each."""
     annotations = [
-        {"id": n + 1, "image_id": 1, "category_id": 1, "bbox": box, "area": box[2] * box[3], "iscrowd": 0} | fields
+        {"id": n + 1, "image_id": 1, "category_id": 1, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
+        | fields
         for n, box in enumerate(boxes)
     ]
     dataset = {
@@ -57,7 +58,9 @@ def test_dense_scenes_beyond_the_cap(seed, iou_type):
 
 def test_many_predictions_of_one_class_with_close_scores():
     dataset, results = make_scenes(0, images=60, objects=2, predictions=50)
-    results = [r | {"category_id": 7, "score": [1e-300, -3.0, 0.5 + n * 1e-15][n % 3]} for n, r in enumerate(results)]
+    results = [
+        r | {"category_id": 7, "score": [1e-300, -3.0, 0.5 + n * 1e-15][n % 3]} for n, r in enumerate(results)
+    ]
     assert len(results) > 1024
     assert_same(evaluate_coco(dataset, results), pycocotools_eval(dataset, results))
 
@@ -70,7 +73,9 @@ def test_any_options(seed):
     results = only(results, SHAPE[iou_type])
     thresholds = rng.permutation([0, 1, *np.arange(1, 40) / 40])[: rng.choice([1, 3, 16, 30])]
     recalls = np.sort(rng.integers(0, 21, 7)) / 20
-    areas = {f"range{a}": sorted(rng.choice([0, 256, 1024, 2048, 9216, 1e10], 2)) for a in range(seed % 5 + 1)}
+    areas = {
+        f"range{a}": sorted(rng.choice([0, 256, 1024, 2048, 9216, 1e10], 2)) for a in range(seed % 5 + 1)
+    }
     caps = sorted(rng.integers(1, 12, rng.integers(1, 5)).tolist())
     image_ids = rng.choice([image["id"] for image in dataset["images"]], 4).tolist()
     category_ids = sorted(rng.choice([7, 2, 90, 31], 3, replace=False).tolist())
@@ -89,14 +94,21 @@ def test_any_options(seed):
         sigmas=sigmas,
     )
     params = {"iouThrs": thresholds, "recThrs": recalls, "areaRng": [*areas.values()], "maxDets": caps}
-    params |= {"imgIds": image_ids, "catIds": category_ids, "useCats": int(not agnostic), "kpt_oks_sigmas": sigmas}
+    params |= {
+        "imgIds": image_ids,
+        "catIds": category_ids,
+        "useCats": int(not agnostic),
+        "kpt_oks_sigmas": sigmas,
+    }
     assert_same_arrays(result, pycocotools_eval(dataset, results, iou_type, **params))
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_class_agnostic(seed):
     dataset, results = make_scenes(seed)
-    assert_same(evaluate_coco(dataset, results, class_agnostic=True), pycocotools_eval(dataset, results, useCats=0))
+    assert_same(
+        evaluate_coco(dataset, results, class_agnostic=True), pycocotools_eval(dataset, results, useCats=0)
+    )
 
 
 def test_files_tables_and_thread_counts_agree(tmp_path, monkeypatch):

@@ -31,7 +31,9 @@ def test_per_class(scenes):
     for name, column in (expected | {"AR": recall.mean(0)}).items():
         np.testing.assert_allclose(table[name], np.where(column < 0, np.nan, column))
     for k, key in enumerate([2, 7, 31, 90]):
-        assert table["objects"][k] == sum(a["category_id"] == key and not a["iscrowd"] for a in dataset["annotations"])
+        assert table["objects"][k] == sum(
+            a["category_id"] == key and not a["iscrowd"] for a in dataset["annotations"]
+        )
         assert table["predictions"][k] == sum(r["category_id"] == key for r in results)
 
 
@@ -39,7 +41,12 @@ def test_per_class(scenes):
 def test_curves_and_best_f1(scenes, name, iou, t):
     _, _, result, reference = scenes
     cells = [c for c in reference_cells(reference) if name is None or c["category_id"] == (7 if name else 2)]
-    judged = [(s, m > 0) for c in cells for s, m, i in zip(c["dtScores"], c["dtMatches"][t], c["dtIgnore"][t], strict=True) if not i]
+    judged = [
+        (s, m > 0)
+        for c in cells
+        for s, m, i in zip(c["dtScores"], c["dtMatches"][t], c["dtIgnore"][t], strict=True)
+        if not i
+    ]
     objects = sum(int((c["gtIgnore"] == 0).sum()) for c in cells)
     points = []
     for threshold in sorted({s for s, _ in judged}, reverse=True):
@@ -50,18 +57,25 @@ def test_curves_and_best_f1(scenes, name, iou, t):
 
 
 def test_matches_and_per_image(scenes):
-    dataset, results, result, reference = scenes
+    dataset, _, result, reference = scenes
     pairs, counts = set(), {image["id"]: np.zeros(3, int) for image in dataset["images"]}
     for cell in reference_cells(reference):
         judged = ~cell["dtIgnore"][0].astype(bool) & (np.array(cell["dtScores"]) >= 0.4)
         hit = judged & (cell["dtMatches"][0] > 0)
         pairs |= set(zip(np.array(cell["dtIds"])[hit] - 1, cell["dtMatches"][0][hit], strict=True))
-        counts[cell["image_id"]] += hit.sum(), (judged & ~hit).sum(), (cell["gtIgnore"] == 0).sum() - hit.sum()
+        counts[cell["image_id"]] += (
+            hit.sum(),
+            (judged & ~hit).sum(),
+            (cell["gtIgnore"] == 0).sum() - hit.sum(),
+        )
     matches, table = result.matches(0.4), result.per_image(0.4)
     ids = np.array([a["id"] for a in dataset["annotations"]])
     assert set(zip(np.flatnonzero(matches.hit), ids[matches.partner[matches.hit]], strict=True)) == pairs
     assert matches.ignored.tolist() == [bool(a["iscrowd"]) for a in dataset["annotations"]]
-    assert (matches.missed.sum(), matches.false_alarm.sum()) == (table["misses"].sum(), table["false_alarms"].sum())
+    assert (matches.missed.sum(), matches.false_alarm.sum()) == (
+        table["misses"].sum(),
+        table["false_alarms"].sum(),
+    )
     assert table["image_id"].tolist() == [*counts]
     np.testing.assert_array_equal(np.column_stack([*table.values()][1:]), [*counts.values()])
 
@@ -79,7 +93,11 @@ def test_confusion_matrix_by_hand():
         return {"image_id": 1, "category_id": category_id, "bbox": [x, 0, 10, 10], **fields}
 
     objects = [row(1, 0), row(1, 20), row(2, 21), row(2, 40), row(1, 60), row(2, 80, iscrowd=1)]
-    dataset = {"images": [{"id": 1}], "categories": [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}], "annotations": objects}
+    dataset = {
+        "images": [{"id": 1}],
+        "categories": [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}],
+        "annotations": objects,
+    }
     results = [
         row(1, 0, score=0.9),
         row(1, 0, score=0.8),  # A duplicate.
@@ -96,7 +114,9 @@ def test_confusion_matrix_by_hand():
 @pytest.mark.parametrize("iou", [0.5, 0.75])
 def test_confusion_matrix_agrees_with_ap(protocol, iou):
     dataset, results = make_scenes(3, images=20)
-    result = evaluate_detections(federate(dataset, 0) if protocol == "lvis" else dataset, results, protocol=protocol)
+    result = evaluate_detections(
+        federate(dataset, 0) if protocol == "lvis" else dataset, results, protocol=protocol
+    )
     matrix, table = result.confusion_matrix(0.3, iou), result.per_image(0.3, iou)
     assert np.trace(matrix) == table["hits"].sum()
     assert matrix[:, :-1].sum() == table["hits"].sum() + table["false_alarms"].sum()
@@ -117,14 +137,20 @@ def assert_same_as_tidecv(dataset, results):
     tide = TIDE()
     run = tide.evaluate(truth, found, mode=TIDE.BOX)
     ours = evaluate_coco(dataset, results).errors()
-    assert {kind.short_name: len(errors) for kind, errors in run.error_dict.items()}.items() <= ours.counts.items()
+    assert {
+        kind.short_name: len(errors) for kind, errors in run.error_dict.items()
+    }.items() <= ours.counts.items()
     assert ours.base == pytest.approx(run.ap)
-    assert ours.gains == pytest.approx(tide.get_main_errors()["found"] | tide.get_special_errors()["found"], abs=1e-9)
+    assert ours.gains == pytest.approx(
+        tide.get_main_errors()["found"] | tide.get_special_errors()["found"], abs=1e-9
+    )
 
 
 @pytest.mark.parametrize("seed", range(0, 12, 2))
 def test_tide(seed):
-    dataset, results = make_scenes(seed, images=10, predictions=130 if seed == 4 else 30, crowds=0.1 * (seed % 4))
+    dataset, results = make_scenes(
+        seed, images=10, predictions=130 if seed == 4 else 30, crowds=0.1 * (seed % 4)
+    )
     rng = np.random.default_rng(seed)
     # tidecv settles equal overlaps otherwise than COCO does.
     for row in (*dataset["annotations"], *results):
@@ -151,7 +177,10 @@ def test_a_resample_scores_as_a_dataset_of_copies_does(protocol):
         def repeat(rows, key, count=count):
             return [row | {key: 10 * row[key] + n} for row in rows for n in range(count[row[key]])]
 
-        drawn = dataset | {"images": repeat(dataset["images"], "id"), "annotations": repeat(dataset["annotations"], "image_id")}
+        drawn = dataset | {
+            "images": repeat(dataset["images"], "id"),
+            "annotations": repeat(dataset["annotations"], "image_id"),
+        }
         expected = evaluate_detections(drawn, repeat(results, "image_id"), protocol=protocol, **options)
         assert ap == pytest.approx(expected.summary["AP"], abs=1e-9)
 

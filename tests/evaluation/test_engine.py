@@ -62,10 +62,16 @@ def test_records_merge_in_any_order(tables):
         ("keypoints", "keypoints", lambda points: Ragged(points.values[3:], points.offsets)),
         ("keypoints", "keypoints", lambda points: Ragged(points.values, points.offsets // 17)),
         ("segm", "rles", lambda rles: Rles(rles.counts, rles.sizes + 1)),
-        ("segm", "rles", lambda rles: Rles.from_rows([{"size": rles.sizes[0], "counts": "PPPPPPP1"}] * len(rles))),
+        (
+            "segm",
+            "rles",
+            lambda rles: Rles.from_rows([{"size": rles.sizes[0], "counts": "PPPPPPP1"}] * len(rles)),
+        ),
     ],
 )
 def test_inconsistent_columns_are_refused(tables, iou_type, column, change):
     truth, found = tables
     with pytest.raises(InputError):
-        Scorer(truth, coco_protocol(iou_type)).match(replace(found, **{column: change(getattr(found, column))}))
+        Scorer(truth, coco_protocol(iou_type)).match(
+            replace(found, **{column: change(getattr(found, column))})
+        )

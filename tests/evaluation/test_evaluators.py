@@ -54,7 +54,11 @@ def test_three_tasks_equal_pycocotools_and_can_be_evaluated_twice(scenes, tmp_pa
     figures = run(evaluator, pairs[::-1] + pairs[:2])
     assert [*figures] == ["bbox", "segm", "keypoints"]
     assert [*figures["keypoints"]][:6] == ["AP", "AP50", "AP75", "APm", "APl", "AP-class2"]
-    for task, shapes in (("bbox", ["bbox"]), ("segm", ["segmentation"]), ("keypoints", ["bbox", "keypoints"])):
+    for task, shapes in (
+        ("bbox", ["bbox"]),
+        ("segm", ["segmentation"]),
+        ("keypoints", ["bbox", "keypoints"]),
+    ):
         assert_same(evaluator.results[task], pycocotools_eval(dataset, only(results, *shapes), task))
         assert evaluator.evaluate()[task] == same(figures[task])
     assert torch.equal(pairs[0][1]["instances"].pred_keypoints, keypoints)
@@ -102,7 +106,10 @@ def test_unseen_images_are_misses_unless_left_out(scenes, caplog):
 
 def test_predictions_in_a_resized_frame_get_one_warning(scenes, caplog):
     dataset, _, pairs = scenes
-    resized = [(record, {"instances": Instances((300, 340), **output["instances"].get_fields())}) for record, output in pairs]
+    resized = [
+        (record, {"instances": Instances((300, 340), **output["instances"].get_fields())})
+        for record, output in pairs
+    ]
     run(COCOEvaluator(dataset, ["bbox"]), resized)
     assert caplog.text.count(f"(300, 340), but the ground truth's is ({HEIGHT}, {WIDTH})") == 1
 
@@ -114,9 +121,19 @@ def test_fields_of_any_class_and_float_type(scenes, dtype):
     for record, output in pairs:
         found = output["instances"]
         boxes, scores = found.pred_boxes.tensor.to(dtype), found.scores.to(dtype).requires_grad_()
-        fields = {"pred_boxes": SimpleNamespace(tensor=boxes), "scores": scores, "pred_masks": found.pred_masks.to(dtype)}
-        foreign.append((record, {"instances": SimpleNamespace(pred_classes=found.pred_classes.int(), **fields)}))
-        fields = {"pred_boxes": Boxes(boxes.float()), "scores": scores.float(), "pred_masks": BitMasks(found.pred_masks)}
+        fields = {
+            "pred_boxes": SimpleNamespace(tensor=boxes),
+            "scores": scores,
+            "pred_masks": found.pred_masks.to(dtype),
+        }
+        foreign.append(
+            (record, {"instances": SimpleNamespace(pred_classes=found.pred_classes.int(), **fields)})
+        )
+        fields = {
+            "pred_boxes": Boxes(boxes.float()),
+            "scores": scores.float(),
+            "pred_masks": BitMasks(found.pred_masks),
+        }
         exact.append((record, {"instances": Instances((1, 1), pred_classes=found.pred_classes, **fields)}))
     ours, expected = (run(COCOEvaluator(dataset), outputs) for outputs in (foreign, exact))
     assert ours["bbox"] == same(expected["bbox"]) and ours["segm"] == same(expected["segm"])
@@ -124,14 +141,18 @@ def test_fields_of_any_class_and_float_type(scenes, dtype):
 
 def test_empty_instances_need_no_fields(scenes, tmp_path):
     dataset, results, pairs = scenes
-    boxes_only = Instances((1, 1), pred_boxes=Boxes(torch.zeros(0, 4)), scores=torch.zeros(0), pred_classes=torch.zeros(0))
+    boxes_only = Instances(
+        (1, 1), pred_boxes=Boxes(torch.zeros(0, 4)), scores=torch.zeros(0), pred_classes=torch.zeros(0)
+    )
     pairs[0][1]["instances"], pairs[1][1]["instances"] = Instances((1, 1)), boxes_only
     results = [r for r in results if r["image_id"] not in (pairs[0][0]["image_id"], pairs[1][0]["image_id"])]
     figures = run(COCOEvaluator(dataset, ["segm", "keypoints"], output_dir=tmp_path), pairs)
     for task in ("segm", "keypoints"):
         expected = evaluate_coco(dataset, results, task).metrics()
         assert figures[task] == same(expected)
-        assert evaluate_coco(dataset, tmp_path / "coco_instances_results.json", task).metrics() == same(expected)
+        assert evaluate_coco(dataset, tmp_path / "coco_instances_results.json", task).metrics() == same(
+            expected
+        )
 
 
 def test_thing_numbers_need_not_be_contiguous_or_first(scenes, tmp_path):
@@ -179,7 +200,11 @@ def test_result_files_are_fit_to_submit(scenes, tmp_path):
 
 def test_options_and_diagnostics(scenes):
     dataset, results, pairs = scenes
-    options = {"iou_thresholds": [0.3, 0.5], "class_agnostic": True, "area_ranges": {"all": (0, 1e9), "tiny": (0, 300)}}
+    options = {
+        "iou_thresholds": [0.3, 0.5],
+        "class_agnostic": True,
+        "area_ranges": {"all": (0, 1e9), "tiny": (0, 300)},
+    }
     evaluator = COCOEvaluator(dataset, ("bbox", "boundary"), max_dets_per_image=3, **options)
     figures = run(evaluator, pairs)
     for task in ("bbox", "boundary"):
@@ -214,11 +239,23 @@ def test_keypoint_sigmas_come_from_metadata_and_are_checked_at_once(tmp_path):
 @pytest.mark.parametrize(
     ("field", "change", "message"),
     [
-        ("scores", lambda v: v.index_fill(0, torch.tensor(2), math.nan), '"scores" of prediction 2 is not finite'),
-        ("pred_boxes", lambda v: v.tensor.index_fill(0, torch.tensor(1), math.inf), "prediction 1 is not finite"),
+        (
+            "scores",
+            lambda v: v.index_fill(0, torch.tensor(2), math.nan),
+            '"scores" of prediction 2 is not finite',
+        ),
+        (
+            "pred_boxes",
+            lambda v: v.tensor.index_fill(0, torch.tensor(1), math.inf),
+            "prediction 1 is not finite",
+        ),
         ("pred_boxes", lambda v: torch.zeros(len(v), 5), '"pred_boxes" has the shape'),
         ("pred_classes", lambda v: v.index_fill(0, torch.tensor(3), 4), "prediction 3: class 4 is not among"),
-        ("pred_classes", lambda v: v.index_fill(0, torch.tensor(3), -1), "prediction 3: class -1 is not among"),
+        (
+            "pred_classes",
+            lambda v: v.index_fill(0, torch.tensor(3), -1),
+            "prediction 3: class -1 is not among",
+        ),
         ("pred_masks", lambda v: v[:, :28, :28], f'"pred_masks" has the shape.*{HEIGHT}, {WIDTH}'),
         ("pred_keypoints", lambda v: v[:, :5], "poses have 5 keypoints"),
     ],
@@ -257,7 +294,9 @@ def test_proposals(scenes, tmp_path):
     dataset, results, pairs = scenes
     for _, output in pairs:
         found = output.pop("instances")
-        output["proposals"] = Instances((1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores)
+        output["proposals"] = Instances(
+            (1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores
+        )
     figures = run(COCOEvaluator(dataset, output_dir=tmp_path), pairs)
     assert figures == {"box_proposals": same(evaluate_proposals(dataset, results))}
     written = pickle.loads((tmp_path / "box_proposals.pkl").read_bytes())
@@ -273,12 +312,16 @@ def test_lvis(scenes, tmp_path, options, protocol):
     assert [*figures] == ["bbox", "segm"]
     assert [*figures["segm"]] == ["AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf"]
     for source in (results, tmp_path / "lvis_instances_results.json"):
-        assert figures["segm"] == same(evaluate_detections(dataset, source, "segm", protocol=protocol).metrics())
+        assert figures["segm"] == same(
+            evaluate_detections(dataset, source, "segm", protocol=protocol).metrics()
+        )
 
 
 def test_voc_and_its_files(scenes, tmp_path):
     dataset, results = make_scenes(0)
-    figures = run(PascalVOCDetectionEvaluator(dataset, year=2007, output_dir=tmp_path), model_outputs(dataset, results))
+    figures = run(
+        PascalVOCDetectionEvaluator(dataset, year=2007, output_dir=tmp_path), model_outputs(dataset, results)
+    )
     assert (tmp_path / "comp4_det_test_class7.txt").exists()
     for source in (results, tmp_path):
         assert figures == {"bbox": evaluate_detections(dataset, source, protocol="voc2007").metrics()}

@@ -12,16 +12,20 @@ from pycocotools import mask as mask_utils
 
 from benchmarks.workloads import write_voc
 from tests.evaluation.label_data import run
-from tests.evaluation.scenes import model_outputs
-from toolkit.data.datasets import register_pascal_voc
-from toolkit.evaluation import COCOEvaluator, PascalVOCDetectionEvaluator
-from toolkit.structures import Instances
 from tests.evaluation.oracles import assert_same, pycocotools_eval
-from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, only, to_rle
+from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, model_outputs, only, to_rle
 from toolkit.annotations import read_dataset, rle
-from toolkit.evaluation import evaluate_coco, evaluate_detections, evaluate_proposals
+from toolkit.data.datasets import register_pascal_voc
+from toolkit.evaluation import (
+    COCOEvaluator,
+    PascalVOCDetectionEvaluator,
+    evaluate_coco,
+    evaluate_detections,
+    evaluate_proposals,
+)
 from toolkit.evaluation.files import score
 from toolkit.evaluation.protocol import UNCAPPED, Protocol, lvis_protocol
+from toolkit.structures import Instances
 from toolkit.utils.errors import InputError
 
 
@@ -69,7 +73,10 @@ def test_lvis_fixed_ap_keeps_the_best_of_each_class(lvis_eval, seed):
 
 
 def test_real_lvis_annotations(lvis_eval, real_datasets):
-    dataset, rng = json.loads((real_datasets / "lvis/lvis_val_100.json").read_text()), np.random.default_rng(0)
+    dataset, rng = (
+        json.loads((real_datasets / "lvis/lvis_val_100.json").read_text()),
+        np.random.default_rng(0),
+    )
     dataset["images"] = dataset["images"][:30]
     kept = {image["id"] for image in dataset["images"]}
     dataset["annotations"] = [a for a in dataset["annotations"] if a["image_id"] in kept]
@@ -157,7 +164,9 @@ def test_upright_boxes_are_rotated_ones_at_angle_zero():
     dataset, results = make_scenes(0)
     for row in results:
         row["bbox"] = (row["bbox"] + np.array([0.013, 0.029, 0.041, 0.007])).tolist()
-    np.testing.assert_array_equal(evaluate_coco(dataset, results, "rotated").stats, evaluate_coco(dataset, results).stats)
+    np.testing.assert_array_equal(
+        evaluate_coco(dataset, results, "rotated").stats, evaluate_coco(dataset, results).stats
+    )
 
 
 @pytest.mark.parametrize(("seed", "ratio"), [(0, 0.02), (1, 0.001), (2, 0.06)])
@@ -176,7 +185,9 @@ def test_boundary_against_eroded_pixels(seed, ratio):
         (a, a_edge), (b, b_edge) = layers(result), layers(annotation)
         if annotation["iscrowd"]:
             return (a & b).sum() / max(a.sum(), 1)
-        return min((a & b).sum() / max((a | b).sum(), 1), (a_edge & b_edge).sum() / max((a_edge | b_edge).sum(), 1))
+        return min(
+            (a & b).sum() / max((a | b).sum(), 1), (a_edge & b_edge).sum() / max((a_edge | b_edge).sum(), 1)
+        )
 
     dataset, results = make_scenes(seed)
     # A mask that fills its columns, so that its runs span several.
@@ -195,7 +206,9 @@ def test_boundary_against_vernier(seed):
     from vernier.instance import Boundary, Evaluator
 
     dataset, results = make_scenes(seed)
-    results = [r | {"bbox": mask_utils.toBbox(r["segmentation"]).tolist()} for r in only(results, "segmentation")]
+    results = [
+        r | {"bbox": mask_utils.toBbox(r["segmentation"]).tolist()} for r in only(results, "segmentation")
+    ]
     peer = Evaluator(iou=Boundary(), parity_mode="strict")
     expected = np.array(peer.evaluate(json.dumps(dataset).encode(), json.dumps(results).encode()).stats)
     # It buckets predictions by the area of their boxes, which changes only AP by size.
@@ -210,7 +223,9 @@ def plain_proposal_recall(dataset, results, cap, least, greatest):
         objects = [a for a in dataset["annotations"] if a["image_id"] == image["id"] and not a["iscrowd"]]
         objects = [a["bbox"] for a in objects if least <= a["area"] <= greatest]
         own = sorted((r for r in results if r["image_id"] == image["id"]), key=lambda r: -r["score"])[:cap]
-        ious = np.reshape(mask_utils.iou([r["bbox"] for r in own], objects, [0] * len(objects)), (len(own), len(objects)))
+        ious = np.reshape(
+            mask_utils.iou([r["bbox"] for r in own], objects, [0] * len(objects)), (len(own), len(objects))
+        )
         for _ in objects:
             covered.append(ious.max(initial=0))
             if covered[-1] > 0:
@@ -249,9 +264,9 @@ from detectron2.evaluation import COCOEvaluator
 from detectron2.evaluation.pascal_voc_evaluation import voc_eval
 from detectron2.structures import Boxes, Instances
 
+paths = "out/comp4_det_val_{}.txt", "Annotations/{}.xml", "ImageSets/Main/val.txt"
 aps = {
-    year: [[voc_eval("out/comp4_det_val_{}.txt", "Annotations/{}.xml", "ImageSets/Main/val.txt", name, t / 100, year == 2007)[2]
-            for name in sys.argv[1:]] for t in range(50, 100, 5)]
+    year: [[voc_eval(*paths, c, t / 100, year == 2007)[2] for c in sys.argv[1:]] for t in range(50, 100, 5)]
     for year in (2007, 2012)
 }
 register_coco_instances("scenes", {}, "truth.json", "")
@@ -261,7 +276,8 @@ for record in load_coco_json("truth.json", "", "scenes"):
     own = [r for r in results if r["image_id"] == record["image_id"]]
     boxes = torch.tensor([r["bbox"] for r in own])
     boxes[:, 2:] += boxes[:, :2]
-    scores, labels = torch.tensor([r["score"] for r in own]), [[2, 7, 31, 90].index(r["category_id"]) for r in own]
+    scores = torch.tensor([r["score"] for r in own])
+    labels = [[2, 7, 31, 90].index(r["category_id"]) for r in own]
     found = Instances((1, 1), pred_boxes=Boxes(boxes), scores=scores, pred_classes=torch.tensor(labels))
     proposals = Instances((1, 1), proposal_boxes=Boxes(boxes), objectness_logits=scores)
     evaluator.process([record], [{"instances": found, "proposals": proposals}])
@@ -284,7 +300,9 @@ def test_evaluators_against_detectron2(detectron2_python, tmp_path, clean_catalo
     pairs = model_outputs(dataset, results)
     for _, output in pairs:
         found = output["instances"]
-        output["proposals"] = Instances((1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores)
+        output["proposals"] = Instances(
+            (1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores
+        )
     coco = run(COCOEvaluator(tmp_path / "truth.json"), pairs)
 
     command = [detectron2_python, "-c", DETECTRON2, "class2", "class7", "class90"]

@@ -27,7 +27,9 @@ def evaluate_shares(rank, ranks, root):
     pairs = model_outputs(dataset, [r for r in results if r["image_id"] != dataset["images"][0]["id"]])
     for _, output in pairs:
         found = output["instances"]
-        output["proposals"] = Instances((1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores)
+        output["proposals"] = Instances(
+            (1, 1), proposal_boxes=found.pred_boxes, objectness_logits=found.scores
+        )
     outcomes = []
     for shares in SHARES[ranks]:
         outcome, folder = {}, root / f"{ranks}-{len(outcomes)}"

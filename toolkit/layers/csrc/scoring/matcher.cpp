@@ -69,7 +69,8 @@ class alignas(64) Worker {
     taken_.assign(objects_.size() * words_, 0);
     for (size_t slot = 0; slot < objects_.size(); ++slot)
       for (int w = 0; w < words_; ++w)
-        regular_[slot * words_ + w] = truth_.ignored[objects_[slot]] ? 0 : lanes_of(truth_.shapes.areas[objects_[slot]], w);
+        regular_[slot * words_ + w] =
+            truth_.ignored[objects_[slot]] ? 0 : lanes_of(truth_.shapes.areas[objects_[slot]], w);
 
     const bool federated = protocol_.rules == Rules::lvis;
     if (federated) {
@@ -146,8 +147,8 @@ class alignas(64) Worker {
   uint64_t lanes_of(double area, int word) const {
     uint64_t lanes = 0;
     for (size_t a = 0; a < protocol_.area_ranges.size(); ++a) {
-      const bool inside = (area >= protocol_.area_ranges[a][0]) & (area <= protocol_.area_ranges[a][1]);
-      lanes |= matcher_.area_lanes_[a * words_ + word] & -uint64_t(inside);
+      const auto [least, greatest] = protocol_.area_ranges[a];
+      lanes |= matcher_.area_lanes_[a * words_ + word] & -uint64_t(area >= least) & -uint64_t(area <= greatest);
     }
     return lanes;
   }
@@ -165,7 +166,8 @@ class alignas(64) Worker {
     const auto ordered = [&](int32_t row) { return by_row || protocol_.class_of[predicted_.category[row]] >= 0; };
     const int64_t count = std::partition(rows_.begin(), rows_.end(), ordered) - rows_.begin();
     // The rows are about to be read in order of score, which the processor cannot foresee.
-    for (const int64_t row : rows_) __builtin_prefetch(predicted_.boxes + 4 * row), __builtin_prefetch(predicted_.areas + row);
+    for (const int64_t row : rows_)
+      __builtin_prefetch(predicted_.boxes + 4 * row), __builtin_prefetch(predicted_.areas + row);
     // pycocotools lists category after category, which settles ties when several make up one class.
     const int32_t* category = predicted_.category;
     sorter_.sort(rows_.data(), count, predicted_.scores, [=](int32_t a, int32_t b) {
@@ -174,7 +176,8 @@ class alignas(64) Worker {
 
     const Rows objects = Lists{matcher_.object_rows_.data(), matcher_.object_offsets_.data()}[image_];
     objects_.assign(objects.begin(), objects.end());
-    similarity_.start({truth_.heights[image_], truth_.widths[image_], objects, {rows_.data(), rows_.data() + rows_.size()}});
+    const Rows predictions{rows_.data(), rows_.data() + rows_.size()};
+    similarity_.start({truth_.heights[image_], truth_.widths[image_], objects, predictions});
     placed_.clear();
     for (const int32_t row : objects_) {
       const int32_t scored_class = protocol_.class_of[truth_.shapes.category[row]];
@@ -189,7 +192,7 @@ class alignas(64) Worker {
       const bool first = state.end == 0;
       if (first) state.begin = i;
       state.end = i + 1;
-      placed_[i].rightmost = first ? placed_[i].bounds.right : greater(placed_[i].bounds.right, placed_[i - 1].rightmost);
+      placed_[i].rightmost = greater(placed_[i].bounds.right, first ? -HUGE_VAL : placed_[i - 1].rightmost);
     }
   }
 
