@@ -400,3 +400,23 @@ def test_exports_of_labelling_tools(real_sample):
         assert contents(table) == contents(read_coco(data))
         assert [len(table.images), len(table.annotations)] == [len(data["images"]), len(data["annotations"])]
         assert table.annotations.boxes.max() > 1
+
+
+def test_large_boxes_of_an_untrained_model_are_scored_and_not_refused():
+    rng = np.random.default_rng(0)
+    truth = read_coco(dataset(*[{"bbox": [x / 2, 2, 3, 3]} for x in range(30)]))
+    boxes = np.hstack([rng.uniform(0, [9, 4], (100, 2)), rng.uniform([16, 8], [20, 10], (100, 2))])
+    found = read_coco_results(dataset(*[{"bbox": box, "score": 0.1} for box in boxes.tolist()]), truth)
+    assert np.array_equal(found.annotations.boxes, boxes)
+
+
+@pytest.mark.parametrize("fields", [(), ("masks",)])
+def test_placeholders_for_boxes_and_areas(source, fields):
+    def read(*annotations):
+        found = read_coco(source(dataset(*annotations)), fields=fields).annotations
+        return found.boxes.tolist(), found.areas.tolist()
+
+    square, box = {"segmentation": [[1, 1, 9, 1, 9, 9, 1, 9]]}, {"bbox": [1, 1, 5, 5]}
+    blank = {"bbox": [0, 0, 0, 0], "area": 0}
+    assert read(square | blank, box | {"area": -1}, blank) == read(square, box, blank)
+    assert read(box | {"area": 0.125}) == read(box)

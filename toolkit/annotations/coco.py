@@ -20,6 +20,7 @@ from toolkit.annotations.coco_coordinates import (
     are_corners,
     are_fractions,
     boxes_fit_polygons,
+    match_as_corners,
     scale_to_pixels,
 )
 from toolkit.annotations.coco_records import NO_KEY, Document, Records, is_path, parse
@@ -152,7 +153,7 @@ def read_coco_results(
     if (like_truth or len(found) >= 10) and are_fractions(found.boxes):
         found = _in_pixels(found, like_truth, images, reporter)
     only_boxes = all(column is None for column in (found.polygons, found.rles, found.keypoints))
-    if only_boxes and are_corners(found, images) and not are_corners(ground_truth.annotations, images):
+    if only_boxes and are_corners(found, images) and match_as_corners(found, ground_truth.annotations):
         reporter.error("corner-boxes", "", _CORNERS)
     _measure_polygons(found, images)
     return AnnotationTable(
@@ -181,8 +182,8 @@ def _require_ground_truth(document: Document, name: str) -> None:
 
 
 def _areas_are_placeholders(listed: Records) -> bool:
-    """Some tools write an area of 0 for every object, which would make them all small."""
-    return "area" in listed and not listed.columns["area"].any()
+    """Some tools write 0, or a fraction of the image, for every area, which would make all objects small."""
+    return "area" in listed and listed.columns["area"].max(initial=0) < 1
 
 
 def _is_panoptic(listed: Records) -> bool:

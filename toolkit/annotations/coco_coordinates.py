@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from toolkit.annotations.columns import Ragged
+from toolkit.annotations.geometry import bounds
 from toolkit.annotations.table import Annotations, Images
 
 
@@ -29,6 +30,25 @@ def are_corners(annotations: Annotations, images: Images) -> bool:
     return len(np.unique(boxes[:, 0])) >= 20 and as_corners.mean() < 0.02 and as_sizes.mean() > 0.25
 
 
+def match_as_corners(found: Annotations, truth: Annotations) -> bool:
+    """Whether the best predictions find their objects as x1, y1, x2, y2, and less often as they stand.
+
+    The large boxes of an untrained model pass `are_corners` too, but find little either way.
+    """
+    order = np.arange(len(found)) if found.scores is None else np.argsort(-found.scores, kind="stable")
+    best = order[: min(len(truth), 200)]
+    hits = np.zeros(2)
+    for row in best:
+        objects = truth.boxes[(truth.image == found.image[row]) & (truth.category == found.category[row])]
+        start, rest = found.boxes[row].reshape(2, 2)
+        sides = np.stack([rest - start, rest])[:, None]
+        ends = np.minimum(start + sides, objects[:, :2] + objects[:, 2:])
+        shared = (ends - np.maximum(start, objects[:, :2])).clip(0).prod(axis=2)
+        # An IoU above one half.
+        hits += (3 * shared > sides.prod(axis=2) + objects[:, 2:].prod(axis=1)).any(axis=1)
+    return bool(hits[0] > max(hits[1], len(best) / 4))
+
+
 def boxes_fit_polygons(annotations: Annotations) -> bool:
     """Whether each box is the x, y, width, height around its polygons.
 
@@ -37,9 +57,8 @@ def boxes_fit_polygons(annotations: Annotations) -> bool:
     polygons = annotations.polygons
     if polygons is None or not np.diff(polygons.offsets).all():
         return False
-    points, starts = polygons.parts.values.reshape(-1, 2), polygons.parts.offsets[polygons.offsets[:-1]] // 2
-    low, high = np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)
-    return np.allclose(annotations.boxes, np.hstack([low, high - low]), rtol=0, atol=1e-3)
+    around = bounds(Ragged(polygons.parts.values, polygons.parts.offsets[polygons.offsets]))
+    return np.allclose(annotations.boxes, around, rtol=0, atol=1e-3)
 
 
 def scale_to_pixels(annotations: Annotations, images: Images) -> Annotations | None:

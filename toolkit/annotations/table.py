@@ -87,7 +87,7 @@ class Annotations(_Columns):
         boxes: (N, 4) float64 x, y, width, height in pixels. A record without a box gets the one around
             its rotated box, mask or keypoints.
         areas: (N,) float64. Ground truth has its recorded `area`. Without one, in a file where
-            all are 0, and in predictions, it is the mask's, else the rotated box's, else the box's.
+            all are below 1, and in predictions, it is the mask's, else the rotated box's, else the box's.
         iscrowd: (N,) bool.
         ids: (N,) ids, which need not be distinct. Missing ones are generated. None for predictions.
         scores: (N,) float64, for predictions.

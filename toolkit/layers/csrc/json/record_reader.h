@@ -126,11 +126,15 @@ class RecordReader {
   }
 
   void put_geometry(Fields& f) {
-    const bool result = role_ == Role::result, has_box = box_.size() == 4 || box_.size() == 5;
-    const bool has_area = options_.recorded_areas && std::isfinite(f.area);
-    if (skipped_mask_ && (!has_box || (!result && !has_area))) mask_.read(*skipped_mask_);
+    const bool result = role_ == Role::result;
+    bool has_box = box_.size() == 4 || box_.size() == 5;
+    bool has_area = options_.recorded_areas && std::isfinite(f.area) && f.area >= 0;
+    // Tools that only draw masks may write zeros where they have no box.
+    const bool blank_box = !result && box_.size() == 4 && box_[0] == 0 && box_[1] == 0 && box_[2] == 0 && box_[3] == 0;
+    if (skipped_mask_ && (!has_box || blank_box || (!result && !has_area))) mask_.read(*skipped_mask_);
     if (skipped_keypoints_ && !has_box) read_keypoints(*skipped_keypoints_);
     const bool has_mask = f.has_mask && mask_.found();
+    if (blank_box && has_mask) has_box = false, has_area = has_area && f.area > 0;
     const int64_t row = out_.rows;
 
     std::array<double, 4> box{};
