@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from pycocotools.coco import COCO
 
 from tests.annotations.files import coco, objects, voc_xml, write
 from toolkit.annotations import read_dataset, rle, writing
+from toolkit.annotations.check import check_dataset
 from toolkit.annotations.convert import convert_dataset
 from toolkit.cli import main
 from toolkit.utils.errors import InputError
@@ -218,3 +220,44 @@ def test_the_command(tmp_path, capsys):
     assert main(["convert", source, str(tmp_path / "out"), "--to", "yolo"]) == 0
     output = capsys.readouterr().out
     assert "3 images and 2 annotations from COCO" in output and "lost their ids" in output
+
+
+@pytest.mark.parametrize("to", ["coco", "voc", "yolo"])
+@pytest.mark.parametrize(
+    "folders", [["images"], ["labels"], ["data/val2017"], ["train", "val"], ["ImageSets"]]
+)
+def test_folders_in_names_are_not_taken_for_the_layout(tmp_path, to, folders):
+    names = [f"{folder}/a.jpg" for folder in folders]
+    write(tmp_path / "in", dict.fromkeys(names, (200, 100)))
+    table, _ = convert(tmp_path, coco((1, 2, [10, 20, 30, 40]), images=names), to)
+    assert [row[1:] for row in objects(table)] == [("dog", 10, 20, 30, 40)]
+    assert [Path(table.image_root, name).is_file() for name in table.images.file_names] == [True] * len(names)
+
+
+def test_boxes_under_a_pixel_survive_voc(tmp_path):
+    table, _ = convert(tmp_path, coco((1, 1, [10, 20, 0.5, 0])), "voc")
+    assert objects(table) == [("a.jpg", "cat", 10, 20, 0.5, 0)]
+
+
+def test_voc_splits_keep_sharing_images_and_unlisted_labels_are_reported(tmp_path):
+    lists = {"train": "a\n", "trainval": "a\nb\n", "val": "b\n"}
+    files = {f"Annotations/{stem}.xml": voc_xml(("cat", 1, 1, 9, 9), name=f"{stem}.jpg") for stem in "abc"}
+    source = write(tmp_path / "in", files | {f"ImageSets/Main/{k}.txt": v for k, v in lists.items()})
+    done = convert_dataset(source, tmp_path / "out", "voc", copy_images=False)
+    assert {path.stem: path.read_text() for path in (tmp_path / "out/ImageSets/Main").iterdir()} == lists
+    assert done.losses == {"label files are in the list of no split, so they were left out": 1}
+    assert [(p.kind, p.record) for p in check_dataset(source).problems[""]] == [("in-no-split", "c.xml")]
+
+
+def test_absent_splits_and_images_are_reported(tmp_path):
+    assert convert(tmp_path, BOXES, "coco")[1][writing.NOT_COPIED] == 3
+    files = {"data.yaml": "train: train\nval: gone\nnc: 1", "train/a.txt": "", "train/a.jpg": (20, 10)}
+    done = convert_dataset(write(tmp_path / "yolo", files), tmp_path / "out", "voc")
+    assert done.losses == {"split, val, was left out, as gone is not there": 1}
+
+
+def test_the_current_folder_is_not_replaced(tmp_path, monkeypatch):
+    (tmp_path / "voc").mkdir()
+    monkeypatch.chdir(tmp_path / "voc")
+    with pytest.raises(InputError, match="the current folder"):
+        convert(tmp_path, BOXES, "voc")

@@ -126,3 +126,23 @@ def test_results_in_the_challenges_form(tmp_path):
     assert objects(found) == objects(truth) and found.annotations.scores.tolist() == [0.9]
     with pytest.raises(InputError, match="line 1 names an image that is not in"):
         read_predictions(write(tmp_path / "run", {"comp4_det_test_big_cat.txt": "8 0.9 11 21 50 60"}), truth)
+
+
+def test_images_that_only_filename_names(tmp_path):
+    write(
+        tmp_path, {"Annotations/1.xml": voc_xml(("cat", 1, 1, 9, 9), size=None), "JPEGImages/a.jpg": (30, 20)}
+    )
+    table = read_dataset(tmp_path)
+    assert (table.image_root, table.images.widths.tolist()) == (str(tmp_path / "JPEGImages"), [30])
+
+
+def test_normalised_corners_are_refused(tmp_path):
+    with pytest.raises(InputError, match="look normalised"):
+        read_dataset(write(tmp_path, {"a.xml": voc_xml(("cat", 0.1, 0.1, 0.9, 0.9))}))
+
+
+def test_a_split_may_be_named_like_the_list_of_a_class(tmp_path):
+    lists = {"val": "a\n", "night_val": "a\n", "cat_val": "a  1\n"}
+    write(tmp_path, {"Annotations/a.xml": CLEAN} | {f"ImageSets/Main/{k}.txt": v for k, v in lists.items()})
+    with pytest.raises(InputError, match=r"the splits night_val, val\."):
+        read_dataset(tmp_path)

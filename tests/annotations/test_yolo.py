@@ -261,3 +261,36 @@ def test_predictions_with_scores(tmp_path):
         read_predictions(write(tmp_path, {"labels/c.txt": ""}), truth)
     (tmp_path / "none").mkdir()
     assert len(read_predictions(tmp_path / "none", truth).annotations) == 0
+
+
+@pytest.mark.parametrize("entry", ["test/images/", "holdout/", "holdout/images"])
+def test_an_absent_split_never_becomes_the_training_images(tmp_path, entry):
+    with pytest.raises(InputError, match="which is not there"):
+        read_dataset(dataset(tmp_path, config=f"{CONFIG}test: {entry}\n"), split="test")
+
+
+def test_capitalised_folders(tmp_path):
+    files = {
+        "data.yaml": "train: Images\nnames: [cat, dog]",
+        "Images/a.jpg": (200, 100),
+        "Labels/a.txt": ROWS,
+    }
+    assert objects(read_dataset(write(tmp_path, files))) == EXPECTED
+
+
+@pytest.mark.parametrize("rows", [ROWS.replace(".", ","), ROWS.replace(" ", ","), ROWS.encode("utf-16")])
+def test_broken_labels_named_like_a_list_are_not_passed_over(tmp_path, rows):
+    write(dataset(tmp_path), {"images/train/train_1.jpg": (20, 10), "labels/train/train_1.txt": rows})
+    with pytest.raises(InputError, match=r"train_1\.txt line 1"):
+        read_dataset(tmp_path)
+
+
+def test_a_polygon_along_the_border_is_no_pose_and_an_empty_one_is_dropped(tmp_path):
+    for rows, dropped in (("0 0 0 1 0 1 1 0 1 0 0\n", 0), ("1\n0 0 0 1 0 1 1\n", 1)):
+        table = read_dataset(dataset(tmp_path, rows))
+        assert (objects(table), table.notes.total()) == ([("a.jpg", "cat", 0, 0, 200, 100)], dropped)
+
+
+def test_an_image_that_shares_its_stem_is_counted(tmp_path):
+    table = read_dataset(write(dataset(tmp_path), {"images/train/a.png": (20, 10)}))
+    assert objects(table) == EXPECTED and "only in its extension" in "".join(table.notes)

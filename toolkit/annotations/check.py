@@ -80,6 +80,10 @@ def check_dataset(path: PathLike, images: PathLike | None = None, *, split: str 
             _warning("missing-split", f"split {name}", f"should be in {place}, which is not there.")
             for name, place in layout.absent
         )
+        whole += (
+            _warning("in-no-split", name, "is in the list of no split, so it is never read.")
+            for name in layout.unlisted
+        )
     whole += _split_problems(tables, digests)
     summaries = {name: summarize(table) for name, table in tables.items()}
     return Report(os.fspath(path), layout.format if tables else None, summaries, problems, images is not None)

@@ -19,7 +19,7 @@ from toolkit.annotations.folders import Layout
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.table import AnnotationTable
 from toolkit.annotations.voc_writer import write_voc
-from toolkit.annotations.writing import Output
+from toolkit.annotations.writing import NOT_COPIED, Output
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError, unknown_name
@@ -69,6 +69,10 @@ def convert_dataset(
     tables = read_splits(layout, splits)
     classes = shared_classes(layout, tables)
     written = Output(target, copy_images)
+    if split is None:
+        written.lose("label files are in the list of no split, so they were left out", len(layout.unlisted))
+        for name, place in layout.absent:
+            written.lose(f"split, {name}, was left out, as {place} is not there", 1)
     for name, table in tables.items():
         written.losses += table.notes
         tables[name] = _prepared(table, layout, classes, to, task, written)
@@ -98,6 +102,9 @@ def _require_free(source: Path, target: Path, may_replace: bool, is_file: bool) 
         raise InputError(f"{target} exists. Choose another name, or pass --overwrite.")
     if not target.is_dir() or any(target.iterdir()):
         raise InputError(f"{target} exists and is not an empty folder. Choose a new one.")
+    if target.is_mount() or target == Path.cwd():
+        # The finished output takes the folder's place, which these cannot give up.
+        raise InputError(f"{target} is in use as a mount point or the current folder. Name a new one in it.")
 
 
 def _prepared(
@@ -165,7 +172,9 @@ def _write_folder(tables: dict[str, AnnotationTable], output: Output, to: str, t
         write_yolo(tables, output, task or _richest_task(tables))
     else:
         for split, table in tables.items():
-            if output.with_images and table.image_root:
+            if output.with_images and not table.image_root:
+                output.lose(NOT_COPIED, len(table.images))
+            elif output.with_images:
                 names = output.file_names(table, set())
                 output.copy_images(table, names, f"images/{split}")
                 table = replace(table, images=replace(table.images, file_names=Strings.from_rows(names)))

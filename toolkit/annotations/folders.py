@@ -35,6 +35,7 @@ class Layout:
         finds_classes: whether classes are discovered while reading, so that numbering needs every split.
         listed_classes: for such a format, those that a file lists. They are numbered first.
         absent: splits that are announced but are not there, with where they should be.
+        unlisted: label files that the list of no split names.
     """
 
     format: str
@@ -42,6 +43,7 @@ class Layout:
     finds_classes: bool = False
     listed_classes: tuple[str, ...] = ()
     absent: tuple[tuple[str, str], ...] = ()
+    unlisted: tuple[str, ...] = ()
 
 
 class Tree:

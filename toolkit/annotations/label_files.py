@@ -37,6 +37,8 @@ class LabelFiles:
     images: list[str]
     recorded_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The (height, width) of images that are absent, or are labelled as stored despite their EXIF data."""
+    namesakes: list[str] = field(default_factory=list)
+    """Images that are left out, because one with another ending has their stem."""
 
     def only(self, stems: Iterable[str]) -> "LabelFiles":
         """The distinct `stems` that a split's list names, in its order. They may carry an image's ending."""
@@ -51,9 +53,13 @@ class LabelFiles:
         return replace(self, stems=wanted, labels=[labels[r] for r in rows], images=[images[r] for r in rows])
 
     def reporter(self, source: str, problems: list[Problem] | None) -> Reporter:
-        return Reporter(
+        reporter = Reporter(
             self.label_root, problems, f"Run `toolkit check {shlex.quote(source)}` to list every such record."
         )
+        note = "images were left out, as another differs from them only in its extension"
+        predicate = "is left out, as another image differs from it only in its extension. Rename one."
+        reporter.repaired("same-stem", note, len(self.namesakes), self.namesakes, predicate)
+        return reporter
 
     def read(self, reporter: Reporter) -> list[bytes]:
         """The contents of each label file, which are empty where there is none."""
@@ -101,6 +107,7 @@ def pair(
     """Match labels with the images of the same stem. With `unlabelled`, the other images are included."""
     stems = [stem_of(name) for name in labels]
     image_of = {stem_of(name): name for name in reversed(images)}
+    namesakes = sorted({*images} - {*image_of.values()}) if len(image_of) < len(images) else []
     found = [image_of.pop(stem, "") for stem in stems]
     if image_of and not all(found):
         # One side may have subfolders that the other lacks.
@@ -115,7 +122,7 @@ def pair(
     if unlabelled:
         rest = sorted(image_of)
         stems, labels, found = stems + rest, labels + [""] * len(rest), found + [image_of[s] for s in rest]
-    return LabelFiles(label_root, image_root, stems, labels, found)
+    return LabelFiles(label_root, image_root, stems, labels, found, namesakes=namesakes)
 
 
 def pair_with_best(
@@ -173,6 +180,7 @@ def join(parts: Sequence[LabelFiles]) -> LabelFiles:
         joined.stems.extend(to_images + stem for stem in part.stems)
         joined.labels.extend(name and to_labels + name for name in part.labels)
         joined.images.extend(name and to_images + name for name in part.images)
+        joined.namesakes.extend(to_images + name for name in part.namesakes)
         joined.recorded_sizes.update({to_images + name: size for name, size in part.recorded_sizes.items()})
     return joined
 

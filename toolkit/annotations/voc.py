@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 from xml.etree import ElementTree
 
@@ -15,8 +16,18 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.classes import categories_of
+from toolkit.annotations.coco_coordinates import are_fractions
 from toolkit.annotations.columns import Extras, Ragged, Strings
-from toolkit.annotations.folders import Layout, Reader, Tree, find_class_list, nearby, read_lines
+from toolkit.annotations.folders import (
+    IMAGE_ENDINGS,
+    NO_SPLIT,
+    Layout,
+    Reader,
+    Tree,
+    find_class_list,
+    nearby,
+    read_lines,
+)
 from toolkit.annotations.label_files import (
     LabelFiles,
     byte_rows,
@@ -24,6 +35,7 @@ from toolkit.annotations.label_files import (
     label_folders,
     pair_with_best,
     reject,
+    stem_of,
 )
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes
@@ -34,29 +46,47 @@ _OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")
 
 def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> Layout:
     """The splits among the XML `labels` below `root`: their folders, or the lists in ImageSets/Main."""
-    splits: dict[str, Reader] = {}
     folders = label_folders(root, labels)
-    lists = os.path.join(root, "ImageSets", "Main")
-    listed = {name[:-4] for name in tree.entries(lists)[0] if name.endswith(".txt")}
-    for split, (label_root, names) in folders.items():
-        files = pair_with_best(tree, label_root, names, image_folders(label_root, split, images))
-        if len(folders) > 1 or not listed:
-            splits[split] = partial(read_voc, root, files)
-            continue
-        # Lists such as "cat_train" say which images of a split show one class.
-        for name in sorted(name for name in listed if name.rpartition("_")[2] not in listed - {name}):
-            splits[name] = partial(_read_listed, root, files, os.path.join(lists, f"{name}.txt"))
+    lists = _split_lists(tree, os.path.join(root, "ImageSets", "Main"))
+    if lists and all(name.startswith("Annotations/") for name in labels):
+        names = [name.removeprefix("Annotations/") for name in labels]
+        # Where the lists name subfolders, those are no splits, whatever they are called.
+        if {stem_of(name) for name in names if "/" in name}.intersection(chain(*lists.values())):
+            folders = {NO_SPLIT: (os.path.join(root, "Annotations"), names)}
+    files = {split: _paired(tree, *folder, split, images) for split, folder in folders.items()}
+    unlisted: set[str] = set()
+    if lists and len(files) == 1:
+        (every,) = files.values()
+        files = {split: every.only(stems) for split, stems in lists.items()}
+        unlisted = set(every.labels).difference(*(some.labels for some in files.values()))
+    splits: dict[str, Reader] = {split: partial(read_voc, root, some) for split, some in files.items()}
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
     classes = find_class_list(tree, [*places, root]) or []
-    return Layout("Pascal VOC", splits, True, tuple(classes))
+    return Layout("Pascal VOC", splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
 
 
-def _read_listed(
-    source: str, files: LabelFiles, path: str, fields: Collection[str], problems: list[Problem] | None
-) -> AnnotationTable:
-    return read_voc(
-        source, files.only(line.replace("\\", "/") for line in read_lines(path)), fields, problems
-    )
+def _split_lists(tree: Tree, folder: str) -> dict[str, list[str]]:
+    """The names that each split lists."""
+    names = {name[:-4] for name in tree.entries(folder)[0] if name.endswith(".txt")}
+    lists = {}
+    for name in sorted(names):
+        path = os.path.join(folder, f"{name}.txt")
+        if name.rpartition("_")[2] in names - {name}:
+            # Lists such as "cat_train" say which images of a split show one class, with 1, 0 or -1.
+            with open(path, "rb") as file:
+                if re.search(rb"^\s*$|\s(-?1|0)\s*$", file.readline()):
+                    continue
+        lists[name] = [line.replace("\\", "/") for line in read_lines(path)]
+    return lists
+
+
+def _paired(tree: Tree, label_root: str, labels: list[str], split: str, images: str | None) -> LabelFiles:
+    candidates = [*image_folders(label_root, split, images)]
+    files = pair_with_best(tree, label_root, labels, candidates)
+    if files.image_root is not None:
+        return files
+    # No image is named after its label, so only <filename> can tell which it is.
+    return replace(files, image_root=next((f for f in candidates if tree.find(f, IMAGE_ENDINGS)), None))
 
 
 def read_voc_split(root: str, split: str) -> AnnotationTable:
@@ -117,8 +147,16 @@ def read_voc(
         "Write decimals with a point."
     )
     reject(sound, np.isnan(corners).any(axis=1), reporter, "bad-box", name, predicate)
-    low, high = np.minimum(corners[:, :2], corners[:, 2:]), np.maximum(corners[:, :2], corners[:, 2:])
-    swapped = np.flatnonzero(sound & (low != corners[:, :2]).any(axis=1))
+    if are_fractions(corners[sound]):
+        predicate = (
+            "every coordinate is between 0 and 1, so they look normalised, but VOC's are pixels. "
+            "Multiply them by each image's width and height."
+        )
+        reporter.error("normalised", "", predicate)
+    # A box under one pixel wide has its minimum up to 1 above its maximum.
+    backwards = corners[:, :2] - corners[:, 2:] > 1
+    low, high = np.hsplit(np.where(np.tile(backwards, 2), corners[:, [2, 3, 0, 1]], corners), 2)
+    swapped = np.flatnonzero(sound & backwards.any(axis=1))
     note = "boxes with a minimum above their maximum were put in order"
     reporter.repaired(
         "swapped-corners", note, len(swapped), map(name, swapped.tolist()), "has its corners swapped."

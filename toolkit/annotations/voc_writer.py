@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from html import escape
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,7 @@ from toolkit.annotations.writing import Output, format_rows, one_line
 _TAG = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _OWN_TAGS = {"name", "bndbox", "difficult", "filename", "size", "object"}
 _MAX_DEPTH = 32
-_FILE = (
-    "<annotation>\n\t<filename>{}</filename>\n{}"
-    "\t<size>\n\t\t<width>{}</width>\n\t\t<height>{}</height>\n\t\t<depth>3</depth>\n\t</size>\n"
-    "{}</annotation>\n"
-)
+_SIZE = "\t<size>\n\t\t<width>{}</width>\n\t\t<height>{}</height>\n\t\t<depth>3</depth>\n\t</size>\n"
 
 
 def write_voc(tables: Mapping[str, AnnotationTable], output: Output) -> None:
@@ -32,21 +29,39 @@ def write_voc(tables: Mapping[str, AnnotationTable], output: Output) -> None:
         "classes share a name with another, and VOC cannot tell them apart", len(classes) - len(set(classes))
     )
     taken: set[str] = set()
+    # Splits may share an image, as "trainval" does with "train".
+    stem_for: dict[tuple[str | None, str, str], str] = {}
     for split, table in tables.items():
-        names = output.file_names(table, taken)
-        output.copy_images(table, names, "JPEGImages")
-        output.write(f"ImageSets/Main/{split}.txt", "".join(f"{stem_of(name)}\n" for name in names))
-        objects = _objects(table, [escape(name, quote=False) for name in classes], output)
-        images, by_image = table.images, table.by_image
-        rows, bounds = by_image.values.tolist(), by_image.offsets.tolist()
-        others = _extra_elements(images.extras, len(images), "\t", output)
-        heights, widths = images.heights.tolist(), images.widths.tolist()
-        for image, name in enumerate(names):
-            own = "".join([objects[row] for row in rows[bounds[image] : bounds[image + 1]]])
+        bodies = _bodies(table, [escape(name, quote=False) for name in classes], output)
+        keys = [(table.image_root, *pair) for pair in zip(table.images.file_names, bodies, strict=True)]
+        stems = [stem_for.get(key, "") for key in keys]
+        rows = np.flatnonzero([not stem for stem in stems])
+        fresh = table if len(rows) == len(stems) else table.take_images(rows)
+        names = output.file_names(fresh, taken)
+        output.copy_images(fresh, names, "JPEGImages")
+        for row, name in zip(rows.tolist(), names, strict=True):
+            stems[row] = stem_for[keys[row]] = stem_of(name)
             base = escape(name.rpartition("/")[2], quote=False)
-            text = _FILE.format(base, others[image], widths[image], heights[image], own)
-            output.write(f"Annotations/{stem_of(name)}.xml", text)
-        _count_losses(table, output)
+            text = f"<annotation>\n\t<filename>{base}</filename>\n{bodies[row]}</annotation>\n"
+            output.write(f"Annotations/{stems[row]}.xml", text)
+        output.write(f"ImageSets/Main/{split}.txt", "".join(f"{stem}\n" for stem in stems))
+        _count_losses(fresh, output)
+
+
+def _bodies(table: AnnotationTable, classes: list[str], output: Output) -> list[str]:
+    """What each image's file holds after its name."""
+    objects, images = _objects(table, classes, output), table.images
+    rows = table.by_image.values.tolist()
+    return [
+        others + _SIZE.format(width, height) + "".join([objects[row] for row in rows[start:end]])
+        for others, width, height, (start, end) in zip(
+            _extra_elements(images.extras, len(images), "\t", output),
+            images.widths.tolist(),
+            images.heights.tolist(),
+            pairwise(table.by_image.offsets.tolist()),
+            strict=True,
+        )
+    ]
 
 
 def _objects(table: AnnotationTable, classes: list[str], output: Output) -> list[str]:

@@ -19,6 +19,8 @@ from toolkit.annotations.sizes import read_headers
 from toolkit.annotations.table import AnnotationTable
 from toolkit.utils.threads import get_num_threads
 
+NOT_COPIED = "images were not found, so they were not copied (see --images)"
+
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f:\ud800-\udfff\ufffe\uffff]")
 _LONGEST_STEM = 200
 _FILE_ENDINGS = (".txt", ".xml", ".json", *IMAGE_ENDINGS)
@@ -51,12 +53,15 @@ class Output:
         with open(descriptor, "wb") as file:
             file.write(text.encode("utf-8", "replace"))
 
-    def file_names(self, table: AnnotationTable, taken: set[str]) -> list[str]:
-        """Image names that stay within a folder, and whose stems differ from each other and from `taken`."""
+    def file_names(self, table: AnnotationTable, taken: set[str], reserved: Sequence[str] = ()) -> list[str]:
+        """Image names that stay within a folder, and whose stems differ from each other and from `taken`.
+
+        Folders with `reserved` names, which mean something to the format's readers, are left out of them.
+        """
         names, changed = [], 0
         tries: Counter[str] = Counter()
         for original, image_id in zip(table.images.file_names, table.images.ids.tolist(), strict=True):
-            name = _safe(original or str(image_id))
+            name = _safe(original or str(image_id), ("ImageSets", "__MACOSX", *reserved))
             stem = stem_of(name)
             # Some file systems ignore case and accents' encoding.
             while (key := unicodedata.normalize("NFC", stem_of(name).lower())) in taken:
@@ -79,7 +84,7 @@ class Output:
             shutil.copyfile(
                 os.path.join(table.image_root or "", originals[row]), self._place(f"{folder}/{names[row]}")
             )
-        self.lose("images were not found, so they were not copied (see --images)", np.sum(headers[:, 0] == 0))
+        self.lose(NOT_COPIED, np.sum(headers[:, 0] == 0))
         return headers
 
     def _place(self, name: str) -> str:
@@ -90,7 +95,7 @@ class Output:
         return path
 
 
-def _safe(name: str) -> str:
+def _safe(name: str, reserved: Sequence[str]) -> str:
     parts = _UNSAFE.sub("_", name).replace("\\", "/").split("/")
     if not parts[0] or ".." in parts or name[1:3] == ":/":
         parts = parts[-1:]
@@ -98,7 +103,7 @@ def _safe(name: str) -> str:
     *folders, base = [
         re.sub(r"^\.", "_", part.strip()) or "_" for part in parts if part not in ("", ".")
     ] or ["_"]
-    folders = [f"{part}_" if part.lower().endswith(_FILE_ENDINGS) else part for part in folders]
+    folders = [f"{f}_" if f.lower().endswith(_FILE_ENDINGS) else f for f in folders if f not in reserved]
     if not base.lower().endswith(IMAGE_ENDINGS):
         base += ".jpg"
     stem, _, ending = base.rpartition(".")

@@ -191,10 +191,10 @@ def _sound_rows(
         fits = counts == 4 + shape[0] * shape[1]
     else:
         expected, fits = "a box (4 numbers) or the x, y pairs of a polygon", (counts >= 4) & (counts % 2 == 0)
-        short = sound & (counts == 2) & (counts > 4).any()
+        short = sound & ((counts == 0) | (counts == 2)) & (counts > 4).any()
         note, predicate = (
             "polygons with under three points were dropped",
-            "has only one point, and is dropped.",
+            "has under three points, and is dropped.",
         )
         reporter.repaired(
             "short-polygon", note, int(short.sum()), map(rows.name, np.flatnonzero(short).tolist()), predicate
@@ -247,7 +247,9 @@ def _keypoint_shape(cells: Ragged) -> tuple[int, int] | None:
     if not len(lengths) or lengths[0] < 8 or lengths[0] % 3 != 2 or (lengths != lengths[0]).any():
         return None
     visibility = cells.values.reshape(len(lengths), -1)[:, 7::3]
-    return (visibility.shape[1], 3) if np.isin(visibility, (0, 1, 2)).all() else None
+    # A polygon's corners on the border are 0 or 1 too, but never 2.
+    is_pose = np.isin(visibility, (0, 1, 2)).all() and (lengths[0] % 2 == 0 or (visibility == 2).any())
+    return (visibility.shape[1], 3) if is_pose else None
 
 
 def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -> Annotations:

@@ -52,7 +52,9 @@ def find_label_texts(tree: Tree, root: str) -> list[str]:
 
 def _holds_rows(path: str) -> bool:
     with open(path, "rb") as file:
-        return starts_with_row(file.read(200))
+        # Even rows with commas or in UTF-16 count, so that they get their error.
+        start = file.read(200).replace(b"\0", b"").lstrip(b"\xfe\xff")
+    return starts_with_row(start) or bool(re.match(rb"\W*(\d[\d.]*[ \t,;]+){2}", start))
 
 
 def starts_with_row(start: bytes) -> bool:
@@ -181,13 +183,16 @@ def _entry_files(
 
 def _label_folder(image_folder: str) -> str:
     """The last "images" of a path becomes "labels", unless the labels lie among the images."""
-    swapped = re.sub(r"(.*)/(images|JPEGImages)(?=/|$)", r"\1/labels", image_folder)
-    return swapped if os.path.isdir(swapped) else image_folder
+    swapped = (
+        re.sub(r"(.*)/([Ii]mages|JPEGImages)(?=/|$)", rf"\1/{name}", image_folder)
+        for name in ("labels", "Labels")
+    )
+    return next(filter(os.path.isdir, swapped), image_folder)
 
 
 def _resolve(entry: str, bases: list[str]) -> str | None:
     """Where a path of a config leads. It may begin with folders of the machine that wrote it."""
-    parts = entry.split("/")
+    parts = entry.rstrip("/").split("/")
     tails = ["/".join(parts[skipped:]) for skipped in range(len(parts))]
     split = split_of("/".join(parts[-2:]))
     for tail in tails:
@@ -195,7 +200,12 @@ def _resolve(entry: str, bases: list[str]) -> str | None:
         if split and not split_of(tail):
             break
         for base in bases:
-            if os.path.exists(_label_folder(path := os.path.normpath(os.path.join(base, tail)))):
+            place = _label_folder(path := os.path.normpath(os.path.join(base, tail)))
+            # Shortening "holdout/images" to "images" may find the folder of all splits.
+            holds_splits = (
+                tail != tails[0] and os.path.isdir(place) and any(map(split_name, os.listdir(place)))
+            )
+            if os.path.exists(place) and not holds_splits:
                 return path
     return None
 

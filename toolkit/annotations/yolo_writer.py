@@ -77,7 +77,8 @@ def _write_split(table: AnnotationTable, split: str, task: str, num_keypoints: i
     cells = _cells(annotations, sizes[annotations.image].astype(np.float64), task, num_keypoints, output)
     lines = [f"{number} {row}\n" for number, row in zip(annotations.category.tolist(), cells, strict=True)]
 
-    names = output.file_names(table, {"classes"})
+    # Readers find a label by changing the last "images" of its image's path.
+    names = output.file_names(table, {"classes"}, ("images", "Images", "JPEGImages"))
     rows, bounds = table.by_image.values.tolist(), table.by_image.offsets.tolist()
     for image, name in enumerate(names):
         text = "".join([lines[row] for row in rows[bounds[image] : bounds[image + 1]]])
