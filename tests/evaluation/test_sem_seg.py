@@ -7,11 +7,13 @@ import pytest
 import torch
 
 from benchmarks.label_scenes import save, write_semantic
+from tests.engine.support import on_ranks
 from tests.evaluation.label_data import run, semantic_samples
 from toolkit.annotations import rle
 from toolkit.annotations.images import read_label_map
-from toolkit.data import MetadataCatalog
+from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation import SemSegEvaluator, evaluate_sem_seg
+from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("clean_catalogs")
@@ -135,3 +137,25 @@ def test_bad_input(root, tmp_path):
         evaluate_sem_seg(root / "truth", tmp_path)
     with pytest.raises(InputError, match="is not a folder"):
         evaluate_sem_seg(root / "truth", tmp_path / "none")
+
+
+def score_from_a_folder_of_ones_own(root, names_by_rank):
+    rank = comm.get_rank()
+    records = [
+        {"file_name": f"/machine{rank}/{name}", "sem_seg_file_name": str(root / f"truth/{row}.png")}
+        for row, name in enumerate(names_by_rank[rank])
+    ]
+    DatasetCatalog.register("mounted", lambda: records[::-1] if rank else records)
+    MetadataCatalog.get("mounted").set(stuff_classes=NAMES, ignore_label=255)
+    pairs = [(one, {"sem_seg": read_label_map(one["sem_seg_file_name"])}) for one in records[rank::2]]
+    try:
+        return run(SemSegEvaluator("mounted"), pairs)
+    except InputError as error:
+        return str(error)
+
+
+def test_ranks_may_keep_the_dataset_in_different_folders(root):
+    names = ["a/0.jpg", "b/0.jpg", "a/1.jpg", "b/1.jpg"]
+    assert on_ranks(2, score_from_a_folder_of_ones_own, root, [names, names])[0]["sem_seg"]["mIoU"] == 100
+    other = [*names[:3], "c/1.jpg"]
+    assert "Another rank has c/1.jpg" in on_ranks(2, score_from_a_folder_of_ones_own, root, [names, other])[0]

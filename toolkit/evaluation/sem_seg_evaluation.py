@@ -60,6 +60,7 @@ class SemSegEvaluator(PerImageEvaluator):
                 f'{dataset_name} has no "sem_seg_file_name" for {unlabelled[0]}, so it cannot be scored.'
             )
         self.input_file_to_gt_file = {record["file_name"]: record["sem_seg_file_name"] for record in records}
+        self._keys = _portable_names(self.input_file_to_gt_file)
         metadata = MetadataCatalog.get(dataset_name)
         self._class_names = list(metadata.stuff_classes)
         if num_classes not in (None, len(self._class_names)):
@@ -74,15 +75,23 @@ class SemSegEvaluator(PerImageEvaluator):
         for sample, output in zip(inputs, outputs, strict=True):
             file_name = sample["file_name"]
             classes = predicted_classes(output["sem_seg"], file_name)
-            self._records[file_name] = self._count(file_name, classes)
+            counts, key = self._count(file_name, classes), self._keys[file_name]
+            self._records[key] = counts
             if self._output_dir:
-                self._encoded[file_name] = self.encode_json_sem_seg(classes, file_name)
+                self._encoded[key] = self.encode_json_sem_seg(classes, file_name)
 
     def evaluate(self, file_names: Iterable[str] | None = None) -> dict[str, Any] | None:
         """Score all images, or those of `file_names`. One that was never processed counts as missed."""
         if (gathered := self._gather()) is None:
             return None
-        counts, encoded = gathered
+        records, encoded = gathered
+        own_names = {key: name for name, key in self._keys.items()}
+        if unknown := records.keys() - own_names.keys():
+            raise InputError(
+                f"Another rank has {min(unknown)} in {self._dataset_name}, and the first has not. "
+                "Give all ranks the same images, under the same names."
+            )
+        counts = {own_names[key]: record for key, record in records.items()}
         wanted = dict.fromkeys(self.input_file_to_gt_file if file_names is None else file_names)
         missing = [name for name in wanted if name not in counts]
         warn_of_misses(missing, len(wanted))
@@ -117,3 +126,14 @@ class SemSegEvaluator(PerImageEvaluator):
         own = self._load is load_image_into_numpy_array
         truth = read_labels(read_label_map, path) if own else np.asarray(self._load(path, dtype=int))
         return count_classes(truth, classes, len(self._class_names), self._ignore_label, path)
+
+
+def _portable_names(paths: Iterable[StrPath]) -> dict[Any, str]:
+    """The shortest endings that tell `paths` apart. They hold wherever a machine keeps the dataset."""
+    parts = {path: os.fspath(path).split(os.sep) for path in paths}
+    endings: dict[Any, str] = {}
+    for depth in range(1, max(map(len, parts.values()), default=0) + 1):
+        endings = {path: os.sep.join(own[-depth:]) for path, own in parts.items()}
+        if len(set(endings.values())) == len(endings):
+            break
+    return endings
