@@ -39,3 +39,10 @@ def test_class_scores_are_resized_as_by_torch():
             resized = sem_seg_postprocess(given, (height, width), *size)
             assert (resized.dtype, resized.requires_grad) == (given.dtype, given.requires_grad)
             torch.testing.assert_close(resized.float(), expected, rtol=0, atol=1e-6 * max(limit, 10))
+
+
+@pytest.mark.parametrize("shape", [(1, 80, 28, 28), (1, 5, 10)])
+def test_masks_of_every_class_or_of_the_whole_image_are_refused(shape):
+    given = Instances((5, 10), pred_boxes=Boxes([[2, 1, 8, 3]]), pred_masks=torch.ones(shape))
+    with pytest.raises(ValueError, match="one mask within each box"):
+        detector_postprocess(given, 5, 10)

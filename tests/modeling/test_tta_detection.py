@@ -190,3 +190,10 @@ def test_the_runner_trains_saves_and_loads_the_inner_model(tmp_path):
     runner = Runner(DetectionTTA(Trainable()), init_checkpoint=tmp_path / "model_final.pth", **loaders)
     runner.test()
     assert runner.model.module.weight == 0.5
+
+
+def test_label_maps_are_voted_on_and_a_tie_goes_to_the_first_view():
+    views = [{"sem_seg": torch.tensor([row])} for row in ([5, 5, 5], [0, 7, 5], [2, 7, 0])]
+    merge = DetectionTTA(nn.Identity()).merge_preds
+    assert merge([views])[0]["sem_seg"].tolist() == [[5, 7, 5]]
+    assert merge([views[:2]])[0]["sem_seg"].tolist() == [[5, 5, 5]]

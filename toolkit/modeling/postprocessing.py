@@ -38,7 +38,12 @@ def detector_postprocess(
         resized = resized[keep]
     if "pred_masks" in fields:
         masks = resized.pred_masks
-        masks = masks if isinstance(masks, ROIMasks) else ROIMasks(masks[:, 0])
+        if not isinstance(masks, ROIMasks):
+            if masks.ndim != 4 or masks.shape[1] != 1:
+                raise InputError(
+                    f"pred_masks is (N, 1, M, M), one mask within each box, not {tuple(masks.shape)}."
+                )
+            masks = ROIMasks(masks[:, 0])
         resized.pred_masks = masks.to_bitmasks(resized.get(name), *size, mask_threshold).tensor
     return resized
 

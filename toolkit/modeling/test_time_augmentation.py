@@ -111,7 +111,7 @@ class DetectionTTA(BaseTTAModel):
         if total is not None:
             merged["sem_seg"] = total.div_(count)
         elif label_maps:
-            merged["sem_seg"] = torch.stack(label_maps).mode(0).values
+            merged["sem_seg"] = _most_common(torch.stack(label_maps))
         return merged
 
     def _merge_instances(self, views: list[Instances]) -> Instances:
@@ -171,6 +171,12 @@ def _sample_of(batch: Any, row: int) -> Any:
     if any(isinstance(part, Mapping) for part in batch) or (len(lengths) < 2 and None not in lengths):
         return [_sample_of(part, row) for part in batch]
     return batch[row]
+
+
+def _most_common(maps: Tensor) -> Tensor:
+    """Each pixel's most frequent label in (V, H, W) maps. A tie goes to the earlier view."""
+    agreement = torch.stack([(maps == own).sum(0, dtype=torch.int16) for own in maps], -1)
+    return maps.gather(0, agreement.argmax(-1)[None])[0]
 
 
 def _vote(masks: list[Tensor], weights: list[float], out: Tensor) -> None:
