@@ -77,6 +77,31 @@ def test_the_last_line_says_when_the_weights_may_not_be_the_ones_meant(capsys):
         assert warning in capsys.readouterr().out.splitlines()[-1]
 
 
+def test_a_config_that_somebody_wrote_is_not_overwritten(tmp_path):
+    (tmp_path / "config.yaml").write_text(own := "# Weeks of tuning.\nlr: 0.1\n")
+    assert main(["train", "config.py", "train.output_dir=."]) == 0
+    assert (tmp_path / "config.yaml").read_text() == own
+
+
+def test_folders_as_a_shell_leaves_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert main(["train", "config.py", "train.output_dir=~/run"]) == 0
+    assert (tmp_path / "home/run/model_final.pth").exists()
+    assert (
+        main(["train", "config.py", "train.output_dir=7", "train.init_checkpoint=~/run/model_final.pth"]) == 0
+    )
+    assert (tmp_path / "7/model_final.pth").exists()
+
+
+def test_more_ranks_than_gpus(capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert main(["test", "config.py", "train.device=cuda"]) == 1
+    assert "There is no cuda:2" in capsys.readouterr().err
+
+
 def test_a_config_imports_from_the_current_folder(tmp_path):
     (tmp_path / "beside_the_config.py").write_text("from tests.engine.support import Regressor as Own")
     (tmp_path / "config.py").write_text(CONFIG + "from beside_the_config import Own\nmodel = L(Own)()")
@@ -101,6 +126,11 @@ def test_a_terminal_gets_progress_bars(capsys, monkeypatch):
         (["train", "config.py", "optimizer.lr=1e30"], "At iteration 1, loss_square is"),
         (["train", "config.py", "optimizer.lr=-1"], "optimizer"),
         (["train", "config.py", "train.max_iter=many"], "max_iter must be a whole number"),
+        (["train", "config.py", "train.checkpointer=500"], "checkpointer is a dict"),
+        (["train", "config.py", "train.clip_grad=norm"], "clip_grad is a norm"),
+        (["train", "config.py", "train.ema={decy: 0.9}"], "nearest names are: decay"),
+        (["train", "config.py", "train.max_iter=${steps}"], "train.max_iter: Interpolation key 'steps'"),
+        (["test", "config.py", "model=resnet"], "model is a module"),
     ],
 )
 def test_mistakes_end_in_one_message(capsys, arguments, message):

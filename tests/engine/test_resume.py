@@ -53,6 +53,41 @@ def stream():
     return ([data[(i + j) % 20] for j in range(4)] for i in itertools.count())
 
 
+class OwnLoader:
+    """Keeps its own place, shuffles by the epoch that it is told, and augments with the global generators."""
+
+    def __init__(self):
+        self.data, self.epoch, self.place, self.start = NoisyData(), 0, 0, 0
+
+    def __len__(self):
+        return 5
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        start, self.start = self.start, 0
+        order = torch.randperm(20, generator=torch.Generator().manual_seed(self.epoch)).view(5, 4).tolist()
+        for self.place, indices in enumerate(order[start:], start + 1):
+            yield [self.data[index] for index in indices]
+
+    def state_dict(self):
+        return {"epoch": self.epoch, "place": self.place}
+
+    def load_state_dict(self, state):
+        self.epoch, self.start = state["epoch"], state["place"]
+
+
+class LogsLikeValidation(Hook):
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        runner.storage.put_scalar("fit/error", 0)
+
+
+WARM_THEN_COSINE = {
+    "type": "SequentialLR",
+    "schedulers": [{"type": "LinearLR", "total_iters": 1}, {"type": "CosineAnnealingLR", "T_max": 3}],
+    "milestones": [1],
+}
 YOLO = {
     "optimizer": {"type": "SGD", "lr": 0.01, "momentum": 0.9},
     "constructor": "YOLOv5OptimizerConstructor",
@@ -81,6 +116,28 @@ SETUPS = {
             "cosine", max_epochs=4, warmup_epochs=1, warmup_mim_iter=0
         ),
     },
+    "stateful loader": lambda: {"train_dataloader": OwnLoader()},
+    "stateful loader at an epoch's end": lambda: {
+        "train_dataloader": OwnLoader(),
+        "checkpointer": {"period": 5},
+    },
+    "all at once": lambda: {
+        **torch_loader(),
+        "max_epochs": 4,
+        "checkpointer": {"period": 1},
+        "eval_period": 1,
+        "accumulate": 3,
+        "ema": 0.9,
+        "val_loss_dataloader": {"dataset": NoisyData(8), "batch_size": 4},
+        "param_scheduler": WARM_THEN_COSINE,
+    },
+    "one cycle": lambda: {"param_scheduler": {"type": "OneCycleLR", "max_lr": 0.05, "total_steps": 17}},
+    "plateau": lambda: {
+        "param_scheduler": {"type": "ReduceLROnPlateau", "patience": 1, "factor": 0.5},
+        "best_metric": "fit/count",
+        "eval_period": 3,
+    },
+    "one name in training and validation": lambda: {"hooks": [LogsLikeValidation()], "eval_period": 3},
     "hook with state": lambda: {"hooks": [Plateau()], "eval_period": 3},
 }
 

@@ -16,6 +16,8 @@ from toolkit.solver import get_default_optimizer_params
 from toolkit.utils.errors import InputError, UnknownNameError
 from toolkit.utils.events import get_event_storage
 
+STRAY = torch.optim.SGD(nn.Linear(1, 1).parameters())
+
 
 def fixed_batches(count=6):
     data = NoisyData(4 * count, noise=0)
@@ -277,6 +279,32 @@ def test_pytorch_schedulers_step_by_the_unit_of_the_run():
         assert [rate for rate, _ in runner.storage.history("lr").values()] == rates
 
 
+def rates_of(**changes):
+    runner = make_runner(**changes)
+    runner.train()
+    return [rate for rate, _ in runner.storage.history("lr").values()]
+
+
+def test_one_cycle_runs_its_whole_course_in_a_run_by_epochs():
+    cycle = {"type": "OneCycleLR", "max_lr": 0.05}
+    by_iteration = rates_of(param_scheduler=cycle | {"total_steps": 20}, max_iter=20)
+    assert rates_of(param_scheduler=cycle | {"epochs": 4, "steps_per_epoch": 5}, max_epochs=4) == by_iteration
+    assert len(set(rates_of(param_scheduler=cycle | {"total_steps": 4}, max_epochs=4))) == 4
+
+
+def test_a_plateau_of_the_best_metric_lowers_the_rate():
+    plateau = {"type": "ReduceLROnPlateau", "patience": 0, "factor": 0.5}
+    rates = rates_of(param_scheduler=plateau, best_metric="fit/count", eval_period=2, max_iter=8)
+    assert rates == [0.02] * 4 + [0.01] * 2 + [0.005] * 2
+
+
+def test_schedulers_within_a_scheduler_get_the_optimiser():
+    schedulers = torch.optim.lr_scheduler
+    parts = [L(schedulers.ConstantLR)(factor=0.1), L(schedulers.ExponentialLR)(gamma=0.5)]
+    joined = L(schedulers.SequentialLR)(schedulers=parts, milestones=[2])
+    assert rates_of(param_scheduler=joined, max_iter=4) == pytest.approx([0.002, 0.002, 0.02, 0.01])
+
+
 def test_a_lazy_config_with_detectron2s_keys(caplog):
     from omegaconf import DictConfig
 
@@ -351,6 +379,12 @@ def test_build_dataloader():
         ({"amp": "half"}, "mixed precision"),
         ({"ema": 1.5}, "decay between"),
         ({"clip_grad": -1}, "max_norm"),
+        ({"optim_wrapper": STRAY}, "none of the model's parameters"),
+        ({"param_scheduler": torch.optim.lr_scheduler.StepLR(STRAY, 1)}, "belongs to another optimiser"),
+        ({"param_scheduler": [math.cos, {"type": "StepLR", "step_size": 1}]}, "would undo"),
+        ({"param_scheduler": {"type": "ReduceLROnPlateau"}}, "needs eval_period, best_metric"),
+        ({"optim_wrapper": {"optimizer": {"type": "SGD"}, "paramwise_cfg": {"mult": 0}}}, "It takes: model"),
+        ({"optim_wrapper": {"optimizer": STRAY, "paramwise_cfg": {"weight_decay": 0}}}, "without `params`"),
     ],
 )
 def test_mistakes_are_named(changes, message):

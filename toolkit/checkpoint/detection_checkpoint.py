@@ -75,7 +75,7 @@ class DetectionCheckpointer(Checkpointer):
         """
         if not path:
             return {}
-        path = os.fspath(path)
+        path = os.path.expanduser(path)
         self.logger.info("Loading %s", path)
         if "://" not in path and not os.path.isfile(path):
             raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)

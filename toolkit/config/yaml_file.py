@@ -24,7 +24,7 @@ from toolkit.utils.file_io import PathManager
 from toolkit.utils.registry import import_path, locate
 
 FORMAT_VERSION = 1
-_VERSION_KEY = "_format_version_"
+VERSION_KEY = "_format_version_"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -61,8 +61,8 @@ def read(path: str) -> dict[str, Any]:
             raise ConfigError(f"{path}: {error}") from error
     if not isinstance(content, dict):
         raise ConfigError(f"{path}: a config is a mapping of keys to values.")
-    version = content.pop(_VERSION_KEY, FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    version = content.pop(VERSION_KEY, FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
         raise ConfigError(f"{path} has format version {version}, not {FORMAT_VERSION}. Upgrade toolkit.")
     return content
 
@@ -74,7 +74,7 @@ def write(cfg: Any, path: str) -> None:
     # A part of a config may refer to keys outside itself, which the file will not have.
     content = _plain(node, key_path(node), resolve=bool(key_path(node)))
     with atomic_write(path, "w") as file:
-        document = {_VERSION_KEY: FORMAT_VERSION, **content}
+        document = {VERSION_KEY: FORMAT_VERSION, **content}
         yaml.dump(document, file, _Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 

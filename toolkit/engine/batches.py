@@ -81,15 +81,17 @@ class Batches:
         with separate_rng(derive_seed(self._seed, self._passes, comm.get_rank())):
             self._iterator = iter(self.loader)
             # Samplers draw their order with the first batch.
-            if self._stateful or not self._taken:
+            if not self._taken:
                 return next(self._iterator, _END)
-            logger.info("Replaying %d batches, since the loader has no state_dict.", self._taken)
-            for _ in itertools.islice(self._iterator, self._taken):
-                pass
+            if not self._stateful:
+                logger.info("Replaying %d batches, since the loader has no state_dict.", self._taken)
+                for _ in itertools.islice(self._iterator, self._taken):
+                    pass
         return next(self._iterator, _END)
 
     def _end_pass(self) -> None:
-        self._iterator, self._passes, self._taken = None, self._passes + 1, 0
+        # An empty pass is the end of the one before, which has been counted.
+        self._iterator, self._passes, self._taken = None, self._passes + bool(self._taken), 0
         self._note_generators()
 
     def _note_generators(self) -> None:

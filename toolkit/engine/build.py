@@ -103,12 +103,16 @@ def build_optim_wrapper(model: nn.Module, cfg: Any) -> OptimWrapper:
     if cfg.get("constructor"):
         return resolve(cfg["constructor"], OPTIMIZERS)(wrapper, paramwise)(model)
     optimizer = wrapper["optimizer"]
+    if paramwise and not (isinstance(optimizer, Mapping) and optimizer.get("params") is None):
+        raise InputError(
+            "paramwise_cfg groups the parameters, so the optimiser is a config without `params`."
+        )
     if isinstance(optimizer, Mapping):
         params = optimizer.get("params")
         if params is None:
-            rate = {"base_lr": optimizer.get("lr")}
-            params = get_default_optimizer_params(model, **{**rate, **paramwise} if paramwise else {})
-        elif isinstance(params, Mapping):
+            settings = {"base_lr": optimizer.get("lr"), **paramwise} if paramwise else {}
+            params = {"_target_": get_default_optimizer_params, **settings}
+        if isinstance(params, Mapping):
             params = instantiate({**without(params, "model"), "model": model})
         wrapper["optimizer"] = {**without(optimizer, "params"), "params": params}
     return wrap_optimizer(wrapper)

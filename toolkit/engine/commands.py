@@ -4,13 +4,16 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.config import LazyConfig
 from toolkit.config.instantiate import ConfigError
+from toolkit.config.yaml_file import VERSION_KEY
 from toolkit.data.datasets import check_same_classes
 from toolkit.engine.config import load_config
 from toolkit.engine.runner import Runner
@@ -33,10 +36,7 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
         runner.prepare()
         check_same_classes(_dataset_names(cfg))
         if comm.is_main_process():
-            try:
-                LazyConfig.save(cfg, runner.work_dir / "config.yaml")
-            except ConfigError as error:
-                logger.info("No copy of the config is kept. %s", error)
+            _keep_config(cfg, runner.work_dir / "config.yaml")
         runner.train()
         _print(runner.results)
 
@@ -68,9 +68,21 @@ def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[
     try:
         cfg = load_config(config, overrides)
         yield cfg, Runner.from_cfg(cfg, **options)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key or config}: {str(error).splitlines()[0]}") from error
     finally:
         if not joined and comm.get_world_size() > 1:
             dist.destroy_process_group()
+
+
+def _keep_config(cfg: Any, path: Path) -> None:
+    if path.exists() and VERSION_KEY.encode() not in path.read_bytes():
+        logger.info("No copy of the config is kept, since %s is somebody's own file.", path)
+        return
+    try:
+        LazyConfig.save(cfg, path)
+    except ConfigError as error:
+        logger.info("No copy of the config is kept. %s", error)
 
 
 def _dataset_names(cfg: Any) -> list[str]:

@@ -71,6 +71,8 @@ def runner_arguments(cfg: Mapping[str, Any]) -> dict[str, Any]:
     for name in own_names:
         if name in cfg and arguments.get(name) is None:
             arguments[name] = cfg[name]
+    if isinstance(arguments.get("work_dir"), int | float):  # as from train.output_dir=2027
+        arguments["work_dir"] = str(arguments["work_dir"])
     return arguments
 
 

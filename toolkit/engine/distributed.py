@@ -27,6 +27,8 @@ def join_ranks(wanted: str | torch.device | None) -> torch.device:
             raise InputError(f"The device is {wanted}, but torch finds no GPU. Set train.device=cpu.")
         if device.index is None:
             device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+        if device.index >= (count := torch.cuda.device_count()):
+            raise InputError(f"There is no {device}: torch finds {count} GPUs. Start one rank for each.")
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")

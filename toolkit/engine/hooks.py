@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fvcore.common.param_scheduler import ParamScheduler
-
 from toolkit.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -122,46 +120,3 @@ class HookList:
         for name, hook in self._named().items():
             if name in state:
                 hook.load_state_dict(state[name])
-
-
-class MultiplierHook(Hook):
-    """Sets each group's learning rate to its initial one times `multiplier(iteration / max_iter)`."""
-
-    priority = 10
-
-    def __init__(self, multiplier: ParamScheduler | Callable[[float], float]) -> None:
-        self.multiplier = multiplier
-
-    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        if runner.max_iter is None:
-            raise InputError(
-                "A learning-rate schedule needs to know the length. Give max_iter or max_epochs."
-            )
-        factor = float(self.multiplier(runner.iter / runner.max_iter))
-        for group in runner.optim_wrapper.param_groups:
-            group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
-
-
-class LRSchedulerHook(Hook):
-    """Steps one of PyTorch's schedulers after every epoch, or after every iteration."""
-
-    priority = 70
-
-    def __init__(self, scheduler: Any, by_epoch: bool) -> None:
-        self.scheduler, self.by_epoch = scheduler, by_epoch
-
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
-        if not self.by_epoch:
-            self.scheduler.step()
-
-    def after_train_epoch(self, runner: Runner) -> None:
-        if self.by_epoch:
-            self.scheduler.step()
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.scheduler.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.scheduler.load_state_dict(state)

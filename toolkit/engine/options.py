@@ -1,12 +1,22 @@
 """The Runner's settings. A config holds them under `train`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import torch
 
 from toolkit.utils.errors import InputError, unknown_name
+
+_KINDS: dict[str, tuple[Any, str]] = {
+    "init_checkpoint": (str | os.PathLike | None, "a path"),
+    "clip_grad": (Real | Mapping | None, "a norm, or the keywords of clip_grad_norm_"),
+    "ema": (Real | Mapping | None, 'a decay, or a dict such as {"decay": 0.9999}'),
+    "ddp": (Mapping, "a dict of keywords for DistributedDataParallel"),
+    "checkpointer": (Mapping, 'a dict such as {"period": 5000}'),
+}
 
 
 @dataclass(frozen=True)
@@ -58,16 +68,27 @@ class RunOptions:
         for name in ("eval_period", "log_period"):
             _check_count(name, getattr(self, name), 0)
         _check_count("seed", self.seed, -1)
+        for name, (kinds, wanted) in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kinds):
+                raise InputError(f"{name} is {wanted}, not {value!r}.")
         for key, value in self.checkpointer.items():
             if key not in (known := ("period", "max_to_keep")):
                 raise unknown_name("checkpointer option", key, known)
             _check_count(f"checkpointer.{key}", value, int(key == "max_to_keep"))
+        for key in self.ema if isinstance(self.ema, Mapping) else ():
+            if key not in (known := ("decay", "warmup")):
+                raise unknown_name("ema option", key, known)
         if self.best_mode not in (None, "max", "min"):
             raise InputError(f'best_mode is "max" or "min", not {self.best_mode!r}.')
         if not isinstance(self.resume, bool):
             raise InputError(
                 f"resume is True or False, not {self.resume!r}. Name weights in init_checkpoint."
             )
+
+    @property
+    def best_direction(self) -> str:
+        """`best_mode`, or its default."""
+        return self.best_mode or ("min" if "loss" in (self.best_metric or "") else "max")
 
     def amp_dtype(self, device: torch.device) -> torch.dtype | None:
         """The type to autocast to, or None for full precision."""

@@ -1,21 +1,17 @@
-"""A Runner's loaders, evaluators and schedules, each built when it is first needed."""
+"""A Runner's loaders and evaluators, each built when it is first needed."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-import torch
-from fvcore.common import param_scheduler
 from torch import nn
 
-from toolkit import evaluation, solver
+from toolkit import evaluation
 from toolkit.config import MODELS
-from toolkit.engine.build import EVALUATORS, HOOKS, as_list, build, build_dataloader, resolve
-from toolkit.engine.hooks import Hook, LRSchedulerHook, MultiplierHook
+from toolkit.engine.build import EVALUATORS, as_list, build, build_dataloader
 from toolkit.engine.rng import derive_seed, separate_rng
 from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
 from toolkit.utils.errors import InputError
-from toolkit.utils.registry import locate
 
 
 class Parts:
@@ -88,34 +84,3 @@ def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> 
 
 def _source(split: str, specs: Mapping[str, Any]) -> str:
     return "test" if split == "val" and split not in specs else split
-
-
-def build_schedules(specs: Any, optimizer: torch.optim.Optimizer, by_epoch: bool) -> list[Hook]:
-    """The hooks that carry out one schedule or several."""
-    sources = HOOKS, solver, param_scheduler, torch.optim.lr_scheduler
-    hooks: list[Hook] = []
-    for spec in as_list(specs):
-        needs = {}
-        if isinstance(spec, Mapping):
-            kind = spec["_target_"] if "_target_" in spec else resolve(spec.get("type"), *sources)
-            kind = locate(kind) if isinstance(kind, str) else kind
-            if isinstance(kind, type) and issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
-                needs = {"optimizer": optimizer}
-        schedule = build(spec, *sources, **needs)
-        if isinstance(schedule, Hook):
-            hooks.append(schedule)
-        elif isinstance(schedule, torch.optim.lr_scheduler.LRScheduler):
-            hooks.append(
-                LRSchedulerHook(schedule, by_epoch and not isinstance(schedule, solver.LRMultiplier))
-            )
-        elif callable(schedule):
-            hooks.append(MultiplierHook(schedule))
-        else:
-            raise InputError(
-                f"A schedule is a scheduler of fvcore or PyTorch, or a Hook, not {schedule!r:.80}."
-            )
-    if sum(isinstance(hook, MultiplierHook) for hook in hooks) > 1:
-        raise InputError(
-            "Only one fvcore scheduler can set the rate. Join them with CompositeParamScheduler."
-        )
-    return hooks

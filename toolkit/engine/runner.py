@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from toolkit.config import MODELS
+from toolkit.config.instantiate import ArgumentError
 from toolkit.engine.batches import Batches, epoch_length
 from toolkit.engine.build import HOOKS, as_list, build, build_dataloader, build_optim_wrapper, without
 from toolkit.engine.config import build_trainer, runner_arguments
@@ -23,8 +24,9 @@ from toolkit.engine.ema import ModelEMA
 from toolkit.engine.finite import check_weights, checked_means
 from toolkit.engine.hooks import HookList
 from toolkit.engine.options import RunOptions
-from toolkit.engine.parts import Parts, build_schedules
+from toolkit.engine.parts import Parts
 from toolkit.engine.rng import derive_seed, get_rng_state, separate_rng, set_rng_state
+from toolkit.engine.schedules import LRSchedulerHook, build_schedules
 from toolkit.engine.validation import score_predictions, validation_losses
 from toolkit.engine.work_dir import WorkDir
 from toolkit.evaluation.results_table import format_results, scalar_results
@@ -82,12 +84,12 @@ class Runner:
         for name in options.keys() - (known := {field.name for field in dataclasses.fields(RunOptions)}):
             raise unknown_name("option of the Runner", name, known)
         self.options = RunOptions(**options)
-        self.work_dir = Path(work_dir) if work_dir else None
+        self.work_dir = Path(os.path.expanduser(work_dir)) if work_dir else None
         self.device = join_ranks(self.options.device)
         self._seed(0)
         built = build(model, MODELS)
         if not isinstance(built, nn.Module):
-            raise TypeError(f'model is a module, a lazy call or a dict with a "type", not {built!r:.80}.')
+            raise ArgumentError(f'model is a module, a lazy call or a dict with a "type", not {built!r:.80}.')
         self.model = unwrap_model(built).to(self.device)
         self._trained = (
             unwrap_model(self.model.module) if isinstance(self.model, BaseTTAModel) else self.model
@@ -147,6 +149,8 @@ class Runner:
             raise InputError("Training needs an optimiser: `optimizer` in a config, or optim_wrapper=.")
         options = self.options
         wrapper = build_optim_wrapper(self._trained, self._optim_wrapper)
+        if {*self._trained.parameters()}.isdisjoint(p for one in wrapper.param_groups for p in one["params"]):
+            raise InputError("The optimiser has none of the model's parameters. Give it as a config instead.")
         wrapper.configure(
             options.accumulate or wrapper.accumulative_counts, options.clip_grad or wrapper.clip_grad
         )
@@ -253,8 +257,8 @@ class Runner:
         if self.options.best_metric and not validates:
             raise InputError("best_metric needs validation: give a loader and an evaluator for it.")
         self.optim_wrapper.max_iter = self.max_iter
-        by_epoch = self.options.max_epochs is not None
-        for hook in build_schedules(self._param_scheduler, self.optim_wrapper.optimizer, by_epoch):
+        self._schedules = build_schedules(self._param_scheduler, self.optim_wrapper.optimizer, self.options)
+        for hook in self._schedules:
             self._hooks.add(hook)
         state = None
         if self.options.resume and (path := self.last_checkpoint()):
@@ -340,6 +344,7 @@ class Runner:
             "optim_wrapper": self.optim_wrapper.state_dict(),
             "ema": self.ema.state_dict() if self.ema else None,
             "files": self._files.state_dict(),
+            "smoothing_hints": self.storage.smoothing_hints(),
             "ranks": comm.gather(own),
         }
         with self._scored_weights():
@@ -360,6 +365,7 @@ class Runner:
             self.ema.load_state_dict(state["ema"])
         self.iter, self.epoch, validation_due = state["position"]
         self.storage.iter = self.iter - 1
+        self.storage.smoothing_hints().update(state["smoothing_hints"])
         self._validation_due = validation_due and self._can_validate()
         self.optim_wrapper.load_state_dict(state["optim_wrapper"])
         same_ranks = len(state["ranks"]) == comm.get_world_size()
@@ -380,12 +386,18 @@ class Runner:
         self.results = results = self.val()
         scalars = scalar_results(results)
         for name, value in scalars.items():
-            self.storage.put_scalar(name, value, smoothing_hint=False)
+            logged_in_training = self.storage.smoothing_hints().get(name)
+            self.storage.put_scalar(
+                f"val/{name}" if logged_in_training else name, value, smoothing_hint=False
+            )
         self._write()
         if results and self.iter != self.max_iter:
             logger.info("Validation after %d iterations:\n%s", self.iter, format_results(results))
         with self._scored_weights():
             self._files.keep_if_best(self.iter - 1, scalars)
+        for schedule in self._schedules:
+            if isinstance(schedule, LRSchedulerHook) and self.options.best_metric:
+                schedule.note_result(scalars[self.options.best_metric])
 
     def _score(self, split: str) -> dict[str, Any]:
         self._load_initial_weights()

@@ -92,7 +92,7 @@ class WorkDir:
         if name not in results:
             raise unknown_name("validation result (best_metric)", name, results)
         value = float(results[name])
-        sign = -1 if (self._options.best_mode or ("min" if "loss" in name else "max")) == "min" else 1
+        sign = -1 if self._options.best_direction == "min" else 1
         if math.isfinite(value) and (self.best is None or sign * value > sign * self.best):
             self.best = value
             self._checkpointer.save("model_best", tag=False, iteration=iteration, metrics={name: value})
