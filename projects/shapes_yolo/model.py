@@ -99,7 +99,7 @@ class Yolo(nn.Module):
         classes = torch.cat([truth.gt_classes for truth in truths]).to(device)
         owners = torch.repeat_interleave(torch.tensor([len(truth) for truth in truths], device=device))
 
-        # An object trains the cells around its centre, on each level whose anchor is within reach of its size.
+        # An object trains the cells around its centre, on each level whose anchor can reach its size.
         near = ((true_boxes.get_centers()[:, None] - cells[:, :2]).abs() / cells[:, 2:3]).sum(2) < 1.01
         ratios = (true_boxes.tensor[:, None, 2:] - true_boxes.tensor[:, None, :2]) / cells[:, 3:]
         objects, cell = (near & (ratios.log().abs().exp().amax(2) < 4)).nonzero(as_tuple=True)

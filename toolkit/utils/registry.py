@@ -43,7 +43,7 @@ class Registry:
         return self.module_dict[name]
 
     def build(self, cfg: Mapping[str, Any], **defaults: Any) -> Any:
-        """Call `cfg["type"]`, a registered name or a callable, with `defaults` and the other keys of `cfg`."""
+        """Call `cfg["type"]`, a registered name or a callable, with `defaults` and its other keys."""
         if not isinstance(cfg, Mapping):
             raise TypeError(f'The {self.name} registry builds from a dict with a "type", not from {cfg!r}.')
         arguments = {**defaults, **cfg}

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from toolkit.modeling.postprocessing import detector_postprocess
 from torch import Tensor
 from torch.nn import functional as F
 
 from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, output_size
+from toolkit.modeling.postprocessing import detector_postprocess
 from toolkit.structures import Boxes, ImageList, Instances
 from toolkit.utils.errors import InputError, import_extra
 
