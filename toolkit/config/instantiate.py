@@ -75,7 +75,7 @@ def _build(cfg: Any, path: str) -> Any:
     node, mapping = _is_node(cfg), isinstance(cfg, Mapping)
     if not (node or mapping or type(cfg) in (list, tuple)):
         return cfg
-    kind = OmegaConf.get_type(cfg) if node else type(cfg)
+    kind: Any = OmegaConf.get_type(cfg) if node else type(cfg)
     structured = mapping and dataclasses.is_dataclass(kind)
     if mapping and not (structured or TARGET in cfg or _holds_calls(cfg)):
         return cfg

@@ -41,13 +41,21 @@ class _Dumper(yaml.SafeDumper):
     pass
 
 
+def _tuple(loader: Loader, node: Any) -> tuple[Any, ...]:
+    return tuple(loader.construct_sequence(node, deep=True))
+
+
+def _path(loader: Loader, node: Any) -> Path:
+    return Path(loader.construct_scalar(node))
+
+
 for _side in (Loader, _Dumper):
     # PyYAML alone reads a learning rate of 1e-4 as text.
     _exponent = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
     _side.add_implicit_resolver(f"{_TAG}float", _exponent, list("-+.0123456789"))
-Loader.add_constructor(f"{_TAG}python/tuple", lambda y, node: tuple(y.construct_sequence(node, deep=True)))
+Loader.add_constructor(f"{_TAG}python/tuple", _tuple)
 Loader.add_multi_constructor(f"{_TAG}python/name:", lambda y, name, node: locate(name))
-Loader.add_constructor("!path", lambda y, node: Path(y.construct_scalar(node)))
+Loader.add_constructor("!path", _path)
 _Dumper.add_multi_representer(Path, lambda y, path: y.represent_scalar("!path", str(path)))
 _Dumper.add_representer(tuple, lambda y, items: y.represent_sequence(f"{_TAG}python/tuple", items))
 _Dumper.add_representer(_Name, lambda y, name: y.represent_scalar(f"{_TAG}python/name:{name.path}", ""))

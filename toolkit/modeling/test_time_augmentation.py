@@ -184,7 +184,8 @@ def _vote(masks: list[Tensor], weights: list[float], out: Tensor) -> None:
     if len(masks) == 1 or not (total := sum(weights)) > 0:
         out.copy_(masks[0])
     elif out.is_floating_point():
-        out.copy_(sum(mask * (weight / total) for mask, weight in zip(masks, weights, strict=True)))
+        first, *others = (mask * (weight / total) for mask, weight in zip(masks, weights, strict=True))
+        out.copy_(sum(others, first))
     else:
         # Objects are mostly small, so count only in the rows that a mask reaches.
         stacked = torch.stack(masks).view(torch.uint8) if out.dtype is torch.bool else torch.stack(masks)

@@ -42,7 +42,7 @@ class DatasetMapperTTA:
         if not isinstance(sample, Mapping) or not isinstance(sample.get("image"), Tensor):
             raise InputError('Test-time augmentation takes a list of dicts with an "image" tensor (C, H, W).')
         image = sample["image"]
-        given = tuple(image.shape[1:])
+        given: tuple[int, int] = image.shape[1], image.shape[2]
         original = sample.get("height", given[0]), sample.get("width", given[1])
         earlier = [] if original == given else [T.ResizeTransform(*original, *given)]
         for length in self.min_sizes:

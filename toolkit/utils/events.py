@@ -270,7 +270,7 @@ class ProgressBar(EventWriter):
     def write(self) -> None:
         storage = get_event_storage()
         scalars = storage.latest_with_smoothing_hint(self._window_size)
-        shown = {name: scalars[name][0] for name in ("total_loss", "lr") if name in scalars}
+        shown: dict[str, float] = {name: scalars[name][0] for name in ("total_loss", "lr") if name in scalars}
         self._bar.set_postfix(shown, refresh=False)
         self._bar.update(storage.iter + 1 - self._bar.n)
 
