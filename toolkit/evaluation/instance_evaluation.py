@@ -127,7 +127,7 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def evaluate(self, img_ids: Iterable[Any] | None = None) -> dict[str, Any]:
         """`{task: {metric: percent}}` on the first rank, for all images or `img_ids`. `{}` elsewhere."""
-        if (gathered := self._gather()) is None:
+        if (gathered := self._gather(self.ground_truth)) is None:
             return {}
         by_image, kept = dict(sorted(gathered[0].items())), dict(gathered[1])
         if self._output_dir is not None:

@@ -66,7 +66,7 @@ class COCOPanopticEvaluator(PerImageEvaluator):
 
     def evaluate(self, img_ids: Iterable[Any] | None = None) -> dict[str, Any] | None:
         """Score all images, or those of `img_ids`. One that was never processed counts as missed."""
-        if (gathered := self._gather()) is None:
+        if (gathered := self._gather(self._truth.table)) is None:
             return None
         matches, encoded = gathered
         if self._output_dir:

@@ -1,5 +1,6 @@
 """What the evaluators of label maps share: a small record for each image, gathered from all ranks."""
 
+import hashlib
 import os
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from toolkit import _C
+from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.evaluator import DatasetEvaluator
 from toolkit.utils import comm
 from toolkit.utils.atomic import atomic_write
@@ -30,10 +32,16 @@ class PerImageEvaluator(DatasetEvaluator):
     def reset(self) -> None:
         self._records, self._encoded = {}, {}
 
-    def _gather(self) -> tuple[dict[Any, Any], list[Any]] | None:
-        """All records, and the encoded predictions in order of key. None on ranks other than the first."""
+    def _gather(self, rows_of: AnnotationTable | None = None) -> tuple[dict[Any, Any], list[Any]] | None:
+        """All records, and the encoded predictions in order of key. None on ranks other than the first.
+
+        Args:
+            rows_of: the table whose rows the records refer to, which must mean the same on every rank.
+        """
         own = (self._records, self._encoded)
         parts = comm.gather(own) if self._distributed else [own]
+        if rows_of is not None and self._distributed and comm.get_world_size() > 1:
+            _require_same_rows(rows_of)
         if not parts:
             return None
         records: dict[Hashable, Any] = {}
@@ -48,6 +56,17 @@ class PerImageEvaluator(DatasetEvaluator):
         for name, contents in files.items():
             with atomic_write(os.path.join(self._output_dir or "", name)) as file:
                 file.write(contents)
+
+
+def _require_same_rows(table: AnnotationTable) -> None:
+    # Without folders, since machines may keep the data in different places.
+    names = [os.path.basename(str(name)) for name in (*table.images.ids.tolist(), *table.images.file_names)]
+    digest = hashlib.sha256(ascii([names, [*table.categories.names]]).encode()).digest()
+    if len(set(comm.all_gather(digest))) > 1:
+        raise InputError(
+            f"The ranks have different images or classes in {table.source}, or another order of them. "
+            "Give all the same data, and sort what os.listdir, glob or a set yields."
+        )
 
 
 def to_numpy(values: Any) -> np.ndarray:
