@@ -131,6 +131,14 @@ def test_a_terminal_gets_progress_bars(capsys, monkeypatch):
         (["train", "config.py", "train.ema={decy: 0.9}"], "nearest names are: decay"),
         (["train", "config.py", "train.max_iter=${steps}"], "train.max_iter: Interpolation key 'steps'"),
         (["test", "config.py", "model=resnet"], "model is a module"),
+        (["train", "config.py", "train.output_dir=s3://bucket/run"], "must be local or mounted"),
+        (["train", "config.py", "dataloader.evaluator=coco"], "unlike 'coco'"),
+        (["train", "config.py", "dataloader.train=coco"], "iterable of batches"),
+        (["train", "config.py", "dataloader=coco"], "`dataloader` is a dict"),
+        (["train", "config.py", "hooks=[timer]"], "A hook is an instance"),
+        (["train", "config.py", "optimizer.lr=low"], "optimizer"),
+        (["train", "config.py", "train.clip_grad={max_norm: 1, type: 2}"], "keyword of clip_grad"),
+        (["train", "config.py", "train.device=xpu"], "torch finds none"),
     ],
 )
 def test_mistakes_end_in_one_message(capsys, arguments, message):

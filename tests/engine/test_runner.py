@@ -292,6 +292,12 @@ def test_one_cycle_runs_its_whole_course_in_a_run_by_epochs():
     assert len(set(rates_of(param_scheduler=cycle | {"total_steps": 4}, max_epochs=4))) == 4
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_scheduler_counts_iterations_while_gradients_accumulate():
+    halving = {"type": "ExponentialLR", "gamma": 0.5}
+    assert rates_of(param_scheduler=halving, accumulate=2, max_iter=3) == [0.02, 0.01, 0.005]
+
+
 def test_a_plateau_of_the_best_metric_lowers_the_rate():
     plateau = {"type": "ReduceLROnPlateau", "patience": 0, "factor": 0.5}
     rates = rates_of(param_scheduler=plateau, best_metric="fit/count", eval_period=2, max_iter=8)

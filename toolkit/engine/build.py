@@ -11,6 +11,7 @@ from torch import nn
 
 from toolkit import data
 from toolkit.config import DATASETS, Registry, instantiate
+from toolkit.config.instantiate import ArgumentError
 from toolkit.data import samplers
 from toolkit.modeling.base import unwrap_model
 from toolkit.solver import OptimWrapper, get_default_optimizer_params
@@ -57,7 +58,7 @@ def as_list(value: Any) -> list[Any]:
     """None as no items, a list as its items, and anything else as one."""
     if value is None:
         return []
-    return list(value) if isinstance(value, Sequence) else [value]
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
 
 
 def build_dataloader(cfg: Any, seed: int | None = None, training: bool = True, **defaults: Any) -> Any:
@@ -122,7 +123,9 @@ def wrap_optimizer(cfg: Mapping[str, Any]) -> OptimWrapper:
     """Build a wrapper whose optimiser's config already holds its `params`."""
     try:
         optimizer = build(cfg["optimizer"], OPTIMIZERS, torch.optim)
-    except ValueError as error:  # how PyTorch refuses a negative rate, or a model without parameters
+    except ArgumentError:
+        raise
+    except (ValueError, TypeError) as error:  # how PyTorch refuses a rate, or a model without parameters
         raise InputError(f"optimizer: {error}") from error
     if not hasattr(optimizer, "param_groups"):
         raise InputError(

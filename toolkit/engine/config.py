@@ -54,6 +54,9 @@ def load_config(name: str, overrides: Iterable[str] = ()) -> Any:
 
 def runner_arguments(cfg: Mapping[str, Any]) -> dict[str, Any]:
     """The Runner's keywords, from Detectron2's keys and from the keywords' own names. Nothing is built."""
+    for section in ("train", "dataloader"):
+        if not isinstance(cfg.get(section) or {}, Mapping):
+            raise InputError(f"The config's `{section}` is a dict of settings, not {cfg[section]!r:.80}.")
     train = cfg.get("train") or {}
     for key in train:
         # Projects keep settings of their own here, so only a near miss is suspect.

@@ -30,6 +30,8 @@ def join_ranks(wanted: str | torch.device | None) -> torch.device:
         if device.index >= (count := torch.cuda.device_count()):
             raise InputError(f"There is no {device}: torch finds {count} GPUs. Start one rank for each.")
         torch.cuda.set_device(device)
+    elif not getattr(getattr(torch, device.type, None), "is_available", lambda: True)():
+        raise InputError(f"The device is {wanted}, but torch finds none. Set train.device=cpu.")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     return device

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from toolkit.config.instantiate import ArgumentError
 from toolkit.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class HookList:
 
     def add(self, hook: Hook, priority: int | None = None) -> None:
         if not isinstance(hook, Hook):
-            raise TypeError(f"A hook is an instance of toolkit.engine.Hook, not {hook!r}.")
+            raise ArgumentError(f"A hook is an instance of toolkit.engine.Hook, not {hook!r}.")
         for name in dir(hook):
             if (
                 name.startswith(("before_", "after_"))

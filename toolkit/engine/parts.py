@@ -69,7 +69,11 @@ class Parts:
             split = _source(split, self._evaluator_specs)
         if split not in self._evaluators:
             specs = as_list(self._evaluator_specs.get(split))
-            self._evaluators[split] = [build(spec, EVALUATORS, evaluation) for spec in specs]
+            built = [build(spec, EVALUATORS, evaluation) for spec in specs]
+            for one in built:
+                if not all(hasattr(one, method) for method in ("reset", "process", "evaluate")):
+                    raise InputError(f"An evaluator has reset, process and evaluate, unlike {one!r:.80}.")
+            self._evaluators[split] = built
         return self._evaluators[split]
 
 
@@ -79,7 +83,10 @@ def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> 
     if split == "train":
         defaults["sampler"] = {"type": "DefaultSampler", "shuffle": True}
     with nullcontext() if seed is None or seed < 0 else separate_rng(derive_seed(seed, 2)):
-        return build_dataloader(spec, None, split == "train", **defaults)
+        loader = build_dataloader(spec, None, split == "train", **defaults)
+    if isinstance(loader, str) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
+        raise InputError(f"The {split} loader is an iterable of batches or its config, not {loader!r:.80}.")
+    return loader
 
 
 def _source(split: str, specs: Mapping[str, Any]) -> str:

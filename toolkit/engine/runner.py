@@ -8,7 +8,6 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ from toolkit.engine.parts import Parts
 from toolkit.engine.rng import derive_seed, get_rng_state, separate_rng, set_rng_state
 from toolkit.engine.schedules import LRSchedulerHook, build_schedules
 from toolkit.engine.validation import score_predictions, validation_losses
-from toolkit.engine.work_dir import WorkDir
+from toolkit.engine.work_dir import WorkDir, local_folder
 from toolkit.evaluation.results_table import format_results, scalar_results
 from toolkit.modeling.base import compute_losses, unwrap_model
 from toolkit.modeling.tta_base import BaseTTAModel
@@ -84,7 +83,7 @@ class Runner:
         for name in options.keys() - (known := {field.name for field in dataclasses.fields(RunOptions)}):
             raise unknown_name("option of the Runner", name, known)
         self.options = RunOptions(**options)
-        self.work_dir = Path(os.path.expanduser(work_dir)) if work_dir else None
+        self.work_dir = local_folder(work_dir) if work_dir else None
         self.device = join_ranks(self.options.device)
         self._seed(0)
         built = build(model, MODELS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,14 @@ class LRSchedulerHook(Hook):
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        if not (self.by_epoch or self._on_plateau):
+        if self.by_epoch or self._on_plateau:
+            return
+        if runner.iter:
+            self.scheduler.step()
+            return
+        # PyTorch suspects a mistake if the first iteration only accumulates, or the scaler skips it.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
             self.scheduler.step()
 
     def after_train_epoch(self, runner: Runner) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 import re
 import shutil
 import sys
@@ -16,13 +17,20 @@ from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.checkpoint.detection_checkpoint import LAST
 from toolkit.engine.options import RunOptions
 from toolkit.utils import comm, events
-from toolkit.utils.errors import unknown_name
+from toolkit.utils.errors import InputError, unknown_name
 
 logger = logging.getLogger(__name__)
 
 _METRICS = "metrics.json"
 _PERIODIC = re.compile(r"model_(\d{7,})\.pth")
 _OURS = re.compile(r"model_(\d{7,}|final|best)\.pth|metrics\.json|events\.out\.tfevents\..*")
+
+
+def local_folder(path: str | os.PathLike[str]) -> Path:
+    """A shell leaves the "~" of `train.output_dir=~/run` as it is, and Path would make a folder of "s3:"."""
+    if "://" in os.fspath(path):
+        raise InputError(f"The output folder must be local or mounted, unlike {path}.")
+    return Path(path).expanduser()
 
 
 class WorkDir:

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from toolkit.utils import comm
-from toolkit.utils.errors import InputError
+from toolkit.utils.errors import InputError, unknown_name
 
 
 class OptimWrapper:
@@ -47,6 +47,10 @@ class OptimWrapper:
             )
         if clip_grad is not None:
             clip_grad = dict(clip_grad) if isinstance(clip_grad, Mapping) else {"max_norm": clip_grad}
+            for key in clip_grad.keys() - (
+                known := {"max_norm", "norm_type", "error_if_nonfinite", "foreach"}
+            ):
+                raise unknown_name("keyword of clip_grad", key, known)
             if not clip_grad.get("max_norm", 0) > 0:
                 raise InputError(f"clip_grad needs a max_norm above 0, not {clip_grad}. None turns it off.")
         self.accumulative_counts, self.clip_grad = accumulative_counts, clip_grad
