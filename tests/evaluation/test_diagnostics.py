@@ -5,7 +5,7 @@ import pytest
 
 from tests.evaluation.oracles import assert_same, pycocotools_eval
 from tests.evaluation.scenes import federate, make_scenes, only
-from toolkit.evaluation import evaluate_coco, evaluate_detections
+from toolkit.evaluation import bootstrap, evaluate_coco, evaluate_detections
 from toolkit.evaluation.bootstrap import resampled_ap
 from toolkit.utils.errors import InputError, UnknownNameError
 
@@ -210,3 +210,12 @@ def test_unknown_class_and_threshold(scenes):
         scenes[2].pr_curve("class77")
     with pytest.raises(InputError, match="iou_thresholds"):
         scenes[2].per_image(iou=0.3)
+
+
+def test_more_images_do_not_make_more_batches_of_draws(monkeypatch):
+    calls = []
+    monkeypatch.setattr(bootstrap, "resampled_ap", lambda _, copies: calls.append(1) or np.zeros(len(copies)))
+    dataset, results = make_scenes(0)
+    dataset["images"] += [{"id": 1000 + n} for n in range(8000)]
+    result = evaluate_coco(dataset, results)
+    assert len(result.compare(result, resamples=501).differences) == 501 and len(calls) == 4

@@ -10,8 +10,9 @@ from toolkit.evaluation.summary import Summary
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
-# Draws are scored in batches of about this many (draw, image) counts, which bounds the memory.
-_BATCH_COUNTS = 1 << 21
+# Each batch of draws arranges all records anew, so the number of batches must not grow with the dataset.
+# At this size its counts take 2 kB an image, half of what 100 records do.
+_BATCH = 500
 
 
 class Comparison(NamedTuple):
@@ -57,9 +58,9 @@ def paired_bootstrap(
         raise InputError(f"{first.ground_truth.source} has no objects in these images, so AP is undefined.")
 
     rng, rows, images = np.random.default_rng(seed), np.flatnonzero(first.images), len(first.images)
-    batch, parts = max(_BATCH_COUNTS // images, 1), []
-    for start in range(0, resamples, batch):
-        copies = np.empty((min(batch, resamples - start), images), np.int32)
+    parts = []
+    for start in range(0, resamples, _BATCH):
+        copies = np.empty((min(_BATCH, resamples - start), images), np.int32)
         for draw in copies:
             draw[:] = np.bincount(rng.choice(rows, len(rows)), minlength=images)
         parts.append(resampled_ap(first, copies) - resampled_ap(second, copies))
