@@ -276,3 +276,33 @@ def test_cocoeval_opt(iou_type, shape, capsys):
         np.testing.assert_array_equal(ours.eval[name], reference.eval[name])
     np.testing.assert_array_equal(ours.stats, reference.stats)
     assert f"{100 * ours.stats[0]:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"catIds": [31, 2, 7, 2], "maxDets": [100, 1, 10]},
+        {"maxDets": [100, 100, 100]},
+        {"useSegm": 1},
+        {"areaRng": [[0, 1e10], [0, 900], [900, 4000], [4000, 1e10], [0, 300]]},
+        {"areaRng": [[0, 300], [0, 1024], [0, 1e10]], "areaRngLbl": ["tiny", "small", "all"]},
+    ],
+)
+def test_cocoeval_opt_keeps_each_figure_in_its_place(params):
+    dataset, results = make_scenes(5)
+    results = only(results, "segmentation")
+    reference = pycocotools_eval(dataset, results, **params)
+    ours = COCOeval_opt(*coco_objects(dataset, results), "bbox")
+    vars(ours.params).update(params)
+    ours.evaluate()
+    ours.accumulate()
+    np.testing.assert_array_equal(ours.eval["precision"], reference.eval["precision"])
+    assert (ours.params.catIds, ours.params.maxDets) == (reference.params.catIds, reference.params.maxDets)
+    ours.summarize()
+    reference.summarize()
+    np.testing.assert_allclose(ours.stats, reference.stats, rtol=1e-14)
+
+
+def test_cocoeval_opt_refuses_overrides_that_would_not_run():
+    with pytest.raises(TypeError, match="computeIoU"):
+        type("Rotated", (COCOeval_opt,), {"computeIoU": lambda self: None})

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from toolkit.evaluation.result import EvaluationResult
 from toolkit.evaluation.text import format_summary
 from toolkit.utils.errors import InputError
 
+_UNUSED_METHODS = ("_prepare", "computeIoU", "computeOks", "evaluateImg")
+
 
 @dataclass
 class Params:
@@ -21,6 +24,7 @@ class Params:
     imgIds: Any = field(default_factory=list)
     catIds: Any = field(default_factory=list)
     useCats: int = 1
+    useSegm: int | None = None
 
     def __post_init__(self) -> None:
         standard = coco_protocol(self.iouType)
@@ -36,9 +40,17 @@ class COCOeval_opt:
 
     Attributes:
         eval: after `accumulate`, "precision", "recall", "scores", "counts", "params" and "date".
-        stats: after `summarize`, the standard figures.
+        stats: after `summarize`, the standard figures. Those without a cap in their name are at the largest.
         result: after `evaluate`, the `EvaluationResult`, with its diagnostics.
     """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if overridden := [name for name in _UNUSED_METHODS if name in vars(cls)]:
+            raise TypeError(
+                f"{cls.__name__} defines {' and '.join(overridden)}, which would never be called. "
+                "Change `params`, or derive it from pycocotools' COCOeval."
+            )
 
     def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
         self.cocoGt, self.cocoDt, self.params = cocoGt, cocoDt, Params(iouType)
@@ -50,14 +62,19 @@ class COCOeval_opt:
 
     def evaluate(self) -> None:
         p = self.params
-        if len(p.areaRng) != len(set(p.areaRngLbl)):
-            raise InputError("params.areaRngLbl needs one name of its own for each of params.areaRng.")
+        if p.useSegm is not None:
+            p.iouType = "segm" if p.useSegm == 1 else "bbox"
+        # Code that reads only `eval` changes the ranges and leaves their names.
+        named = zip_longest(p.areaRngLbl[: len(p.areaRng)], p.areaRng)
+        area_ranges = {name or f"range{a}": ends for a, (name, ends) in enumerate(named)}
+        if len(area_ranges) != len(p.areaRng):
+            raise InputError(f"params.areaRngLbl has a name twice: {p.areaRngLbl}.")
         protocol = coco_protocol(
             p.iouType,
             max_dets=p.maxDets,
             iou_thresholds=p.iouThrs,
             recall_thresholds=p.recThrs,
-            area_ranges=dict(zip(p.areaRngLbl, p.areaRng, strict=True)),
+            area_ranges=area_ranges,
             category_ids=p.catIds,
             class_agnostic=not p.useCats,
             sigmas=p.kpt_oks_sigmas,
@@ -73,6 +90,11 @@ class COCOeval_opt:
             areas = np.array([row["area"] for row in rows], np.float64)
             found = replace(found, annotations=replace(found.annotations, areas=areas))
         self.result = score(truth, found, protocol, p.imgIds)
+        # Callers find a class or a cap in the arrays of `eval` by its place in `params`.
+        p.maxDets = list(protocol.max_dets)
+        if p.useCats:
+            by_row = dict(zip(truth.categories.index.rows(p.catIds).tolist(), p.catIds, strict=True))
+            p.catIds = [by_row[row] for row in sorted(by_row)]
 
     def accumulate(self) -> None:
         result = self._evaluated()
@@ -81,10 +103,28 @@ class COCOeval_opt:
         self.eval |= {"params": self.params, "counts": list(result.precision.shape), "date": date}
 
     def summarize(self) -> None:
-        self.stats = self._evaluated().stats
-        print(format_summary(self._evaluated().summary))
+        result = self._evaluated()
+        self.stats = _fixed_stats(result)
+        print(format_summary(result.summary))
 
     def _evaluated(self) -> EvaluationResult:
         if self.result is None:
             raise InputError("Call evaluate() first.")
         return self.result
+
+
+def _fixed_stats(result: EvaluationResult) -> np.ndarray:
+    """pycocotools' 12 figures, or 10 for poses, each in its usual place whatever the ranges and caps are."""
+    names, last = [*result.protocol.area_ranges], len(result.protocol.max_dets) - 1
+    whole = names.index("all") if "all" in names else 0
+    poses = result.protocol.iou_type == "keypoints"
+
+    def by_iou(figure: str) -> list[float]:
+        return [result.mean(figure, area=whole, iou=iou) for iou in (None, 0.5, 0.75)]
+
+    def by_size(figure: str) -> list[float]:
+        sizes = ("medium", "large") if poses else ("small", "medium", "large")
+        return [result.mean(figure, area=names.index(size)) if size in names else -1.0 for size in sizes]
+
+    by_cap = [result.mean("AR", area=whole, cap=min(m, last)) for m in (0, 1, last)]
+    return np.array([*by_iou("AP"), *by_size("AP"), *(by_iou("AR") if poses else by_cap), *by_size("AR")])

@@ -93,7 +93,7 @@ class Summary:
         """`stats` by name, in percent, with NaN for undefined. Crowded ground truth adds "AP_uncapped"."""
         figures = dict(self._standard)
         if self.scorer.crowded:
-            figures["AP_uncapped"] = self._mean("AP", cap=-1)
+            figures["AP_uncapped"] = self.mean("AP", cap=-1)
         return {name: value * 100 if value >= 0 else math.nan for name, value in figures.items()}
 
     def metrics(self) -> dict[str, float]:
@@ -103,6 +103,12 @@ class Summary:
             per_class = (self.class_means("AP") * 100).tolist()
             figures.update(zip((f"AP-{name}" for name in self.class_names), per_class, strict=True))
         return figures
+
+    def mean(self, figure: str, **where: Any) -> float:
+        """A mean "AP" or "AR", or -1. `where` may give an `iou`, and an `area` and a `cap` by index."""
+        # Classes vary fastest in pycocotools, and the order of a sum decides its last bit.
+        values = self._slice(figure, **where).transpose(1, 2, 0).ravel()
+        return float(values.mean()) if values.size else -1.0
 
     def class_means(self, figure: str, iou: float | None = None) -> np.ndarray:
         """(K,) "AP" or "AR" as fractions, at one threshold or over all. NaN where it is undefined."""
@@ -133,20 +139,20 @@ class Summary:
         sizes = protocol.area_suffixes
 
         def family(figure: str, *, by_iou: bool) -> dict[str, float]:
-            strict = {f"{figure}{t}": self._mean(figure, iou=t / 100) for t in (50, 75) if by_iou}
-            return strict | {figure + sizes[a]: self._mean(figure, area=a) for a in range(1, len(sizes))}
+            strict = {f"{figure}{t}": self.mean(figure, iou=t / 100) for t in (50, 75) if by_iou}
+            return strict | {figure + sizes[a]: self.mean(figure, area=a) for a in range(1, len(sizes))}
 
-        figures = {"AP": self._mean("AP")} | family("AP", by_iou=True)
+        figures = {"AP": self.mean("AP")} | family("AP", by_iou=True)
         if protocol.rules == "voc":
             return figures
         if protocol.rules == "lvis":
             categories = self.ground_truth.categories.take(np.asarray(self.scorer.class_rows))
             frequency = np.array([str(extras.get("frequency")) for extras in categories.extras], str)
-            figures |= {f"AP{group}": self._mean("AP", classes=frequency == group) for group in "rcf"}
+            figures |= {f"AP{group}": self.mean("AP", classes=frequency == group) for group in "rcf"}
         if protocol.iou_type == "keypoints":
-            return figures | {"AR": self._mean("AR")} | family("AR", by_iou=True)
+            return figures | {"AR": self.mean("AR")} | family("AR", by_iou=True)
         for m, cap in enumerate(protocol.max_dets):
-            figures["AR" if cap == UNCAPPED else f"AR@{cap}"] = self._mean("AR", cap=m)
+            figures["AR" if cap == UNCAPPED else f"AR@{cap}"] = self.mean("AR", cap=m)
         return figures | family("AR", by_iou=False)
 
     def _slice(
@@ -165,11 +171,6 @@ class Summary:
             index = self.protocol.threshold_index(iou)
             samples = samples[:, :0] if index is None else samples[:, index : index + 1]
         return samples[(self.objects[:, area] > 0) & classes]
-
-    def _mean(self, figure: str, **where: Any) -> float:
-        # Classes vary fastest in pycocotools, and the order of a sum decides its last bit.
-        values = self._slice(figure, **where).transpose(1, 2, 0).ravel()
-        return float(values.mean()) if values.size else -1.0
 
 
 def _keep(ranking: Ragged, kept: np.ndarray) -> Ragged:
