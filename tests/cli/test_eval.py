@@ -80,6 +80,19 @@ def test_label_maps(files, tmp_path, capsys):
     assert_prints(capsys, "true found --iou-type semantic --classes classes.txt --ignore-label 9", expected)
 
 
+def test_cityscapes(files, tmp_path, capsys):
+    label_scenes.write_cityscapes(tmp_path, 3, 0, (90, 140))
+    for kind, folder, score in (
+        ("instances", "instances", evaluation.evaluate_cityscapes_instances),
+        ("semantic", "pixels", evaluation.evaluate_cityscapes_sem_seg),
+    ):
+        arguments, expected = f"gtFine {folder} --iou-type cityscapes-{kind}", score("gtFine", folder)
+        assert_prints(capsys, arguments, expected)
+        assert main(["eval", *arguments.split(), "--per-class"]) == 0
+        [[headline, *_]] = (metrics.values() for metrics in expected.values())
+        assert f"{headline:.3f}" in capsys.readouterr().out
+
+
 def test_tables_without_torch(files, tmp_path):
     dataset, results = files
     dataset["categories"][0]["name"] = "red\x1b[31m"

@@ -85,3 +85,9 @@ def test_verify_results(metrics):
     assert verify_results(cfg, {"bbox": {"AP": 40.4}})
     with pytest.raises(SystemExit, match="bbox/AP is"):
         verify_results(cfg, {"bbox": metrics})
+
+
+def test_csv_of_several_datasets(caplog):
+    with caplog.at_level("INFO", "toolkit"):
+        print_csv_format({"val": {"bbox": {"AP": 1, 50: 2}}})
+    assert caplog.messages == [f"copypaste: {line}" for line in ("Task: val/bbox", "AP,50", "1.0000,2.0000")]

@@ -20,7 +20,7 @@ def flatten_results_dict(results: Mapping[str, Any]) -> dict[str, Any]:
 
 def headline_metrics(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """One task's metrics without the per-class ones, whose names hold a hyphen ("AP-person")."""
-    return {name: value for name, value in metrics.items() if "-" not in name}
+    return {name: value for name, value in metrics.items() if "-" not in str(name)}
 
 
 def print_csv_format(results: Mapping[str, Any]) -> None:
@@ -29,8 +29,15 @@ def print_csv_format(results: Mapping[str, Any]) -> None:
         if not isinstance(metrics, Mapping):
             logger.info("copypaste: %s=%s", task, metrics)
             continue
+        if any(isinstance(value, Mapping) for value in metrics.values()):
+            print_csv_format({f"{task}/{name}": value for name, value in metrics.items()})
+            continue
         shown = headline_metrics(metrics)
-        for line in (f"Task: {task}", ",".join(shown), ",".join(f"{value:.4f}" for value in shown.values())):
+        for line in (
+            f"Task: {task}",
+            ",".join(map(str, shown)),
+            ",".join(f"{value:.4f}" for value in shown.values()),
+        ):
             logger.info("copypaste: %s", line)
 
 
