@@ -8,13 +8,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from pycocotools.coco import COCO
 
 from tests.evaluation.label_data import run
 from tests.evaluation.oracles import assert_same, coco_objects, pycocotools_eval
 from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, model_outputs, only
 from toolkit.config import get_cfg
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.data.datasets import load_coco_json, register_coco_instances
+from toolkit.data.datasets import (
+    convert_to_coco_json,
+    load_coco_json,
+    load_voc_instances,
+    register_coco_instances,
+    register_pascal_voc,
+)
 from toolkit.evaluation import (
     COCOEvaluator,
     LVISEvaluator,
@@ -178,7 +185,7 @@ def test_public_hooks(scenes):
     assert run(Project(dataset), pairs)["segm"] == same(expected.metrics() | {"F1": expected.best_f1().f1})
 
 
-@pytest.mark.parametrize("name", ["_eval_predictions", "_derive_coco_results"])
+@pytest.mark.parametrize("name", ["_eval_predictions", "_derive_coco_results", "_eval_box_proposals"])
 def test_private_hooks_are_refused(name):
     with pytest.raises(TypeError, match=f"{name}.*category_id.*derive_results"):
         type("Project", (COCOEvaluator,), {name: lambda self: None})
@@ -219,7 +226,7 @@ def test_options_and_diagnostics(scenes):
         np.testing.assert_array_equal(ours.confusion_matrix(), expected.confusion_matrix())
 
 
-def test_keypoint_sigmas_come_from_metadata_and_are_checked_at_once(tmp_path):
+def test_keypoint_sigmas_come_from_metadata_and_are_checked_at_once(tmp_path, caplog):
     dataset, results = make_scenes(0, keypoints=5)
     path, sigmas = saved(tmp_path / "truth.json", dataset), [0.1, 0.2, 0.1, 0.05, 0.1]
     register_coco_instances("with", {"keypoint_sigmas": sigmas}, path, "")
@@ -229,8 +236,20 @@ def test_keypoint_sigmas_come_from_metadata_and_are_checked_at_once(tmp_path):
     expected = evaluate_coco(dataset, results, "keypoints", sigmas=sigmas).metrics()
     for evaluator in (COCOEvaluator("with"), COCOEvaluator("without", cfg)):
         assert run(evaluator, model_outputs(dataset, results))["keypoints"] == same(expected)
-    with pytest.raises(InputError, match="keypoint_sigmas"):
-        COCOEvaluator("without")
+    cfg.TEST.KEYPOINT_OKS_SIGMAS, cfg.MODEL.KEYPOINT_ON = [], True
+    for tasks in (cfg, ["keypoints"]):
+        with pytest.raises(InputError, match="keypoint_sigmas"):
+            COCOEvaluator("without", tasks)
+    # Until it has run, the model may be one for boxes alone.
+    for source in ("without", dataset):
+        caplog.clear()
+        evaluator, pairs = COCOEvaluator(source, kpt_oks_sigmas=None), model_outputs(dataset, results)
+        assert "keypoint_sigmas" in caplog.text
+        with pytest.raises(InputError, match="keypoint_sigmas"):
+            evaluator.process([pairs[0][0]], [{"instances": pairs[0][1]["instances"][:0]}])
+        for _, output in pairs:
+            output["instances"].remove("pred_keypoints")
+        assert [*run(evaluator, pairs)] == ["bbox", "segm"]
     with pytest.raises(InputError, match="5 keypoints, but there are 2 sigmas"):
         COCOEvaluator("with", kpt_oks_sigmas=[0.1, 0.1])
     assert [*run(COCOEvaluator("without", ["bbox"]), [])] == ["bbox"]
@@ -302,6 +321,9 @@ def test_proposals(scenes, tmp_path):
     written = pickle.loads((tmp_path / "box_proposals.pkl").read_bytes())
     assert written["ids"] == [record["image_id"] for record, _ in pairs]
     np.testing.assert_array_equal(written["boxes"][0], pairs[0][1]["proposals"].proposal_boxes.tensor)
+    options = {"iou_thresholds": [0.3], "area_ranges": {"all": (0, 2000)}, "category_ids": [2]}
+    expected = evaluate_proposals(dataset, results, **options)
+    assert run(COCOEvaluator(dataset, **options), pairs) == {"box_proposals": same(expected)}
 
 
 @pytest.mark.parametrize(("options", "protocol"), [({}, "lvis"), ({"fixed_ap": True}, "lvis-fixed")])
@@ -338,3 +360,75 @@ def test_rotated(scenes, tmp_path):
     figures = run(RotatedCOCOEvaluator(dataset, ["bbox"], output_dir=tmp_path), pairs)
     for source in (results, tmp_path / "coco_instances_results.json"):
         assert figures == {"bbox": same(evaluate_coco(dataset, source).metrics())}
+
+
+def test_voc_with_its_own_loader_still_knows_the_difficult_objects(tmp_path, caplog):
+    objects = [("cat", 0, 1), ("cat", 1, 41), ("dog", 0, 81)]
+    text = "".join(
+        f"<object><name>{name}</name><difficult>{hard}</difficult><bndbox><xmin>{x}</xmin><ymin>1</ymin>"
+        f"<xmax>{x + 29}</xmax><ymax>30</ymax></bndbox></object>"
+        for name, hard, x in objects
+    )
+    size = "<size><width>120</width><height>40</height></size>"
+    files = {
+        "Annotations/000007.xml": f"<annotation>{size}{text}</annotation>",
+        "ImageSets/Main/val.txt": "000007",
+    }
+    for name, contents in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(contents)
+    register_pascal_voc("built in", tmp_path, "val", 2012, ["dog", "cat"])
+    for name, classes in (("own", ["dog", "cat"]), ("novel", ["cow", "cat"])):
+        DatasetCatalog.register(name, lambda: load_voc_instances(tmp_path, "val", ["dog", "cat"]))
+        MetadataCatalog.get(name).set(thing_classes=classes, dirname=tmp_path, split="val", year=2012)
+    cat = {"pred_boxes": torch.tensor([[0, 0, 30, 30]]), "scores": [0.9], "pred_classes": [1]}
+    for name, ap in (("built in", 50), ("own", 50), ("novel", 100)):
+        figures = run(PascalVOCDetectionEvaluator(name), [({"image_id": "000007"}, {"instances": cat})])
+        assert figures["bbox"]["AP"] == pytest.approx(ap)
+        assert ("['dog'] are not scored" in caplog.text) == (name == "novel")
+
+
+def test_lvis_test_splits_can_be_submitted(scenes, tmp_path):
+    dataset, results, pairs = scenes
+    path = saved(tmp_path / "test.json", {key: dataset[key] for key in ("images", "categories")})
+    MetadataCatalog.get("test").set(json_file=path, evaluator_type="lvis")
+    for _, output in pairs:
+        output["instances"].pred_classes = torch.tensor([1, 6, 30, 89])[output["instances"].pred_classes]
+    assert math.isnan(run(LVISEvaluator("test", output_dir=tmp_path), pairs)["segm"]["AP"])
+    written = json.loads((tmp_path / "lvis_instances_results.json").read_text())
+    assert sorted(written, key=lambda r: r["image_id"]) == sorted(results, key=lambda r: r["image_id"])
+
+
+def test_a_test_split_takes_poses_of_any_length(tmp_path):
+    dataset, results = make_scenes(0, keypoints=5)
+    run(COCOEvaluator(dataset | {"annotations": []}, output_dir=tmp_path), model_outputs(dataset, results))
+    written = json.loads((tmp_path / "coco_instances_results.json").read_text())
+    assert sorted(r["keypoints"] for r in written) == sorted(r["keypoints"] for r in results)
+
+
+@pytest.mark.parametrize("kind", [COCOEvaluator, RotatedCOCOEvaluator])
+def test_fields_made_from_empty_lists(scenes, kind):
+    dataset, _, [(record, _), *_] = scenes
+    fields = dict.fromkeys(("pred_boxes", "scores", "pred_classes", "pred_masks"), torch.tensor([]))
+    assert run(kind(dataset), [(record, {"instances": fields})])["segm"]["AP"] == 0
+    assert instances_to_coco_json(fields, 1) == []
+
+
+def test_result_files_quote_ids_as_the_ground_truth_does(scenes, tmp_path):
+    dataset, _, pairs = scenes
+    for row in (*dataset["images"], *dataset["categories"]):
+        row["id"] = str(row["id"])
+    for row in dataset["annotations"]:
+        row.update(image_id=str(row["image_id"]), category_id=str(row["category_id"]))
+    path = saved(tmp_path / "truth.json", dataset)
+    register_coco_instances("file", {}, path, "")
+    records = [
+        record | {"image_id": str(record["image_id"])} for record in load_coco_json(path, "", "records")
+    ]
+    DatasetCatalog.register("records", lambda: records)
+    convert_to_coco_json("records", converted := tmp_path / "converted.json")
+    for source, file in (("file", path), (dataset, path), ("records", converted)):
+        run(COCOEvaluator(source, output_dir=tmp_path), pairs)
+        truth = COCO(file)
+        found = truth.loadRes(str(tmp_path / "coco_instances_results.json"))
+        assert {row["category_id"] for row in found.anns.values()} == set(truth.cats)

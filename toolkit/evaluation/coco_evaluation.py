@@ -1,5 +1,6 @@
 """COCO's AP for boxes, masks, boundaries and keypoints, and the recall of proposals."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from toolkit.evaluation.protocol import Protocol, coco_protocol
 from toolkit.utils.errors import InputError
 
 __all__ = ["COCOEvaluator", "instances_to_coco_json"]
+
+logger = logging.getLogger(__name__)
 
 
 class COCOEvaluator(InstanceEvaluator):
@@ -38,22 +41,26 @@ class COCOEvaluator(InstanceEvaluator):
         *,
         max_dets_per_image: int | Sequence[int] | None = None,
         use_fast_impl: bool = True,
-        kpt_oks_sigmas: Sequence[float] = (),
+        kpt_oks_sigmas: Sequence[float] | None = (),
         allow_cached_coco: bool = True,
         keep_predictions: bool = False,
         **options: Any,
     ) -> None:
-        if isinstance(tasks, Mapping):
-            configured = tasks.get("TEST", {}).get("KEYPOINT_OKS_SIGMAS", ())
-            tasks, kpt_oks_sigmas = None, kpt_oks_sigmas if len(kpt_oks_sigmas) else configured
+        cfg, tasks = (tasks, None) if isinstance(tasks, Mapping) else ({}, tasks)
+        given = kpt_oks_sigmas, options.pop("sigmas", None), cfg.get("TEST", {}).get("KEYPOINT_OKS_SIGMAS")
+        self._sigmas = next((sigmas for sigmas in given if sigmas is not None and len(sigmas)), None)
         self._max_dets, self._options = max_dets_per_image, options
-        self._sigmas = kpt_oks_sigmas if len(kpt_oks_sigmas) else options.pop("sigmas", None)
         super().__init__(dataset_name, tasks, distributed, output_dir, keep_predictions)
         # Wrong options show now, and not once the model has run.
         self.protocol("bbox")
-        declared = self._keypoint_sigmas() is not None or self.metadata.get("keypoint_names") is not None
-        if tasks is None and declared and "keypoints" in self._scorable:
-            self._scorer("keypoints")
+        if not self._tasks and "keypoints" in self._scorable:
+            try:
+                self._scorer("keypoints")
+            except InputError as error:
+                if self._keypoint_sigmas() is not None or cfg.get("MODEL", {}).get("KEYPOINT_ON"):
+                    raise
+                # Nothing says yet that the model predicts poses. If it does, its first output raises this.
+                logger.warning("A model that predicts keypoints cannot be scored. %s", error)
 
     def protocol(self, task: str) -> Protocol:
         if task != "keypoints":

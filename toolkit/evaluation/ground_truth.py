@@ -1,8 +1,11 @@
 """Find an evaluator's ground truth: a registered dataset, or one given directly. Nothing is cached."""
 
+import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolkit.annotations.columns import Strings
@@ -13,14 +16,34 @@ from toolkit.evaluation.files import read_ground_truth
 from toolkit.utils.errors import unknown_name
 
 _FIELDS = ("masks", "keypoints")
+_QUOTED_ID = re.compile(rb'"id"\s*:\s*"')
 
 
 class GroundTruth(NamedTuple):
-    """A table, its dataset's metadata, and the category id for each class number that a model predicts."""
+    """A table, its dataset's metadata, and the category id for each class number that a model predicts.
+
+    Attributes:
+        document: the parsed COCO JSON that the table was made from, if it did not come from a file.
+    """
 
     table: AnnotationTable
     metadata: Metadata
     category_ids: dict[int, Id]
+    document: Mapping[str, Any] | None = None
+
+    def written_ids(self) -> tuple[list[Id], list[Id]]:
+        """The image and category ids by row, where 3 is "3" again if it was. Other tools tell them apart."""
+        document, path = self.document or {}, Path(self.table.source)
+        # Few files quote their ids, and searching one costs far less than parsing it.
+        if path.suffix.lower() == ".json" and path.is_file() and _QUOTED_ID.search(text := path.read_bytes()):
+            document = json.loads(text)
+
+        def spelled(part: str) -> list[Id]:
+            ids = (entry.get("id") for entry in document.get(part) or ())
+            quoted = {normalize_id(key): key for key in ids if isinstance(key, str)}
+            return [quoted.get(key, key) for key in getattr(self.table, part).ids.tolist()]
+
+        return spelled("images"), spelled("categories")
 
 
 def load_ground_truth(source: Any) -> GroundTruth:
@@ -28,14 +51,17 @@ def load_ground_truth(source: Any) -> GroundTruth:
 
     Where no dataset says otherwise, class numbers count the categories in order of id.
     """
+    if isinstance(source, GroundTruth):
+        return source
     if isinstance(source, str) and (source in DatasetCatalog or _has_file(source)):
         return _registered(source)
     if isinstance(source, str) and not os.path.exists(source) and not source.lower().endswith(".json"):
         raise unknown_name("dataset", source, DatasetCatalog)
     if isinstance(source, Sequence) and not isinstance(source, str):
         return _of_records(source, Metadata(name="the ground truth"))
-    table = read_ground_truth(getattr(source, "dataset", source), _FIELDS)
-    return GroundTruth(table, Metadata(), dict(enumerate(table.categories.ids.tolist())))
+    source = getattr(source, "dataset", source)
+    table, document = read_ground_truth(source, _FIELDS), source if isinstance(source, Mapping) else None
+    return GroundTruth(table, Metadata(), dict(enumerate(table.categories.ids.tolist())), document)
 
 
 def _has_file(name: str) -> bool:
@@ -53,16 +79,16 @@ def _registered(name: str) -> GroundTruth:
         DatasetCatalog.get(name)  # Loading may set that mapping.
     table = read_ground_truth(metadata.json_file, _FIELDS)
     # Without a mapping, a class number is the category's id. LVIS's ids count from 1.
-    return _named(
-        table, metadata, _stated_ids(table, metadata, first_id=int(table.images.negative is not None))
-    )
+    lvis = table.images.negative is not None or metadata.get("evaluator_type") == "lvis"
+    return _named(table, metadata, _stated_ids(table, metadata, first_id=int(lvis)))
 
 
 def _of_records(records: Sequence[Mapping[str, Any]], metadata: Metadata) -> GroundTruth:
     from toolkit.data.datasets.coco_export import records_to_coco
 
-    table = replace(read_ground_truth(records_to_coco(records, metadata), _FIELDS), source=metadata.name)
-    return _named(table, metadata, _stated_ids(table, metadata, first_id=0))
+    document = records_to_coco(records, metadata)
+    table = replace(read_ground_truth(document, _FIELDS), source=metadata.name)
+    return _named(table, metadata, _stated_ids(table, metadata, first_id=0))._replace(document=document)
 
 
 def _stated_ids(table: AnnotationTable, metadata: Metadata, first_id: int) -> dict[int, Id]:

@@ -33,7 +33,12 @@ logger = logging.getLogger(__name__)
 
 PROPOSALS = "box_proposals"
 _FIELD_OF = {"bbox": "scores", "segm": "pred_masks", "keypoints": "pred_keypoints", "boundary": "pred_masks"}
-_REPLACED_HOOKS = ("_eval_predictions", "_derive_coco_results")
+_REPLACED_HOOKS = (
+    "_eval_predictions",
+    "_derive_coco_results",
+    "_eval_box_proposals",
+    "_tasks_from_predictions",
+)
 
 
 class InstanceEvaluator(PerImageEvaluator):
@@ -56,7 +61,8 @@ class InstanceEvaluator(PerImageEvaluator):
         if overridden := [name for name in _REPLACED_HOOKS if hasattr(cls, name)]:
             raise TypeError(
                 f"{cls.__name__} defines {' and '.join(overridden)}, which would never be called. Override "
-                "category_id(label) to remap classes, and derive_results(result) to report more figures."
+                "category_id(label) to remap classes, and derive_results(result) to report more figures. "
+                "The argument `tasks` chooses the tasks."
             )
 
     def __init__(
@@ -68,7 +74,9 @@ class InstanceEvaluator(PerImageEvaluator):
         keep_predictions: bool,
     ) -> None:
         super().__init__(distributed, output_dir)
-        self.ground_truth, self.metadata, self._category_ids = load_ground_truth(ground_truth)
+        truth = load_ground_truth(ground_truth)
+        self.ground_truth, self.metadata, self._category_ids = truth.table, truth.metadata, truth.category_ids
+        self._written_ids = truth.written_ids() if self._output_dir else ([], [])
         self.results: dict[str, EvaluationResult] = {}
         self._keep = keep_predictions or self._output_dir is not None
         self._category_rows: dict[int, int] = {}
@@ -156,8 +164,9 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def result_files(self, predictions: Annotations) -> dict[str, bytes]:
         """The contents of the files that the benchmark's server takes, by name."""
-        image_ids = self.ground_truth.images.ids[predictions.image].tolist()
-        category_ids = self.ground_truth.categories.ids[predictions.category].tolist()
+        images, categories = self._written_ids
+        image_ids = [images[row] for row in predictions.image.tolist()]
+        category_ids = [categories[row] for row in predictions.category.tolist()]
         return {self.results_file: json.dumps(coco_results(predictions, image_ids, category_ids)).encode()}
 
     def _scorer(self, task: str) -> Scorer:
@@ -168,7 +177,10 @@ class InstanceEvaluator(PerImageEvaluator):
         return self._scorers[task]
 
     def _proposals(self) -> ProposalRecall:
-        self._proposal_recall = self._proposal_recall or ProposalRecall(self.ground_truth)
+        if self._proposal_recall is None:
+            boxes = vars(self.protocol("bbox"))
+            options = {name: boxes[name] for name in ("iou_thresholds", "area_ranges", "category_ids")}
+            self._proposal_recall = ProposalRecall(self.ground_truth, **options)
         return self._proposal_recall
 
     def _match(
@@ -212,6 +224,9 @@ class InstanceEvaluator(PerImageEvaluator):
                 raise InputError(f'Image {image_id}: the task "{task}" needs the field "{_FIELD_OF[task]}".')
             if task == "keypoints" and found.keypoints is not None and len(found):
                 count, wanted = len(found.keypoints[0]) // 3, len(scorer.protocol.sigmas)
+                # A test split has no poses that could say how many keypoints there are.
+                if count != wanted and not len(self.ground_truth.annotations):
+                    continue
                 if count != wanted:
                     raise InputError(
                         f"Image {image_id}: poses have {count} keypoints, but the dataset has {wanted}."
@@ -257,7 +272,7 @@ class InstanceEvaluator(PerImageEvaluator):
             contents = {
                 "boxes": [boxes.astype(np.float32) for boxes in corners],
                 "objectness_logits": [np.asarray(p.scores, np.float32) for p in proposals.values()],
-                "ids": self.ground_truth.images.ids[list(proposals)].tolist(),
+                "ids": [self._written_ids[0][image] for image in proposals],
                 "bbox_mode": 0,  # BoxMode.XYXY_ABS
             }
             files[f"{PROPOSALS}.pkl"] = pickle.dumps(contents)

@@ -29,6 +29,9 @@ def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple
         raise InputError(f'The predictions for image {image_id} have no "{name}", only {sorted(fields)}.')
     array = to_numpy(getattr(value, "tensor", value))
     if array.shape != shape and not _fits(array.shape, shape):
+        if array.shape == (0,) == shape[:1]:
+            # A tensor made from an empty list has lost its other axes.
+            return np.zeros([4 if size < 0 else size for size in shape], np.float32)
         wanted = ", ".join("any" if size < 0 else str(size) for size in shape)
         raise InputError(f'Image {image_id}: "{name}" has the shape {array.shape}, and not ({wanted}).')
     if array.dtype.kind == "f":

@@ -246,13 +246,17 @@ def _checked_sigmas(table: AnnotationTable, sigmas: tuple[float, ...]) -> tuple[
 
 def _federated(table: AnnotationTable) -> AnnotationTable:
     images = table.images
+    no_classes = Ragged(np.empty(0, "i4"), np.zeros(len(images) + 1, "i8"))
+    if images.negative is None and not len(table.annotations):
+        # The test splits list only images and categories.
+        images = replace(images, negative=no_classes)
     if images.negative is None:
         raise InputError(
             f'{table.source} is not LVIS ground truth: its images have no "neg_category_ids". '
             "Score it by COCO's rules."
         )
     if images.not_exhaustive is None:
-        images = replace(images, not_exhaustive=Ragged(np.empty(0, "i4"), np.zeros(len(images) + 1, "i8")))
+        images = replace(images, not_exhaustive=no_classes)
     return replace(table, images=images)
 
 

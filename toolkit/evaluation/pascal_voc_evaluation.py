@@ -1,14 +1,22 @@
 """Pascal VOC's AP."""
 
+import logging
 import os
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
+from toolkit.annotations.classes import renumber_classes
 from toolkit.annotations.table import Annotations
+from toolkit.annotations.voc import read_voc_split
+from toolkit.data.catalog import MetadataCatalog
+from toolkit.evaluation.ground_truth import GroundTruth
 from toolkit.evaluation.instance_evaluation import InstanceEvaluator
 from toolkit.evaluation.protocol import Protocol, voc_protocol
+
+logger = logging.getLogger(__name__)
 
 
 class PascalVOCDetectionEvaluator(InstanceEvaluator):
@@ -33,7 +41,8 @@ class PascalVOCDetectionEvaluator(InstanceEvaluator):
         keep_predictions: bool = False,
     ) -> None:
         self._year = year
-        super().__init__(dataset_name, ["bbox"], distributed, output_dir, keep_predictions)
+        source = _from_label_files(dataset_name) or dataset_name
+        super().__init__(source, ["bbox"], distributed, output_dir, keep_predictions)
 
     def protocol(self, task: str) -> Protocol:
         return voc_protocol(year=int(self._year or self.metadata.get("year", 2012)))
@@ -55,3 +64,21 @@ class PascalVOCDetectionEvaluator(InstanceEvaluator):
             file = quote(f"comp4_det_{self.metadata.get('split', 'test')}_{name}.txt", safe=" ")
             files[file] = files.get(file, b"") + "".join(own).encode()
         return files
+
+
+def _from_label_files(name: Any) -> GroundTruth | None:
+    """The XML files that a dataset's metadata points at. Its records would not say what is difficult."""
+    if not isinstance(name, str) or name not in MetadataCatalog:
+        return None
+    metadata = MetadataCatalog.get(name)
+    root, split, classes = (metadata.get(key) for key in ("dirname", "split", "thing_classes"))
+    if not (root and split and classes):
+        return None
+    table = read_voc_split(os.fspath(root), split)
+    # Few-shot and open-world splits score only some of the classes in the files.
+    wanted = np.array([own in classes for own in table.categories.names], bool)
+    if others := [own for own in table.categories.names if own not in classes]:
+        logger.warning("%s: objects of %s are not scored, since thing_classes lacks them.", name, others)
+    table = replace(table, annotations=table.annotations.take(wanted[table.annotations.category]))
+    numbers = range(len(classes))
+    return GroundTruth(renumber_classes(table, classes, "thing_classes"), metadata, {n: n for n in numbers})
