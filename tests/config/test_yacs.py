@@ -1,8 +1,8 @@
 import json
-import subprocess
 
 import pytest
 
+from tests.processes import printed_json
 from toolkit.config import CfgNode, configurable, get_cfg, global_cfg, set_global_cfg
 
 
@@ -77,7 +77,7 @@ def test_the_global_config_is_replaced_in_place():
 
 def test_defaults_equal_detectron2s(detectron2_python):
     script = "import json, detectron2.config as c; print(json.dumps(c.get_cfg()))"
-    theirs = json.loads(subprocess.check_output([detectron2_python, "-c", script]))
+    theirs = printed_json(detectron2_python, "-c", script)
 
     def differences(ours, theirs):
         if not isinstance(ours, dict):

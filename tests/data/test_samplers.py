@@ -1,11 +1,10 @@
-import json
-import subprocess
 from collections import Counter
 from itertools import islice
 
 import numpy as np
 import pytest
 
+from tests.processes import printed_json
 from toolkit.data import samplers
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -54,8 +53,7 @@ factors = samplers.RepeatFactorTrainingSampler.repeat_factors_from_category_freq
 groups = samplers.GroupedBatchSampler(samplers.InferenceSampler(20), [i % 3 for i in range(20)], 3)
 print(json.dumps([streams, factors.tolist(), list(iter(groups))]))
 """
-    output = subprocess.run([detectron2_python, "-c", script], capture_output=True, text=True, check=True)
-    streams, factors, groups = json.loads(output.stdout.splitlines()[-1])
+    streams, factors, groups = printed_json(detectron2_python, "-c", script)
     assert [first(build(expression)) for expression in ENDLESS] == streams
     ours = samplers.RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(RECORDS, 0.7)
     assert ours.tolist() == factors

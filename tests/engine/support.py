@@ -1,15 +1,9 @@
-"""Small models and data in which every source of randomness matters, and cheap ranks."""
+"""Small models and data in which every source of randomness matters."""
 
-import multiprocessing
-import os
-import pickle
 import random
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from fvcore.common.param_scheduler import CosineParamScheduler
 from torch import nn
 
@@ -17,9 +11,6 @@ from toolkit.engine import Runner
 from toolkit.evaluation import DatasetEvaluator
 from toolkit.solver import WarmupParamScheduler
 from toolkit.utils import comm
-
-# Autograd cannot be used after a fork once it has started threads for a GPU.
-PROCESSES = multiprocessing.get_context("forkserver" if torch.cuda.is_available() else "fork")
 
 
 class NoisyData(torch.utils.data.Dataset):
@@ -84,28 +75,3 @@ def weights(source):
         else torch.load(source, weights_only=True)["model"]
     )
     return {name: tensor.tolist() for name, tensor in state.items()}
-
-
-def _as_rank(function, arguments, rank, world_size, folder):
-    torch.set_num_threads(1)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
-    (folder / str(rank)).write_bytes(pickle.dumps(function(*arguments)))
-    dist.barrier()
-
-
-def on_ranks(world_size, function, *arguments):
-    """What `function` returns on each of several gloo ranks."""
-    with tempfile.TemporaryDirectory() as name:
-        jobs = [(function, arguments, rank, world_size, Path(name)) for rank in range(world_size)]
-        processes = [PROCESSES.Process(target=_as_rank, args=job) for job in jobs]
-        try:
-            for process in processes:
-                process.start()
-            for process in processes:
-                process.join()
-        finally:
-            for process in filter(lambda process: process.is_alive(), processes):
-                process.kill()
-        assert [process.exitcode for process in processes] == [0] * world_size
-        return [pickle.loads((Path(name) / str(rank)).read_bytes()) for rank in range(world_size)]

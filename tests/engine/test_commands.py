@@ -9,7 +9,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.engine.support import PROCESSES, weights
+from tests.engine.support import weights
+from tests.processes import PROCESSES
 from toolkit.cli import main
 from toolkit.data.datasets.shapes import register_shapes
 

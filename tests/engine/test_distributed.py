@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from tests.engine.support import NoisyData, Regressor, make_runner, on_ranks, weights
+from tests.engine.support import NoisyData, Regressor, make_runner, weights
+from tests.processes import on_ranks
 from toolkit.engine import DistributedModel, build_optim_wrapper
 from toolkit.modeling import BaseModel
 from toolkit.utils import comm

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from torchmetrics import MeanAbsoluteError
 
-from tests.engine.support import ErrorEvaluator, NoisyData, Regressor, on_ranks, weights
+from tests.engine.support import ErrorEvaluator, NoisyData, Regressor, weights
+from tests.processes import on_ranks
 from toolkit.config import LazyCall as L
 from toolkit.data import Loader
 from toolkit.engine import (

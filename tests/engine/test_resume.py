@@ -10,7 +10,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.engine.support import PROCESSES, NoisyData, Regressor, make_runner, weights
+from tests.engine.support import NoisyData, Regressor, make_runner, weights
+from tests.processes import PROCESSES
 from toolkit.engine import Hook, YOLOv5ParamSchedulerHook
 from toolkit.utils.errors import InputError
 

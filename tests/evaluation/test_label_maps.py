@@ -1,14 +1,21 @@
-import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from benchmarks import label_scenes
+from tests.evaluation.label_data import cityscapes_samples, panoptic_samples, run, semantic_samples
+from tests.processes import on_ranks
+from toolkit.evaluation import (
+    CityscapesInstanceEvaluator,
+    CityscapesSemSegEvaluator,
+    COCOPanopticEvaluator,
+    SemSegEvaluator,
+)
 from toolkit.evaluation.per_image import predicted_classes
+from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
 
@@ -23,52 +30,34 @@ def test_predicted_classes_equal_argmax(dtype):
         predicted_classes(scores, "a.jpg")
 
 
-RANKS = """
-import os, pickle, sys
-from pathlib import Path
-import torch.distributed as dist
-from tests.evaluation.label_data import *
-from toolkit.evaluation import *
-
-root = Path(sys.argv[1])
-for world in (1, 2, 3):
-    children = []
-    for rank in range(world):
-        if child := os.fork():
-            children.append(child)
-            continue
-        dist.init_process_group("gloo", f"file://{root}/store{world}", rank=rank, world_size=world)
-        out, city = root / f"out{world}", cityscapes_samples(root / "city")
-        jobs = [
-            (panoptic_samples(root / "panoptic"), lambda: COCOPanopticEvaluator("panoptic", out)),
-            (semantic_samples(root / "semantic", 5), lambda: SemSegEvaluator("semantic", output_dir=out)),
-            (city, lambda: CityscapesInstanceEvaluator("city", out)),
-            (city, lambda: CityscapesSemSegEvaluator("city", out)),
-        ]
-        # Of two ranks, both have the first image. Of three, the first rank has none.
-        share = {1: [[0, 1, 2, 3, 4]], 2: [[0, 2, 4], [3, 1, 0]], 3: [[], [4, 1], [0, 2, 3]]}[world][rank]
-        results = [run(make(), [samples[i] for i in share]) for samples, make in jobs]
-        (root / f"results{world}-{rank}").write_bytes(pickle.dumps(results))
-        dist.barrier()
-        os._exit(0)
-    assert not any([os.waitpid(child, 0)[1] for child in children])
-"""
+def score_own_share(root):
+    world = comm.get_world_size()
+    out, city = root / f"out{world}", cityscapes_samples(root / "city")
+    jobs = [
+        (panoptic_samples(root / "panoptic"), lambda: COCOPanopticEvaluator("panoptic", out)),
+        (semantic_samples(root / "semantic", 5), lambda: SemSegEvaluator("semantic", output_dir=out)),
+        (city, lambda: CityscapesInstanceEvaluator("city", out)),
+        (city, lambda: CityscapesSemSegEvaluator("city", out)),
+    ]
+    # Of two ranks, both have the first image. Of three, the first rank has none.
+    shares = {1: [[0, 1, 2, 3, 4]], 2: [[0, 2, 4], [3, 1, 0]], 3: [[], [4, 1], [0, 2, 3]]}[world]
+    return [run(make(), [samples[i] for i in shares[comm.get_rank()]]) for samples, make in jobs]
 
 
 def test_results_and_files_are_the_same_at_any_number_of_ranks(tmp_path):
     label_scenes.write_panoptic(tmp_path / "panoptic", 5, 0, (40, 60), 6)
     label_scenes.write_semantic(tmp_path / "semantic", 5, 0, (40, 60), 5)
     label_scenes.write_cityscapes(tmp_path / "city", 5, 0, (60, 90))
-    subprocess.run([sys.executable, "-c", RANKS, tmp_path], check=True, cwd=Path(__file__).parents[2])
+    results = {world: on_ranks(world, score_own_share, tmp_path) for world in (1, 2, 3)}
 
     def outcome(world):
         out = tmp_path / f"out{world}"
         files = {path.relative_to(out): path.read_bytes() for path in out.rglob("*") if path.is_file()}
-        return repr(pickle.loads((tmp_path / f"results{world}-0").read_bytes())), files
+        return repr(results[world][0]), files
 
     assert "PQ" in outcome(1)[0] and len(outcome(1)[1]) > 18
     assert outcome(1) == outcome(2) == outcome(3)
-    assert pickle.loads((tmp_path / "results3-1").read_bytes()) == [None] * 4
+    assert results[3][1] == [None] * 4
 
 
 def test_scoring_files_does_not_import_torch():

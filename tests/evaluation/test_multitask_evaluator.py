@@ -6,7 +6,7 @@ import torch
 import torchmetrics
 from torch import nn
 
-from tests.engine.support import on_ranks
+from tests.processes import on_ranks
 from toolkit import data, evaluation
 from toolkit.data import detection_utils
 from toolkit.data.datasets.shapes import register_shapes

@@ -3,7 +3,6 @@
 import copy
 import json
 import math
-import subprocess
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from benchmarks.workloads import write_voc
 from tests.evaluation.label_data import run
 from tests.evaluation.oracles import assert_same, pycocotools_eval
 from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, model_outputs, only, to_rle
+from tests.processes import printed_json
 from toolkit.annotations import read_dataset, rle
 from toolkit.data.datasets import register_pascal_voc
 from toolkit.evaluation import (
@@ -306,9 +306,7 @@ def test_evaluators_against_detectron2(detectron2_python, tmp_path, clean_catalo
     coco = run(COCOEvaluator(tmp_path / "truth.json"), pairs)
 
     command = [detectron2_python, "-c", DETECTRON2, "class2", "class7", "class90"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    aps, expected = json.loads(done.stdout.splitlines()[-1])
+    aps, expected = printed_json(*command, cwd=tmp_path)
     for year, ours in voc.items():
         by_iou = 100 * np.mean(aps[str(year)], axis=1)
         assert ours == pytest.approx({"AP": by_iou.mean(), "AP50": by_iou[0], "AP75": by_iou[5]}, abs=1e-9)

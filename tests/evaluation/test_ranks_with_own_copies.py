@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.engine.support import on_ranks
+from tests.processes import on_ranks
 from toolkit.evaluation import COCOEvaluator
 from toolkit.structures import Boxes, BoxMode, Instances
 from toolkit.utils import comm

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from benchmarks.label_scenes import save, write_semantic
-from tests.engine.support import on_ranks
 from tests.evaluation.label_data import run, semantic_samples
+from tests.processes import on_ranks
 from toolkit.annotations import rle
 from toolkit.annotations.images import read_label_map
 from toolkit.data import DatasetCatalog, MetadataCatalog

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.layers.helpers import assert_near, upright_boxes, with_gradients
+from tests.processes import on_ranks
 from toolkit import layers
 from toolkit.layers import FrozenBatchNorm2d, NaiveSyncBatchNorm, get_norm
 from toolkit.utils.errors import InputError
@@ -86,9 +87,8 @@ def test_frozen_norm_types_and_checkpoints():
     assert frozen.running_var.tolist() == [1, 1, 1] and not frozen.running_mean.any()
 
 
-def check_one_rank(rank, store, x):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+def check_one_rank(x):
+    rank = dist.get_rank()
     plain = nn.BatchNorm2d(3)
     wanted = plain(x.requires_grad_())
     [wanted_grad] = torch.autograd.grad(wanted.sin().sum(), x)
@@ -99,20 +99,17 @@ def check_one_rank(rank, store, x):
         assert_near(
             [found, grad[own], norm.running_mean], [wanted[own], wanted_grad[own], plain.running_mean]
         )
-    dist.destroy_process_group()
 
 
-def test_naive_sync_batch_norm_equals_one_large_batch(tmp_path):
-    torch.multiprocessing.start_processes(
-        check_one_rank, (tmp_path / "store", torch.randn(4, 3, 2, 2) + 1), 2
-    )
+def test_naive_sync_batch_norm_equals_one_large_batch():
+    on_ranks(2, check_one_rank, torch.randn(4, 3, 2, 2) + 1)
 
 
 @pytest.mark.parametrize(
     "names", [("diou_loss", "distance_box_iou_loss"), ("ciou_loss", "complete_box_iou_loss")]
 )
 def test_losses_match_torchvision(names):
-    from torchvision import ops  # the processes that the last test spawns import this file too
+    from torchvision import ops
 
     ours, theirs = getattr(layers, names[0]), getattr(ops, names[1])
     a, b = (upright_boxes(200, scene=60, dtype=torch.float64) for _ in range(2))

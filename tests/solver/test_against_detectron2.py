@@ -1,13 +1,10 @@
-import json
-import subprocess
-
 import numpy as np
 
+from tests.processes import printed_json
 from tests.solver import scenario
 
 
 def test_same_results(detectron2_python):
-    command = [detectron2_python, scenario.__file__, "detectron2"]
-    theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+    theirs = printed_json(detectron2_python, scenario.__file__, "detectron2")
     for name, ours in scenario.observe("toolkit").items():
         np.testing.assert_allclose(ours, theirs[name], 1e-6, 1 if name == "pixels" else 1e-6, err_msg=name)

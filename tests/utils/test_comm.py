@@ -1,9 +1,7 @@
-import multiprocessing
-
 import numpy as np
 import torch
-import torch.distributed as dist
 
+from tests.processes import on_ranks
 from toolkit.utils import comm
 
 
@@ -20,11 +18,9 @@ def observe():
     }
 
 
-def one_rank(rank, store, results):
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+def observe_alone_on_a_machine():
     comm.create_local_process_group(1)
-    results.put(observe())
-    dist.destroy_process_group()
+    return observe()
 
 
 def test_alone():
@@ -32,18 +28,8 @@ def test_alone():
     assert observe() == {"place": (0, 1, 0, 1), "all": [""], "gathered": [0], "seed": seed, "mean": 0}
 
 
-def test_two_ranks_on_two_machines(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    context = multiprocessing.get_context("fork")
-    results = context.Queue()
-    ranks = [
-        context.Process(target=one_rank, args=(r, tmp_path / "store", results), daemon=True) for r in (0, 1)
-    ]
-    for process in ranks:
-        process.start()
-    first, second = sorted((results.get(timeout=120) for _ in ranks), key=lambda seen: seen["place"])
-    for process in ranks:
-        process.join()
+def test_two_ranks_on_two_machines():
+    first, second = on_ranks(2, observe_alone_on_a_machine)
     shared = {"all": ["", "x"], "seed": np.random.RandomState(0).randint(2**31), "mean": 0.5}
     assert first == {"place": (0, 2, 0, 1), "gathered": [0, 1], **shared}
     assert second == {"place": (1, 2, 0, 1), "gathered": [], **shared}

@@ -1,10 +1,10 @@
 """One script runs under both libraries. Their styles differ, so it reports where the ink is."""
 
-import json
-import subprocess
 import sys
 
 import numpy as np
+
+from tests.processes import printed_json
 
 SCRIPT = """
 import importlib, inspect, json, sys
@@ -44,7 +44,7 @@ print(json.dumps({"ink": ink, "masks": shapes, "methods": methods}))
 
 def test_same_methods_and_same_geometry(detectron2_python):
     ours, theirs = (
-        json.loads(subprocess.check_output([python, "-c", SCRIPT, library]))
+        printed_json(python, "-c", SCRIPT, library)
         for python, library in ((sys.executable, "toolkit"), (detectron2_python, "detectron2"))
     )
     for name, parameters in theirs["methods"].items():

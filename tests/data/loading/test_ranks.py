@@ -1,13 +1,9 @@
-import multiprocessing
-import pickle
-
 import numpy as np
 import pytest
-import torch
-import torch.distributed as dist
 from torch.utils.data import get_worker_info
 
 from tests.data.loading.support import ResumableStream, Stream, endless_loader, noisy, records, take
+from tests.processes import on_ranks
 from toolkit.data import Loader, MapDataset, ToIterableDataset, build_detection_test_loader
 from toolkit.data.samplers import InferenceSampler
 from toolkit.utils import comm
@@ -37,9 +33,8 @@ def resumed(build, state):
     return take(loader, 2)
 
 
-def observe(rank, folder):
-    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+def observe():
+    rank = comm.get_rank()
     np.random.seed(rank)
     seen = {
         "list": flat(list(range(21))),
@@ -66,21 +61,12 @@ def observe(rank, folder):
         resumed(stream, states[1 - rank])
     except InputError as error:
         seen["error"] = str(error)
-    (folder / str(rank)).write_bytes(pickle.dumps(seen))
-    dist.destroy_process_group()
+    return seen
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    context = multiprocessing.get_context("fork")
-    processes = [context.Process(target=observe, args=(rank, folder)) for rank in range(2)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0, 0]
-    return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(2)]
+def ranks():
+    return on_ranks(2, observe)
 
 
 @pytest.mark.parametrize(
