@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from toolkit.annotations.images import Size, read_header, read_pixels, read_segm
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.utils.errors import InputError
-from toolkit.utils.threads import get_num_threads
+from toolkit.utils.threads import map_in_threads
 
 
 def check_images(table: AnnotationTable, images: str, problems: list[Problem]) -> list[bytes]:
@@ -19,15 +18,8 @@ def check_images(table: AnnotationTable, images: str, problems: list[Problem]) -
 
     `images` is their folder, unless the table knows better.
     """
-    pool = ThreadPoolExecutor(get_num_threads())
-    try:
-        results = [
-            *pool.map(
-                lambda row: _check_image(table, row, table.image_root or images), range(len(table.images))
-            )
-        ]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    root = table.image_root or images
+    results = map_in_threads(lambda row: _check_image(table, row, root), range(len(table.images)))
     problems += (problem for _, found in results for problem in found)
     return [digest for digest, _ in results]
 

@@ -1,8 +1,7 @@
 """Read folders of semantic label maps, and the masks in the PNGs of a panoptic dataset."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from toolkit.annotations.problems import Problem
 from toolkit.annotations.sizes import read_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.utils.errors import InputError
-from toolkit.utils.threads import get_num_threads
+from toolkit.utils.threads import map_in_threads
 
 
 def label_map_layout(tree: Tree, root: str, pngs: list[str], images: str | None) -> Layout | None:
@@ -59,7 +58,7 @@ def _read_label_maps(
     classes: list[int] = []
     masks: list[dict[str, Any]] = []
     if "masks" in fields or names is None:
-        found = _on_threads(
+        found = map_in_threads(
             partial(_regions, keep_255=len(names or ()) > 255, encode="masks" in fields), paths
         )
         for row, regions in enumerate(found):
@@ -118,10 +117,5 @@ def with_segment_masks(table: AnnotationTable) -> AnnotationTable:
             for row in rows.tolist():
                 masks[row] = rle.encode(segments == ids[row])
 
-    _on_threads(encode, range(len(table.images)))
+    map_in_threads(encode, range(len(table.images)))
     return replace(table, annotations=replace(table.annotations, rles=Rles.from_rows(masks)))
-
-
-def _on_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    with ThreadPoolExecutor(get_num_threads()) as pool:
-        return list(pool.map(function, items))

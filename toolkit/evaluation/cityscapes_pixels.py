@@ -17,13 +17,13 @@ from toolkit.evaluation.cityscapes import (
 from toolkit.evaluation.label_maps import (
     StrPath,
     count_pairs,
-    map_in_threads,
     mean_percent,
     ratio,
     read_labels,
     warn_of_misses,
 )
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import map_in_threads
 
 TRUTH_SUFFIX = "_labelIds.png"
 

@@ -3,23 +3,18 @@
 import io
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
 from toolkit import _C
 from toolkit.utils.errors import InputError
-from toolkit.utils.threads import get_num_threads
 
 logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
-_T = TypeVar("_T")
-_R = TypeVar("_R")
 
 # glibc keeps up to twice the largest block that was ever freed, and gives the rest back at once. Without this
 # one, whose pages are never touched, each image's arrays would be faulted in afresh, at three times the cost.
@@ -70,19 +65,6 @@ def list_files(folder: StrPath, suffixes: tuple[str, ...]) -> list[Path]:
     if not found:
         raise InputError(f"{os.fspath(folder)} has no file whose name ends in {' or '.join(suffixes)}.")
     return [*map(Path, sorted(found))]
-
-
-def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
-    """`[*map(function, items)]`, for a function that spends its time decoding and counting."""
-    threads = min(get_num_threads(), len(items))
-    if threads <= 1:
-        return [*map(function, items)]
-    step = min(16, -(-len(items) // (4 * threads)))
-    batches = (items[start : start + step] for start in range(0, len(items), step))
-    with ThreadPoolExecutor(threads) as pool:
-        return [
-            result for part in pool.map(lambda batch: [*map(function, batch)], batches) for result in part
-        ]
 
 
 def warn_of_misses(missing: Iterable[object], total: int) -> None:

@@ -13,13 +13,13 @@ from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.label_maps import (
     StrPath,
     count_pairs,
-    map_in_threads,
     mean_percent,
     ratio,
     read_labels,
     warn_of_misses,
 )
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import map_in_threads
 
 VOID = 0
 

@@ -12,13 +12,13 @@ from toolkit.evaluation.label_maps import (
     StrPath,
     count_pairs,
     list_files,
-    map_in_threads,
     mean_percent,
     ratio,
     read_labels,
     warn_of_misses,
 )
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import map_in_threads
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 _MOST_CLASSES = 1 << 16

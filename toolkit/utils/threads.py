@@ -1,7 +1,12 @@
-"""The one setting that native threads follow."""
+"""The one setting that threads follow, and a map that follows it."""
 
 import os
 import sys
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 def get_num_threads() -> int:
@@ -12,3 +17,18 @@ def get_num_threads() -> int:
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+    """`[*map(function, items)]`, for a function that spends its time outside the GIL."""
+    threads = min(get_num_threads(), len(items))
+    if threads <= 1:
+        return [*map(function, items)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    step = min(16, -(-len(items) // (4 * threads)))
+    batches = (items[start : start + step] for start in range(0, len(items), step))
+    with ThreadPoolExecutor(threads) as pool:
+        return [
+            result for part in pool.map(lambda batch: [*map(function, batch)], batches) for result in part
+        ]

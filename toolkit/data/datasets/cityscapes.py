@@ -2,7 +2,6 @@
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from toolkit.data.datasets.builtin_meta import read_categories
 from toolkit.structures import BoxMode
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
-from toolkit.utils.threads import get_num_threads
+from toolkit.utils.threads import map_in_threads
 
 IMAGE_ENDING = "_leftImg8bit.png"
 
@@ -69,8 +68,7 @@ def load_cityscapes_instances(
         return {"file_name": files[0], "image_id": os.path.basename(files[0])} | read(files[1], number_of)
 
     # Shapely and the PNG decoder release the GIL.
-    with ThreadPoolExecutor(get_num_threads()) as pool:
-        return list(pool.map(load, find_images(image_dir, gt_dir)))
+    return map_in_threads(load, find_images(image_dir, gt_dir))
 
 
 def _from_polygons(start: str, number_of: dict[str, int]) -> dict[str, Any]:

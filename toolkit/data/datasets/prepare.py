@@ -6,7 +6,7 @@ python -m toolkit.data.datasets.prepare coco_2017_val_panoptic
 
 import argparse
 import os
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from toolkit.annotations.images import read_label_map, read_segment_ids
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError, ToolkitError
-from toolkit.utils.threads import get_num_threads
+from toolkit.utils.threads import map_in_threads
 
 
 def prepare_ade20k() -> None:
@@ -32,8 +32,7 @@ def prepare_ade20k() -> None:
             raise InputError(
                 f"{folder} holds no label maps. Unpack ADEChallengeData2016 in the datasets' root."
             )
-        with ThreadPoolExecutor(get_num_threads()) as pool:
-            list(pool.map(write, sources, [target] * len(sources)))
+        map_in_threads(partial(write, folder=target), sources)
 
 
 def prepare_panoptic_stuff(name: str) -> None:
@@ -49,8 +48,7 @@ def prepare_panoptic_stuff(name: str) -> None:
             labels[ids == segment["id"]] = 0 if segment["isthing"] else label_of[segment["category_id"]]
         _save(labels, Path(separated.sem_seg_root, os.path.basename(record["pan_seg_file_name"])))
 
-    with ThreadPoolExecutor(get_num_threads()) as pool:
-        list(pool.map(write, DatasetCatalog.get(name)))
+    map_in_threads(write, DatasetCatalog.get(name))
 
 
 def _save(labels: np.ndarray, path: Path) -> None:

@@ -4,7 +4,6 @@ import base64
 import io
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -15,7 +14,7 @@ from toolkit.annotations.images import read_pixels
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.result import EvaluationResult
 from toolkit.utils.errors import InputError
-from toolkit.utils.threads import get_num_threads
+from toolkit.utils.threads import map_in_threads
 from toolkit.visualization.masks import GenericMask
 from toolkit.visualization.painter import rotated_corners
 
@@ -85,8 +84,10 @@ def worst_images(
         "miss": (table.annotations, matches.missed),
         "alarm": (found, matches.false_alarm),
     }
+    image_rows = np.flatnonzero(result.images)
 
-    def picture(place: int, image: int) -> Picture:
+    def picture(place: int) -> Picture:
+        image = image_rows[place]
         file_name = table.images.file_names[image]
         counts = tuple(int(tally[key][place]) for key in ("hits", "false_alarms", "misses"))
         drawn = Picture(file_name or f"image {table.images.ids[image]}", counts)
@@ -116,8 +117,7 @@ def worst_images(
         drawn.shapes.sort(key=lambda shape: -shape.box[2] * shape.box[3])
         return drawn
 
-    with ThreadPoolExecutor(get_num_threads()) as pool:
-        pictures = list(pool.map(picture, places, np.flatnonzero(result.images)[places]))
+    pictures = map_in_threads(picture, places.tolist())
     if root is not None and (lacking := [drawn.name for drawn in pictures if not drawn.photo]):
         logger.warning(
             "%d of %d images, such as %s, cannot be read from %s. Name their folder with --images.",
