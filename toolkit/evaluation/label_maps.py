@@ -11,14 +11,11 @@ from PIL import Image
 
 from toolkit import _C
 from toolkit.utils.errors import InputError
+from toolkit.utils.heap import expect_large_arrays
 
 logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
-
-# glibc keeps up to twice the largest block that was ever freed, and gives the rest back at once. Without this
-# one, whose pages are never touched, each image's arrays would be faulted in afresh, at three times the cost.
-np.empty(30 << 20, np.uint8)
 
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
@@ -32,6 +29,7 @@ def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.nd
             f"{name}: the prediction's size is {predicted.shape}, but the ground truth's is {truth.shape}. "
             "Resize predictions to the original image's height and width."
         )
+    expect_large_arrays()
     return _C.labels.count_pairs(_native(truth, name), _native(predicted, name)).reshape(-1, 3)
 
 

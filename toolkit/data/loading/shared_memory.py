@@ -14,6 +14,7 @@ import tempfile
 import threading
 import weakref
 from collections import deque
+from functools import cache
 from multiprocessing import reduction
 from typing import Any
 
@@ -202,6 +203,7 @@ class Borrower:
         self._file = file
         self._loans: dict[int, tuple[Block, weakref.ref]] = {}
         self._dropped: deque[weakref.ref] = deque()
+        _watch_forks()
         _borrowers.add(self)
 
     def borrow(self, block: Block) -> np.ndarray:
@@ -281,6 +283,8 @@ def _forget_ended_children() -> None:
                 os.close(fd)
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
+@cache
+def _watch_forks() -> None:
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )
