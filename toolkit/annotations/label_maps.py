@@ -17,6 +17,7 @@ from toolkit.annotations.label_files import LabelFiles, image_folders, label_fol
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.sizes import read_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 
@@ -96,8 +97,7 @@ def _regions(path: str, *, keep_255: bool, encode: bool) -> dict[int, dict[str, 
         labels = read_label_map(path)
     except (OSError, InputError) as error:
         return error
-    starts_run = labels.ravel()[1:] != labels.ravel()[:-1]
-    values = np.unique(np.append(labels.ravel()[1:][starts_run], labels[0, 0])).tolist()
+    values = distinct_labels(labels)
     unlabelled = 255 if labels.dtype == np.uint8 and not keep_255 else 65535
     return {
         v: rle.encode(labels == v) if encode else None for v in values if 0 <= v < 65536 and v != unlabelled

@@ -31,6 +31,7 @@ from toolkit.structures import (
     polygons_to_bitmask,
 )
 from toolkit.utils import buffers
+from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError, unknown_name
 
 __all__ = [
@@ -227,9 +228,7 @@ def panoptic_to_instances(segment_ids: np.ndarray, segments_info: Sequence[Mappi
     if segment_ids.ndim == 3:
         red, green, blue = (segment_ids[..., c].astype(np.int32) for c in range(3))
         segment_ids = red | green << 8 | blue << 16
-    # Ids that start no run are absent, and the runs are far fewer than the pixels.
-    flat = segment_ids.ravel()
-    present = {flat.item(0), *flat[1:][flat[1:] != flat[:-1]].tolist()}
+    present = set(distinct_labels(segment_ids))
     segments = [each for each in segments_info if each["id"] in present and not each.get("iscrowd")]
     pixels = buffers.empty((len(segments), *segment_ids.shape), bool)
     for segment, mask in zip(segments, pixels, strict=True):

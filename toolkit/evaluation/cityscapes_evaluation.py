@@ -10,7 +10,8 @@ from toolkit.data import MetadataCatalog
 from toolkit.evaluation import cityscapes_instances, cityscapes_pixels
 from toolkit.evaluation.cityscapes import LABELS, THINGS, files_by_frame, frame_of, require_known
 from toolkit.evaluation.label_maps import StrPath, count_pairs, encode_png
-from toolkit.evaluation.per_image import PerImageEvaluator, predicted_classes, to_numpy
+from toolkit.evaluation.per_image import PerImageEvaluator, predicted_classes
+from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 
@@ -77,20 +78,20 @@ class CityscapesInstanceEvaluator(CityscapesEvaluator):
         return {"segm": cityscapes_instances.summarize_instances(matches, self._truths)}
 
     def _predictions(self, instances: Any, frame: str) -> list[tuple[np.ndarray, int, float]]:
-        scores = to_numpy(instances.scores).tolist()
+        scores = as_array(instances.scores).tolist()
         if not scores:
             return []
         label_of = {label.name: label.id for label in THINGS}
         known = {number: label_of.get(name) for number, name in enumerate(self._metadata.thing_classes)}
         labels = []
-        for index, number in enumerate(to_numpy(instances.pred_classes).tolist()):
+        for index, number in enumerate(as_array(instances.pred_classes).tolist()):
             if (label := known.get(number)) is None:
                 raise InputError(
                     f"{frame}: prediction {index} has class {number}, which in thing_classes is none of "
                     f"{', '.join(label_of)}. Check the model's classes against the dataset's metadata."
                 )
             labels.append(label)
-        masks = to_numpy(getattr(instances.pred_masks, "tensor", instances.pred_masks))
+        masks = as_array(instances.pred_masks)
         if masks.dtype != bool:
             masks = masks > (0.5 if masks.dtype.kind == "f" else 0)
         return list(zip(masks, labels, scores, strict=True))

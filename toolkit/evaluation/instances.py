@@ -12,7 +12,7 @@ import numpy as np
 from toolkit.annotations import rle
 from toolkit.annotations.columns import Ragged, Rles, Strings, offsets_of
 from toolkit.annotations.table import Annotations
-from toolkit.evaluation.per_image import to_numpy
+from toolkit.utils.arrays import as_array
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 
@@ -27,7 +27,7 @@ def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple
     """A field as an array whose floats are finite and at least float32. -1 in `shape` stands for any size."""
     if (value := fields.get(name)) is None:
         raise InputError(f'The predictions for image {image_id} have no "{name}", only {sorted(fields)}.')
-    array = to_numpy(getattr(value, "tensor", value))
+    array = as_array(value)
     if array.shape != shape and not _fits(array.shape, shape):
         if array.shape == (0,) == shape[:1]:
             # A tensor made from an empty list has lost its other axes.

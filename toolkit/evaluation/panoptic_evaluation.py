@@ -10,7 +10,8 @@ import numpy as np
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation.label_maps import StrPath, count_pairs, encode_png
 from toolkit.evaluation.panoptic import VOID, PanopticTruth
-from toolkit.evaluation.per_image import PerImageEvaluator, to_numpy
+from toolkit.evaluation.per_image import PerImageEvaluator
+from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
 
 
@@ -52,7 +53,7 @@ class COCOPanopticEvaluator(PerImageEvaluator):
     def process(self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]) -> None:
         for sample, output in zip(inputs, outputs, strict=True):
             row, name = self._row(sample["image_id"]), f"Image {sample['image_id']}"
-            ids, segments = to_numpy(output["panoptic_seg"][0]), output["panoptic_seg"][1]
+            ids, segments = as_array(output["panoptic_seg"][0]), output["panoptic_seg"][1]
             if segments is None:
                 segments, ids = self._decode_segments(ids, name), np.add(ids, 1, dtype=np.int64)
             categories = {int(segment["id"]): self._category(segment, name) for segment in segments}

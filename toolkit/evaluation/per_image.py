@@ -1,4 +1,4 @@
-"""What the evaluators of label maps share: a small record for each image, gathered from all ranks."""
+"""What the evaluators share: a small record for each image, gathered from all ranks."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from toolkit import _C
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.evaluator import DatasetEvaluator
 from toolkit.utils import comm
+from toolkit.utils.arrays import as_array
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
@@ -69,17 +70,10 @@ def _require_same_rows(table: AnnotationTable) -> None:
         )
 
 
-def to_numpy(values: Any) -> np.ndarray:
-    """An array of a tensor on any device, or of anything else that NumPy takes."""
-    if not isinstance(values, torch.Tensor):
-        return np.asarray(values)
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-
-
 def predicted_classes(output: Any, name: object) -> np.ndarray:
     """The (H, W) class ids of a model's "sem_seg": (C, H, W) scores, or those ids already."""
     if output.ndim == 2:
-        return to_numpy(output)
+        return as_array(output)
     if output.ndim != 3:
         raise InputError(
             f'{name}: "sem_seg" must be (C, H, W) scores or (H, W) ids, not {tuple(output.shape)}.'
@@ -88,7 +82,7 @@ def predicted_classes(output: Any, name: object) -> np.ndarray:
     if len(scores) == 1:
         # The best of one channel is class 0 everywhere.
         if not scores.is_floating_point():
-            return to_numpy(scores[0].long())
+            return as_array(scores[0].long())
         raise InputError(
             f'{name}: "sem_seg" has one channel of scores. Give a channel for each class, or (H, W) ids '
             "such as `(scores[0] > threshold).long()`."
@@ -97,7 +91,7 @@ def predicted_classes(output: Any, name: object) -> np.ndarray:
         classes = _C.labels.best_classes(scores.float().numpy(), get_num_threads())
     else:
         highest, best = scores.max(dim=0)
-        classes = None if highest.isnan().any() else to_numpy(best.int())
+        classes = None if highest.isnan().any() else as_array(best.int())
     if classes is None:
         raise InputError(f'{name}: the scores in "sem_seg" include NaN. The model may have diverged.')
     return classes

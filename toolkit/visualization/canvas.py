@@ -10,9 +10,10 @@ import numpy as np
 from PIL import Image
 
 from toolkit import _C
+from toolkit.utils.arrays import as_array
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
-from toolkit.visualization.inputs import Color, as_array, as_rgb, as_rgb_image
+from toolkit.visualization.inputs import Color, as_rgb, as_rgb_image
 
 
 class VisImage:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import ImageColor
 
+from toolkit.utils.arrays import as_array
 from toolkit.utils.colormap import colormap
 from toolkit.utils.errors import InputError
 
@@ -15,16 +16,6 @@ RGB = tuple[float, float, float]
 _PALETTE: list[RGB] = [tuple(row) for row in colormap(rgb=True, maximum=1).tolist()]
 _LETTERS = {"r": "red", "g": "green", "b": "blue", "k": "black", "w": "white"}
 _LETTERS |= {"c": "#00bfbf", "m": "#bf00bf", "y": "#bfbf00"}
-
-
-def as_array(values: Any) -> np.ndarray:
-    """An array from a sequence, a tensor on any device, or a structure that has a `tensor`."""
-    values = getattr(values, "tensor", values)
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        # NumPy has no bfloat16.
-        return (values.float() if values.is_floating_point() else values).numpy()
-    return np.asarray(values)
 
 
 def as_rgb_image(image: Any) -> np.ndarray:

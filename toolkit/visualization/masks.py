@@ -8,8 +8,8 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations import rle
+from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
-from toolkit.visualization.inputs import as_array
 
 
 class Outlines(NamedTuple):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import unknown_name
 from toolkit.visualization.canvas import VisImage
 from toolkit.visualization.fonts import render_text
-from toolkit.visualization.inputs import Color, as_array, as_rgb, mix, palette_color
+from toolkit.visualization.inputs import Color, as_rgb, mix, palette_color
 from toolkit.visualization.masks import GenericMask, Outlines, bounds, deepest_point
 
 # Font sizes and line widths are in points at Detectron2's 100 dots an inch.

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from toolkit.annotations.images import read_pixels
+from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.visualization.fonts import render_text
-from toolkit.visualization.inputs import as_array
 from toolkit.visualization.visualizer import ColorMode, Visualizer, _create_text_labels
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from toolkit.layers import pairwise_iou, pairwise_iou_rotated
+from toolkit.utils.arrays import as_array
 from toolkit.visualization.canvas import VisImage
-from toolkit.visualization.inputs import RGB, as_array, palette_color
+from toolkit.visualization.inputs import RGB, palette_color
 from toolkit.visualization.masks import GenericMask
 from toolkit.visualization.visualizer import ColorMode, Visualizer
 

@@ -8,9 +8,10 @@ import numpy as np
 from PIL import Image
 
 from toolkit.annotations.images import read_label_map, read_segment_ids
+from toolkit.utils.arrays import as_array, distinct_labels
 from toolkit.utils.errors import InputError
 from toolkit.visualization.canvas import VisImage
-from toolkit.visualization.inputs import RGB, Color, as_array, as_rgb, palette_color
+from toolkit.visualization.inputs import RGB, Color, as_rgb, palette_color
 from toolkit.visualization.masks import GenericMask, bounds
 from toolkit.visualization.painter import Painter
 
@@ -71,7 +72,7 @@ class Visualizer(Painter):
         labels = self._label_map(sem_seg)
         names = self.metadata.get("stuff_classes")
         ignored = self.metadata.get("ignore_label", 255 if names is None else None)
-        for label in _values_in(labels):
+        for label in distinct_labels(labels):
             if label >= 0 and label != ignored and (names is None or label < len(names)):
                 self._draw_stuff(labels == label, label, alpha, area_threshold)
         return self.output
@@ -237,7 +238,7 @@ class Visualizer(Painter):
     ) -> tuple[list[int], list[str] | None, list[np.ndarray]]:
         """Draw the stuff, and return the classes, labels and masks of the things."""
         ids = self._label_map(panoptic_seg)
-        present = _values_in(ids)
+        present = distinct_labels(ids)
         segments = self._implied_segments(present) if segments_info is None else segments_info
         segments = [segment for segment in segments if segment["id"] in present]
         if self._instance_mode == ColorMode.IMAGE_BW:
@@ -346,12 +347,6 @@ def _class_name(label: int, names: Sequence[str] | None) -> str:
 
 def _rows(values: Any) -> Any:
     return values if values is None or isinstance(values, list | tuple) else as_array(values)
-
-
-def _values_in(labels: np.ndarray) -> list[int]:
-    """The distinct values of a label map. Only pixels that start a run are sorted."""
-    flat = labels.ravel()
-    return [int(value) for value in np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))]
 
 
 def _box_of(annotation: Mapping[str, Any]) -> Any:
