@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import pickle
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from omegaconf import Container, OmegaConf
 
+from toolkit.utils.array_pickles import ArrayUnpickler, numpy_globals
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
 
@@ -19,30 +19,9 @@ FORMAT_VERSION = 1
 _ORDINARY = {dict, OrderedDict, list, tuple, torch.Tensor, str, int, float, bool, type(None)}
 
 
-def _numpy_globals() -> dict[str, Any]:
-    """What pickles of NumPy arrays and scalars call, under their names in NumPy 1 and 2."""
-    found: dict[str, Any] = {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dtype}
-    for package in ("numpy.core", "numpy._core"):
-        found[f"{package}.multiarray._reconstruct"] = np.zeros(1).__reduce__()[0]
-        found[f"{package}.multiarray.scalar"] = np.float64().__reduce__()[0]
-        found[f"{package}.numeric._frombuffer"] = np.zeros(1).__reduce_ex__(5)[0]
-    return found
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """Reads the `.pkl` weights of Detectron2's model zoo: dicts of NumPy arrays, and nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in (("collections", "OrderedDict"), ("_codecs", "encode")):
-            return super().find_class(module, name)
-        if found := _numpy_globals().get(f"{module}.{name}"):
-            return found
-        raise pickle.UnpicklingError(f"it holds a {module}.{name}")
-
-
 def _numpy_allowed() -> Any:
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
-    wanted: list[Any] = [*dtypes, *((function, name) for name, function in _numpy_globals().items())]
+    wanted: list[Any] = [*dtypes, *((function, name) for name, function in numpy_globals().items())]
     # Leaving the block disallows all that it was given, even what the user had allowed before.
     present = torch.serialization.get_safe_globals()
     return torch.serialization.safe_globals([entry for entry in wanted if entry not in present])
@@ -82,7 +61,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
         try:
             if path.endswith(".pkl"):
-                contents = _ArrayUnpickler(file, encoding="latin1").load()
+                contents = ArrayUnpickler(file, encoding="latin1").load()
             else:
                 with _numpy_allowed():
                     mapped = zipfile.is_zipfile(file)

@@ -15,6 +15,7 @@ from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
 from toolkit.data.detection_utils import check_metadata_consistency
 from toolkit.data.records import Record, RecordList
 from toolkit.structures import BoxMode
+from toolkit.utils.array_pickles import ArrayUnpickler
 from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -39,20 +40,9 @@ def filter_images_with_few_keypoints(dataset_dicts: Sequence[Record], min_keypoi
     return _select(dataset_dicts, kept, f"fewer than {min_keypoints_per_image} keypoints")
 
 
-class _ProposalUnpickler(pickle.Unpickler):
-    """Builds arrays and a BoxMode, and no other object: proposal files are often downloaded."""
-
-    _NUMPY = frozenset({"ndarray", "dtype", "scalar", "_reconstruct", "_frombuffer"})
-
+class _ProposalUnpickler(ArrayUnpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if name == "BoxMode":
-            return BoxMode
-        if (module.split(".")[0] == "numpy" and name in self._NUMPY) or (module, name) == (
-            "_codecs",
-            "encode",
-        ):
-            return super().find_class(module, name)
-        raise pickle.UnpicklingError(f"it holds a {module}.{name}")
+        return BoxMode if name == "BoxMode" else super().find_class(module, name)
 
 
 def _read_proposals(path: str) -> tuple[dict[str, tuple[Any, Any]], BoxMode]:
