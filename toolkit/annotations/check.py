@@ -11,11 +11,12 @@ import numpy as np
 
 from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.coco_lists import first_rows
-from toolkit.annotations.dataset import PathLike, choose_split, find_layout, read_splits
+from toolkit.annotations.dataset import choose_split, find_layout, read_splits
 from toolkit.annotations.folders import Layout, split_kind
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Report:
         }
 
 
-def check_dataset(path: PathLike, images: PathLike | None = None, *, split: str | None = None) -> Report:
+def check_dataset(path: StrPath, images: StrPath | None = None, *, split: str | None = None) -> Report:
     """Check what `read_dataset` reads: every split, unless one is named. With `images`, decode those too."""
     whole: list[Problem] = []
     problems: dict[str, list[Problem]] = {"": whole}

@@ -28,6 +28,7 @@ from toolkit.annotations.columns import Strings
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath
 
 FIELDS = ("masks", "keypoints", "extras")
 MAX_DEPTH = _C.json.MAX_DEPTH
@@ -45,9 +46,9 @@ _CORNERS = (
 
 
 def read_coco(
-    source: str | os.PathLike[str] | Mapping[str, Any],
+    source: StrPath | Mapping[str, Any],
     *,
-    image_root: str | os.PathLike[str] | None = None,
+    image_root: StrPath | None = None,
     fields: Collection[str] = FIELDS,
     name: str | None = None,
     problems: list[Problem] | None = None,
@@ -110,7 +111,7 @@ def read_coco(
 
 
 def read_coco_results(
-    source: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[str, Any],
+    source: StrPath | Sequence[Mapping[str, Any]] | Mapping[str, Any],
     ground_truth: AnnotationTable,
     *,
     fields: Collection[str] = FIELDS,

@@ -13,6 +13,7 @@ from toolkit.annotations.folders import NO_SPLIT, Layout, split_kind, split_name
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable, Images
+from toolkit.utils.paths import is_remote
 
 
 def coco_layout(paths: dict[str, str], images: str | None) -> Layout:
@@ -58,7 +59,7 @@ def _read(
         listed.negative is not None or not listed.file_names.data.lengths.all()
     ):
         listed = names_from_urls(listed)
-    folder, stem = os.path.split(os.path.splitext(path if "://" in path else os.path.abspath(path))[0])
+    folder, stem = os.path.split(os.path.splitext(path if is_remote(path) else os.path.abspath(path))[0])
     above = os.path.dirname(folder)
     split = _split_of_file(f"{stem}.json") if split == NO_SPLIT else split
     if images is None:

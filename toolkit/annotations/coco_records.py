@@ -14,6 +14,7 @@ from toolkit.annotations.columns import Ragged, Row, Strings
 from toolkit.annotations.ids import Id, id_column, normalize_id
 from toolkit.annotations.table import Categories, Images
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import local_path
 from toolkit.utils.threads import get_num_threads
 
 NO_KEY = _C.json.NO_KEY
@@ -129,12 +130,8 @@ def parse(
 
 
 def _parse_file(path: str, options: _C.json.Options) -> dict[str, Any]:
-    if "://" in path:
-        from toolkit.utils.file_io import PathManager
-
-        path = PathManager.get_local_path(path)
     threads = get_num_threads()
-    with open(path, "rb") as file:
+    with open(local_path(path), "rb") as file:
         encoding = json.detect_encoding(file.peek(4)[:4])
         size = os.fstat(file.fileno()).st_size
         if encoding.startswith("utf-8"):

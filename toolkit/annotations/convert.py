@@ -14,7 +14,7 @@ import numpy as np
 from toolkit.annotations.classes import renumber_classes
 from toolkit.annotations.coco_writer import write_coco
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.dataset import PathLike, choose_split, find_layout, read_splits, shared_classes
+from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.folders import Layout
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.table import AnnotationTable
@@ -23,6 +23,7 @@ from toolkit.annotations.writing import NOT_COPIED, Output
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath
 
 FORMATS = ("coco", "voc", "yolo")
 TASKS = ("detect", "segment", "obb", "pose")
@@ -39,10 +40,10 @@ class Conversion:
 
 
 def convert_dataset(
-    path: PathLike,
-    output: PathLike,
+    path: StrPath,
+    output: StrPath,
     to: str,
-    images: PathLike | None = None,
+    images: StrPath | None = None,
     *,
     split: str | None = None,
     task: str | None = None,

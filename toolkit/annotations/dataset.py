@@ -12,15 +12,14 @@ from toolkit.annotations.folders import NO_SPLIT, Layout, split_kind
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.utils.errors import InputError, unknown_name
-
-PathLike = str | os.PathLike[str]
+from toolkit.utils.paths import StrPath, is_remote
 
 _LABEL_ENDINGS = (".yaml", ".yml", ".data", ".names", ".xml", ".txt")
 
 
 def read_dataset(
-    path: PathLike | Mapping[str, Any],
-    images: PathLike | None = None,
+    path: StrPath | Mapping[str, Any],
+    images: StrPath | None = None,
     *,
     split: str | None = None,
     fields: Collection[str] = FIELDS,
@@ -45,7 +44,7 @@ def read_dataset(
 
 
 def read_predictions(
-    path: PathLike | Sequence[Mapping[str, Any]] | Mapping[str, Any],
+    path: StrPath | Sequence[Mapping[str, Any]] | Mapping[str, Any],
     table: AnnotationTable,
     *,
     fields: Collection[str] = FIELDS,
@@ -64,12 +63,12 @@ def read_predictions(
     return read_text_predictions(path, table, fields)
 
 
-def find_layout(path: PathLike, images: PathLike | None = None) -> Layout:
+def find_layout(path: StrPath, images: StrPath | None = None) -> Layout:
     """Tell the format and the splits at `path`, without reading the annotations."""
     path = os.fspath(path)
     if images is not None:
         images = os.fspath(images)
-        if "://" not in images and not os.path.isdir(images := os.path.abspath(images)):
+        if not is_remote(images) and not os.path.isdir(images := os.path.abspath(images)):
             raise InputError(f"{images}: there is no such folder of images. Check the path.")
     if not os.path.isdir(path) and not path.lower().endswith(_LABEL_ENDINGS):
         return coco_layout({NO_SPLIT: path}, images)
@@ -79,7 +78,7 @@ def find_layout(path: PathLike, images: PathLike | None = None) -> Layout:
     return detect_layout(path, images)
 
 
-def choose_split(layout: Layout, split: str | None, path: PathLike) -> str:
+def choose_split(layout: Layout, split: str | None, path: StrPath) -> str:
     """The name in `layout` of the split that is asked for. "val" also finds "valid" and "val2017"."""
     if split is None:
         if len(layout.splits) > 1:

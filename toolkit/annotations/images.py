@@ -21,6 +21,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from toolkit import _C
 from toolkit.annotations.label_png import decode_label_png
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath, open_binary
 
 MAX_IMAGE_PIXELS = 1 << 30
 """A larger image is refused from its header. The largest aerial images of DOTA have three quarters of it."""
@@ -39,7 +40,6 @@ _UPRIGHT = {
 _MODES = {None, "BGR", *Image.MODES}
 _PILLOW_LIMIT_LOCK = threading.RLock()
 
-ImagePath = str | os.PathLike[str]
 Size = tuple[int, int]
 
 
@@ -62,18 +62,18 @@ class ImageHeader(NamedTuple):
         return (self.width, self.height) if swapped else (self.height, self.width)
 
 
-def read_header(path: ImagePath) -> ImageHeader:
+def read_header(path: StrPath) -> ImageHeader:
     """The stored size and the orientation of an image, without decoding it."""
-    with _open_file(path) as file, _open_image(file, path) as (_, header):
+    with open_binary(path) as file, _open_image(file, path) as (_, header):
         return header
 
 
-def read_size(path: ImagePath, recorded_size: Size | None = None) -> Size:
+def read_size(path: StrPath, recorded_size: Size | None = None) -> Size:
     """The (height, width) that `read_pixels` gives, without decoding the image."""
     return read_header(path).size(recorded_size)
 
 
-def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size | None = None) -> np.ndarray:
+def read_pixels(path: StrPath, mode: str | None = "RGB", recorded_size: Size | None = None) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
     Args:
@@ -93,7 +93,7 @@ def read_pixels(path: ImagePath, mode: str | None = "RGB", recorded_size: Size |
     return _decode(_read_bytes(path), path, mode, recorded_size)
 
 
-def _decode(data: bytes, path: ImagePath, mode: str | None, recorded_size: Size | None) -> np.ndarray:
+def _decode(data: bytes, path: StrPath, mode: str | None, recorded_size: Size | None) -> np.ndarray:
     pixels = _decode_jpeg(data, mode)
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
         return pixels
@@ -108,7 +108,7 @@ def _decode(data: bytes, path: ImagePath, mode: str | None, recorded_size: Size 
     return np.ascontiguousarray(pixels.swapaxes(0, int(swap))[::rows, ::columns])
 
 
-def read_label_map(path: ImagePath, recorded_size: Size | None = None) -> np.ndarray:
+def read_label_map(path: StrPath, recorded_size: Size | None = None) -> np.ndarray:
     """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32."""
     data = _read_bytes(path)
     if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype != np.int32:
@@ -124,7 +124,7 @@ def read_label_map(path: ImagePath, recorded_size: Size | None = None) -> np.nda
     return labels.astype(np.uint8) if labels.dtype == bool else labels
 
 
-def read_segment_ids(path: ImagePath, recorded_size: Size | None = None) -> np.ndarray:
+def read_segment_ids(path: StrPath, recorded_size: Size | None = None) -> np.ndarray:
     """The segment id of each pixel of a panoptic PNG, R + 256 G + 65536 B: (H, W) int32.
 
     A grey file holds the ids themselves.
@@ -140,22 +140,13 @@ def read_segment_ids(path: ImagePath, recorded_size: Size | None = None) -> np.n
     return np.bitwise_and(packed, 0xFFFFFF, out=packed)
 
 
-def _read_bytes(path: ImagePath) -> bytes:
-    with _open_file(path) as file:
+def _read_bytes(path: StrPath) -> bytes:
+    with open_binary(path) as file:
         return file.read()
 
 
-def _open_file(path: ImagePath) -> IO[bytes]:
-    name = os.fspath(path)
-    if "://" not in name:
-        return open(name, "rb")
-    from toolkit.utils.file_io import PathManager
-
-    return PathManager.open(name, "rb")
-
-
 @contextmanager
-def _open_image(file: IO[bytes], path: ImagePath) -> Iterator[tuple[Image.Image, ImageHeader]]:
+def _open_image(file: IO[bytes], path: StrPath) -> Iterator[tuple[Image.Image, ImageHeader]]:
     """Open an image within the pixel limit. Failures to decode it, in the block too, name `path`."""
     try:
         with ExitStack() as stack:

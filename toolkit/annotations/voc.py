@@ -40,6 +40,7 @@ from toolkit.annotations.label_files import (
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.utils.paths import local_path
 
 _OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")
 
@@ -91,12 +92,7 @@ def _paired(tree: Tree, label_root: str, labels: list[str], split: str, images: 
 
 def read_voc_split(root: str, split: str) -> AnnotationTable:
     """One split in the layout of the VOC challenge, without listing its folders."""
-    if "://" in root:
-        from toolkit.utils.file_io import PathManager
-
-        local = PathManager.get_local_path(root)
-    else:
-        local = root
+    local = local_path(root)
     stems = [*dict.fromkeys(read_lines(os.path.join(local, "ImageSets", "Main", f"{split}.txt")))]
     labels, images = [f"{stem}.xml" for stem in stems], [f"{stem}.jpg" for stem in stems]
     files = LabelFiles(

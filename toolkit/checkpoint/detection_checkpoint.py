@@ -15,6 +15,7 @@ from toolkit.utils import comm
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
+from toolkit.utils.paths import StrPath, is_remote
 
 LAST = "last_checkpoint"
 
@@ -28,7 +29,7 @@ class DetectionCheckpointer(Checkpointer):
     def __init__(
         self,
         model: nn.Module,
-        save_dir: str | os.PathLike[str] = "",
+        save_dir: StrPath = "",
         *,
         save_to_disk: bool | None = None,
         **checkpointables: Any,
@@ -60,7 +61,7 @@ class DetectionCheckpointer(Checkpointer):
 
     def load(
         self,
-        path: str | os.PathLike[str] | None,
+        path: StrPath | None,
         checkpointables: Sequence[str] | None = None,
         *,
         strict: bool = False,
@@ -77,7 +78,7 @@ class DetectionCheckpointer(Checkpointer):
             return {}
         path = os.path.expanduser(path)
         self.logger.info("Loading %s", path)
-        if "://" not in path and not os.path.isfile(path):
+        if not is_remote(path) and not os.path.isfile(path):
             raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
         contents = self._load_file(PathManager.get_local_path(path))
         own = self.model.state_dict()

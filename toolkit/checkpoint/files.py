@@ -14,6 +14,7 @@ from omegaconf import Container, OmegaConf
 from toolkit.utils.array_pickles import ArrayUnpickler, numpy_globals
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import is_remote
 
 FORMAT_VERSION = 1
 _ORDINARY = {dict, OrderedDict, list, tuple, torch.Tensor, str, int, float, bool, type(None)}
@@ -49,7 +50,7 @@ def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     types: set[type] = set()
     with atomic_write(path) as file:
         torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
-    if types - _ORDINARY and "://" not in path and (classes := _refused_classes(path)):
+    if types - _ORDINARY and not is_remote(path) and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
 
 

@@ -14,6 +14,7 @@ from toolkit.config import python_file, yaml_file
 from toolkit.config.instantiate import TARGET, ConfigError
 from toolkit.config.nodes import to_node
 from toolkit.utils.errors import unknown_name
+from toolkit.utils.paths import StrPath
 from toolkit.utils.registry import import_path
 
 Keys = str | tuple[str, ...] | None
@@ -43,7 +44,7 @@ class LazyConfig:
     """Load, change and save lazy configs."""
 
     @staticmethod
-    def load(filename: str | os.PathLike[str], keys: Keys = None) -> Any:
+    def load(filename: StrPath, keys: Keys = None) -> Any:
         """Read a `.py` or `.yaml` config. Either can run code, so load only files that you trust.
 
         A Python file gives its public variables that hold data or lazy calls. In it, a relative import reads
@@ -72,13 +73,13 @@ class LazyConfig:
         return pick(keys) if isinstance(keys, str) else tuple(map(pick, keys))
 
     @staticmethod
-    def load_rel(filename: str | os.PathLike[str], keys: Keys = None) -> Any:
+    def load_rel(filename: StrPath, keys: Keys = None) -> Any:
         """`load`, with `filename` relative to the file that calls this."""
         caller = sys._getframe(1).f_code.co_filename
         return LazyConfig.load(os.path.join(os.path.dirname(caller), filename), keys)
 
     @staticmethod
-    def save(cfg: Any, filename: str | os.PathLike[str]) -> None:
+    def save(cfg: Any, filename: StrPath) -> None:
         """Write a YAML file that `load` reads back, or raise an error that names the key that prevents it.
 
         Classes and functions are saved by import path, so lambdas and those defined in a config cannot be.

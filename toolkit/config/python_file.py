@@ -13,6 +13,7 @@ from omegaconf import Container, OmegaConf
 from toolkit.config.instantiate import TARGET, ConfigError
 from toolkit.config.nodes import to_node
 from toolkit.utils.file_io import PathManager
+from toolkit.utils.paths import is_remote
 from toolkit.utils.registry import import_path
 
 _SETTING_TYPES = (Container, dict, list, tuple, str, int, float, os.PathLike, type(None))
@@ -51,7 +52,7 @@ def run(path: str, importers: tuple[str, ...] = ()) -> dict[str, Any]:
 
 def _import_relative(name: str, wanted: Sequence[str], level: int, importers: tuple[str, ...]) -> Any:
     importer = importers[-1]
-    folder = os.path.dirname(importer if "://" in importer else os.path.abspath(importer))
+    folder = os.path.dirname(importer if is_remote(importer) else os.path.abspath(importer))
     for _ in range(level - 1):
         folder = os.path.dirname(folder)
     stem = os.path.join(folder, *name.split("."))

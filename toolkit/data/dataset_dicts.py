@@ -17,6 +17,7 @@ from toolkit.data.records import Record, RecordList
 from toolkit.structures import BoxMode
 from toolkit.utils.array_pickles import ArrayUnpickler
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath, open_binary
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +47,8 @@ class _ProposalUnpickler(ArrayUnpickler):
 
 
 def _read_proposals(path: str) -> tuple[dict[str, tuple[Any, Any]], BoxMode]:
-    from toolkit.utils.file_io import PathManager
-
     try:
-        with PathManager.open(path, "rb") as file:
+        with open_binary(path) as file:
             content = _ProposalUnpickler(file, encoding="latin1").load()
         ids = content["indexes" if "indexes" in content else "ids"]
         logits = content["scores" if "scores" in content else "objectness_logits"]
@@ -62,7 +61,7 @@ def _read_proposals(path: str) -> tuple[dict[str, tuple[Any, Any]], BoxMode]:
         ) from error
 
 
-def load_proposals_into_dataset(dataset_dicts: Any, proposal_file: str | os.PathLike[str]) -> Any:
+def load_proposals_into_dataset(dataset_dicts: Any, proposal_file: StrPath) -> Any:
     """Add "proposal_boxes", "proposal_objectness_logits" and "proposal_bbox_mode" to each record, best first.
 
     `proposal_file` is a pickled dict of "ids", "boxes" ((N, 4) arrays) and "objectness_logits" ((N,) arrays),

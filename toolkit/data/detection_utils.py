@@ -33,6 +33,7 @@ from toolkit.structures import (
 from toolkit.utils import buffers
 from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath
 
 __all__ = [
     "SizeMismatchError",
@@ -68,7 +69,7 @@ class SizeMismatchError(InputError):
 
 
 def read_image(
-    file_name: images.ImagePath, format: str | None = None, *, recorded_size: tuple[int, int] | None = None
+    file_name: StrPath, format: str | None = None, *, recorded_size: tuple[int, int] | None = None
 ) -> np.ndarray:
     """Decode an image, turned upright as its EXIF data says.
 

@@ -13,6 +13,7 @@ from toolkit.engine.build import without
 from toolkit.engine.options import RunOptions
 from toolkit.engine.parts import build_loader
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import is_remote
 from toolkit.utils.registry import locate
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def load_config(name: str, overrides: Iterable[str] = ()) -> Any:
     """
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    if "://" not in name and not os.path.exists(name):
+    if not is_remote(name) and not os.path.exists(name):
         from toolkit import model_zoo
 
         try:

@@ -36,6 +36,7 @@ from toolkit.utils import comm
 from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.events import EventStorage, EventWriter
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Runner:
     def __init__(
         self,
         model: Any,
-        work_dir: str | os.PathLike[str] | None = None,
+        work_dir: StrPath | None = None,
         *,
         train_dataloader: Any = None,
         val_dataloader: Any = None,
@@ -212,7 +213,7 @@ class Runner:
         """The path that `resume` would continue from, if there is one."""
         return self._files.last_checkpoint()
 
-    def load_checkpoint(self, path: str | os.PathLike[str], strict: bool = False) -> None:
+    def load_checkpoint(self, path: StrPath, strict: bool = False) -> None:
         """Load weights only. With `strict`, any that is missing or left over is an error."""
         self._files.load_weights(os.fspath(path), strict)
         self._has_weights = True

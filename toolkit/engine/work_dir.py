@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import os
 import re
 import shutil
 import sys
@@ -18,6 +17,7 @@ from toolkit.checkpoint.detection_checkpoint import LAST
 from toolkit.engine.options import RunOptions
 from toolkit.utils import comm, events
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath, is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ _PERIODIC = re.compile(r"model_(\d{7,})\.pth")
 _OURS = re.compile(r"model_(\d{7,}|final|best)\.pth|metrics\.json|events\.out\.tfevents\..*")
 
 
-def local_folder(path: str | os.PathLike[str]) -> Path:
+def local_folder(path: StrPath) -> Path:
     """A shell leaves the "~" of `train.output_dir=~/run` as it is, and Path would make a folder of "s3:"."""
-    if "://" in os.fspath(path):
+    if is_remote(path):
         raise InputError(f"The output folder must be local or mounted, unlike {path}.")
     return Path(path).expanduser()
 

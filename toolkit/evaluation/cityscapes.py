@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from toolkit.evaluation.label_maps import StrPath, list_files
+from toolkit.evaluation.label_maps import list_files
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath, local_path
 
 
 class Label(NamedTuple):
@@ -59,12 +60,8 @@ def frame_of(path: StrPath) -> str:
 
 def files_by_frame(folder: StrPath, suffix: str) -> dict[str, Path]:
     """The file of each frame, among those at any depth whose names end in `suffix`."""
-    if "://" in os.fspath(folder):
-        from toolkit.utils.file_io import PathManager
-
-        folder = PathManager.get_local_path(os.fspath(folder))
     paths: dict[str, Path] = {}
-    for path in list_files(folder, (suffix,)):
+    for path in list_files(local_path(folder), (suffix,)):
         other = paths.setdefault(frame_of(path), path)
         if other is not path:
             raise InputError(f"{other} and {path} are for the same image. Keep one file for each image.")

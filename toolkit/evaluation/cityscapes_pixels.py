@@ -14,15 +14,9 @@ from toolkit.evaluation.cityscapes import (
     files_by_frame,
     require_known,
 )
-from toolkit.evaluation.label_maps import (
-    StrPath,
-    count_pairs,
-    mean_percent,
-    ratio,
-    read_labels,
-    warn_of_misses,
-)
+from toolkit.evaluation.label_maps import count_pairs, mean_percent, ratio, read_labels, warn_of_misses
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 from toolkit.utils.threads import map_in_threads
 
 TRUTH_SUFFIX = "_labelIds.png"

@@ -1,7 +1,6 @@
 """COCO's AP for boxes, masks, boundaries and keypoints, and the recall of proposals."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from toolkit.evaluation.instance_evaluation import InstanceEvaluator
 from toolkit.evaluation.instances import instances_to_coco_json
 from toolkit.evaluation.protocol import Protocol, coco_protocol
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 
 __all__ = ["COCOEvaluator", "instances_to_coco_json"]
 
@@ -37,7 +37,7 @@ class COCOEvaluator(InstanceEvaluator):
         dataset_name: Any,
         tasks: Any = None,
         distributed: bool = True,
-        output_dir: str | os.PathLike[str] | None = None,
+        output_dir: StrPath | None = None,
         *,
         max_dets_per_image: int | Sequence[int] | None = None,
         use_fast_impl: bool = True,

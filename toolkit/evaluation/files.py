@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,10 +16,11 @@ from toolkit.evaluation.proposals import ProposalRecall
 from toolkit.evaluation.protocol import Protocol, coco_protocol, fields_for, lvis_protocol, voc_protocol
 from toolkit.evaluation.result import EvaluationResult
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | AnnotationTable
+Source = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | AnnotationTable
 
 PROTOCOLS: dict[str, Callable[..., Protocol]] = {
     "coco": coco_protocol,

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +27,7 @@ from toolkit.evaluation.protocol import Protocol
 from toolkit.evaluation.result import EvaluationResult
 from toolkit.evaluation.text import format_summary
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class InstanceEvaluator(PerImageEvaluator):
         ground_truth: Any,
         tasks: Iterable[str] | None,
         distributed: bool,
-        output_dir: str | os.PathLike[str] | None,
+        output_dir: StrPath | None,
         keep_predictions: bool,
     ) -> None:
         super().__init__(distributed, output_dir)

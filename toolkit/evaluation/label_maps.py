@@ -12,10 +12,9 @@ from PIL import Image
 from toolkit import _C
 from toolkit.utils.errors import InputError
 from toolkit.utils.heap import expect_large_arrays
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
-
-StrPath = str | os.PathLike[str]
 
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:

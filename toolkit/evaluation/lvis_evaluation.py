@@ -1,11 +1,11 @@
 """LVIS's federated AP."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from toolkit.evaluation.instance_evaluation import InstanceEvaluator
 from toolkit.evaluation.protocol import Protocol, lvis_protocol
+from toolkit.utils.paths import StrPath
 
 
 class LVISEvaluator(InstanceEvaluator):
@@ -27,7 +27,7 @@ class LVISEvaluator(InstanceEvaluator):
         dataset_name: Any,
         tasks: Any = None,
         distributed: bool = True,
-        output_dir: str | os.PathLike[str] | None = None,
+        output_dir: StrPath | None = None,
         *,
         max_dets_per_image: int | None = None,
         fixed_ap: bool = False,

@@ -10,15 +10,9 @@ import numpy as np
 from toolkit.annotations.coco import read_coco, read_coco_results
 from toolkit.annotations.images import read_segment_ids
 from toolkit.annotations.table import AnnotationTable
-from toolkit.evaluation.label_maps import (
-    StrPath,
-    count_pairs,
-    mean_percent,
-    ratio,
-    read_labels,
-    warn_of_misses,
-)
+from toolkit.evaluation.label_maps import count_pairs, mean_percent, ratio, read_labels, warn_of_misses
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 from toolkit.utils.threads import map_in_threads
 
 VOID = 0

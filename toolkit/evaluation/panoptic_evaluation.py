@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.evaluation.label_maps import StrPath, count_pairs, encode_png
+from toolkit.evaluation.label_maps import count_pairs, encode_png
 from toolkit.evaluation.panoptic import VOID, PanopticTruth
 from toolkit.evaluation.per_image import PerImageEvaluator
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 
 
 class COCOPanopticEvaluator(PerImageEvaluator):

@@ -15,6 +15,7 @@ from toolkit.data.catalog import MetadataCatalog
 from toolkit.evaluation.ground_truth import GroundTruth
 from toolkit.evaluation.instance_evaluation import InstanceEvaluator
 from toolkit.evaluation.protocol import Protocol, voc_protocol
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class PascalVOCDetectionEvaluator(InstanceEvaluator):
         self,
         dataset_name: Any,
         distributed: bool = True,
-        output_dir: str | os.PathLike[str] | None = None,
+        output_dir: StrPath | None = None,
         *,
         year: int | None = None,
         keep_predictions: bool = False,

@@ -15,6 +15,7 @@ from toolkit.utils import comm
 from toolkit.utils.arrays import as_array
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 from toolkit.utils.threads import get_num_threads
 
 
@@ -24,7 +25,7 @@ class PerImageEvaluator(DatasetEvaluator):
     An image that is processed again, on this rank or on another, therefore counts once.
     """
 
-    def __init__(self, distributed: bool, output_dir: str | os.PathLike[str] | None) -> None:
+    def __init__(self, distributed: bool, output_dir: StrPath | None) -> None:
         self._distributed = distributed
         self._output_dir = os.fspath(output_dir) if output_dir else None
         self._records: dict[Any, Any] = {}

@@ -9,7 +9,6 @@ import numpy as np
 from toolkit import _C
 from toolkit.annotations.images import read_label_map
 from toolkit.evaluation.label_maps import (
-    StrPath,
     count_pairs,
     list_files,
     mean_percent,
@@ -18,6 +17,7 @@ from toolkit.evaluation.label_maps import (
     warn_of_misses,
 )
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 from toolkit.utils.threads import map_in_threads
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".bmp")

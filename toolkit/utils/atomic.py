@@ -6,16 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from toolkit.utils.paths import StrPath, is_remote
+
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], mode: str = "wb") -> Iterator[IO[Any]]:
+def atomic_write(path: StrPath, mode: str = "wb") -> Iterator[IO[Any]]:
     """Open a temporary file that takes the place of `path` when the block ends without an error.
 
     Missing folders are created. Text (`mode="w"`) is UTF-8. A path with a scheme (`s3://...`) goes to its
     PathManager handler, which decides how it is written.
     """
     encoding: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8"}
-    if "://" in os.fspath(path):
+    if is_remote(path):
         from toolkit.utils.file_io import PathManager
 
         with PathManager.open(os.fspath(path), mode, **encoding) as remote:

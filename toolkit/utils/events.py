@@ -14,6 +14,7 @@ import torch
 from fvcore.common.history_buffer import HistoryBuffer
 
 from toolkit.utils.errors import import_extra, unknown_name
+from toolkit.utils.paths import StrPath
 
 __all__ = [
     "CommonMetricPrinter",
@@ -186,7 +187,7 @@ class _NewScalars:
 class JSONWriter(EventWriter):
     """Appends a line such as `{"iteration": 19, "lr": 0.01, "total_loss": 1.2}` for each iteration."""
 
-    def __init__(self, json_file: str | os.PathLike[str], window_size: int = 20) -> None:
+    def __init__(self, json_file: StrPath, window_size: int = 20) -> None:
         from toolkit.utils.file_io import PathManager
 
         path = os.fspath(json_file)
@@ -206,7 +207,7 @@ class JSONWriter(EventWriter):
 class TensorboardXWriter(EventWriter):
     """Writes scalars, images and histograms for TensorBoard. `kwargs` go to torch's SummaryWriter."""
 
-    def __init__(self, log_dir: str | os.PathLike[str], window_size: int = 20, **kwargs: Any) -> None:
+    def __init__(self, log_dir: StrPath, window_size: int = 20, **kwargs: Any) -> None:
         import_extra("tensorboard", "tensorboard")
         from torch.utils.tensorboard import SummaryWriter
 

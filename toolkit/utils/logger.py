@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import IO
 
+from toolkit.utils.paths import StrPath
+
 _COLOURS = {logging.WARNING: "33", logging.ERROR: "31", logging.CRITICAL: "31"}
 _counts: Counter[Hashable] = Counter()
 _last_times: dict[Hashable, float] = {}
@@ -44,7 +46,7 @@ class _Handler(logging.StreamHandler):
 
 
 def setup_logger(
-    output: str | os.PathLike[str] | None = None,
+    output: StrPath | None = None,
     distributed_rank: int = 0,
     *,
     color: bool = True,

@@ -1,6 +1,5 @@
 """The picture that a Visualizer draws on."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from toolkit import _C
 from toolkit.utils.arrays import as_array
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 from toolkit.visualization.inputs import Color, as_rgb, as_rgb_image
 
 
@@ -52,7 +52,7 @@ class VisImage:
             paint(image)
         return image
 
-    def save(self, filepath: str | os.PathLike[str]) -> None:
+    def save(self, filepath: StrPath) -> None:
         """Write the picture in the format that the file's extension names."""
         save_image(self.get_image(), filepath)
 
@@ -98,7 +98,7 @@ class VisImage:
         return {"points": scaled, "offsets": rings, "rgba": (*as_rgb(color), alpha)}
 
 
-def image_format(path: str | os.PathLike[str]) -> str:
+def image_format(path: StrPath) -> str:
     """Pillow's name for the format that a file's extension asks for."""
     name = Image.registered_extensions().get(Path(path).suffix.lower())
     if name not in Image.SAVE:
@@ -108,7 +108,7 @@ def image_format(path: str | os.PathLike[str]) -> str:
     return name
 
 
-def save_image(image: np.ndarray, path: str | os.PathLike[str]) -> None:
+def save_image(image: np.ndarray, path: StrPath) -> None:
     """Write (H, W, 3) uint8 RGB. JPEG keeps full colour resolution, which thin lines need."""
     name = image_format(path)
     with atomic_write(path) as file:

@@ -14,6 +14,7 @@ from PIL import Image
 from toolkit.annotations.images import read_pixels
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.paths import StrPath, is_remote
 from toolkit.visualization.fonts import render_text
 from toolkit.visualization.visualizer import ColorMode, Visualizer, _create_text_labels
 
@@ -38,9 +39,9 @@ class _Tile:
 
 
 def draw_dataset(
-    source: str | os.PathLike[str],
+    source: StrPath,
     *,
-    images: str | os.PathLike[str] | None = None,
+    images: StrPath | None = None,
     split: str | None = None,
     count: int = 16,
     classes: Sequence[str] = (),
@@ -61,7 +62,7 @@ def draw_dataset(
     name = os.fspath(source)
     with ExitStack() as stack:
         if is_path := name not in DatasetCatalog:
-            if "://" not in name and not os.path.exists(name):
+            if not is_remote(name) and not os.path.exists(name):
                 raise unknown_name("file, folder or registered dataset", name, DatasetCatalog)
             loadable = register_dataset(name, source, images, split=split)
             for registered in {name, *loadable}:

@@ -8,12 +8,12 @@ from typing import Any
 
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.dataset import PathLike
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_coco_json
 from toolkit.data.datasets.semantic import load_sem_seg
 from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+from toolkit.utils.paths import StrPath
 
 __all__ = [
     "convert_to_coco_dict",
@@ -26,11 +26,11 @@ __all__ = [
 
 
 def load_coco_table(
-    json_file: PathLike,
-    image_root: PathLike,
+    json_file: StrPath,
+    image_root: StrPath,
     dataset_name: str | None = None,
     extra_annotation_keys: Sequence[str] | None = None,
-    sem_seg_root: PathLike | None = None,
+    sem_seg_root: StrPath | None = None,
 ) -> TableDataset:
     """What `load_coco_json` loads, without building its dicts."""
     fields = ("masks", "keypoints", "extras") if extra_annotation_keys else ("masks", "keypoints")
@@ -45,8 +45,8 @@ def load_coco_table(
 
 
 def load_coco_json(
-    json_file: PathLike,
-    image_root: PathLike,
+    json_file: StrPath,
+    image_root: StrPath,
     dataset_name: str | None = None,
     extra_annotation_keys: Sequence[str] | None = None,
 ) -> list[dict[str, Any]]:
@@ -65,11 +65,11 @@ def load_coco_json(
 def register_coco_instances(
     name: str,
     metadata: Mapping[str, Any],
-    json_file: PathLike,
-    image_root: PathLike,
+    json_file: StrPath,
+    image_root: StrPath,
     *,
     extra_annotation_keys: Sequence[str] | None = None,
-    sem_seg_root: PathLike | None = None,
+    sem_seg_root: StrPath | None = None,
 ) -> None:
     """Register a COCO file of boxes, masks or keypoints. Nothing is read until the dataset is used.
 

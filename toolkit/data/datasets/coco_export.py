@@ -16,6 +16,7 @@ from toolkit.utils.atomic import atomic_write
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +30,7 @@ def convert_to_coco_dict(dataset_name: str) -> dict[str, Any]:
         return records_to_coco(DatasetCatalog.get(dataset_name), MetadataCatalog.get(dataset_name))
 
 
-def convert_to_coco_json(
-    dataset_name: str, output_file: str | os.PathLike[str], allow_cached: bool = True
-) -> None:
+def convert_to_coco_json(dataset_name: str, output_file: StrPath, allow_cached: bool = True) -> None:
     """Write a registered dataset as a COCO file.
 
     A file from an earlier call is written anew, since the dataset may have changed. Any other file at

@@ -10,7 +10,6 @@ import numpy as np
 
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.dataset import PathLike
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import panoptic_metadata
@@ -19,6 +18,7 @@ from toolkit.data.datasets.coco import load_coco_table
 from toolkit.data.datasets.semantic import register_sem_seg
 from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 
 _THING_IDS, _STUFF_IDS = "thing_dataset_id_to_contiguous_id", "stuff_dataset_id_to_contiguous_id"
 
@@ -34,7 +34,7 @@ class PanopticDataset(TableDataset):
 
     @classmethod
     def of(
-        cls, table: AnnotationTable, label_map_root: PathLike, meta: Mapping[str, Any]
+        cls, table: AnnotationTable, label_map_root: StrPath, meta: Mapping[str, Any]
     ) -> "PanopticDataset":
         """Number the classes by the two id maps of `meta`, or else by the file's own categories."""
         if _THING_IDS not in meta and _STUFF_IDS not in meta:
@@ -75,7 +75,7 @@ def describe_segments(table: AnnotationTable) -> dict[str, Any]:
     )
 
 
-def read_panoptic_json(json_file: PathLike, image_dir: PathLike) -> AnnotationTable:
+def read_panoptic_json(json_file: StrPath, image_dir: StrPath) -> AnnotationTable:
     """The table of the images that have a label map."""
     table = read_coco(json_file, image_root=image_dir, fields=())
     label_maps = table.images.label_maps
@@ -88,13 +88,13 @@ def read_panoptic_json(json_file: PathLike, image_dir: PathLike) -> AnnotationTa
 
 
 def load_coco_panoptic_json(
-    json_file: PathLike, image_dir: PathLike, gt_dir: PathLike, meta: Mapping[str, Any]
+    json_file: StrPath, image_dir: StrPath, gt_dir: StrPath, meta: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """Load a panoptic file whose PNGs are in `gt_dir`. The id maps of `meta` number the classes."""
     return PanopticDataset.of(read_panoptic_json(json_file, image_dir), gt_dir, meta).records()
 
 
-def register_panoptic_table(name: str, read: Callable[[], AnnotationTable], panoptic_root: PathLike) -> None:
+def register_panoptic_table(name: str, read: Callable[[], AnnotationTable], panoptic_root: StrPath) -> None:
     """Register the panoptic table that `read` gives. Its categories fill in metadata without id maps."""
 
     def load() -> PanopticDataset:
@@ -109,10 +109,10 @@ def register_panoptic_table(name: str, read: Callable[[], AnnotationTable], pano
 def register_coco_panoptic(
     name: str,
     metadata: Mapping[str, Any],
-    image_root: PathLike,
-    panoptic_root: PathLike,
-    panoptic_json: PathLike,
-    instances_json: PathLike | None = None,
+    image_root: StrPath,
+    panoptic_root: StrPath,
+    panoptic_json: StrPath,
+    instances_json: StrPath | None = None,
 ) -> None:
     """Register a panoptic dataset whose records have "pan_seg_file_name" and "segments_info".
 
@@ -126,11 +126,11 @@ def register_coco_panoptic(
 def register_coco_panoptic_separated(
     name: str,
     metadata: Mapping[str, Any],
-    image_root: PathLike,
-    panoptic_root: PathLike,
-    panoptic_json: PathLike,
-    sem_seg_root: PathLike,
-    instances_json: PathLike,
+    image_root: StrPath,
+    panoptic_root: StrPath,
+    panoptic_json: StrPath,
+    sem_seg_root: StrPath,
+    instances_json: StrPath,
 ) -> None:
     """Register the two datasets that Panoptic FPN trains on.
 
@@ -157,7 +157,7 @@ def merge_to_panoptic(
 
 
 def _panoptic_paths(
-    image_root: PathLike, panoptic_root: PathLike, panoptic_json: PathLike, instances_json: PathLike | None
+    image_root: StrPath, panoptic_root: StrPath, panoptic_json: StrPath, instances_json: StrPath | None
 ) -> dict[str, Any]:
     return {
         "image_root": image_root,

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from toolkit.annotations.classes import describe_difference
-from toolkit.annotations.dataset import PathLike, choose_split, find_layout, read_splits, shared_classes
+from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.folders import NO_SPLIT, split_name
 from toolkit.annotations.keypoints import describe_keypoints
 from toolkit.annotations.table import AnnotationTable
@@ -18,6 +18,7 @@ from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_panoptic import PanopticDataset, describe_segments
 from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath, is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +27,8 @@ _EDGE_COLOR = (102, 204, 255)
 
 def register_dataset(
     name: str,
-    path: PathLike,
-    images: PathLike | None = None,
+    path: StrPath,
+    images: StrPath | None = None,
     *,
     split: str | None = None,
     metadata: Mapping[str, Any] | None = None,
@@ -59,16 +60,16 @@ def register_dataset(
     return [name] if split is not None or len(layout.splits) == 1 else [*splits][1:]
 
 
-def _anchored(path: PathLike) -> str:
+def _anchored(path: StrPath) -> str:
     """The same place, whatever the working directory is when the dataset is loaded."""
-    return os.fspath(path) if "://" in os.fspath(path) else os.path.abspath(path)
+    return os.fspath(path) if is_remote(path) else os.path.abspath(path)
 
 
 @dataclass(frozen=True)
 class _PathSource:
     name: str
-    path: PathLike
-    images: PathLike | None
+    path: StrPath
+    images: StrPath | None
     split: str | None
     extra_annotation_keys: tuple[str, ...]
 

@@ -7,17 +7,17 @@ from typing import Any
 
 from toolkit.annotations.coco import read_coco
 from toolkit.annotations.coco_files import names_from_urls
-from toolkit.annotations.dataset import PathLike
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
 from toolkit.data.datasets.class_numbers import numbers_by_id
 from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath
 
 
 def load_lvis_table(
-    json_file: PathLike,
-    image_root: PathLike,
+    json_file: StrPath,
+    image_root: StrPath,
     dataset_name: str | None = None,
     extra_annotation_keys: Sequence[str] | None = None,
 ) -> TableDataset:
@@ -43,8 +43,8 @@ def load_lvis_table(
 
 
 def load_lvis_json(
-    json_file: PathLike,
-    image_root: PathLike,
+    json_file: StrPath,
+    image_root: StrPath,
     dataset_name: str | None = None,
     extra_annotation_keys: Sequence[str] | None = None,
 ) -> list[dict[str, Any]]:
@@ -58,7 +58,7 @@ def load_lvis_json(
 
 
 def register_lvis_instances(
-    name: str, metadata: Mapping[str, Any], json_file: PathLike, image_root: PathLike
+    name: str, metadata: Mapping[str, Any], json_file: StrPath, image_root: StrPath
 ) -> None:
     """Register an LVIS file. Nothing is read until the dataset is used."""
     DatasetCatalog.register(name, TableSource(partial(load_lvis_table, json_file, image_root, name)))

@@ -12,6 +12,7 @@ from toolkit.annotations.voc import read_voc_split
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.table_dataset import TableDataset
 from toolkit.structures import BoxMode
+from toolkit.utils.paths import StrPath
 
 CLASS_NAMES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -37,22 +38,20 @@ class VocDataset(TableDataset):
         ]
 
 
-def load_voc_table(dirname: str | os.PathLike[str], split: str, class_names: Sequence[str]) -> VocDataset:
+def load_voc_table(dirname: StrPath, split: str, class_names: Sequence[str]) -> VocDataset:
     """What `load_voc_instances` loads, without building its dicts."""
     table = renumber_classes(read_voc_split(os.fspath(dirname), split), class_names, "class_names")
     return VocDataset(table, np.arange(len(class_names)))
 
 
-def load_voc_instances(
-    dirname: str | os.PathLike[str], split: str, class_names: Sequence[str]
-) -> list[dict[str, Any]]:
+def load_voc_instances(dirname: StrPath, split: str, class_names: Sequence[str]) -> list[dict[str, Any]]:
     """Load the images of `dirname/ImageSets/Main/<split>.txt`, difficult objects included."""
     return load_voc_table(dirname, split, class_names).records()
 
 
 def register_pascal_voc(
     name: str,
-    dirname: str | os.PathLike[str],
+    dirname: StrPath,
     split: str,
     year: int,
     class_names: Sequence[str] = CLASS_NAMES,

@@ -9,13 +9,14 @@ from typing import Any
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
 
 def load_sem_seg(
-    gt_root: str | os.PathLike[str],
-    image_root: str | os.PathLike[str],
+    gt_root: StrPath,
+    image_root: StrPath,
     gt_ext: str = "png",
     image_ext: str = "jpg",
 ) -> list[dict[str, Any]]:
@@ -42,8 +43,8 @@ def load_sem_seg(
 def register_sem_seg(
     name: str,
     metadata: Mapping[str, Any],
-    image_root: str | os.PathLike[str],
-    sem_seg_root: str | os.PathLike[str],
+    image_root: StrPath,
+    sem_seg_root: StrPath,
 ) -> None:
     """Register a folder of JPEG images and a folder of their PNG label maps, in which 255 is unlabelled."""
     DatasetCatalog.register(name, partial(load_sem_seg, sem_seg_root, image_root))
@@ -51,7 +52,7 @@ def register_sem_seg(
     MetadataCatalog.get(name).set(**{**known, "ignore_label": 255, **metadata})
 
 
-def _files_by_stem(folder: str | os.PathLike[str], extension: str) -> dict[str, str]:
+def _files_by_stem(folder: StrPath, extension: str) -> dict[str, str]:
     prefix, ending = os.path.join(folder, ""), extension.lower()
     return {
         name[: -len(ending)].removesuffix("."): prefix + name

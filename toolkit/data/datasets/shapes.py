@@ -1,7 +1,6 @@
 """A generated dataset of coloured shapes, for demos, examples and tests."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from toolkit.data.datasets.builtin_meta import (
 )
 from toolkit.data.datasets.coco import register_coco_instances
 from toolkit.utils.atomic import atomic_write
+from toolkit.utils.paths import StrPath
 
 SHAPE_NAMES = ("ellipse", "rectangle", "triangle")
 SHAPE_COLORS = ((220, 60, 60), (60, 190, 80), (70, 100, 230))
@@ -44,7 +44,7 @@ _FIGURE = np.array([(0.5, 0.16), *((0.5 + side * x, y) for x, y in _PAIRS for si
 
 def register_shapes(
     name: str,
-    root: str | os.PathLike[str],
+    root: StrPath,
     num_images: int = 32,
     seed: int = 0,
     *,
@@ -76,9 +76,9 @@ def register_shapes(
 
 
 def write_shapes(
-    json_file: str | os.PathLike[str],
-    image_root: str | os.PathLike[str],
-    label_map_root: str | os.PathLike[str] | None = None,
+    json_file: StrPath,
+    image_root: StrPath,
+    label_map_root: StrPath | None = None,
     num_images: int = 32,
     seed: int = 0,
     *,

@@ -14,6 +14,7 @@ from toolkit.evaluation.files import Source, evaluate_detections
 from toolkit.evaluation.protocol import fields_for
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
+from toolkit.utils.paths import StrPath, is_remote
 from toolkit.visualization.report import figures
 from toolkit.visualization.report.gallery import worst_images
 
@@ -23,10 +24,10 @@ _SUBJECTS = {"bbox": "Boxes", "segm": "Masks", "boundary": "Mask boundaries", "r
 def write_report(
     ground_truth: Source,
     predictions: Source,
-    output: str | os.PathLike[str],
+    output: StrPath,
     *,
     compare: Source | None = None,
-    images: str | os.PathLike[str] | None = None,
+    images: StrPath | None = None,
     split: str | None = None,
     iou_type: str = "bbox",
     score_threshold: float | None = None,
@@ -46,7 +47,7 @@ def write_report(
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output}: the report is a web page, so end its name in .html.")
-    if images is not None and "://" not in os.fspath(images) and not os.path.isdir(images):
+    if images is not None and not is_remote(images) and not os.path.isdir(images):
         raise InputError(f"{images}: there is no such folder of images.")
     if worst < 0 or (score_threshold is not None and not math.isfinite(score_threshold)):
         raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
