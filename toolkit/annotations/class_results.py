@@ -9,9 +9,10 @@ import numpy as np
 
 from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged
-from toolkit.annotations.label_files import LabelFiles, Rows, images_named, reject
+from toolkit.annotations.label_files import LabelFiles, images_named
 from toolkit.annotations.problems import Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.annotations.text_rows import Rows, reject
 
 CLASS_FILE = re.compile(r"(?:.*/)?(?:comp\d_(?:.*_)?det_[^_]+|Task[12])_(.+)\.txt")
 

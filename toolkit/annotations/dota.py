@@ -10,19 +10,11 @@ from toolkit.annotations import geometry
 from toolkit.annotations.classes import categories_of
 from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.annotations.folders import Layout, Reader, Tree, find_class_list, nearby
-from toolkit.annotations.label_files import (
-    LabelFiles,
-    Rows,
-    byte_rows,
-    image_folders,
-    label_folders,
-    not_a_number,
-    pair_with_best,
-    reject,
-)
+from toolkit.annotations.label_files import LabelFiles, image_folders, label_folders, pair_with_best
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.sizes import read_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.annotations.text_rows import Rows, byte_rows, not_a_number, reject
 
 _HEADER = re.compile(rb"(?im)^[ \t'\"]*(?:imagesource|gsd|acquisition dates?)['\"]?\s*:[^\r\n]*")
 

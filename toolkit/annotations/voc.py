@@ -28,18 +28,11 @@ from toolkit.annotations.folders import (
     nearby,
     read_lines,
 )
-from toolkit.annotations.label_files import (
-    LabelFiles,
-    byte_rows,
-    image_folders,
-    label_folders,
-    pair_with_best,
-    reject,
-    stem_of,
-)
+from toolkit.annotations.label_files import LabelFiles, image_folders, label_folders, pair_with_best, stem_of
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.annotations.text_rows import byte_rows, reject
 from toolkit.utils.paths import local_path
 
 _OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")

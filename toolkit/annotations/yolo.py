@@ -9,10 +9,11 @@ import numpy as np
 from toolkit.annotations import geometry
 from toolkit.annotations.classes import numbered_categories
 from toolkit.annotations.columns import Extras, Polygons, Ragged, offsets_of
-from toolkit.annotations.label_files import LabelFiles, Rows, images_named, not_a_number, reject, stem_of
+from toolkit.annotations.label_files import LabelFiles, images_named, stem_of
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes, read_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
+from toolkit.annotations.text_rows import Rows, not_a_number, reject
 
 MAX_CLASSES = 100_000
 """The limit on class numbers where no file lists the classes."""
