@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolkit.annotations.check import Report
+from toolkit.utils.terminal import printable
 
 _CLASSES_SHOWN = 40
 
 
 def report_lines(report: Report) -> Iterator[str]:
     """The summary of each split, every problem with the errors last, and the totals."""
-    for line in _lines(report):
-        # Names come from the dataset, and must not steer the terminal.
-        yield line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    return map(printable, _lines(report))
 
 
 def _lines(report: Report) -> Iterator[str]:

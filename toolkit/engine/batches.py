@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from toolkit.data.loading.source import length_of
 from toolkit.engine.rng import derive_seed, separate_rng
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -15,17 +16,9 @@ logger = logging.getLogger(__name__)
 _END = object()
 
 
-def loader_length(loader: Any) -> int | None:
-    """The batches in one pass, or None for a loader that does not know or never ends."""
-    try:
-        return len(loader)
-    except TypeError:
-        return None
-
-
 def epoch_length(loader: Any, given: int | None) -> int | None:
     """The loader's length, or else the `given` iters_per_epoch. All ranks call it."""
-    length = loader_length(loader)
+    length = length_of(loader)
     if length is not None and given not in (None, length):
         raise InputError(f"iters_per_epoch is {given}, but the loader has {length} batches. Leave it out.")
     if length is not None and len(lengths := set(comm.all_gather(length))) > 1:
@@ -47,7 +40,7 @@ class Batches:
     def __init__(self, loader: Any, seed: int) -> None:
         self.loader = loader
         self._seed, self._passes, self._taken = seed, 0, 0
-        self._length = loader_length(loader)
+        self._length = length_of(loader)
         self._stateful = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._iterator: Iterator[Any] | None = None
         batch_sampler = getattr(loader, "batch_sampler", None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from toolkit.engine.batches import loader_length
+from toolkit.data.loading.source import length_of
 from toolkit.engine.build import HOOKS, OPTIMIZERS, without, wrap_optimizer
 from toolkit.engine.hooks import Hook
 from toolkit.modeling.base import unwrap_model
@@ -116,7 +116,7 @@ class YOLOv5ParamSchedulerHook(Hook):
             group.setdefault("initial_momentum", group.get("momentum", -1))
 
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
-        per_epoch = loader_length(runner.train_dataloader) or runner.iters_per_epoch
+        per_epoch = length_of(runner.train_dataloader) or runner.iters_per_epoch
         if per_epoch is None:
             raise InputError(
                 "The YOLOv5 schedule needs epochs, and the loader has no length. Give iters_per_epoch."

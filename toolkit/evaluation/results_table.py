@@ -3,19 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolkit.evaluation.testing import headline_metrics
+from toolkit.evaluation.testing import flatten_results_dict, headline_metrics
 
 
 def scalar_results(results: Mapping[str, Any]) -> dict[str, float]:
     """The results that are single numbers, under names such as "bbox/AP"."""
     scalars = {}
-    for name, value in results.items():
+    for name, value in flatten_results_dict(results).items():
         if getattr(value, "ndim", None) == 0:
             value = value.item()
         if isinstance(value, (float, int)):
             scalars[str(name)] = float(value)
-        elif isinstance(value, Mapping):
-            scalars.update({f"{name}/{key}": number for key, number in scalar_results(value).items()})
     return scalars
 
 
