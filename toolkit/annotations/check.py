@@ -114,17 +114,10 @@ def summarize(table: AnnotationTable) -> dict[str, Any]:
     keypoints = annotations.keypoints
 
     def spread(sides: np.ndarray) -> dict[str, int] | None:
-        return (
-            dict(
-                zip(
-                    ("min", "median", "max"),
-                    np.quantile(sides, [0, 0.5, 1], method="lower").tolist(),
-                    strict=True,
-                )
-            )
-            if len(sides)
-            else None
-        )
+        if not len(sides):
+            return None
+        least, median, most = np.quantile(sides, [0, 0.5, 1], method="lower").tolist()
+        return {"min": least, "median": median, "max": most}
 
     return {
         "images": len(images),

@@ -230,11 +230,7 @@ def _sound_rows(
 
     large = np.abs(values) > 2
     large[rows.cells.offsets[:-1]] = False
-    in_pixels = (
-        rows.count_per_row(large) * 2 >= np.minimum(counts, 4)
-        if shape
-        else rows.count_per_row(large) * 2 >= counts
-    )
+    in_pixels = rows.count_per_row(large) * 2 >= (np.minimum(counts, 4) if shape else counts)
     predicate = (
         "has coordinates in pixels, but YOLO's are fractions. Divide them by the image's width and height."
     )

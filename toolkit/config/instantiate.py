@@ -113,9 +113,8 @@ def _call(target: Any, arguments: dict[str, Any], path: str) -> Any:
 def _signature_mismatch(target: Any, arguments: dict[str, Any]) -> str | None:
     try:
         signature = inspect.signature(target)
-        signature.bind_partial(
-            **arguments
-        )  # an unknown key comes first: it is often the missing one, misspelt
+        # An unknown key comes first: it is often the missing one, misspelt.
+        signature.bind_partial(**arguments)
         signature.bind(**arguments)
     except TypeError as mismatch:
         return f"{mismatch}. It takes: {', '.join(signature.parameters)}"

@@ -155,10 +155,9 @@ class Scorer:
         objects, counted = table.annotations, self.counted()
         if "masks" in fields_for(kind):
             require_masks(table, counted)
-        elif kind != "keypoints" and len(
-            flat := np.flatnonzero(counted & (objects.boxes[:, 2:] <= 0).any(1))
-        ):
-            logger.warning("%s: nothing can match the empty box of %s.", table.source, _named(table, flat))
+        elif kind != "keypoints" and (flat := counted & (objects.boxes[:, 2:] <= 0).any(1)).any():
+            names = _named(table, np.flatnonzero(flat))
+            logger.warning("%s: nothing can match the empty box of %s.", table.source, names)
 
     def _only(self, predictions: Annotations, rows: np.ndarray) -> Annotations:
         """Leave the other rows out without copying masks, by giving them a category past the last."""
@@ -274,7 +273,6 @@ def place_in_group(groups: np.ndarray) -> np.ndarray:
     """For each of (N,) group numbers, how many earlier ones are the same."""
     sizes = np.bincount(groups)
     place = np.empty(len(groups), np.int64)
-    place[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - np.repeat(
-        np.cumsum(sizes) - sizes, sizes
-    )
+    starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    place[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - starts
     return place

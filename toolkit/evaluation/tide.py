@@ -62,11 +62,11 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
     sources = np.concatenate([rows, fixable])
     objects = summary.ground_truth.annotations
     fixed = Records(
-        *(
-            records.image[sources],
-            np.concatenate([records.category[rows], objects.category[target[fixable]]]),
-        ),
-        *(records.scores[sources], records.rank[sources], records.partner[sources]),
+        records.image[sources],
+        np.concatenate([records.category[rows], objects.category[target[fixable]]]),
+        records.scores[sources],
+        records.rank[sources],
+        records.partner[sources],
         np.concatenate([hit[rows] * lanes(*_LANES), 1 << kinds[fixable].astype(np.int64)]).astype(np.uint64),
         np.concatenate([false_alarm[rows] * stays_false[kinds[rows]], np.zeros(len(fixable), np.uint64)]),
     )

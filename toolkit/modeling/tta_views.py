@@ -110,9 +110,8 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
         points = fields["pred_keypoints"] = fields["pred_keypoints"][:, list(keypoint_order)]
         points[..., 0] = width - points[..., 0]
         if "pred_keypoint_heatmaps" in fields:
-            fields["pred_keypoint_heatmaps"] = fields["pred_keypoint_heatmaps"][:, list(keypoint_order)].flip(
-                -1
-            )
+            heatmaps = fields["pred_keypoint_heatmaps"][:, list(keypoint_order)]
+            fields["pred_keypoint_heatmaps"] = heatmaps.flip(-1)
     return Instances(instances.image_size, **fields)
 
 

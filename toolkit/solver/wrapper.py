@@ -47,9 +47,8 @@ class OptimWrapper:
             )
         if clip_grad is not None:
             clip_grad = dict(clip_grad) if isinstance(clip_grad, Mapping) else {"max_norm": clip_grad}
-            for key in clip_grad.keys() - (
-                known := {"max_norm", "norm_type", "error_if_nonfinite", "foreach"}
-            ):
+            known = {"max_norm", "norm_type", "error_if_nonfinite", "foreach"}
+            for key in clip_grad.keys() - known:
                 raise unknown_name("keyword of clip_grad", key, known)
             if not clip_grad.get("max_norm", 0) > 0:
                 raise InputError(f"clip_grad needs a max_norm above 0, not {clip_grad}. None turns it off.")

@@ -89,9 +89,8 @@ class GenericMask:
     def mask_to_polygons(self, mask: np.ndarray) -> tuple[list[np.ndarray], bool]:
         """The outlines of an (H, W) mask as flat arrays, and whether any of them is a hole's."""
         outlines = Outlines.trace(as_array(mask))
-        return [outlines.ring(i).ravel() for i in range(len(outlines.areas))], bool(
-            (outlines.areas < 0).any()
-        )
+        rings = [outlines.ring(i).ravel() for i in range(len(outlines.areas))]
+        return rings, bool((outlines.areas < 0).any())
 
     def polygons_to_mask(self, polygons: Sequence[np.ndarray]) -> np.ndarray:
         """(H, W) uint8: the union of the polygons."""

@@ -31,8 +31,7 @@ def load_sem_seg(
     if not stems:
         raise InputError(
             f"No .{gt_ext} label map in {gt_root} (of {len(label_maps)}) has the name of a .{image_ext} "
-            "image "
-            f"in {image_root} (of {len(images)}). Check both folders and extensions."
+            f"image in {image_root} (of {len(images)}). Check both folders and extensions."
         )
     if alone := images.keys() ^ label_maps.keys():
         message = "%d files of %s and %s have no partner and are left out, such as %r"
