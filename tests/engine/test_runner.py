@@ -396,3 +396,9 @@ def test_build_dataloader():
 def test_mistakes_are_named(changes, message):
     with pytest.raises((InputError, UnknownNameError), match=message):
         make_runner(**changes).train()
+
+
+def test_a_misspelt_ddp_key_is_named():
+    make_runner(ddp={"broadcast_buffers": False, "fp16_compression": True, "find_unused_parameters": True})
+    with pytest.raises(UnknownNameError, match="nearest names are: find_unused_parameters"):
+        make_runner(ddp={"find_unused_params": True})

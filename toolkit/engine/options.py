@@ -1,5 +1,6 @@
 """The Runner's settings. A config holds them under `train`."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -16,6 +18,12 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "ema": (Real | Mapping | None, 'a decay, or a dict such as {"decay": 0.9999}'),
     "ddp": (Mapping, "a dict of keywords for DistributedDataParallel"),
     "checkpointer": (Mapping, 'a dict such as {"period": 5000}'),
+}
+_DDP_KEYS = inspect.signature(DistributedDataParallel).parameters.keys() - {"module"}
+_KEYS = {
+    "checkpointer": {"period", "max_to_keep"},
+    "ema": {"decay", "warmup"},
+    "ddp": {*_DDP_KEYS, "broadcast_buffers", "fp16_compression"},
 }
 
 
@@ -71,13 +79,13 @@ class RunOptions:
         for name, (kinds, wanted) in _KINDS.items():
             if not isinstance(value := getattr(self, name), kinds):
                 raise InputError(f"{name} is {wanted}, not {value!r}.")
+        for name, known in _KEYS.items():
+            given = getattr(self, name)
+            for key in given if isinstance(given, Mapping) else ():
+                if key not in known:
+                    raise unknown_name(f"{name} option", key, known)
         for key, value in self.checkpointer.items():
-            if key not in (known := ("period", "max_to_keep")):
-                raise unknown_name("checkpointer option", key, known)
             _check_count(f"checkpointer.{key}", value, int(key == "max_to_keep"))
-        for key in self.ema if isinstance(self.ema, Mapping) else ():
-            if key not in (known := ("decay", "warmup")):
-                raise unknown_name("ema option", key, known)
         if self.best_mode not in (None, "max", "min"):
             raise InputError(f'best_mode is "max" or "min", not {self.best_mode!r}.')
         if not isinstance(self.resume, bool):
