@@ -233,3 +233,15 @@ def test_a_different_run_is_not_resumed(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         make_runner(tmp_path, resume=True, **changes).train()
     assert weights(tmp_path / "model_final.pth") == before
+
+
+def test_a_new_best_metric_starts_its_own_record(tmp_path):
+    plateau = {"type": "ReduceLROnPlateau", "patience": 0}
+    shared = {"eval_period": 2, "checkpointer": {"period": 3}, "param_scheduler": plateau, "resume": True}
+    make_runner(tmp_path, best_metric="fit/count", **shared).train(3)
+    # Every error is below the count of 7, so none would be a new maximum.
+    runner = make_runner(tmp_path, best_metric="fit/error", **shared)
+    error = runner.train(1)["fit"]["error"]
+    assert error < 7
+    assert torch.load(tmp_path / "model_best.pth", weights_only=True)["metrics"] == {"fit/error": error}
+    assert runner.optim_wrapper.param_groups[0]["lr"] == 0.02

@@ -98,6 +98,11 @@ class RunOptions:
         """`best_mode`, or its default."""
         return self.best_mode or ("min" if "loss" in (self.best_metric or "") else "max")
 
+    @property
+    def goal(self) -> str:
+        """Such as "max bbox/AP". A best result means nothing under another goal."""
+        return f"{self.best_direction} {self.best_metric}"
+
     def amp_dtype(self, device: torch.device) -> torch.dtype | None:
         """The type to autocast to, or None for full precision."""
         choice = self.amp

@@ -11,7 +11,7 @@ from fvcore.common.param_scheduler import ParamScheduler
 from torch.optim import Optimizer, lr_scheduler
 
 from toolkit import solver
-from toolkit.engine.build import HOOKS, as_list, build, resolve
+from toolkit.engine.build import HOOKS, as_list, build, resolve, without
 from toolkit.engine.hooks import Hook
 from toolkit.engine.options import RunOptions
 from toolkit.utils.errors import InputError
@@ -49,8 +49,8 @@ class LRSchedulerHook(Hook):
 
     priority = 70
 
-    def __init__(self, scheduler: Any, by_epoch: bool) -> None:
-        self.scheduler, self.by_epoch = scheduler, by_epoch
+    def __init__(self, scheduler: Any, by_epoch: bool, goal: str) -> None:
+        self.scheduler, self.by_epoch, self._goal = scheduler, by_epoch, goal
         self._on_plateau = isinstance(scheduler, lr_scheduler.ReduceLROnPlateau)
 
     def after_train_iter(
@@ -76,10 +76,11 @@ class LRSchedulerHook(Hook):
             self.scheduler.step(value)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.scheduler.state_dict()
+        return self.scheduler.state_dict() | ({"goal": self._goal} if self._on_plateau else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.scheduler.load_state_dict(state)
+        if state.get("goal", self._goal) == self._goal:
+            self.scheduler.load_state_dict(without(state, "goal"))
 
 
 def build_schedules(specs: Any, optimizer: Optimizer, options: RunOptions) -> list[Hook]:
@@ -91,7 +92,9 @@ def build_schedules(specs: Any, optimizer: Optimizer, options: RunOptions) -> li
             hooks.append(schedule)
         elif isinstance(schedule, lr_scheduler.LRScheduler):
             _check_scheduler(schedule, optimizer, options)
-            hooks.append(LRSchedulerHook(schedule, _steps_by_epoch(schedule, options.max_epochs)))
+            hooks.append(
+                LRSchedulerHook(schedule, _steps_by_epoch(schedule, options.max_epochs), options.goal)
+            )
         elif callable(schedule):
             hooks.append(MultiplierHook(schedule))
         else:

@@ -53,8 +53,12 @@ class WorkDir:
 
     def prepare(self, resumed: Mapping[str, Any] | None) -> None:
         """Go back to the moment of a checkpoint, or move an earlier run's files out of a new run's way."""
-        if resumed:
+        if resumed and resumed.get("goal", self._options.goal) == self._options.goal:
             self.best = resumed["best"]
+        elif resumed and resumed["best"] is not None and self._options.best_metric:
+            logger.warning(
+                "The best is now by %s, so the next validation replaces model_best.pth.", self._options.goal
+            )
         if not self._path:
             return
         self._path.mkdir(parents=True, exist_ok=True)
@@ -81,7 +85,7 @@ class WorkDir:
         return sum(path.stat().st_size for path in self._path.glob(_METRICS)) if self._path else 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "metrics_size": self._metrics_size()}
+        return {"best": self.best, "goal": self._options.goal, "metrics_size": self._metrics_size()}
 
     def save(self, iteration: int, final: bool, state: Mapping[str, Any]) -> None:
         """Write the checkpoint to resume from, and only then delete those beyond `max_to_keep`."""
