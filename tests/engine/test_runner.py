@@ -402,3 +402,15 @@ def test_a_misspelt_ddp_key_is_named():
     make_runner(ddp={"broadcast_buffers": False, "fp16_compression": True, "find_unused_parameters": True})
     with pytest.raises(UnknownNameError, match="nearest names are: find_unused_parameters"):
         make_runner(ddp={"find_unused_params": True})
+
+
+def test_training_may_log_a_name_that_validation_had_first(tmp_path):
+    class Late(Hook):
+        def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+            if runner.iter >= 2:
+                get_event_storage().put_scalar("fit/count", 0)
+
+    make_runner(tmp_path, hooks=[Late()], max_iter=3, eval_period=2).train()
+    lines = [json.loads(line) for line in (tmp_path / "metrics.json").read_text().splitlines()]
+    assert [line["fit/count"] for line in lines if "fit/count" in line] == [7, 0]
+    assert lines[-1]["val/fit/count"] == 7

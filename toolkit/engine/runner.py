@@ -386,10 +386,7 @@ class Runner:
         self.results = results = self.val()
         scalars = scalar_results(results)
         for name, value in scalars.items():
-            logged_in_training = self.storage.smoothing_hints().get(name)
-            self.storage.put_scalar(
-                f"val/{name}" if logged_in_training else name, value, smoothing_hint=False
-            )
+            self.storage.put_result(name, value)
         self._write()
         if results and self.iter != self.max_iter:
             logger.info("Validation after %d iterations:\n%s", self.iter, format_results(results))

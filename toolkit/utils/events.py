@@ -67,11 +67,21 @@ class EventStorage:
     ) -> None:
         """Record a number. `smoothing_hint` says that it is noisy, so that writers show a recent median."""
         name, value = self._prefix + name, float(value)
-        if self._hints.setdefault(name, smoothing_hint) != smoothing_hint:
+        if name not in self._hints:
+            self._hints[name] = smoothing_hint
+            if smoothing_hint:
+                self._histories.pop(name, None)  # results under this name must stay out of its median
+        elif self._hints[name] != smoothing_hint:
             raise ValueError(
                 f"{name!r} was first put with smoothing_hint={not smoothing_hint}; keep to that."
             )
-        when = self.iter if cur_iter is None else cur_iter
+        self._put(name, value, self.iter if cur_iter is None else cur_iter)
+
+    def put_result(self, name: str, value: float) -> None:
+        """Record a result of validation. It gets "val/" in front once training logs that name too."""
+        self._put(f"val/{name}" if self._hints.get(name) else name, value, self.iter)
+
+    def _put(self, name: str, value: float, when: int) -> None:
         self._histories[name].update(value, when)
         self._latest[name] = value, when
 
@@ -130,7 +140,7 @@ class EventStorage:
         """Like `latest`, with each noisy scalar's median over `window_size` iterations."""
         smoothed = dict(self._latest)
         for name, (_, when) in self._latest.items():
-            if self._hints[name]:
+            if self._hints.get(name):
                 values = sorted(self._recent(name, window_size))
                 middle = len(values) // 2
                 smoothed[name] = (values[middle] + values[~middle]) / 2, when
