@@ -5,7 +5,7 @@ from PIL import Image
 
 from tests.annotations.files import coco, objects, write
 from toolkit.annotations import geometry, read_dataset, read_predictions
-from toolkit.annotations.label_files import Rows
+from toolkit.annotations.text_rows import Rows
 from toolkit.utils.errors import InputError, UnknownNameError
 
 ROWS = "0 0.5 0.5 0.2 0.4\n1 0.25 0.1 0.5 0.2\n"
