@@ -52,7 +52,7 @@ def test_every_kind_of_image_decodes_as_in_pillow_whatever_its_name(tmp_path, ki
         pixels = images.read_pixels(path, order)
         np.testing.assert_array_equal(pixels, expected[..., ::step])
         assert pixels.flags.c_contiguous and pixels.flags.writeable
-    assert images.read_pixels(path, "L").shape == images.read_size(path) == (24, 40)
+    assert images.read_pixels(path, "L").shape == images.read_header(path).size() == (24, 40)
     assert read_headers([str(path)]).tolist() == [[24, 40, 1]]
 
 
@@ -94,7 +94,7 @@ def test_exif_is_applied_unless_the_recorded_size_fits_only_the_stored_pixels(tm
     upright = np.asarray(ImageOps.exif_transpose(marked))
     for recorded in (None, upright.shape[:2], (7, 7)):
         np.testing.assert_array_equal(images.read_pixels(path, "RGB", recorded), upright)
-        assert images.read_size(path, recorded) == upright.shape[:2]
+        assert images.read_header(path).size(recorded) == upright.shape[:2]
     np.testing.assert_array_equal(
         images.read_pixels(path, "RGB", (24, 40)), stored if orientation > 4 else upright
     )
@@ -143,7 +143,7 @@ def png_claiming(path, width, height):
 
 def test_the_pixel_limit_is_above_pillows_and_leaves_that_alone(tmp_path):
     before = Image.MAX_IMAGE_PIXELS
-    assert images.read_size(png_claiming(tmp_path / "aerial.png", 29200, 27620)) == (27620, 29200)
+    assert images.read_header(png_claiming(tmp_path / "aerial.png", 29200, 27620)).size() == (27620, 29200)
     assert before == Image.MAX_IMAGE_PIXELS
 
 

@@ -68,11 +68,6 @@ def read_header(path: StrPath) -> ImageHeader:
         return header
 
 
-def read_size(path: StrPath, recorded_size: Size | None = None) -> Size:
-    """The (height, width) that `read_pixels` gives, without decoding the image."""
-    return read_header(path).size(recorded_size)
-
-
 def read_pixels(path: StrPath, mode: str | None = "RGB", recorded_size: Size | None = None) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
