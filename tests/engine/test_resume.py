@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -175,8 +176,10 @@ def train_until_killed(folder, moment):
             os.kill(os.getpid(), signal.SIGKILL)
         return real(*args, **kwargs)
 
-    for name in ("fsync", "replace", "unlink"):
+    for name in ("fsync", "replace"):
         setattr(os, name, functools.partial(operation, getattr(os, name)))
+    unlink = Path.unlink  # under Python 3.10 it does not look os.unlink up again
+    Path.unlink = lambda path, **options: operation(unlink, path, **options)
     make_runner(folder, **KILLED).train()
 
 

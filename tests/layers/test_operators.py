@@ -74,10 +74,15 @@ def run(function, x, weight, *boxes):
     return with_gradients(lambda x, weight: function(x, weight, *boxes), x, weight)
 
 
-def test_everything_compiles_into_one_graph(real_device, monkeypatch):
-    if torch.__version__ < "2.10":
-        monkeypatch.setattr("torch._dynamo.config.capture_dynamic_output_shape_ops", True)
+@pytest.fixture
+def dynamic_outputs():
+    """What torch 2.9 needs to compile NMS. Later versions must do without."""
+    needed = {"capture_dynamic_output_shape_ops": True} if torch.__version__ < "2.10" else {}
+    with torch._dynamo.config.patch(needed):
+        yield
 
+
+def test_everything_compiles_into_one_graph(real_device, dynamic_outputs):
     def with_nms(x, weight, boxes, turned):
         kept = layers.batched_nms(boxes, turned[:, 0], turned[:, 1].long() % 2, 0.1)
         return network(x, weight, boxes, turned) * (

@@ -72,6 +72,12 @@ class DistributedModel(DistributedDataParallel):
             self.register_comm_hook(None, fp16_compress_hook)
         elif device.type == "cpu" and comm.get_world_size() > 2:
             self.register_comm_hook(None, _mean_in_rank_order)
+        # Attributes are freed in order, so this one outlives the reducer. As the group's last owner, the
+        # reducer would wait for gloo's threads while holding the GIL that they wait for.
+        self._last_owner = self.process_group
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_last_owner"}
 
     def test_step(self, data: Any) -> Any:
         return getattr(self.module, "test_step", self.module)(data)
