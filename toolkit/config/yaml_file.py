@@ -33,7 +33,7 @@ class _Name:
     path: str
 
 
-class Loader(yaml.SafeLoader):
+class Loader(yaml.CSafeLoader):
     pass
 
 
