@@ -20,6 +20,11 @@ class ArgumentError(ConfigError, TypeError):
     """A call in a config whose keys do not fit its target's parameters."""
 
 
+def config_error(where: object, cause: Exception) -> ConfigError:
+    """An error of OmegaConf's or YAML's as ours. Their later lines only repeat the place."""
+    return ConfigError(f"{where}: {str(cause).splitlines()[0]}")
+
+
 def instantiate(cfg: Any) -> Any:
     """Replace each mapping that has a `_target_` by the result of calling it with the other keys, inside out.
 
@@ -55,7 +60,7 @@ def _children(cfg: Any, path: str) -> dict[Any, Any]:
         try:
             children[key] = cfg[key]
         except OmegaConfBaseException as error:
-            raise ConfigError(f"{child_path(path, key)}: {str(error).splitlines()[0]}") from error
+            raise config_error(child_path(path, key), error) from error
     return children
 
 

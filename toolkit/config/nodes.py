@@ -5,11 +5,11 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from toolkit.config.instantiate import ConfigError
+from toolkit.config.instantiate import config_error
 
 
 def to_node(value: dict[Any, Any] | list[Any]) -> Any:
     try:
         return OmegaConf.create(value, flags={"allow_objects": True})
     except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key or 'config'}: {str(error).splitlines()[0]}") from error
+        raise config_error(error.full_key or "config", error) from error

@@ -11,7 +11,7 @@ import yaml
 from omegaconf import Container, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from toolkit.config.instantiate import TARGET, ConfigError, child_path
+from toolkit.config.instantiate import TARGET, ConfigError, child_path, config_error
 from toolkit.config.yaml_file import Loader
 
 _WORDS = {"true": True, "false": False, "null": None, "inf": float("inf"), "-inf": float("-inf")}
@@ -31,7 +31,7 @@ def apply(cfg: Any, override: str) -> None:
     try:
         _assign(cfg, steps, text, "", check_spelling=not key.startswith("+"))
     except (OmegaConfBaseException, yaml.YAMLError) as error:
-        raise ConfigError(f"{key}: cannot be set to {text!r}: {str(error).splitlines()[0]}") from error
+        raise config_error(f"{key}: cannot be set to {text!r}", error) from error
 
 
 def _assign(node: Any, steps: list[str], text: str, path: str, check_spelling: bool) -> Any:

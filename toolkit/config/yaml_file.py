@@ -17,7 +17,7 @@ import yaml
 from omegaconf import Container, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from toolkit.config.instantiate import TARGET, ConfigError, child_path, key_path
+from toolkit.config.instantiate import TARGET, ConfigError, child_path, config_error, key_path
 from toolkit.config.nodes import to_node
 from toolkit.utils.atomic import atomic_write
 from toolkit.utils.file_io import PathManager
@@ -119,7 +119,7 @@ def _plain_node(node: Any, path: str, resolve: bool) -> Any:
         try:
             value = _plain(node[key], where, resolve)
         except OmegaConfBaseException as error:
-            raise ConfigError(f"{where}: {str(error).splitlines()[0]}") from error
+            raise config_error(where, error) from error
         if not isinstance(key, str | int | float | bytes) or isinstance(key, enum.Enum):
             raise ConfigError(f"{where}: a key of type {type(key).__name__} cannot be saved.")
         if isinstance(value, str):

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.config import LazyConfig
-from toolkit.config.instantiate import ConfigError
+from toolkit.config.instantiate import ConfigError, config_error
 from toolkit.config.yaml_file import VERSION_KEY
 from toolkit.data.datasets import check_same_classes
 from toolkit.engine.config import load_config
@@ -69,7 +69,7 @@ def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[
         cfg = load_config(config, overrides)
         yield cfg, Runner.from_cfg(cfg, **options)
     except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key or config}: {str(error).splitlines()[0]}") from error
+        raise config_error(error.full_key or config, error) from error
     finally:
         if not joined and comm.get_world_size() > 1:
             dist.destroy_process_group()
