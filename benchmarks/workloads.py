@@ -1,112 +1,98 @@
-"""Ground truth and predictions of any size for the evaluation benchmarks, generated once and cached."""
+"""Ground truth and predictions of any size for the evaluation benchmarks, generated once and cached.
+
+The first `DISTINCT` images differ. Further ones are copies of them under new ids and with slightly other
+scores, which are much quicker to write.
+"""
 
 import json
-import subprocess
-import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import object_scenes
 from benchmarks.harness import CACHE, DATASETS, Unavailable
+from toolkit.annotations import rle
 
 # Nothing is tuned to this seed.
-SEED = 1
+SEED = 2
+DISTINCT = 5000
 Files = tuple[Path, Path]
+Scene = tuple[dict, list[dict], list[dict]]
 
 
 def coco(iou_type: str, images: int) -> Files:
-    """The real split and a detector's output on it, grown by the script that lies beside the datasets."""
-    root = CACHE / f"workload-{images}-seed{SEED}-{iou_type}"
-    if not (root / "done").exists():
-        script = DATASETS.parent / "tools/make_workload.py"
-        if not script.exists():
-            raise Unavailable("there is no tools/make_workload.py beside TOOLKIT_DATASETS")
-        options = ["--images", str(images), "--seed", str(SEED), "--kinds", iou_type]
-        subprocess.run([sys.executable, script, root, *options], check=True, stdout=subprocess.DEVNULL)
-        (root / "done").touch()
-    truth = "person_keypoints.json" if iou_type == "keypoints" else "instances.json"
-    return root / truth, root / f"{iou_type}.json"
+    """About 7 objects and 100 results an image. For keypoints, 2 people and 6 results for each."""
+    style = "people" if iou_type == "keypoints" else "coco"
+    return _cached(f"coco-{iou_type}", images, _scenes(style, iou_type), style)
+
+
+def lvis(images: int, iou_type: str = "bbox") -> Files:
+    """About 12 objects and 300 results an image, of 1,203 classes."""
+    return _cached(f"lvis-{iou_type}", images, _scenes("lvis", iou_type), "lvis")
+
+
+def real() -> Files:
+    """100 images of val2017, and DETR's boxes on them."""
+    truth = DATASETS / "coco/annotations/instances_val2017_100.json"
+    results = DATASETS.parent / "predictions/detr_r50_val2017_100_bbox.json"
+    if not (truth.exists() and results.exists()):
+        raise Unavailable(f"it needs {truth} and {results}")
+    return truth, results
 
 
 def boundary(images: int) -> Files:
     """The mask workload with each mask's box, which vernier asks for."""
 
-    def make() -> tuple[dict, list]:
-        from toolkit.annotations import rle
+    def boxed() -> Iterator[Scene]:
+        for image, annotations, results in _scenes("coco", "segm"):
+            boxes = rle.to_bbox([row["segmentation"] for row in results]).tolist()
+            yield image, annotations, [row | {"bbox": box} for row, box in zip(results, boxes, strict=True)]
 
-        truth, results = (json.loads(path.read_bytes()) for path in coco("segm", images))
-        boxes = rle.to_bbox([row["segmentation"] for row in results]).tolist()
-        return truth, [row | {"bbox": box} for row, box in zip(results, boxes, strict=True)]
-
-    return _cached(f"boundary-{images}", make)
+    return _cached("boundary", images, boxed())
 
 
 def rotated(images: int, key: str = "bbox") -> Files:
     """The box workload, turned. Under the key "obb" it is as hotcoco reads it, in radians."""
 
-    def make() -> tuple[dict, list]:
+    def turned() -> Iterator[Scene]:
         rng = np.random.default_rng(SEED)
-        truth, results = (json.loads(path.read_bytes()) for path in coco("bbox", images))
-        truth["annotations"] = [row for row in truth["annotations"] if not row["iscrowd"]]
-        turn = {image["id"]: rng.uniform(-90, 90) for image in truth["images"]}
-        for row in (*truth["annotations"], *results):
-            row.pop("segmentation", None)
-            x, y, w, h = row.pop("bbox")
-            angle = turn[row["image_id"]] + rng.normal(0, 3)
-            row[key] = [x + w / 2, y + h / 2, w, h, angle if key == "bbox" else -np.radians(angle)]
-        return truth, results
+        for image, annotations, results in _scenes("coco", "bbox"):
+            annotations, turn = [row for row in annotations if not row["iscrowd"]], rng.uniform(-90, 90)
+            for row in (*annotations, *results):
+                row.pop("segmentation", None)
+                x, y, w, h = row.pop("bbox")
+                angle = rng.normal(turn, 3)
+                row[key] = [x + w / 2, y + h / 2, w, h, angle if key == "bbox" else -np.radians(angle)]
+            yield image, annotations, results
 
-    return _cached(f"rotated-{key}-{images}", make)
+    return _cached(f"rotated-{key}", images, turned())
 
 
 def dense(images: int) -> Files:
     """2,000 small objects of two classes in each image, and 3,000 predictions."""
 
-    def make() -> tuple[dict, list]:
-        rng, annotations, results = np.random.default_rng(SEED), [], []
-        for image in range(1, images + 1):
+    def crowded() -> Iterator[Scene]:
+        rng = np.random.default_rng(SEED)
+        # These images are large, so the copies start sooner.
+        for _ in range(DISTINCT // 50):
             boxes = np.hstack([rng.uniform(0, 1950, (2000, 2)), rng.uniform(10, 50, (2000, 2))]).round(2)
-            own = [
-                {"id": len(annotations) + n + 1, "image_id": image, "category_id": n % 2 + 1, "iscrowd": 0}
-                | {"bbox": box, "area": box[2] * box[3]}
+            annotations = [
+                {"category_id": n % 2 + 1, "iscrowd": 0, "bbox": box, "area": box[2] * box[3]}
                 for n, box in enumerate(boxes.tolist())
             ]
-            annotations += own
-            results += _guesses(rng, own, 3000, [1, 2])
-        return {
-            "images": [{"id": image, "height": 2000, "width": 2000} for image in range(1, images + 1)],
-            "categories": [{"id": 1, "name": "first"}, {"id": 2, "name": "second"}],
-            "annotations": annotations,
-        }, results
-
-    return _cached(f"dense-{images}", make)
-
-
-def lvis(images: int) -> Files:
-    """Copies of the real LVIS images, with 300 generated boxes each."""
-
-    def make() -> tuple[dict, list]:
-        if not (path := DATASETS / "lvis/lvis_val_100.json").exists():
-            raise Unavailable("TOOLKIT_DATASETS has no lvis/lvis_val_100.json")
-        rng, real, objects_of = np.random.default_rng(SEED), json.loads(path.read_bytes()), defaultdict(list)
-        for row in real["annotations"]:
-            objects_of[row["image_id"]].append(row)
-        sources = [image for image in real["images"] if objects_of[image["id"]]]
-        truth, results = real | {"images": [], "annotations": []}, []
-        category_ids = [category["id"] for category in real["categories"]]
-        for image in range(1, images + 1):
-            source, first = sources[image % len(sources)], len(truth["annotations"]) + 1
-            own = [
-                row | {"id": first + n, "image_id": image} for n, row in enumerate(objects_of[source["id"]])
+            near = rng.integers(2000, size=3000)
+            guesses = np.abs(boxes[near] + rng.normal(0, 0.08, (3000, 4)) * boxes[near][:, [2, 3, 2, 3]])
+            classes = (near + (rng.random(3000) < 0.25)) % 2 + 1
+            results = [
+                {"category_id": label, "bbox": box, "score": rng.random()}
+                for label, box in zip(classes.tolist(), guesses.astype(np.float32).tolist(), strict=True)
             ]
-            truth["images"].append(source | {"id": image})
-            truth["annotations"] += own
-            results += _guesses(rng, own, 300, category_ids)
-        return truth, results
+            yield {"height": 2000, "width": 2000}, annotations, results
 
-    return _cached(f"lvis-{images}", make)
+    return _cached("dense", images, crowded())
 
 
 def voc(images: int) -> Files:
@@ -137,27 +123,41 @@ def write_voc(root: Path, dataset: dict) -> None:
     (root / "ImageSets/Main/val.txt").write_text("".join(f"{image['id']}\n" for image in dataset["images"]))
 
 
-def _guesses(
-    rng: np.random.Generator, objects: list[dict], count: int, category_ids: list[int]
-) -> list[dict]:
-    """Boxes near one image's objects, half of them with a class drawn at random."""
-    near = [objects[n] for n in rng.integers(len(objects), size=count)]
-    boxes = np.array([row["bbox"] for row in near])
-    boxes = np.abs(boxes + rng.normal(0, 0.08, boxes.shape) * boxes[:, [2, 3, 2, 3]]).astype(np.float32)
-    classes = np.where(
-        rng.random(count) < 0.5, [row["category_id"] for row in near], rng.choice(category_ids, count)
-    )
-    rows = zip(classes.tolist(), boxes.tolist(), rng.random(count, np.float32).tolist(), strict=True)
-    return [{"image_id": near[0]["image_id"], "category_id": c, "bbox": b, "score": s} for c, b, s in rows]
+def _scenes(style: str, iou_type: str) -> Iterator[Scene]:
+    return object_scenes.scenes(style, iou_type, DISTINCT, SEED)
 
 
-def _cached(name: str, make: Callable[[], tuple[dict, list]]) -> Files:
-    root = CACHE / f"{name}-seed{SEED}"
+def _cached(name: str, images: int, scenes: Iterable[Scene], style: str = "coco") -> Files:
+    root = CACHE / f"{name}-{images}-seed{SEED}"
     files = root / "truth.json", root / "results.json"
     if not (root / "done").exists():
-        contents = make()
         root.mkdir(parents=True, exist_ok=True)
-        for path, document in zip(files, contents, strict=True):
-            path.write_text(json.dumps(document))
+        _write(files, images, scenes, object_scenes.categories(style))
         (root / "done").touch()
     return files
+
+
+def _write(files: Files, images: int, scenes: Iterable[Scene], categories: list[dict]) -> None:
+    def as_text(scene: Scene) -> tuple[dict, list[str], list[str], np.ndarray]:
+        """Each record is left without its closing brace, for what differs between copies."""
+        image, *tables = scene
+        scores = np.array([row.pop("score") for row in tables[1]])
+        return image, *([json.dumps(row)[:-1] for row in rows] for rows in tables), scores
+
+    rng, numbers = np.random.default_rng(SEED), count(1)
+    ids = (rng.choice(12 * images, images, replace=False) + 1).tolist()
+    listed, annotations, separator = [], [], ""
+    with files[1].open("w") as results:
+        results.write("[")
+        copies = islice(cycle(map(as_text, scenes)), images)
+        for key, (image, objects, found, scores) in zip(ids, copies, strict=True):
+            listed.append(image | {"id": key})
+            annotations += [f'{text}, "image_id": {key}, "id": {next(numbers)}}}' for text in objects]
+            scores = (scores * rng.uniform(0.99, 1, len(scores))).astype(np.float32).tolist()
+            for text, score in zip(found, scores, strict=True):
+                results.write(f'{separator}{{"image_id": {key}, {text[1:]}, "score": {score}}}')
+                separator = ", "
+        results.write("]")
+    head = json.dumps({"info": {"description": "generated"}, "licenses": [], "images": listed})[:-1]
+    tail = json.dumps({"categories": categories})[1:]
+    files[0].write_text(f'{head}, "annotations": [{", ".join(annotations)}], {tail}')
