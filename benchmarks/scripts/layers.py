@@ -1,22 +1,15 @@
-"""The layers' workloads, written once for toolkit and for its peers.
-
-Run as a script, it times Detectron2 on each JSON request that comes on standard input.
-"""
+"""The layers' workloads, written once for toolkit and for its peers."""
 
 import importlib
-import json
 import math
-import sys
-import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from benchmarks.harness import best_time
-
-Call = Callable[[], object]
+from benchmarks.stopwatch import Call
 
 
 class Workloads:
@@ -35,10 +28,17 @@ class Workloads:
         values = self.random.random(shape, np.float32) * np.float32(np.subtract(high, low)) + np.float32(low)
         return torch.from_numpy(values).to(self.device).clone()
 
-    def _rotated(self, count: int, scene: float = 800, largest: float = 208) -> torch.Tensor:
-        return self._uniform(count, 5, low=(0, 0, 8, 8, -180), high=(scene, scene, largest, largest, 180))
+    def _rotated(self, count: int, scene: float = 800, largest: float = 208, kind: str = "") -> torch.Tensor:
+        boxes = self._uniform(count, 5, low=(0, 0, 8, 8, -180), high=(scene, scene, largest, largest, 180))
+        if kind == "thin":  # lines of text and poles, half of each
+            boxes[:, 2:4] = self._uniform(count, 2, low=(100, 2), high=(scene, 12))
+            boxes[::2, 2:4] = boxes[::2, 2:4].flip(1)
+        elif kind == "mixed":  # proposals from all levels of a pyramid, most of them small
+            size = 8 * (scene / 8) ** self._uniform(count, 1).square()
+            boxes[:, 2:4] = size * self._uniform(count, 2, low=0.6, high=1.4)
+        return boxes
 
-    def _upright(self, *args: float) -> torch.Tensor:
+    def _upright(self, *args) -> torch.Tensor:
         centres, sides, _ = self._rotated(*args).split(2, 1)
         return torch.cat((centres - sides / 2, centres + sides / 2), 1)
 
@@ -49,8 +49,10 @@ class Workloads:
         grad = torch.ones_like(function(*(x.requires_grad_() for x in inputs)))
         return lambda: torch.autograd.grad(function(*inputs), inputs, grad)
 
-    def nms(self, count, threshold=0.5, classes=0, rotated=False, scene=800, largest=208, objects=0) -> Call:
-        boxes = (self._rotated if rotated else self._upright)(objects or count, scene, largest)
+    def nms(
+        self, count, threshold=0.5, classes=0, rotated=False, scene=800, largest=208, objects=0, kind=""
+    ) -> Call:
+        boxes = (self._rotated if rotated else self._upright)(objects or count, scene, largest, kind)
         if objects:  # as a detector gives them: many near copies of each object
             boxes = boxes.repeat(count // objects, 1) + self._uniform(count, boxes.shape[1], high=7)
         idxs = [self._uniform(count, high=classes).long()] if classes else []
@@ -58,9 +60,13 @@ class Workloads:
         inputs = [boxes, self._uniform(count), *idxs, threshold]
         return lambda: function(*inputs)
 
-    def box_iou(self, n, m) -> Call:
-        function = self.layers.box_iou if self.library == "torchvision" else self.layers.pairwise_iou
-        return self._pass(function, [self._upright(n), self._upright(m)], False)
+    def box_iou(self, n, m, name="pairwise_iou") -> Call:
+        a, b = self._upright(n), self._upright(m)
+        if self.library == "torchvision":
+            return partial(self.layers.box_iou, a, b)
+        return partial(
+            getattr(self.structures.boxes, name), self.structures.Boxes(a), self.structures.Boxes(b)
+        )
 
     def rotated_iou(self, n, m, scene=800) -> Call:
         a, b = (self.structures.RotatedBoxes(self._rotated(count, scene)) for count in (n, m))
@@ -72,24 +78,22 @@ class Workloads:
         )
         boxes = (self._rotated if rotated else self._upright)(count)
         rois = torch.cat((self._uniform(count, 1, high=shape[0]).floor(), boxes), 1)
-        options = (rois, (bins, bins), shape[-1] / 800, ratio, *[True] * (not rotated))
-        function = self.layers.roi_align_rotated if rotated else self.layers.roi_align
-        return self._pass(lambda x: function(x, *options), [x], backward)
+        name = "RoIAlign" if self.library == "torchvision" else "ROIAlign" + "Rotated" * rotated
+        pool = getattr(self.layers, name)((bins, bins), shape[-1] / 800, ratio, *[True] * (not rotated))
+        return self._pass(lambda x: pool(x, rois), [x], backward)
 
     def deform_conv(self, shape, backward=False, modulated=False, stride=1, groups=1, parts=1) -> Call:
         images, channels, height, width = shape
         size = (math.ceil(height / stride), math.ceil(width / stride))
         inputs = [self._uniform(*shape), self._uniform(images, 18 * parts, *size, low=-2, high=2)]
-        inputs += [self._uniform(channels, channels // groups, 3, 3)]
         inputs += [self._uniform(images, 9 * parts, *size)] * modulated
+        options = (channels, channels, 3, stride, 1, 1, groups)
         if self.library == "torchvision":
-            function = self.layers.deform_conv2d
-            return self._pass(
-                lambda x, o, w, m=None: function(x, o, w, None, stride, 1, 1, m), inputs, backward
-            )
-        function = self.layers.deform_conv.modulated_deform_conv
-        options = (None, stride, 1, 1, groups, parts)
-        return self._pass(lambda x, o, w, m=None: function(x, o, m, w, *options), inputs, backward)
+            conv = self.layers.DeformConv2d(*options, bias=modulated)
+        else:
+            conv = getattr(self.layers, "Modulated" * modulated + "DeformConv")(*options, parts)
+        weights = list(conv.to(self.device).requires_grad_(backward).parameters())
+        return self._pass(lambda *_: conv(*inputs), inputs + weights, backward)
 
     def paste_masks(self, count, shape, largest=208) -> Call:
         masks, boxes = (
@@ -122,24 +126,29 @@ class Workloads:
         norm = self.layers.FrozenBatchNorm2d(shape[1]).to(self.device)
         return self._pass(norm, [self._uniform(*shape)], backward)
 
-    def rotated_boxes(self, method, count, args=()) -> Call:
+    def conv(self, shape) -> Call:
+        norm = self.layers.get_norm("FrozenBN", shape[1])
+        conv = self.layers.Conv2d(shape[1], shape[1], 1, bias=False, norm=norm, activation=F.relu_)
+        return partial(conv.to(self.device).requires_grad_(False), self._uniform(*shape))
+
+    def wrapper(self, name, count) -> Call:
+        x, labels = self._uniform(count, 20), self._uniform(count, high=20).long()
+        args = {"cat": [[x, x]], "nonzero_tuple": [x > 0.9], "cross_entropy": [x, labels]}[name]
+        return partial(getattr(self.layers, name), *args)
+
+    def rotated_boxes(self, name, count) -> Call:
         boxes = self.structures.RotatedBoxes(self._rotated(count))
-        return lambda: getattr(boxes, method)(*args)
+        if name == "[mask]":
+            return partial(boxes.__getitem__, self._uniform(count) > 0.5)
+        args = {
+            "scale": [1.0, 1.0],
+            "clip": [(700, 700)],
+            "inside_box": [(700, 700)],
+            "cat": [[boxes, boxes]],
+        }
+        return partial(getattr(boxes, name), *args.get(name, []))
 
 
-def measure(library: str, device: str, workload: str, options: dict) -> float:
-    """The best time in seconds. A slow peer is timed only once."""
+def prepare(library: str, device: str, workload: str, options: dict) -> Call:
     call = getattr(Workloads(library, device), workload)(**options)
-    whole = call if device == "cpu" else lambda: (call(), torch.cuda.synchronize())
-    start = time.perf_counter()
-    whole()
-    first = time.perf_counter() - start
-    return first if first > 0.4 and device == "cpu" and library != "toolkit" else best_time(whole).seconds
-
-
-if __name__ == "__main__":
-    for request in sys.stdin:
-        try:
-            print(json.dumps(measure("detectron2", *json.loads(request))), flush=True)
-        except Exception as error:
-            print(json.dumps(repr(error)), flush=True)
+    return call if device == "cpu" else lambda: (call(), torch.cuda.synchronize())

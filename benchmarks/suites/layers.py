@@ -1,162 +1,160 @@
-"""The native layers beside torchvision, Detectron2 and plain PyTorch, on the CPU and on a GPU."""
+"""The layers beside torchvision, Detectron2 and plain PyTorch, on the CPU and on a GPU."""
 
-import functools
-import json
-import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 
-from benchmarks.harness import ROOT, Case, Result, Timing, Unavailable, detectron2_python
+import torch
 
-Job = tuple[str, dict]
+from benchmarks.harness import SIZES, Case, Result, Unavailable, compare, in_detectron2
+from benchmarks.scripts.layers import prepare
+from toolkit import _C
 
-# A workload of benchmarks/scripts/layers.py: its peer, and its targets on the CPU and the GPU.
-GOALS = {
-    "nms": ("torchvision", 10, 4),
-    "box_iou": ("torchvision", 8, 4),
-    "rotated_iou": ("detectron2", 20, 2),
-    "roi_align": ("torchvision", 5, 2),
-    "deform_conv": ("torchvision", 3, 2),
-    "paste_masks": ("detectron2", 3, 10),
-    "bias_act": ("copy", 0.8, 0.9),
-    "loss": ("detectron2", 1, 1),
-    "frozen_norm": ("detectron2", 1, 1),
-    "rotated_boxes": ("detectron2", 1, 1),
-}
+TIE = "a tie: both make the same call to torch"
 
 
-def goal(workload: str, options: dict, size: str, gpu: bool) -> tuple[str, float]:
-    peer, *targets = GOALS[workload]
-    if options.get("rotated"):
-        peer, targets = "detectron2", [20, 2] if workload == "nms" else targets
-    elif options.get("classes"):
-        targets = [5, 10]
-    elif workload == "nms" and options["count"] <= 1000:
-        targets = [10, 2]
-    elif workload == "deform_conv" and not options.get("backward"):
-        targets = [3, 1.2]
-    elif workload == "bias_act" and (size == "small" or options.get("backward")):
-        peer, targets = "eager", [1, 1]
-    return peer, 1 if size == "small" else targets[gpu]
+@dataclass
+class Job:
+    """A workload of benchmarks/scripts/layers.py.
+
+    Of its `options`, a list gives one value for each size. `targets` are for the CPU and the GPU, and
+    hold from the large size on.
+    """
+
+    name: str
+    workload: str
+    peer: str = "Detectron2"
+    targets: tuple[float, float] = (1, 1)
+    options: dict = field(default_factory=dict)
+    note: str = ""
 
 
-def job(workload: str, **options) -> Job:
-    return workload, options
+def tenfold(small: int, large: int) -> list[int]:
+    return [small, large, 10 * large]
 
 
-def both_ways(workload: str, **options) -> list[Job]:
-    return [(workload, options), (workload, options | {"backward": True})]
+def batches(small: tuple[int, ...], large: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [small, large, (10 * large[0], *large[1:])]
 
 
-def plain_torch(count: int, shape: tuple[int, ...]) -> list[Job]:
-    methods = {"area": (), "nonempty": (), "normalize_angles": (), "scale": (1.0, 1.0)}
-    methods |= {"clip": ((700, 700),), "inside_box": ((700, 700),)}
-    return [
-        *[job("loss", name=name, count=count) for name in ("diou_loss", "ciou_loss")],
-        *both_ways("frozen_norm", shape=shape),
-        *[job("rotated_boxes", method=name, count=count, args=args) for name, args in methods.items()],
-    ]
+def both_ways(*job, **options) -> Iterator[Job]:
+    yield Job(*job, options)
+    yield Job(f"{job[0]}, with backward", *job[1:], options | {"backward": True})
 
 
-def small(gpu: bool) -> list[Job]:
-    return [
-        *[job("nms", count=count) for count in (1, 10, 100)],
-        job("nms", count=10, classes=3),
-        *[job("nms", count=count, rotated=True) for count in (1, 10)],
-        job("box_iou", n=2, m=3),
-        *[job("rotated_iou", n=n, m=n) for n in (1, 5)],
-        *both_ways("roi_align", shape=(1, 4, 16, 16), count=1),
-        *both_ways("roi_align", shape=(1, 4, 16, 16), count=1, rotated=True),
-        *both_ways("roi_align", shape=(1, 256, 200, 200), count=2),
-        *both_ways("deform_conv", shape=(1, 2, 4, 4)),
-        job("paste_masks", count=1, shape=(64, 64), largest=40),
-        *both_ways("bias_act", shape=(1, 3)),
-        *plain_torch(10, (1, 8, 8, 8)),
-    ]
+def suppression() -> Iterator[Job]:
+    def job(name: str, peer: str, targets: tuple[float, float], small: int, large: int, **options) -> Job:
+        return Job(name, "nms", peer, targets, {"count": tenfold(small, large)} | options)
+
+    yield job("nms", "torchvision", (10, 2), 1, 1000)
+    yield job("nms, crowded", "torchvision", (10, 4), 100, 10_000)
+    yield job("nms, few survive", "torchvision", (10, 4), 40, 6000, threshold=0.7, objects=40)
+    yield job("nms, most survive", "torchvision", (10, 4), 10, 4000, threshold=0.3, scene=4000, largest=40)
+    yield job("nms, thin boxes", "torchvision", (10, 4), 10, 3000, kind="thin")
+    yield job("nms, tiny to huge boxes", "torchvision", (10, 4), 10, 4000, threshold=0.7, kind="mixed")
+    yield job("batched_nms", "torchvision", (5, 10), 10, 10_000, classes=80)
+    yield job("batched_nms, few classes", "torchvision", (5, 10), 10, 3000, classes=5, threshold=0.6)
+    yield job("nms_rotated", "Detectron2", (20, 2), 1, 2000, rotated=True)
+    yield job("nms_rotated, thin boxes", "Detectron2", (20, 2), 10, 400, rotated=True, kind="thin")
+    many = {"classes": 15, "threshold": 0.1, "objects": [2, 100, 100]}
+    yield job("batched_nms_rotated", "Detectron2", (20, 2), 10, 3000, rotated=True, **many)
 
 
-def large(gpu: bool) -> list[Job]:
-    activations = (32, 256, 128, 128) if gpu else (8, 256, 64, 64)
-    return [
-        *[job("nms", count=count) for count in (1000, 10_000)],
-        job("nms", count=6000, threshold=0.7, objects=40),
-        job("nms", count=5000, threshold=0.3, scene=4000, largest=40),
-        job("nms", count=10_000, classes=80),
-        job("nms", count=3000, classes=5, threshold=0.6),
-        job("nms", count=2000, rotated=True),
-        job("nms", count=3000, rotated=True, classes=15, threshold=0.1, objects=100),
-        job("box_iou", n=1000, m=10_000),
-        job("box_iou", n=12, m=200_000),
-        job("box_iou", n=100_000, m=7),
-        job("rotated_iou", n=1000, m=1000),
-        job("rotated_iou", n=300, m=500, scene=60),
-        job("rotated_iou", n=30_000, m=5),
-        *both_ways("roi_align", shape=(2, 256, 200, 200), count=1000),
-        *both_ways("roi_align", shape=(4, 96, 50, 68), count=300, bins=14, ratio=0),
-        *both_ways("roi_align", shape=(1, 200, 100, 152), count=400, last=True),
-        *both_ways("roi_align", shape=(2, 256, 100, 100), count=400, rotated=True),
-        *both_ways("deform_conv", shape=(8, 256, 64, 64) if gpu else (2, 128, 64, 64)),
-        *both_ways("deform_conv", shape=(3, 64, 75, 49), modulated=True, stride=2, parts=4),
-        *both_ways("deform_conv", shape=(2, 96, 40, 40), modulated=True, groups=8),
-        job("paste_masks", count=100, shape=(800, 1333)),
-        job("paste_masks", count=30, shape=(480, 640), largest=450),
-        *[job("bias_act", shape=activations, act=act) for act in ("lrelu", "swish", "softplus")],
-        *[job("bias_act", shape=activations, dtype=dtype) for dtype in ("bfloat16", "float16")],
-        job("bias_act", shape=activations, last=True, act="tanh"),
-        job("bias_act", shape=(5000, 1000), act="relu"),
-        job("bias_act", shape=activations, backward=True),
-        *plain_torch(100_000, (2, 64, 200, 200)),
-    ]
+def overlaps() -> Iterator[Job]:
+    iou = partial(Job, workload="box_iou", peer="torchvision", targets=(8, 4))
+    yield iou("pairwise_iou", options={"n": [2, 1000, 1000], "m": tenfold(3, 10_000)})
+    yield iou("pairwise_iou, objects by anchors", options={"n": 12, "m": tenfold(20, 200_000)})
+    yield iou("pairwise_iou, anchors by objects", options={"n": tenfold(20, 100_000), "m": 7})
+    for name in "pairwise_ioa", "pairwise_intersection":
+        yield iou(name, peer="Detectron2", options={"n": tenfold(2, 300), "m": [3, 3000, 3000], "name": name})
+    rotated = partial(Job, workload="rotated_iou", targets=(20, 2))
+    yield rotated("pairwise_iou_rotated", options={"n": [1, 1000, 1000], "m": tenfold(1, 1000)})
+    yield rotated(
+        "pairwise_iou_rotated, crowded", options={"n": tenfold(5, 300), "m": [5, 500, 500], "scene": 60}
+    )
+    yield rotated("pairwise_iou_rotated, anchors", options={"n": tenfold(20, 30_000), "m": 5})
 
 
-def tenfold(gpu: bool) -> list[Job]:
-    return [
-        job("nms", count=100_000),
-        job("nms", count=100_000, classes=80),
-        job("nms", count=6300, rotated=True),
-        job("box_iou", n=1000, m=100_000),
-        job("rotated_iou", n=1000, m=10_000),
-        *both_ways("roi_align", shape=(2, 256, 200, 200), count=10_000),
-        *both_ways("deform_conv", shape=(20, 128, 64, 64)),
-        job("paste_masks", count=1000, shape=(800, 1333)),
-        job("bias_act", shape=(80, 256, 64, 64)),
-    ]
+def sampling(gpu: bool) -> Iterator[Job]:
+    def align(
+        name: str, small: tuple, large: tuple, count: int, peer="torchvision", **options
+    ) -> Iterator[Job]:
+        sizes = {"shape": [small, large, large], "count": tenfold(1, count)}
+        return both_ways(name, "roi_align", peer, (5, 2), **sizes, **options)
+
+    tiny = (1, 4, 16, 16)
+    yield from align("ROIAlign", tiny, (2, 256, 200, 200), 1000)
+    yield from align("ROIAlign, adaptive", (1, 256, 200, 200), (4, 96, 50, 68), 300, bins=14, ratio=0)
+    yield from align("ROIAlign, channels last", tiny, (1, 200, 100, 152), 400, last=True)
+    yield from align("ROIAlignRotated", tiny, (2, 256, 100, 100), 200, "Detectron2", rotated=True)
+
+    for name, large, options in (
+        ("DeformConv", (8, 256, 64, 64) if gpu else (2, 128, 64, 64), {}),
+        ("ModulatedDeformConv, strided", (3, 64, 75, 49), {"modulated": True, "stride": 2, "parts": 4}),
+        ("ModulatedDeformConv, grouped", (2, 96, 40, 40), {"modulated": True, "groups": 8}),
+    ):
+        shape = batches((1, 8, 4, 4), large)
+        forward, backward = both_ways(name, "deform_conv", "torchvision", (3, 2), shape=shape, **options)
+        forward.targets = (3, 1.2)
+        yield from (forward, backward)
+
+    paste = partial(Job, workload="paste_masks", targets=(3, 10))
+    shapes = [(64, 64), (800, 1333), (800, 1333)]
+    yield paste("paste_masks_in_image", options={"count": tenfold(1, 100), "shape": shapes})
+    large = {"count": tenfold(1, 30), "shape": (480, 640), "largest": 450}
+    yield paste("paste_masks_in_image, large boxes", options=large)
 
 
-@functools.cache
-def detectron2() -> subprocess.Popen:
-    """One process serves all cases, since importing Detectron2 takes longer than most of them."""
-    command = [detectron2_python(), "-W", "ignore", "-m", "benchmarks.scripts.layers"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT)
+def activations(gpu: bool) -> Iterator[Job]:
+    shape = batches((1, 3, 2, 2), (32, 256, 128, 128) if gpu else (8, 256, 64, 64))
+    for name, options in {
+        "lrelu": {},
+        "swish": {"act": "swish"},
+        "softplus": {"act": "softplus"},
+        "tanh, channels last": {"act": "tanh", "last": True},
+        "lrelu, bfloat16": {"dtype": "bfloat16"},
+        "lrelu, float16": {"dtype": "float16"},
+        "relu, rows": {"act": "relu", "shape": batches((1, 3), (5000, 1000))},
+    }.items():
+        yield Job(f"bias_act {name}", "bias_act", "copy", (0.8, 0.9), {"shape": shape} | options)
+    yield Job(
+        "bias_act lrelu, with backward", "bias_act", "eager", options={"shape": shape, "backward": True}
+    )
 
 
-def run(device: str, workload: str, options: dict, peer: str) -> Result:
-    import torch
+def plain_torch() -> Iterator[Job]:
+    count, shape = tenfold(10, 100_000), batches((1, 8, 8, 8), (2, 64, 200, 200))
+    for name in "diou_loss", "ciou_loss":
+        yield Job(f"{name}, with backward", "loss", options={"name": name, "count": count})
+    yield from both_ways("FrozenBatchNorm2d", "frozen_norm", "Detectron2", (1, 1), shape=shape)
+    maps = batches((1, 8, 8, 8), (1, 64, 100, 100))
+    yield Job("Conv2d with a norm and an activation", "conv", options={"shape": maps})
+    for name in "cat", "nonzero_tuple", "cross_entropy":
+        yield Job(name, "wrapper", options={"name": name, "count": count}, note=TIE)
+    methods = "area", "nonempty", "normalize_angles", "scale", "clip", "inside_box", "get_centers", "[mask]"
+    for name in (*methods, "clone", "cat"):
+        note = TIE if name in ("clone", "cat") else ""
+        yield Job(f"RotatedBoxes {name}", "rotated_boxes", options={"name": name, "count": count}, note=note)
 
-    from benchmarks.scripts.layers import measure
-    from toolkit import _C
 
+def run(job: Job, device: str, size: str) -> Result:
     if device == "cuda" and not (_C.with_cuda and torch.cuda.is_available()):
         raise Unavailable("there is no GPU, or the CUDA kernels were not built")
-    if peer == "detectron2":
-        print(json.dumps([device, workload, options]), file=detectron2().stdin, flush=True)
-        seconds = json.loads(detectron2().stdout.readline())
-        if isinstance(seconds, str):
-            raise Unavailable(f"Detectron2 failed with {seconds}")
-    else:
-        seconds = measure(peer, device, workload, options)
-    return Result(Timing(measure("toolkit", device, workload, options)), {peer: Timing(seconds)})
+    sized = {
+        key: values[SIZES.index(size)] for key, values in job.options.items() if isinstance(values, list)
+    }
+    args = (device, job.workload, job.options | sized)
+    # Nothing that takes arguments can match the copy of a few numbers.
+    name = "eager" if job.peer == "copy" and size == "small" else job.peer
+    peer = in_detectron2(prepare, *args) if name == "Detectron2" else prepare(name, *args)
+    note = "; ".join(filter(None, [", ".join(f"{key}={value}" for key, value in sized.items()), job.note]))
+    return compare(prepare("toolkit", *args), 0.1 if size == "small" else 0.2, note, **{name: peer})
 
 
 def cases(size: str) -> Iterator[Case]:
-    from torch.cuda import is_available
-
-    for device in ("cpu", "cuda") if is_available() else ("cpu",):
-        for workload, options in {"small": small, "large": large, "tenfold": tenfold}[size](device == "cuda"):
-            peer, target = goal(workload, options, size, device == "cuda")
-            details = [
-                key if value is True else f"{key}={value}" for key, value in options.items() if key != "args"
-            ]
-            name = f"{workload} {device}: {', '.join(details)}"
-            yield Case(name, functools.partial(run, device, workload, options, peer), target)
-    if not is_available():
-        yield Case("layers on cuda", functools.partial(run, "cuda", "", {}, ""))
+    for gpu in (False, True) if torch.cuda.is_available() else (False,):
+        for job in (*suppression(), *overlaps(), *sampling(gpu), *activations(gpu), *plain_torch()):
+            call = partial(run, job, "cuda" if gpu else "cpu", size)
+            yield Case(job.name + ", cuda" * gpu, call, 1 if size == "small" else job.targets[gpu])
+    if not torch.cuda.is_available():
+        yield Case("layers on cuda", partial(run, Job("", ""), "cuda", size))
