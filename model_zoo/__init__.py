@@ -18,10 +18,10 @@ def list_configs() -> list[str]:
 
 def get_config_file(config_path: str) -> str:
     """Where the config `config_path` is installed."""
-    known = list_configs()
-    if Path(config_path).as_posix() not in known:
-        raise unknown_name("config in the model zoo", config_path, known)
-    return str(_CONFIGS / config_path)
+    path = _CONFIGS / config_path
+    if not (path.suffix == ".py" and path.is_relative_to(_CONFIGS) and path.is_file()):
+        raise unknown_name("config in the model zoo", config_path, list_configs())
+    return str(path)
 
 
 def get_config(config_path: str, trained: bool = False) -> Any:

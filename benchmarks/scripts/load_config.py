@@ -1,32 +1,55 @@
-"""`load_config LIBRARY ACTION COPIES`: time a step on the standard data config, in either library."""
+"""Steps on the standard data config, in either library."""
 
 import importlib
-import json
-import sys
-import tempfile
+from functools import partial
 
-from benchmarks.harness import best_time
+from benchmarks.harness import CACHE
+from benchmarks.stopwatch import Call
+
+GROWN = """
+from {library}.config import LazyCall as L
+from {library}.data import transforms as T
+from {library}.model_zoo import get_config
+
+dataloader = get_config("common/data/coco.py").dataloader
+dataloader.train.mapper.augmentations = [
+    augmentation
+    for n in range({copies})
+    for augmentation in (
+        L(T.ResizeShortestEdge)(short_edge_length=[640, 672 + n], sample_style="choice", max_size=1333),
+        L(T.RandomFlip)(horizontal=True),
+    )
+]
+"""
 
 
-def main(library: str, action: str, copies: int) -> None:
+def lazy(library: str, action: str, copies: int) -> Call:
     config, zoo = (importlib.import_module(f"{library}.{name}") for name in ("config", "model_zoo"))
-    cfg = zoo.get_config("common/data/coco.py")
-    augmentations = cfg.dataloader.train.mapper.augmentations
-    augmentations.extend(list(augmentations) * (copies - 1))
-    with tempfile.TemporaryDirectory() as folder:
-        saved = f"{folder}/config.yaml"
-        config.LazyConfig.save(cfg, saved)
-        overrides = [f"dataloader.train.mapper.augmentations.{2 * i}.max_size=900" for i in range(copies)]
-        steps = {
-            "load Python": lambda: zoo.get_config("common/data/coco.py"),
-            "load YAML": lambda: config.LazyConfig.load(saved),
-            "override": lambda: config.LazyConfig.apply_overrides(cfg, overrides),
-            "instantiate": lambda: config.instantiate(cfg.dataloader.train.mapper),
-            "save": lambda: config.LazyConfig.save(cfg, saved),
-            "get_cfg": config.get_cfg,
-        }
-        print(json.dumps({"seconds": best_time(steps[action]).seconds}))
+    (folder := CACHE / "config").mkdir(parents=True, exist_ok=True)
+    source, saved = (str(folder / f"{library}.{suffix}") for suffix in ("py", "yaml"))
+    with open(source, "w") as file:
+        file.write(GROWN.format(library=library, copies=copies))
+    cfg = config.LazyConfig.load(source)
+    config.LazyConfig.save(cfg, saved)
+    overrides = [f"dataloader.train.mapper.augmentations.{2 * i}.max_size=900" for i in range(copies)]
+    return {
+        "load Python": partial(config.LazyConfig.load, source),
+        "load YAML": partial(config.LazyConfig.load, saved),
+        "override": partial(config.LazyConfig.apply_overrides, cfg, overrides),
+        "instantiate": partial(config.instantiate, cfg.dataloader.train.mapper),
+        "save": partial(config.LazyConfig.save, cfg, saved),
+        "model_zoo.get_config": partial(zoo.get_config, "common/data/coco.py"),
+    }[action]
 
 
-if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+def yacs(library: str, action: str, copies: int) -> Call:
+    config, data = (importlib.import_module(f"{library}.{name}") for name in ("config", "data"))
+    cfg = config.get_cfg()
+    cfg.PROJECT = config.CfgNode({f"KEY_{n}": [n, 0.5] for n in range(10 * copies)})
+    (folder := CACHE / "config").mkdir(parents=True, exist_ok=True)
+    (path := folder / "yacs.yaml").write_text(config.CfgNode({"PROJECT": cfg.PROJECT}).dump())
+    return {
+        "merge_from_file": partial(cfg.merge_from_file, str(path)),
+        "get_cfg": config.get_cfg,
+        "@configurable": partial(data.DatasetMapper, cfg, True),
+    }[action]
