@@ -1,4 +1,5 @@
 import logging
+import os
 import pickle
 import random
 
@@ -73,6 +74,26 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert [p.read_text(encoding="utf-8") for p in path.parent.iterdir()] == ["é"]
 
 
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.touch(0o600)
+    with atomic_write(path) as file:
+        assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0o600, 0o600]
+        file.write(b"token")
+    assert (path.stat().st_mode & 0o777, path.read_bytes()) == (0o600, b"token")
+
+
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        with atomic_write(pipe, "w") as file:
+            file.write("page")
+        assert pipe.is_fifo() and reader.read() == "page"
+    with pytest.raises(IsADirectoryError) as raised, atomic_write(tmp_path):
+        pass
+    assert raised.value.filename == str(tmp_path)
+
+
 def test_setting_up_a_logger_twice_logs_once(tmp_path, capsys):
     logger.setup_logger(name="twice")
     logger.setup_logger(tmp_path, name="twice", abbrev_name="2x").warning("hello")
@@ -128,7 +149,7 @@ def test_small_table():
 
 
 def test_a_missing_extra_is_named_with_its_command():
-    with pytest.raises(ImportError, match=r'"no_such_package".*pip install ".\[pictures\]"'):
+    with pytest.raises(ImportError, match=r'"no_such_package".*pip install "detection-toolkit\[pictures\]"'):
         import_extra("no_such_package", "pictures")
 
 

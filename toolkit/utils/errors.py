@@ -44,5 +44,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f'This needs the package "{error.name}". In the toolkit\'s folder, run: pip install ".[{extra}]"'
+            f'This needs the package "{error.name}". Run: pip install "detection-toolkit[{extra}]"'
         ) from error
