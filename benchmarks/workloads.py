@@ -1,6 +1,6 @@
 """Ground truth and predictions of any size for the evaluation benchmarks, generated once and cached.
 
-The first `DISTINCT` images differ. Further ones are copies of them under new ids and with slightly other
+The first `distinct` images differ. Further ones are copies of them under new ids and with slightly other
 scores, which are much quicker to write.
 """
 
@@ -23,15 +23,15 @@ Files = tuple[Path, Path]
 Scene = tuple[dict, list[dict], list[dict]]
 
 
-def coco(iou_type: str, images: int) -> Files:
+def coco(iou_type: str, images: int, distinct: int = DISTINCT) -> Files:
     """About 7 objects and 100 results an image. For keypoints, 2 people and 6 results for each."""
     style = "people" if iou_type == "keypoints" else "coco"
-    return _cached(f"coco-{iou_type}", images, _scenes(style, iou_type), style)
+    return _cached(f"coco-{iou_type}", images, _scenes(style, iou_type), style, distinct)
 
 
-def lvis(images: int, iou_type: str = "bbox") -> Files:
+def lvis(images: int, iou_type: str = "bbox", distinct: int = DISTINCT) -> Files:
     """About 12 objects and 300 results an image, of 1,203 classes."""
-    return _cached(f"lvis-{iou_type}", images, _scenes("lvis", iou_type), "lvis")
+    return _cached(f"lvis-{iou_type}", images, _scenes("lvis", iou_type), "lvis", distinct)
 
 
 def real() -> Files:
@@ -76,8 +76,7 @@ def dense(images: int) -> Files:
 
     def crowded() -> Iterator[Scene]:
         rng = np.random.default_rng(SEED)
-        # These images are large, so the copies start sooner.
-        for _ in range(DISTINCT // 50):
+        while True:
             boxes = np.hstack([rng.uniform(0, 1950, (2000, 2)), rng.uniform(10, 50, (2000, 2))]).round(2)
             annotations = [
                 {"category_id": n % 2 + 1, "iscrowd": 0, "bbox": box, "area": box[2] * box[3]}
@@ -92,7 +91,7 @@ def dense(images: int) -> Files:
             ]
             yield {"height": 2000, "width": 2000}, annotations, results
 
-    return _cached("dense", images, crowded())
+    return _cached("dense", images, crowded(), distinct=100)
 
 
 def voc(images: int) -> Files:
@@ -127,12 +126,14 @@ def _scenes(style: str, iou_type: str) -> Iterator[Scene]:
     return object_scenes.scenes(style, iou_type, DISTINCT, SEED)
 
 
-def _cached(name: str, images: int, scenes: Iterable[Scene], style: str = "coco") -> Files:
-    root = CACHE / f"{name}-{images}-seed{SEED}"
+def _cached(
+    name: str, images: int, scenes: Iterable[Scene], style: str = "coco", distinct: int = DISTINCT
+) -> Files:
+    root = CACHE / f"{name}-{images}{f'-of-{distinct}' * (distinct != DISTINCT)}-seed{SEED}"
     files = root / "truth.json", root / "results.json"
     if not (root / "done").exists():
         root.mkdir(parents=True, exist_ok=True)
-        _write(files, images, scenes, object_scenes.categories(style))
+        _write(files, images, islice(scenes, distinct), object_scenes.categories(style))
         (root / "done").touch()
     return files
 

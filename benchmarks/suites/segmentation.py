@@ -1,148 +1,150 @@
-"""The panoptic, semantic and Cityscapes evaluators, from files and on tensors."""
+"""The panoptic, semantic and Cityscapes evaluators: from files, from the command line and on tensors."""
 
 import json
+import shutil
+import uuid
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import torch
+from PIL import Image
 
 from benchmarks import label_scenes
-from benchmarks.harness import CACHE, Case, Result, compare
-from benchmarks.scripts import cityscapes_peer
+from benchmarks.harness import CACHE, Case, Result, best_time, compare
+from benchmarks.scoring import first_run, from_paths
+from benchmarks.scripts import score_files
+from benchmarks.scripts.score_files import SEMANTIC_CLASSES
+from benchmarks.stopwatch import Call
+from benchmarks.workloads import Files
 from toolkit import evaluation
 from toolkit.annotations.images import read_label_map, read_segment_ids
-from toolkit.utils.threads import get_num_threads
+from toolkit.data import DatasetCatalog, MetadataCatalog
+from toolkit.evaluation.cityscapes import LABELS, THINGS
+from toolkit.structures import Instances
 
 IMAGES = {"small": 10, "large": 200, "tenfold": 2000}
-CITYSCAPES_IMAGES = {"small": 1, "large": 2, "tenfold": 20}
+# Frames past the large size are copies.
+FRAMES = {"small": 2, "large": 20, "tenfold": 200}
 SEED = 1
+PATHS = {
+    "panoptic": ("truth.json", "found.json"),
+    "semantic": ("truth", "found"),
+    "cityscapes-instances": ("gtFine", "instances"),
+    "cityscapes-semantic": ("gtFine", "pixels"),
+}
 
 
-def generated(kind: str, images: int) -> Path:
-    root = CACHE / f"{kind}-{images}-{SEED}"
+def generated(kind: str, images: int) -> Files:
+    scenes = kind.partition("-")[0]
+    root = CACHE / f"{scenes}-{images}-seed{SEED}"
     if not (root / "done").exists():
-        getattr(label_scenes, f"write_{kind}")(root, images, SEED)
+        shutil.rmtree(root, ignore_errors=True)
+        distinct = min(images, FRAMES["large"]) if scenes == "cityscapes" else images
+        getattr(label_scenes, f"write_{scenes}")(root, distinct, SEED)
+        for path in [path for path in root.rglob("*_000000_*") if path.parent.name != "masks"]:
+            for copy in range(1, images // distinct):
+                shutil.copy(path, path.with_name(path.name.replace("_000000_", f"_{copy:06}_")))
         (root / "done").touch()
-    return root
+    truth, found = PATHS[kind]
+    return root / truth, root / found
 
 
-def through(evaluator: object, samples: list) -> object:
-    for sample, output in samples:
-        evaluator.process([sample], [output])
-    return evaluator.evaluate()
+def through(evaluator_class: type, samples: list, **metadata: object) -> Call:
+    """The call that builds an evaluator and scores pairs of a record and an output, one at a time."""
+    DatasetCatalog.register(name := uuid.uuid4().hex, lambda: [record for record, _ in samples])
+    MetadataCatalog.get(name).set(**metadata)
 
+    def score() -> object:
+        evaluator = evaluator_class(name)
+        for record, output in samples:
+            evaluator.process([record], [output])
+        return evaluator.evaluate()
 
-def panoptic_peers(root: Path, found: dict | None = None) -> dict:
-    """`found` has the predicted ids by image, if they are in memory already."""
-    import hotcoco
-    from vernier import panoptic
-
-    def by_hotcoco() -> None:
-        hotcoco.panoptic.PanopticEval(root / "truth.json", root / "found.json").evaluate()
-
-    def load(side: str, maps: dict | None) -> tuple:
-        data = json.loads((root / f"{side}.json").read_bytes())
-        records = {one["image_id"]: one for one in data["annotations"]}
-        maps = maps or {
-            i: panoptic.decode_label_map_png(root / side / r["file_name"]) for i, r in records.items()
-        }
-        segments = {i: record["segments_info"] for i, record in records.items()}
-        return maps, json.dumps(segments).encode(), json.dumps(data["categories"]).encode()
-
-    def by_vernier() -> None:
-        truth = panoptic.Dataset.from_arrays(*load("truth", None))
-        panoptic.Evaluator().evaluate(truth, panoptic.Predictions.from_arrays(*load("found", found)[:2]))
-
-    return {"hotcoco": by_hotcoco, "vernier": by_vernier}
-
-
-def panoptic_files(images: int) -> Result:
-    root = generated("panoptic", images)
-    return compare(
-        lambda: evaluation.evaluate_panoptic(root / "truth.json", root / "found.json"), **panoptic_peers(root)
-    )
+    return score
 
 
 def panoptic_tensors(images: int) -> Result:
-    import torch
-
-    from toolkit.data import MetadataCatalog
-
-    root = generated("panoptic", images)
-    MetadataCatalog.get(root.name).set(
-        panoptic_json=str(root / "truth.json"), panoptic_root=str(root / "truth")
-    )
-    records = json.loads((root / "found.json").read_bytes())["annotations"]
-    ids = {record["image_id"]: read_segment_ids(root / "found" / record["file_name"]) for record in records}
+    truth, found = generated("panoptic", images)
+    records = json.loads(found.read_bytes())["annotations"]
+    ids = {r["image_id"]: read_segment_ids(found.with_suffix("") / r["file_name"]) for r in records}
     samples = [
         (r, {"panoptic_seg": (torch.from_numpy(ids[r["image_id"]]), r["segments_info"])}) for r in records
     ]
-    peers = panoptic_peers(root, {image: one.view(np.uint32) for image, one in ids.items()})
-    return compare(lambda: through(evaluation.COCOPanopticEvaluator(root.name), samples), **peers)
-
-
-def semantic_files(images: int) -> Result:
-    from hotcoco.semantic import SemanticEval
-    from vernier.semantic import Evaluator
-
-    root, names = generated("semantic", images), [*map(str, range(150))]
-    paths = [{i: root / side / f"{i}.png" for i in range(images)} for side in ("truth", "found")]
+    paths = {"panoptic_json": str(truth), "panoptic_root": str(truth.with_suffix(""))}
+    in_memory = {image: one.view(np.uint32) for image, one in ids.items()}
     return compare(
-        lambda: evaluation.evaluate_sem_seg(root / "truth", root / "found", names),
-        hotcoco=lambda: SemanticEval(150).update_folders(root / "truth", root / "found"),
-        vernier=lambda: Evaluator().evaluate_from_pngs(
-            *paths, n_classes=150, ignore_label=255, num_threads=get_num_threads()
-        ),
+        through(evaluation.COCOPanopticEvaluator, samples, **paths),
+        note=f"{images:,} images; hotcoco reads the predictions from files",
+        **{peer: score_files.panoptic(peer, truth, found, in_memory) for peer in ("hotcoco", "vernier")},
     )
 
 
 def semantic_tensors(images: int, scores: bool) -> Result:
-    """The model gives class ids, or scores for 150 classes. The ground truth is in files."""
-    import torch
+    """The model gives class ids, or scores for each class. The ground truth is in files."""
     from hotcoco.semantic import SemanticEval
-    from PIL import Image
 
-    from toolkit.data import DatasetCatalog, MetadataCatalog
-
-    root, count = generated("semantic", images), max(images // 50, 1) if scores else images
-    name = f"{root.name}-{scores}"
-    records = [{"file_name": str(i), "sem_seg_file_name": root / f"truth/{i}.png"} for i in range(count)]
-    DatasetCatalog.register(name, lambda: records)
-    MetadataCatalog.get(name).set(stuff_classes=[*map(str, range(150))], ignore_label=255)
-    outputs = [
-        torch.from_numpy(read_label_map(root / f"found/{i}.png")) for i in range(1 if scores else count)
-    ]
+    (truth, found), count = generated("semantic", images), max(images // 50, 1) if scores else images
+    records = [{"file_name": str(i), "sem_seg_file_name": truth / f"{i}.png"} for i in range(count)]
+    outputs = [torch.from_numpy(read_label_map(found / f"{i}.png")) for i in range(1 if scores else count)]
     if scores:
-        outputs = [torch.rand(150, *outputs[0].shape).scatter_(0, outputs[0][None].long(), 2.0)] * count
+        noise = torch.rand(SEMANTIC_CLASSES, *outputs[0].shape)
+        outputs = [noise.scatter_(0, outputs[0][None].long(), 2.0)] * count
     samples = [(record, {"sem_seg": output}) for record, output in zip(records, outputs, strict=True)]
 
     def by_hotcoco() -> None:
-        peer = SemanticEval(150)
+        peer = SemanticEval(SEMANTIC_CLASSES)
         for record, output in zip(records, outputs, strict=True):
             classes = output.max(0).indices if scores else output
             peer.update(np.asarray(Image.open(record["sem_seg_file_name"])), classes.numpy())
 
-    return compare(lambda: through(evaluation.SemSegEvaluator(name), samples), hotcoco=by_hotcoco)
+    names = [*map(str, range(SEMANTIC_CLASSES))]
+    ours = through(evaluation.SemSegEvaluator, samples, stuff_classes=names, ignore_label=255)
+    return compare(ours, note=f"{count:,} images", hotcoco=by_hotcoco)
 
 
-def cityscapes_files(images: int, task: str) -> Result:
-    root = generated("cityscapes", images)
-    ours = (
-        evaluation.evaluate_cityscapes_instances
-        if task == "instances"
-        else evaluation.evaluate_cityscapes_sem_seg
+def cityscapes_tensors(kind: str, frames: int) -> Result:
+    truth, found = files = generated(kind, frames)
+    train_ids = np.full(256, 255, np.uint8)
+    train_ids[[label.id for label in LABELS]] = range(len(LABELS))
+
+    @cache
+    def instances(listing: str) -> Instances:
+        names, labels, scores = zip(*map(str.split, listing.splitlines()), strict=True)
+        masks = torch.from_numpy(np.stack([read_label_map(found / name) > 0 for name in names]))
+        classes = torch.tensor([[thing.id for thing in THINGS].index(int(label)) for label in labels])
+        confidence = torch.tensor([*map(float, scores)])
+        return Instances(masks.shape[1:], pred_masks=masks, pred_classes=classes, scores=confidence)
+
+    def output(path: Path) -> dict:
+        if path.suffix == ".txt":
+            return {"instances": instances(path.read_text())}
+        return {"sem_seg": torch.from_numpy(train_ids[read_label_map(path)])}
+
+    samples = [({"file_name": str(path)}, output(path)) for path in sorted(found.glob("*_pred.*"))]
+    name = "CityscapesInstanceEvaluator" if kind.endswith("instances") else "CityscapesSemSegEvaluator"
+    metadata = {"gt_dir": str(truth), "thing_classes": [thing.name for thing in THINGS]}
+    return Result(
+        best_time(through(getattr(evaluation, name), samples, **metadata)),
+        {"cityscapesscripts": first_run("cityscapesscripts", kind, files).scoring},
+        f"{frames} frames; the peer's predictions are already in files",
     )
-    peer, folders = getattr(cityscapes_peer, f"score_{task}"), (root / "gtFine", root / task)
-    return compare(lambda: ours(*folders), cityscapesscripts=lambda: peer(*folders))
 
 
 def cases(size: str) -> Iterator[Case]:
-    images, target = IMAGES[size], 1 if size == "small" else 2
-    yield Case("panoptic, files", partial(panoptic_files, images), target)
-    yield Case("panoptic, tensors", partial(panoptic_tensors, images), target)
-    yield Case("semantic, files", partial(semantic_files, images), target)
-    yield Case("semantic, class ids", partial(semantic_tensors, images, False), target)
-    yield Case("semantic, scores", partial(semantic_tensors, images, True), target)
-    for task in ("instances", "pixels"):
-        yield Case(f"Cityscapes {task}, files", partial(cityscapes_files, CITYSCAPES_IMAGES[size], task))
+    images, frames, target = IMAGES[size], FRAMES[size], 1 if size == "small" else 2
+    for kind in ("panoptic", "semantic"):
+        files = partial(generated, kind, images)
+        yield from from_paths(kind, kind, files, ("hotcoco", "vernier"), f"{images:,} images", target)
+    yield Case("COCOPanopticEvaluator", partial(panoptic_tensors, images), target)
+    yield Case("SemSegEvaluator, class ids", partial(semantic_tensors, images, False), target)
+    yield Case("SemSegEvaluator, scores", partial(semantic_tensors, images, True), target)
+    for task, name in (
+        ("instances", "CityscapesInstanceEvaluator"),
+        ("semantic", "CityscapesSemSegEvaluator"),
+    ):
+        kind = f"cityscapes-{task}"
+        files = partial(generated, kind, frames)
+        yield from from_paths(f"Cityscapes {task}", kind, files, ("cityscapesscripts",), f"{frames} frames")
+        yield Case(name, partial(cityscapes_tensors, kind, frames))
