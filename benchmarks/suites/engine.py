@@ -1,120 +1,48 @@
-"""The Runner's overhead, checkpoints, the weight average, test-time augmentation and post-processing."""
+"""Commands and loops, optimisers, checkpoints, events, test-time augmentation and post-processing."""
 
 import itertools
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 from fvcore.common.checkpoint import Checkpointer
-from fvcore.common.param_scheduler import CosineParamScheduler
 from torch import nn
 
-from benchmarks.harness import CACHE, Case, Result, Timing, best_time, compare, detectron2_python, run_script
-from benchmarks.scripts.postprocessing import prepare
+from benchmarks.commands import on_config
+from benchmarks.harness import CACHE, Case, Result, beside_detectron2, compare
+from benchmarks.scripts import engine_parts as parts
+from benchmarks.scripts import loops
 from toolkit.checkpoint import DetectionCheckpointer
-from toolkit.engine import ModelEMA, MultiTask, MultiTaskInterleavingTrainer, Runner
-from toolkit.evaluation import DatasetTask, MultiTaskEvaluator, Task, TaskConfig
+from toolkit.engine import ModelEMA
 from toolkit.modeling import DetectionTTA, weighted_boxes_fusion
 from toolkit.structures import Boxes, Instances
 
 SCALE = {"small": 1, "large": 10, "tenfold": 100}
 OVERHEAD = 1 / 1.02
-
-
-class TenMilliseconds(nn.Module):
-    """Its forward pass takes 10 ms whatever the machine, and pushes the loop's code out of the caches."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layer, self.ballast = nn.Linear(8, 4), torch.zeros(4_000_000).numpy()
-
-    def forward(self, batch: torch.Tensor) -> dict[str, torch.Tensor]:
-        deadline = time.perf_counter() + 0.01
-        self.ballast += 1
-        losses = dict(
-            zip(("loss_a", "loss_b", "loss_c", "loss_d"), self.layer(batch).square().mean(0), strict=True)
-        )
-        while time.perf_counter() < deadline:
-            pass
-        return losses
-
-
-def taking_turns(ours, bare, rounds: int) -> Result:
-    """The best of several rounds each, so that a drift in the machine's speed meets both alike."""
-    times: tuple[list[float], list[float]] = [], []
-    for _ in range(rounds):
-        for call, spent in zip((ours, bare), times, strict=True):
-            start = time.perf_counter()
-            call()
-            spent.append(time.perf_counter() - start)
-    own, plain = map(min, times)
-    return Result(Timing(own), {"bare loop": Timing(plain)}, f"adds {own / plain - 1:.1%}")
-
-
-def training(steps: int, multitask: bool) -> Result:
-    """With a schedule in both loops, and the Runner's default logging to a file."""
-    model, batches, schedule = TenMilliseconds(), [torch.rand(4, 8)] * 1000, CosineParamScheduler(1, 0)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
-
-    def bare() -> None:
-        for step, batch in zip(range(steps), itertools.cycle(batches)):
-            optimizer.param_groups[0]["lr"] = 0.01 * schedule(step / 10**6)
-            sum(model(batch).values()).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"work_dir": folder, "param_scheduler": schedule, "max_iter": 10**6, "device": "cpu"}
-        if multitask:
-            tasks = MultiTask([DatasetTask(name, train_loader=batches) for name in "ab"])
-            runner = MultiTaskInterleavingTrainer(tasks, model, optimizer, {"type": "uniform"}, options)
-        else:
-            runner = Runner(model, train_dataloader=batches, optim_wrapper=optimizer, **options)
-        return taking_turns(partial(runner.train, steps), bare, max(3, 300 // steps))
-
-
-def multitask_evaluation(steps: int) -> Result:
-    from torchmetrics import MeanSquaredError
-
-    class Regression(Task):
-        def build_inputs(self, params):
-            return params
-
-        def build_metrics(self, training=True):
-            return {"error": MeanSquaredError()}
-
-        def inference_step(self, inputs, model):
-            return model(inputs)["loss_a"]
-
-        def build_losses(self, labels, model_outputs, aux_losses=None):
-            return model_outputs - labels
-
-    model, batches = TenMilliseconds(), [(torch.rand(4, 8), torch.rand(()))] * (steps // 2)
-    evaluator = MultiTaskEvaluator([Regression(TaskConfig(None, batches), name=name) for name in "ab"], model)
-
-    @torch.no_grad()
-    def bare() -> None:
-        for _ in "ab":
-            metric, total = MeanSquaredError(), 0.0
-            for features, labels in batches:
-                outputs = model(features)["loss_a"]
-                total += (outputs - labels).item()
-                metric.update(outputs, labels)
-            metric.compute()
-
-    return taking_turns(evaluator.evaluate, bare, max(3, 200 // steps))
-
-
-def layers(scale: int) -> nn.Module:
-    """10 MB in 48 tensors for each unit of scale."""
-    return nn.Sequential(*(nn.Sequential(nn.Linear(560, 560), nn.BatchNorm1d(560)) for _ in range(8 * scale)))
+IN_BOTH = {
+    "build_optimizer": (parts.optimizer,),
+    "build_lr_scheduler, steps": (parts.schedule, "WarmupMultiStepLR"),
+    "build_lr_scheduler, cosine": (parts.schedule, "WarmupCosineLR"),
+    "SGD step, clipped by value": (parts.clipping, "value"),
+    "SGD step, clipped by norm": (parts.clipping, "norm"),
+    "checkpoint load, a backbone's .pkl": (parts.backbone_weights,),
+    **{
+        name: (parts.events, name)
+        for name in ("EventStorage", "JSONWriter", "CommonMetricPrinter", "TensorboardXWriter")
+    },
+    "EventStorage.put_histogram": (parts.histogram,),
+    "detector_postprocess boxes": (parts.detections, False),
+    "detector_postprocess masks": (parts.detections, True),
+    "sem_seg_postprocess": (parts.semantic_map,),
+    "DatasetMapperTTA": (parts.views,),
+}
 
 
 def checkpoint(scale: int, loading: bool) -> Result:
-    model = layers(scale)
+    """10 MB in 56 tensors for each unit of scale."""
+    model = parts.layers(8 * scale, 560)
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         ours, theirs = DetectionCheckpointer(model, folder), Checkpointer(model, folder)
@@ -136,7 +64,7 @@ def checkpoint(scale: int, loading: bool) -> Result:
 def average(scale: int) -> Result:
     from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-    model = layers(scale)
+    model = parts.layers(8 * scale, 560)
     theirs = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.999))
     return compare(ModelEMA(model).update, torch=partial(theirs.update_parameters, model))
 
@@ -201,18 +129,32 @@ def merging(count: int, merge: str, masks: bool) -> Result:
     return compare(partial(DetectionTTA(model, merge=merge).eval(), [sample]), **{f"{peer} by hand": by_hand})
 
 
-def beside_detectron2(feature: str, scale: int) -> Result:
-    script = "benchmarks.scripts.postprocessing"
-    theirs, _ = run_script(script, "detectron2", feature, scale, python=detectron2_python())
-    return Result(best_time(prepare("toolkit", feature, scale)), {"Detectron2": Timing(theirs.seconds)})
+def merging_scores(classes: int) -> Result:
+    views = [{"sem_seg": torch.rand(classes, 480, 640)} for _ in range(2)]
+    model, sample = nn.Module(), {"image": torch.zeros(3, 480, 640, dtype=torch.uint8)}
+    model.forward = lambda batch: views
+
+    def by_hand() -> object:
+        sample["image"].flip(-1)
+        return (views[0]["sem_seg"] + views[1]["sem_seg"].flip(-1)) / 2
+
+    return compare(partial(DetectionTTA(model).eval(), [sample]), **{"by hand": by_hand})
 
 
 def cases(size: str) -> Iterator[Case]:
     scale = SCALE[size]
-    steps = {"small": 40, "large": 100, "tenfold": 500}[size]
-    yield Case("Runner, 10 ms step", partial(training, steps, False), OVERHEAD)
-    yield Case("interleaved training, 10 ms step", partial(training, steps, True), OVERHEAD)
-    yield Case("MultiTaskEvaluator, 10 ms step", partial(multitask_evaluation, steps), OVERHEAD)
+    for command in ("train", "test"):
+        yield Case(f"toolkit {command}", partial(on_config, command, 20 * scale))
+    steps = {"small": 40, "large": 80, "tenfold": 800}[size]
+    for kind in ("Runner", "interleaved", "joint"):
+        yield Case(f"{kind} training, 10 ms step", partial(loops.training, kind, steps), OVERHEAD)
+    yield Case("Runner testing, 10 ms step", partial(loops.testing, steps), OVERHEAD)
+    yield Case("MultiTaskEvaluator, 10 ms step", partial(loops.multitask_evaluation, steps), OVERHEAD)
+    yield Case("OptimWrapper, accumulated and clipped", partial(loops.clipped_step, scale))
+    yield Case("YOLOv5OptimizerConstructor", partial(loops.yolo_groups, scale))
+    yield Case("YOLOv5ParamSchedulerHook", partial(loops.yolo_schedule, scale))
+    for kind in ("uniform", "proportional", "annealing"):
+        yield Case(f"task sampler, {kind}", partial(loops.task_sampling, kind, scale))
     yield Case("checkpoint save", partial(checkpoint, scale, False))
     yield Case("checkpoint load", partial(checkpoint, scale, True))
     yield Case("weight average", partial(average, scale))
@@ -221,6 +163,6 @@ def cases(size: str) -> Iterator[Case]:
     for merge, masks in itertools.product(("nms", "wbf"), (False, True)):
         name = f"DetectionTTA {merge}, {'masks' if masks else 'boxes'}"
         yield Case(name, partial(merging, (5 if masks else 30) * scale, merge, masks))
-    features = "detector_postprocess boxes", "detector_postprocess masks", "sem_seg_postprocess"
-    for feature in (*features, "DatasetMapperTTA", "EventStorage"):
-        yield Case(feature, partial(beside_detectron2, feature, scale))
+    yield Case("DetectionTTA, class scores", partial(merging_scores, 2 * scale))
+    for name, (function, *arguments) in IN_BOTH.items():
+        yield Case(name, partial(beside_detectron2, function, scale, *arguments))

@@ -1,72 +1,101 @@
-"""The Visualizer and `toolkit show` beside Detectron2's Visualizer, and `toolkit report` beside its limit."""
+"""The Visualizers and `toolkit show` beside Detectron2, and `toolkit report` beside hotcoco and its limit."""
 
+import json
+import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 from benchmarks import workloads
+from benchmarks.commands import TOOLKIT, on_config, race, shapes
 from benchmarks.harness import (
+    CACHE,
     DATASETS,
     Case,
     Result,
     Timing,
     Unavailable,
+    beside_detectron2,
+    compare,
     detectron2_python,
-    run_command,
-    run_script,
 )
+from benchmarks.scripts import drawing
 
-KINDS = ("boxes", "100 boxes", "rotated boxes", "masks", "keypoints", "dataset dict", "semantic", "panoptic")
+KINDS = (
+    *("boxes", "100 boxes", "rotated boxes", "masks", "masks on grey", "keypoints", "dataset dict"),
+    *("semantic", "panoptic", "lines and text", "binary mask", "boxes to a JPEG"),
+)
 # How much COCO's images are enlarged, how many a sheet has, and how many a report covers.
-SIZES = {"small": (1, 8, 100), "large": (2, 32, 5000), "tenfold": (6.3, 100, 50_000)}
+SIZES = {"small": (1, 4, 100), "large": (2, 16, 5000), "tenfold": (6.3, 160, 50_000)}
 REPORT_SECONDS_PER_IMAGE = 10 / 5000
-TOOLKIT = (sys.executable, "-m", "toolkit")
+PEERS = ("-m", "benchmarks.scripts.picture_peers")
 
 
-def images() -> str:
+def photographs(function: Callable, *arguments: object, factor: float) -> Result:
     if not (DATASETS / "coco/annotations/instances_val2017_100.json").exists():
         raise Unavailable("TOOLKIT_DATASETS does not point at coco_2017_val_100")
-    return str(DATASETS / "coco/val2017")
-
-
-def draw(kind: str, factor: float) -> Result:
-    images()
-    peer, _ = run_script("benchmarks.scripts.drawing", "detectron2", kind, factor, python=detectron2_python())
-    ours, _ = run_script("benchmarks.scripts.drawing", "toolkit", kind, factor)
-    return Result(ours, {"detectron2": peer}, f"an image, {factor:g} times COCO's width")
+    note = f"3 images, {factor:g} times COCO's width"
+    if function is drawing.soft_mask:
+        return compare(function("toolkit", factor), note=note, NumPy=function("numpy", factor))
+    return beside_detectron2(function, factor, *arguments, note=note)
 
 
 def show(count: int) -> Result:
-    images()
+    root = shapes(count, (480, 640))
     with tempfile.TemporaryDirectory() as folder:
-        peer, _ = run_command(
-            [detectron2_python(), "-m", "benchmarks.scripts.detectron2_show", str(count), folder]
-        )
-        ours, _ = run_command(
-            [*TOOLKIT, "show", "coco_2017_val_100", "-n", str(count), "-o", f"{folder}/a.jpg"]
-        )
-    return Result(ours, {"detectron2": peer}, f"{count} images, imports included")
+        options = ["--images", root / "images", "-n", str(count), "-o", f"{folder}/sheet.jpg"]
+        peer = [detectron2_python(), *PEERS, "show", root, str(count), folder]
+        return race([*TOOLKIT, "show", root / "truth.json", *options], f"{count} images", Detectron2=peer)
 
 
-def report(iou_type: str, count: int, compared: bool, lvis: bool = False) -> Result:
-    truth, found = workloads.lvis(count) if lvis else workloads.coco(iou_type, count)
-    options = ["--iou-type", iou_type, "--images", images(), *(["--compare", found] if compared else [])]
+def linked_images(truth: Path) -> Path:
+    """A folder in which each of the file's names leads to one picture."""
+    folder, picture = (
+        CACHE / f"pictures-{truth.parent.name}",
+        next((shapes(4, (480, 640)) / "images").iterdir()),
+    )
+    if not (folder / "done").exists():
+        folder.mkdir(exist_ok=True)
+        for name in {image["file_name"] for image in json.loads(truth.read_bytes())["images"]} - {
+            *os.listdir(folder)
+        }:
+            (folder / name).symlink_to(picture)
+        (folder / "done").touch()
+    return folder
+
+
+def report(kind: str, count: int, compared: bool) -> Result:
+    truth, found = workloads.lvis(count) if kind == "lvis" else workloads.coco(kind, count)
+    options = ["--iou-type", kind.replace("lvis", "bbox"), "--images", linked_images(truth)]
+    options += ["--compare", found] * compared
     with tempfile.TemporaryDirectory() as folder:
-        ours, _ = run_command([*TOOLKIT, "report", truth, found, *options, "-o", f"{folder}/report.html"])
-    limit = {"the limit": Timing(count * REPORT_SECONDS_PER_IMAGE)} if count >= 5000 else {}
-    return Result(ours, limit, f"{count:,} images, imports included")
+        peer = [sys.executable, *PEERS, "report", kind, truth, folder, *[found] * (1 + compared)]
+        # hotcoco's bootstrap would take minutes for more images.
+        peers = {} if compared and count > 100 else {"hotcoco": peer}
+        note = f"{count:,} images" + ", hotcoco resamples 10 times and we 1,000" * (compared and count <= 100)
+        result = race([*TOOLKIT, "report", truth, found, *options, "-o", f"{folder}/a.html"], note, **peers)
+    if count > 100:
+        result.peers["the limit"] = Timing(count * REPORT_SECONDS_PER_IMAGE)
+    return result
 
 
 def cases(size: str) -> Iterator[Case]:
     factor, shown, scored = SIZES[size]
+    on_photographs = partial(partial, photographs, factor=factor)
     for kind in KINDS:
-        yield Case(f"Visualizer, {kind}", partial(draw, kind, factor), target=5)
-    yield Case("toolkit show", partial(show, shown))
+        yield Case(f"Visualizer, {kind}", on_photographs(drawing.draw, kind, False), target=5)
+    yield Case("Visualizer, soft mask", on_photographs(drawing.soft_mask))
+    for kind in ("boxes", "masks", "semantic", "panoptic"):
+        yield Case(f"VideoVisualizer, {kind}", on_photographs(drawing.draw, kind, True), target=5)
+    for source in ("masks", "polygons"):
+        yield Case(f"GenericMask of {source}", on_photographs(drawing.outlines, source))
+    yield Case("toolkit show, a dataset", partial(show, shown))
+    yield Case("toolkit show, a config", partial(on_config, "show", shown))
     yield Case("toolkit report", partial(report, "bbox", scored, compared=False))
     yield Case("toolkit report --compare", partial(report, "bbox", scored, compared=True))
-    if size != "tenfold":
-        yield Case("toolkit report --compare, masks", partial(report, "segm", scored, compared=True))
-        yield Case(
-            "toolkit report --compare, LVIS", partial(report, "bbox", scored, compared=True, lvis=True)
-        )
+    yield Case("toolkit report --compare, masks", partial(report, "segm", scored, compared=True))
+    yield Case(
+        "toolkit report --compare, LVIS", partial(report, "lvis", max(scored // 5, 100), compared=True)
+    )
