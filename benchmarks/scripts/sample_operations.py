@@ -1,46 +1,35 @@
-"""Operations on one sample, written once for toolkit and for Detectron2.
-
-As a script it times Detectron2: each line of input is `SIZE NAME`, and each line of output the seconds.
-"""
+"""Operations on one sample, written once for toolkit and for Detectron2."""
 
 import copy
 import importlib
 import pickle
-import sys
 from collections.abc import Callable
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
-from benchmarks.harness import CACHE, Timing, best_time
+from benchmarks.harness import CACHE
+from benchmarks.stopwatch import Call
 
-# The image's height and width, and the number of objects.
+# The image's height and width, and the number of objects where there is no image.
 SCALES = {"small": (120, 160, 8), "large": (500, 667, 100), "tenfold": (1581, 2109, 1000)}
-MASK_SIZE = (400, 533)
+FRAME = (400, 533)
 FLIP = list(range(17))[::-1]
 
 
-def measure(call: Callable[[], object]) -> Timing:
-    """Time on one thread, as in a loader's worker."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return best_time(call, budget=0.06)
-    finally:
-        torch.set_num_threads(threads)
-
-
 class Inputs:
-    """A generated photograph and its objects, and the names of `package` that work on them."""
+    """A generated photograph and its objects, and the names of `library` that work on them."""
 
-    def __init__(self, package: str, size: str) -> None:
-        self.data, self.S = (importlib.import_module(f"{package}.{name}") for name in ("data", "structures"))
+    def __init__(self, library: str, size: str) -> None:
+        self.data, self.S, self.config = (
+            importlib.import_module(f"{library}.{name}") for name in ("data", "structures", "config")
+        )
         self.T, self.utils = self.data.transforms, self.data.detection_utils
-        self.size = size
         self.h, self.w, self.count = SCALES[size]
         self.shape = (self.h, self.w)
 
@@ -69,157 +58,312 @@ class Inputs:
                     "bbox_mode": self.S.BoxMode.XYWH_ABS,
                     "category_id": 1,
                     "segmentation": [ring.ravel().tolist()],
-                    "keypoints": np.column_stack((ring[:17], np.full(17, 2))).tolist(),
+                    "keypoints": np.column_stack((ring[:17], np.full(17, 2))).ravel().tolist(),
                 }
             )
         return made
 
+    def saved(self, pixels: np.ndarray, name: str) -> str:
+        path = CACHE / "sample" / f"{self.h}x{self.w}-{name}"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path, quality=90)
+        return str(path)
+
     @cached_property
     def record(self) -> dict[str, Any]:
-        path = CACHE / f"sample-{self.size}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(self.image).save(path, quality=90)
-        return {"file_name": str(path), "annotations": self.objects(self.count // 12 + 2, self.h, self.w)}
+        """Its work grows with the pixels, so tenfold has no more objects than large."""
+        annotations = self.objects(min(self.count // 4 + 1, 10), self.h, self.w)
+        return {"file_name": self.saved(self.image, "photo.jpg"), "annotations": annotations}
 
     @cached_property
     def given(self) -> SimpleNamespace:
-        """Structures for the operations to work on."""
-        S, objects = self.S, self.objects(self.count, *MASK_SIZE)
-        instances = self.utils.annotations_to_instances(objects, MASK_SIZE)
-        few = instances[: self.count // 5 + 1]
+        """Objects in an image of the size `FRAME`, in each form that the operations take."""
+        S, objects = self.S, self.objects(self.count, *FRAME)
+        moved = [
+            self.utils.transform_instance_annotations(dict(each), [self.T.NoOpTransform()], FRAME)
+            for each in objects
+        ]
+        instances = self.utils.annotations_to_instances(moved, FRAME)
+        few, boxes = instances[: self.count // 5 + 1], instances.gt_boxes
+        maps = torch.randn(len(few), 17, 56, 56, generator=torch.Generator().manual_seed(0))
+        images = [torch.zeros(3, *self.scaled(1 - i / 20)) for i in range(4)]
+        rings = [[np.array(ring) for ring in each["segmentation"]] for each in objects]
         return SimpleNamespace(
             objects=objects,
+            moved=moved,
+            turned=[{"bbox": [*each["bbox"], 25.0], "bbox_mode": 4, "category_id": 1} for each in objects],
             instances=instances,
-            boxes=instances.gt_boxes,
-            rings=[[np.array(ring) for ring in each["segmentation"]] for each in objects],
-            flags=torch.arange(self.count) % 3 > 0,
             few=few,
-            bits=S.BitMasks.from_polygon_masks(few.gt_masks, *MASK_SIZE),
-            maps=torch.randn(len(few), 17, 56, 56, generator=torch.Generator().manual_seed(0)),
-            images=[torch.zeros(3, *self.scaled(1 - i / 20)) for i in range(4)],
+            boxes=boxes,
+            others=boxes[:100],
+            corners=boxes.tensor.numpy(),
+            polygons=instances.gt_masks,
+            rings=rings,
+            points=np.concatenate([ring for [ring] in rings]).reshape(-1, 2),
+            poses=instances.gt_keypoints,
+            flags=torch.arange(self.count) % 3 > 0,
+            order=torch.arange(self.count).flip(0)[::2],
+            bits=S.BitMasks.from_polygon_masks(few.gt_masks, *FRAME),
+            maps=maps,
+            rois=S.ROIMasks(maps[:, 0].contiguous()),
+            images=images,
+            batch=S.ImageList.from_tensors(images),
         )
 
-    def augment(self, *augs: Any, image: Any = None, **others: Any) -> Callable[[], object]:
+    @cached_property
+    def dataset(self) -> str:
+        """The name of metadata with as many keypoints and classes as there are objects."""
+        name, names = f"sample-{self.count}", [f"point {i}" for i in range(self.count)]
+        self.data.MetadataCatalog.get(name).set(
+            keypoint_names=names,
+            keypoint_flip_map=list(zip(names[::2], names[1::2], strict=False)),
+            class_image_count=[{"id": i, "image_count": i % 7} for i in range(self.count)],
+        )
+        return name
+
+    def augment(self, *augs: Any, image: Any = None, **others: Any) -> Call:
         """Until the pixels are contiguous, since a view only puts off the work."""
         pipeline, image = self.T.AugmentationList(augs), self.image if image is None else image
 
         def run() -> object:
-            np.random.seed(2)
             aug_input = self.T.AugInput(image, **others)
             pipeline(aug_input)
             return np.ascontiguousarray(aug_input.image)
 
         return run
 
-    def mapper(self, *augs: Any, **options: Any) -> Callable[[], object]:
-        augs = augs or (self.T.ResizeShortestEdge(self.scaled(1.6)[0]), self.T.RandomFlip(1.0))
-        mapper = self.data.DatasetMapper(True, augmentations=list(augs), image_format="BGR", **options)
-        return lambda: (np.random.seed(2), mapper(self.record))
+    def standard(self) -> list[Any]:
+        return [self.T.ResizeShortestEdge(self.scaled(1.6)[0]), self.T.RandomFlip(1.0)]
 
-    def one_by_one(self, *steps: Any) -> Callable[[], object]:
-        transforms, move = self.T.TransformList(list(steps)), self.utils.transform_instance_annotations
-        objects = self.given.objects
-        return lambda: [
-            move(dict(each), transforms, MASK_SIZE, keypoint_hflip_indices=FLIP) for each in objects
-        ]
+    def jitter(self) -> list[Any]:
+        side, T = self.scaled(2)[0], self.T
+        return [T.ResizeScale(1.3, 1.3, side, side), T.FixedSizeCrop((side, side)), T.RandomFlip(1.0)]
+
+    def mapper(self, augs: Any = (), is_train: bool = True, fields: Any = (), **options: Any) -> Call:
+        augs, record = augs or self.standard(), self.record | dict(fields)
+        mapper = self.data.DatasetMapper(is_train, augmentations=augs, image_format="BGR", **options)
+        return seeded(lambda: mapper(record))
+
+    def moves(self, crop: bool = False) -> tuple[Any, tuple[int, int]]:
+        """Transforms of `FRAME`, and the size that they leave."""
+        T = self.T
+        if crop:
+            return T.TransformList([T.CropTransform(130, 100, 280, 200)]), (200, 280)
+        return T.TransformList([T.ResizeTransform(*FRAME, 800, 1066), T.HFlipTransform(1066)]), (800, 1066)
 
 
-def jitter(x: Inputs) -> tuple[Any, ...]:
-    side = x.scaled(2)[0]
-    return x.T.ResizeScale(1.3, 1.3, side, side), x.T.FixedSizeCrop((side, side)), x.T.RandomFlip(1.0)
+def seeded(call: Call) -> Call:
+    """For work that depends on what is drawn."""
+    return lambda: (np.random.seed(2), call())
 
 
-def proposals(x: Inputs) -> Callable[[], object]:
-    boxes = x.given.boxes.tensor.repeat(10, 1).numpy()
+def one_by_one(x: Inputs, objects: list[dict[str, Any]], crop: bool = False) -> Call:
+    move, steps = x.utils.transform_instance_annotations, x.moves(crop)
+    return lambda: [move(dict(each), *steps, keypoint_hflip_indices=FLIP) for each in objects]
+
+
+def all_at_once(x: Inputs) -> Call:
+    if not hasattr(x.utils, "transform_annotations"):
+        return one_by_one(x, x.given.objects)
+    return partial(x.utils.transform_annotations, x.given.objects, *x.moves(), keypoint_hflip_indices=FLIP)
+
+
+def as_rles(x: Inputs) -> list[dict[str, Any]]:
+    from pycocotools import mask
+
+    rles = (mask.frPyObjects(each["segmentation"], *FRAME)[0] for each in x.given.objects[: len(x.given.few)])
+    return [{"bbox": [1, 1, 5, 5], "bbox_mode": 1, "segmentation": rle} for rle in rles]
+
+
+def proposals(x: Inputs) -> Call:
+    boxes, (transforms, size) = np.tile(x.given.corners, (10, 1)), x.moves()
     record = {"proposal_boxes": boxes, "proposal_bbox_mode": 0, "proposal_objectness_logits": boxes[:, 0]}
-    transforms = x.T.TransformList([x.T.ResizeTransform(*MASK_SIZE, 800, 1066), x.T.HFlipTransform(1066)])
-    return lambda: x.utils.transform_proposals(copy.copy(record), (800, 1066), transforms, proposal_topk=1000)
+    return lambda: x.utils.transform_proposals(copy.copy(record), size, transforms, proposal_topk=1000)
 
 
-def on_structures(operation: Callable[..., object]) -> Callable[[Inputs], Callable[[], object]]:
-    return lambda x: lambda: operation(x.S, x.given)
+def for_each(x: Inputs, function: Callable[..., object], key: str | None, *args: Any) -> Call:
+    values = [each[key] if key else each for each in x.given.objects]
+    return lambda: [function(value, *args) for value in values]
+
+
+def on_given(operation: Callable[..., object]) -> Callable[[Inputs], Call]:
+    return lambda x: partial(operation, x.S, x.given)
+
+
+def on_geometry(operation: Callable[..., object], make: Callable[[Any], Any]) -> Callable[[Inputs], Call]:
+    return lambda x: partial(operation, make(x.T), x.given)
 
 
 STRUCTURES: dict[str, Callable[..., object]] = {
-    "BoxMode.convert, a list": lambda S, g: S.BoxMode.convert(g.objects[0]["bbox"], 1, 0),
-    "BoxMode.convert, an array": lambda S, g: S.BoxMode.convert(g.boxes.tensor.numpy(), 0, 1),
+    "BoxMode.convert, lists": lambda S, g: [S.BoxMode.convert(each["bbox"], 1, 0) for each in g.objects],
+    "BoxMode.convert, an array": lambda S, g: S.BoxMode.convert(g.corners, 0, 1),
     "BoxMode.convert, a tensor": lambda S, g: S.BoxMode.convert(g.boxes.tensor, 0, 1),
+    "Boxes, build": lambda S, g: S.Boxes(g.corners),
+    "Boxes, select": lambda S, g: g.boxes[g.flags],
+    "Boxes.cat": lambda S, g: S.Boxes.cat([g.boxes, g.boxes]),
+    "Boxes.clone": lambda S, g: g.boxes.clone(),
     "Boxes.area": lambda S, g: g.boxes.area(),
     "Boxes.clip": lambda S, g: S.Boxes(g.boxes.tensor).clip((300, 300)),
     "Boxes.scale": lambda S, g: g.boxes.scale(1.0, 1.0),
     "Boxes.nonempty": lambda S, g: g.boxes.nonempty(),
     "Boxes.inside_box": lambda S, g: g.boxes.inside_box((300, 300)),
     "Boxes.get_centers": lambda S, g: g.boxes.get_centers(),
-    "pairwise_iou": lambda S, g: S.pairwise_iou(g.boxes, g.boxes),
-    "pairwise_ioa": lambda S, g: S.pairwise_ioa(g.boxes, g.boxes),
+    "pairwise_iou": lambda S, g: S.pairwise_iou(g.boxes, g.others),
+    "pairwise_ioa": lambda S, g: S.pairwise_ioa(g.boxes, g.others),
+    "pairwise_intersection": lambda S, g: S.boxes.pairwise_intersection(g.boxes, g.others),
     "matched_pairwise_iou": lambda S, g: S.boxes.matched_pairwise_iou(g.boxes, g.boxes),
-    "pairwise_point_box_distance": lambda S, g: S.pairwise_point_box_distance(g.boxes.tensor[:, :2], g.boxes),
-    "Instances, build": lambda S, g: S.Instances(MASK_SIZE, **g.instances.get_fields()),
-    "Instances, select": lambda S, g: g.instances[g.flags],
+    "pairwise_point_box_distance": lambda S, g: S.pairwise_point_box_distance(
+        g.boxes.tensor[:, :2], g.others
+    ),
+    "Instances, build": lambda S, g: S.Instances(FRAME, **g.instances.get_fields()),
+    "Instances, get and set": lambda S, g: setattr(g.few, "gt_classes", g.few.gt_classes),
+    "Instances, select by flags": lambda S, g: g.instances[g.flags],
+    "Instances, select by indices": lambda S, g: g.instances[g.order],
+    "Instances, slice": lambda S, g: g.instances[2:],
     "Instances.cat": lambda S, g: S.Instances.cat([g.instances, g.few]),
     "Instances.to": lambda S, g: g.instances.to("cpu"),
     "Instances, pickle and back": lambda S, g: pickle.loads(pickle.dumps(g.instances)),
     "PolygonMasks, build": lambda S, g: S.PolygonMasks(g.rings),
-    "PolygonMasks.area": lambda S, g: g.instances.gt_masks.area(),
-    "PolygonMasks.get_bounding_boxes": lambda S, g: g.instances.gt_masks.get_bounding_boxes(),
-    "PolygonMasks.crop_and_resize": lambda S, g: g.instances.gt_masks.crop_and_resize(g.boxes.tensor, 28),
-    "BitMasks.from_polygon_masks": lambda S, g: S.BitMasks.from_polygon_masks(g.few.gt_masks, *MASK_SIZE),
+    "PolygonMasks, select": lambda S, g: g.polygons[g.order],
+    "PolygonMasks.cat": lambda S, g: S.PolygonMasks.cat([g.polygons, g.polygons]),
+    "PolygonMasks.nonempty": lambda S, g: g.polygons.nonempty(),
+    "PolygonMasks.area": lambda S, g: g.polygons.area(),
+    "PolygonMasks.get_bounding_boxes": lambda S, g: g.polygons.get_bounding_boxes(),
+    "PolygonMasks.crop_and_resize": lambda S, g: g.polygons.crop_and_resize(g.boxes.tensor, 28),
+    "polygon_area": lambda S, g: [S.masks.polygon_area(ring[::2], ring[1::2]) for [ring] in g.rings],
+    "polygons_to_bitmask": lambda S, g: [S.polygons_to_bitmask(rings, *FRAME).shape for rings in g.rings],
+    "rasterize_polygons_within_box": lambda S, g: [
+        S.masks.rasterize_polygons_within_box(rings, box, 28)
+        for rings, box in zip(g.rings, g.corners, strict=True)
+    ],
+    "BitMasks, build": lambda S, g: S.BitMasks(g.bits.tensor.view(torch.uint8)),
+    "BitMasks.from_polygon_masks": lambda S, g: S.BitMasks.from_polygon_masks(g.few.gt_masks, *FRAME),
     "BitMasks, select": lambda S, g: g.bits[g.flags[: len(g.bits)]],
+    "BitMasks.cat": lambda S, g: S.BitMasks.cat([g.bits, g.bits]),
     "BitMasks.nonempty": lambda S, g: g.bits.nonempty(),
     "BitMasks.get_bounding_boxes": lambda S, g: g.bits.get_bounding_boxes(),
     "BitMasks.crop_and_resize": lambda S, g: g.bits.crop_and_resize(g.few.gt_boxes.tensor, 28),
-    "ROIMasks.to_bitmasks": lambda S, g: S.ROIMasks(g.maps[:, 0]).to_bitmasks(g.few.gt_boxes, *MASK_SIZE),
-    "Keypoints.to_heatmap": lambda S, g: g.instances.gt_keypoints.to_heatmap(g.boxes.tensor, 56),
+    "ROIMasks, select": lambda S, g: g.rois[g.flags[: len(g.rois)]],
+    "ROIMasks.to_bitmasks": lambda S, g: g.rois.to_bitmasks(g.few.gt_boxes, *FRAME),
+    "Keypoints, build": lambda S, g: S.Keypoints(g.poses.tensor),
+    "Keypoints, select": lambda S, g: g.poses[g.flags],
+    "Keypoints.cat": lambda S, g: S.Keypoints.cat([g.poses, g.poses]),
+    "Keypoints.to_heatmap": lambda S, g: g.poses.to_heatmap(g.boxes.tensor, 56),
     "heatmaps_to_keypoints": lambda S, g: S.heatmaps_to_keypoints(g.maps, g.few.gt_boxes.tensor),
     "ImageList.from_tensors": lambda S, g: S.ImageList.from_tensors(g.images, 32),
+    "ImageList, index and move": lambda S, g: g.batch.to("cpu")[1],
 }
 
-OPERATIONS: dict[str, Callable[[Inputs], Callable[[], object]]] = {
+MOVING: dict[str, Callable[[Any], Any]] = {
+    "ResizeTransform": lambda T: T.ResizeTransform(*FRAME, 800, 1066),
+    "RotationTransform": lambda T: T.RotationTransform(*FRAME, 20),
+    "ExtentTransform": lambda T: T.ExtentTransform((-10, 20, 500, 380), FRAME),
+}
+# Detectron2 writes to the coordinates, so its users copy them.
+GEOMETRY: dict[str, Callable[..., object]] = {
+    "apply_coords": lambda step, g: step.apply_coords(g.points.copy()),
+    "apply_box": lambda step, g: step.apply_box(g.corners),
+    "apply_polygons": lambda step, g: step.apply_polygons([ring.reshape(-1, 2).copy() for [ring] in g.rings]),
+}
+
+OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     "enlarge": lambda x: x.augment(x.T.Resize(x.scaled(1.6))),
     "shrink": lambda x: x.augment(x.T.Resize(x.scaled(0.45))),
     "enlarge, bicubic": lambda x: x.augment(x.T.Resize(x.scaled(1.6), Image.Resampling.BICUBIC)),
     "enlarge floats": lambda x: x.augment(x.T.Resize(x.scaled(1.6)), image=x.image.astype(np.float32)),
     "enlarge labels": lambda x: x.augment(x.T.Resize(x.scaled(1.6), 0), image=x.labels),
     "enlarge float labels": lambda x: x.augment(x.T.Resize(x.scaled(1.6), 0), image=x.labels.astype(float)),
+    "shortest edge and flip, with boxes and labels": lambda x: x.augment(
+        *x.standard(), boxes=x.given.corners, sem_seg=x.labels
+    ),
+    "apply_augmentations": lambda x: partial(x.T.apply_augmentations, x.standard()[:1], x.image),
     "flip": lambda x: x.augment(x.T.RandomFlip(1.0)),
+    "flip, vertical": lambda x: x.augment(x.T.RandomFlip(1.0, horizontal=False, vertical=True)),
+    "RandomApply": lambda x: x.augment(x.T.RandomApply(x.T.RandomFlip(1.0), 1.0)),
     "crop": lambda x: x.augment(x.T.RandomCrop("relative", (0.7, 0.7))),
-    "crop by category area": lambda x: x.augment(
-        x.T.RandomCrop_CategoryAreaConstraint("relative", (0.7, 0.7), 0.75, 255), sem_seg=x.labels
+    "crop by category area": lambda x: seeded(
+        x.augment(x.T.RandomCrop_CategoryAreaConstraint("relative", (0.7, 0.7), 0.75, 255), sem_seg=x.labels)
     ),
     "pad": lambda x: x.augment(x.T.FixedSizeCrop(x.scaled(1.3))),
-    "large-scale jitter": lambda x: x.augment(*jitter(x)),
+    "large-scale jitter": lambda x: seeded(x.augment(*x.jitter())),
     "rotation": lambda x: x.augment(x.T.RandomRotation(20)),
     "rotation of labels": lambda x: x.augment(x.T.RandomRotation(20, interp=0), image=x.labels),
     "rotation, bicubic": lambda x: x.augment(x.T.RandomRotation(20, interp=2)),
     "rotation of floats": lambda x: x.augment(x.T.RandomRotation(20), image=x.image.astype(np.float32)),
-    "extent": lambda x: x.augment(x.T.RandomExtent((1.1, 1.1), (0.2, 0.2))),
+    "extent": lambda x: seeded(x.augment(x.T.RandomExtent((1.1, 1.1), (0.2, 0.2)))),
     "brightness": lambda x: x.augment(x.T.RandomBrightness(1.2, 1.2)),
     "contrast": lambda x: x.augment(x.T.RandomContrast(1.2, 1.2)),
     "saturation": lambda x: x.augment(x.T.RandomSaturation(1.2, 1.2)),
     "lighting": lambda x: x.augment(x.T.RandomLighting(50)),
-    "read_image": lambda x: lambda: x.utils.read_image(x.record["file_name"], "BGR"),
-    "transform_instance_annotations": lambda x: x.one_by_one(
-        x.T.ResizeTransform(*x.shape, *x.scaled(1.6)), x.T.HFlipTransform(x.w)
+    "ColorTransform": lambda x: x.augment(x.T.ColorTransform(np.invert)),
+    "PILColorTransform": lambda x: x.augment(x.T.PILColorTransform(ImageOps.invert)),
+    "fvcore's blend, scale and grid sample": lambda x: x.augment(
+        x.T.BlendTransform(x.image, 0.5, 0.5),
+        x.T.ScaleTransform(*x.shape, *x.scaled(0.5), "bilinear"),
+        x.T.GridSampleTransform(np.zeros((1, *x.scaled(0.25), 2), np.float32), "bilinear"),
+        image=x.image.astype(np.float32),
     ),
-    "transform_instance_annotations, crop": lambda x: x.one_by_one(x.T.CropTransform(130, 100, 280, 200)),
+    **{
+        f"{kind}.{method}": on_geometry(operation, make)
+        for kind, make in MOVING.items()
+        for method, operation in GEOMETRY.items()
+    },
+    "apply_rotated_box": lambda x: partial(
+        lambda steps, boxes: steps.apply_rotated_box(boxes.copy()),
+        x.moves()[0],
+        np.array([each["bbox"] for each in x.given.turned]),
+    ),
+    "inverse": lambda x: x.T.TransformList([MOVING["RotationTransform"](x.T), x.moves()[0]]).inverse,
+    "read_image": lambda x: partial(x.utils.read_image, x.record["file_name"], "BGR"),
+    "read_image, PNG": lambda x: partial(x.utils.read_image, x.saved(x.image, "photo.png"), "BGR"),
+    "convert_PIL_to_numpy": lambda x: partial(x.utils.convert_PIL_to_numpy, Image.fromarray(x.image), "BGR"),
+    "convert_image_to_rgb": lambda x: partial(x.utils.convert_image_to_rgb, x.image, "BGR"),
+    "check_image_size": lambda x: partial(x.utils.check_image_size, {"height": x.h, "width": x.w}, x.image),
+    "check_metadata_consistency": lambda x: partial(
+        x.utils.check_metadata_consistency, "keypoint_names", [x.dataset] * 2
+    ),
+    "create_keypoint_hflip_indices": lambda x: partial(x.utils.create_keypoint_hflip_indices, x.dataset),
+    "build_augmentation": lambda x: partial(x.utils.build_augmentation, x.config.get_cfg(), True),
+    "gen_crop_transform_with_instance": lambda x: for_each(
+        x, partial(x.utils.gen_crop_transform_with_instance, (200, 280), FRAME), None
+    ),
+    "transform_instance_annotations": lambda x: one_by_one(x, x.given.objects),
+    "transform_instance_annotations, crop": lambda x: one_by_one(x, x.given.objects, crop=True),
+    "transform_instance_annotations, RLE": lambda x: one_by_one(x, as_rles(x)),
+    "transform_annotations": all_at_once,
+    "transform_keypoint_annotations": lambda x: for_each(
+        x, x.utils.transform_keypoint_annotations, "keypoints", *x.moves(), FLIP
+    ),
     "transform_proposals": proposals,
-    "annotations_to_instances": lambda x: (
-        lambda: x.utils.annotations_to_instances(x.given.objects, MASK_SIZE)
+    "annotations_to_instances": lambda x: partial(x.utils.annotations_to_instances, x.given.moved, FRAME),
+    "annotations_to_instances, bitmasks": lambda x: partial(
+        x.utils.annotations_to_instances, x.given.moved[: len(x.given.few)], FRAME, "bitmask"
     ),
-    "filter_empty_instances": lambda x: lambda: x.utils.filter_empty_instances(x.given.instances),
+    "annotations_to_instances_rotated": lambda x: partial(
+        x.utils.annotations_to_instances_rotated, x.given.turned, FRAME
+    ),
+    "filter_empty_instances": lambda x: partial(x.utils.filter_empty_instances, x.given.instances),
+    "mapper, testing": lambda x: x.mapper(x.standard()[:1], is_train=False),
     "mapper, boxes": lambda x: x.mapper(),
     "mapper, polygons": lambda x: x.mapper(use_instance_mask=True),
     "mapper, bitmasks": lambda x: x.mapper(use_instance_mask=True, instance_mask_format="bitmask"),
     "mapper, keypoints": lambda x: x.mapper(use_keypoint=True, keypoint_hflip_indices=FLIP),
+    "mapper, labels": lambda x: x.mapper(fields={"sem_seg_file_name": x.saved(x.labels, "labels.png")}),
     "mapper, large-scale jitter": lambda x: x.mapper(
-        *jitter(x), use_instance_mask=True, recompute_boxes=True
+        x.jitter(), use_instance_mask=True, recompute_boxes=True
     ),
-    **{name: on_structures(operation) for name, operation in STRUCTURES.items()},
+    **{name: on_given(operation) for name, operation in STRUCTURES.items()},
 }
 
-inputs = cache(Inputs)
+inputs = lru_cache(1)(Inputs)
 
-if __name__ == "__main__":
-    for line in sys.stdin:
-        size, name = line.rstrip().split(" ", 1)
-        print(measure(OPERATIONS[name](inputs("detectron2", size))).seconds, flush=True)
+
+def prepare(library: str, name: str, size: str) -> Call:
+    return OPERATIONS[name](inputs(library, size))
+
+
+def use_threads(library: str, count: int) -> Any:
+    torch.set_num_threads(count)
+    with suppress(ModuleNotFoundError):
+        importlib.import_module("cv2").setNumThreads(count)

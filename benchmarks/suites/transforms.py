@@ -1,69 +1,85 @@
-"""Transforms, structure operations and the mapper on one thread, beside Detectron2 and torchvision."""
+"""Transforms, structure operations and the mapper on one thread, as in a loader's worker.
 
-import atexit
-import os
-import subprocess
+The peers are Detectron2, torchvision's `transforms.v2`, and OpenCV for what projects write on it themselves.
+"""
+
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache, partial
+from contextlib import ExitStack, suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.harness import ROOT, Case, Result, Timing, Unavailable, detectron2_python
-from benchmarks.scripts import sample_operations
-from benchmarks.scripts.sample_operations import OPERATIONS, Inputs, inputs, measure
+from benchmarks.harness import Case, Result, Unavailable, compare, in_detectron2
+from benchmarks.scripts.sample_operations import (
+    OPERATIONS,
+    STRUCTURES,
+    Inputs,
+    for_each,
+    inputs,
+    prepare,
+    seeded,
+    use_threads,
+)
+from benchmarks.stopwatch import Call
+
+# Nothing in them depends on the size.
+SMALL_ONLY = {
+    "Instances, get and set",
+    "ImageList, index and move",
+    "build_augmentation",
+    "check_image_size",
+    "inverse",
+}
+TIES = {
+    "BitMasks, build": "Tensor.to",
+    "BitMasks.cat": "torch.cat",
+    "Boxes.cat": "torch.cat",
+    "Boxes.clone": "Tensor.clone",
+    "Keypoints.cat": "torch.cat",
+    "ColorTransform": "the user's function",
+    "fvcore's blend, scale and grid sample": "fvcore's classes",
+}
 
 
-@cache
-def detectron2() -> subprocess.Popen:
-    """One process for all cases, since importing takes longer than any of them."""
-    command = [detectron2_python(), "-m", sample_operations.__name__]
-    process = subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        cwd=ROOT,
-        env={**os.environ, "OPENCV_FOR_THREADS_NUM": "1"},
-    )
-    atexit.register(process.communicate)
-    return process
-
-
-def mixed(x: Inputs, aug: Any) -> Callable[[], object]:
+def mixed(x: Inputs, aug: Any) -> Call:
     kept = ["bbox", "bbox_mode", *(["segmentation"] if isinstance(aug, x.T.CopyPaste) else [])]
     sample = x.T.Sample(x.image, [{key: each[key] for key in kept} for each in x.record["annotations"]])
-
-    def run() -> object:
-        np.random.seed(2)
-        return sample.augmented([aug], lambda: sample)
-
-    return run
+    return seeded(partial(sample.augmented, [aug], lambda: sample))
 
 
-def panoptic(x: Inputs) -> Callable[[], object]:
+def record_boxes(x: Inputs) -> np.ndarray:
+    return np.array([x.utils.get_bbox(each) for each in x.record["annotations"]])
+
+
+def panoptic(x: Inputs) -> Call:
     ids, segments = x.labels.astype(np.int32), [{"id": i, "category_id": i} for i in range(20)]
     return lambda: x.utils.panoptic_to_instances(ids, segments)
 
 
-BEYOND_DETECTRON2: dict[str, Callable[[Inputs], Callable[[], object]]] = {
+BEYOND_DETECTRON2: dict[str, Callable[[Inputs], Call]] = {
+    "RandomResize": lambda x: x.augment(x.T.RandomResize([x.scaled(1.6)] * 2)),
+    "RandomChoice": lambda x: x.augment(x.T.RandomChoice([x.T.Resize(x.scaled(1.6))] * 2)),
+    "crop by IoU": lambda x: seeded(x.augment(x.T.MinIoURandomCrop([0.01]), boxes=record_boxes(x)[:1])),
     "letterbox": lambda x: x.augment(x.T.Letterbox(x.scaled(1.6)[1])),
     "affine": lambda x: x.augment(x.T.RandomAffine((20, 20), 0, (1.1, 1.1))),
     "HSV jitter": lambda x: x.augment(x.T.RandomHSV()),
     "mosaic": lambda x: mixed(x, x.T.Mosaic(x.scaled(0.8))),
     "mixup": lambda x: mixed(x, x.T.MixUp()),
     "copy-paste": lambda x: mixed(x, x.T.CopyPaste(1.0, augmentations=[x.T.RandomFlip(1.0)])),
-    "padding mask": lambda x: lambda: x.T.padding_mask(x.T.Letterbox(x.w).get_transform(x.image), x.shape),
+    "padding mask": lambda x: partial(x.T.padding_mask, x.T.Letterbox(x.w).get_transform(x.image), x.shape),
     "panoptic_to_instances": panoptic,
+    "get_bbox": lambda x: for_each(x, x.utils.get_bbox, None),
+    "get_fed_loss_cls_weights": lambda x: partial(x.utils.get_fed_loss_cls_weights, x.dataset, 0.5),
 }
 
 
-def with_torchvision(x: Inputs) -> dict[str, Callable[[], object]]:
-    """The same work in torchvision's `transforms.v2`. Mixing moves boxes, and copy-paste masks too."""
+@lru_cache(1)
+def with_torchvision(x: Inputs) -> dict[str, Call]:
+    """Mixing moves boxes, and copy-paste masks too."""
     from torchvision import tv_tensors
-    from torchvision.ops import masks_to_boxes
+    from torchvision.ops import box_convert, masks_to_boxes
     from torchvision.transforms import v2
 
     # Channels last, as torchvision decodes them and resizes them fastest.
@@ -73,6 +89,7 @@ def with_torchvision(x: Inputs) -> dict[str, Callable[[], object]]:
     boxes = tv_tensors.BoundingBoxes(objects.gt_boxes.tensor, format="XYXY", canvas_size=x.shape)
     masks, flip = tv_tensors.Mask(objects.gt_masks.tensor), v2.RandomHorizontalFlip(1.0)
     tile, fit = v2.Resize(x.scaled(0.8)), v2.Resize(x.shape)
+    by_iou, first = v2.RandomIoUCrop(sampler_options=[0.01]), tv_tensors.wrap(boxes[:1], like=boxes)
 
     def mosaic() -> object:
         images, placed = zip(*(tile(image, boxes) for _ in range(4)), strict=True)
@@ -88,11 +105,19 @@ def with_torchvision(x: Inputs) -> dict[str, Callable[[], object]]:
         left = masks & ~cover
         return torch.where(cover, other, image), added, masks_to_boxes(left[left.flatten(1).any(1)])
 
+    def class_weights() -> object:
+        classes = sorted(x.data.MetadataCatalog.get(x.dataset).class_image_count, key=lambda each: each["id"])
+        return torch.tensor([each["image_count"] for each in classes]).pow(0.5)
+
     on_image = {
         "enlarge": v2.Resize(large),
         "shrink": v2.Resize(x.scaled(0.45)),
         "enlarge, bicubic": v2.Resize(large, mode.BICUBIC),
+        "RandomResize": v2.RandomResize(large[0], large[0] + 1),
+        "RandomChoice": v2.RandomChoice([v2.Resize(large)] * 2),
+        "RandomApply": v2.RandomApply([flip], 1.0),
         "flip": flip,
+        "flip, vertical": v2.RandomVerticalFlip(1.0),
         "pad": v2.Pad([0, 0, round(0.3 * w), round(0.3 * h)], 128),
         "rotation": v2.RandomRotation((20, 20), mode.BILINEAR, expand=True),
         "brightness": v2.ColorJitter(brightness=(1.2, 1.2)),
@@ -105,27 +130,66 @@ def with_torchvision(x: Inputs) -> dict[str, Callable[[], object]]:
     pad = v2.Pad([0, (w - h) // 2], 1)
     return {name: partial(transform, image) for name, transform in on_image.items()} | {
         "enlarge labels": partial(v2.Resize(large, mode.NEAREST_EXACT), labels),
+        "crop by IoU": lambda: (torch.default_generator.manual_seed(2), by_iou(image, first)[0].clone()),
         "mosaic": mosaic,
         "mixup": mixup,
         "copy-paste": copy_paste,
         "padding mask": lambda: pad(torch.zeros_like(labels)).bool(),
         "panoptic_to_instances": lambda: masks_to_boxes(labels == labels.unique()[:, None, None]),
+        "get_bbox": for_each(x, lambda box: box_convert(torch.tensor(box), "xywh", "xyxy"), "bbox"),
+        "get_fed_loss_cls_weights": class_weights,
+    }
+
+
+@lru_cache(1)
+def with_opencv(x: Inputs) -> dict[str, Call]:
+    """Its linear filter does not antialias, so it is no peer for shrinking."""
+    import cv2
+
+    (h, w), levels = x.scaled(1.6), np.arange(256.0)
+    top = (w - h) // 2
+
+    def affine() -> object:
+        angle, scale, *shift = np.random.uniform((20, 1.1, 0, 0), (20, 1.1, 0, 0))
+        matrix = cv2.getRotationMatrix2D((x.w / 2, x.h / 2), angle, scale)
+        matrix[:, 2] += shift
+        return cv2.warpAffine(x.image, matrix, (x.w, x.h), borderValue=(114,) * 3)
+
+    def hsv() -> object:
+        turn, *gains = np.random.uniform(-1, 1, 3) * (0.015, 0.7, 0.4)
+        tables = [(levels + 180 * turn) % 180, *((levels * (1 + gain)).clip(0, 255) for gain in gains)]
+        changed = cv2.LUT(cv2.cvtColor(x.image, cv2.COLOR_RGB2HSV), np.dstack(tables).astype(np.uint8))
+        return cv2.cvtColor(changed, cv2.COLOR_HSV2RGB)
+
+    enlarge = partial(cv2.resize, x.image, (w, h))
+    return {
+        "enlarge": enlarge,
+        "letterbox": lambda: cv2.copyMakeBorder(enlarge(), top, w - h - top, 0, 0, 0, value=(114,) * 3),
+        "affine": affine,
+        "HSV jitter": hsv,
     }
 
 
 def run(name: str, size: str) -> Result:
-    x, peers = inputs("toolkit", size), {}
-    ours = measure((OPERATIONS | BEYOND_DETECTRON2)[name](x))
-    with suppress(ModuleNotFoundError):
-        if call := with_torchvision(x).get(name):
-            peers["torchvision"] = measure(call)
-    with suppress(Unavailable):
-        if name in OPERATIONS:
-            print(size, name, file=detectron2().stdin, flush=True)
-            peers["Detectron2"] = Timing(float(detectron2().stdout.readline()))
-    return Result(ours, peers, "one thread")
+    x, threads, peers = inputs("toolkit", size), torch.get_num_threads(), {}
+    for peer, calls in (("torchvision", with_torchvision), ("OpenCV", with_opencv)):
+        with suppress(ModuleNotFoundError):
+            if call := calls(x).get(name):
+                peers[peer] = call
+    with ExitStack() as restore:
+        use_threads("toolkit", 1)
+        restore.callback(use_threads, "toolkit", threads)
+        with suppress(Unavailable):
+            if name in OPERATIONS:
+                in_detectron2(use_threads, 1)
+                restore.callback(in_detectron2, use_threads, threads)
+                peers["Detectron2"] = in_detectron2(prepare, name, size)
+        note = f"{x.count} objects" if name in STRUCTURES else f"{x.h} x {x.w} or {x.count} objects"
+        note += f"; a tie, as both run {TIES[name]}" if name in TIES else ""
+        return compare((OPERATIONS | BEYOND_DETECTRON2)[name](x), 0.06, note, **peers)
 
 
 def cases(size: str) -> Iterator[Case]:
     for name in OPERATIONS | BEYOND_DETECTRON2:
-        yield Case(f"sample: {name}", partial(run, name, size))
+        if size == "small" or name not in SMALL_ONLY:
+            yield Case(f"sample: {name}", partial(run, name, size))
