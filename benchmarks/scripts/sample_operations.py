@@ -301,8 +301,8 @@ OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     "fvcore's blend, scale and grid sample": lambda x: x.augment(
         x.T.BlendTransform(x.image, 0.5, 0.5),
         x.T.ScaleTransform(*x.shape, *x.scaled(0.5), "bilinear"),
-        x.T.GridSampleTransform(np.zeros((1, *x.scaled(0.25), 2), np.float32), "bilinear"),
-        image=x.image.astype(np.float32),
+        x.T.GridSampleTransform(np.zeros((1, *x.scaled(0.25), 2)), "bilinear"),
+        image=x.image.astype(float),
     ),
     **{
         f"{kind}.{method}": on_geometry(operation, make)

@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -230,3 +232,32 @@ def test_float_images_are_not_truncated_to_the_first_ones_type():
     with pytest.raises(ValueError, match="lose its values"):
         ImageList.from_tensors([whole, halves])
     assert ImageList.from_tensors([halves, whole]).tensor.sum() == 18
+
+
+def test_native_box_operations_equal_those_that_carry_gradients():
+    def results(tensor):
+        boxes, clipped = Boxes(tensor), Boxes(tensor)
+        clipped.clip((6, 8))
+        matched = S.matched_pairwise_iou(boxes, Boxes(tensor.roll(1, 0)))
+        return boxes.area(), boxes.nonempty(2), boxes.inside_box((6, 8), 1), clipped.tensor, matched
+
+    corners = torch.randint(-3, 12, (500, 4), generator=torch.Generator().manual_seed(0)).float()
+    for tensor in (corners, corners * 0.7, corners[:0], corners[3:]):
+        for other in (tensor.clone().requires_grad_(), tensor.T.contiguous().T):
+            torch.testing.assert_close(results(tensor), results(other), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_box_operations_can_be_traced_and_mapped():
+    def area(tensor):
+        return Boxes(tensor).area()
+
+    boxes = torch.tensor([[1.0, 1, 3, 4]])
+    assert torch.jit.trace(area, boxes)(boxes * 2).tolist() == [24]
+    assert torch.vmap(area)(torch.stack((boxes, boxes * 2))).tolist() == [[6], [24]]
+
+
+def test_box_mode_comes_without_torch():
+    code = "import sys; from toolkit.structures import BoxMode; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert all(hasattr(S, name) for name in (*S.__all__, "masks")) and not hasattr(S, "Circles")

@@ -6,6 +6,7 @@ from . import json as json
 from . import label_files as label_files
 from . import labels as labels
 from . import masks as masks
+from . import objects as objects
 from . import predictions as predictions
 from . import scoring as scoring
 

@@ -194,7 +194,7 @@ class DatasetMapper:
         with aug_input.fused():
             transforms = self.augment(aug_input)
             aug_input.boxes = None
-            sample["image"] = _channels_first(aug_input.pending_image)
+            sample["image"] = _channels_first(aug_input.pending("image"))
         height, width = sample["image"].shape[1:]
         if (labels := aug_input.sem_seg) is not None:
             wide = buffers.empty(labels.shape, np.int64)

@@ -1,6 +1,7 @@
 """The steps from a dataset dict to a model's input, for use in your own mapper."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from toolkit.data.transforms.annotations import (
     Annotation,
     dense_mask,
     gather_boxes,
+    mirrors,
     transform_annotations,
     transform_boxes,
     transform_keypoints,
 )
 from toolkit.data.transforms.color import LUMA
-from toolkit.data.transforms.transform import Transforms, flatten
+from toolkit.data.transforms.pixels import contiguous
+from toolkit.data.transforms.transform import Transforms, as_moves, flatten
 from toolkit.structures import (
     BitMasks,
     Boxes,
@@ -87,8 +90,10 @@ def read_image(
 
 def convert_PIL_to_numpy(image: Image.Image, format: str | None) -> np.ndarray:
     """A Pillow image as the array that `read_image` would give."""
-    pixels = np.array(image.convert("RGB" if format in ("BGR", _YUV) else format) if format else image)
-    return pixels[..., ::-1] if format == "BGR" else _finish(pixels, format)
+    mode = "RGB" if format in ("BGR", _YUV) else format or image.mode
+    pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+    # Pillow's array is read-only, so each way makes a new one.
+    return contiguous(pixels[..., ::-1]) if format == "BGR" else _finish(pixels.copy(), format)
 
 
 def _finish(pixels: np.ndarray, format: str | None) -> np.ndarray:
@@ -101,7 +106,7 @@ def convert_image_to_rgb(image: np.ndarray | torch.Tensor, format: str) -> np.nd
     """An (H, W, C) image in a format of `read_image` as (H, W, 3) RGB, from 0 to 255."""
     pixels = image.cpu().numpy() if isinstance(image, torch.Tensor) else image
     if format == "BGR":
-        return np.ascontiguousarray(pixels[..., 2::-1])
+        return contiguous(pixels[..., 2::-1])
     if format == _YUV:
         return pixels @ (np.linalg.inv(_YUV_FROM_RGB).T * 255)
     picture = Image.frombytes(format, pixels.shape[1::-1], pixels.astype(np.uint8).tobytes())
@@ -111,6 +116,8 @@ def convert_image_to_rgb(image: np.ndarray | torch.Tensor, format: str) -> np.nd
 def check_image_size(dataset_dict: dict[str, Any], image: np.ndarray) -> None:
     """Raise `SizeMismatchError` unless the record's "height" and "width" are right. Adds missing ones."""
     height, width = image.shape[:2]
+    if dataset_dict.get("height") == height and dataset_dict.get("width") == width:
+        return
     recorded = dataset_dict.get("height", height), dataset_dict.get("width", width)
     if recorded != (height, width):
         remedy = (
@@ -158,7 +165,8 @@ def transform_keypoint_annotations(
     keypoint_hflip_indices: Sequence[int] | None = None,
 ) -> np.ndarray:
     """One object's x, y, visibility triples as (K, 3), transformed. Those that leave the image become 0."""
-    return transform_keypoints([keypoints], transforms, image_size, keypoint_hflip_indices)[0]
+    steps = flatten(transforms)
+    return transform_keypoints(keypoints, as_moves(steps), image_size, keypoint_hflip_indices, mirrors(steps))
 
 
 def transform_proposals(
@@ -181,8 +189,10 @@ def transform_proposals(
         dataset_dict.pop("proposal_bbox_mode"),
     )
     corners = BoxMode.convert(given, mode, BoxMode.XYXY_ABS) if given.size else given
-    boxes = transform_boxes(corners.reshape(-1, 4), transforms, image_shape).astype(np.float32)
-    kept = np.flatnonzero(_shorter_sides(boxes) > min_box_size)[:proposal_topk]
+    boxes = transform_boxes(corners.reshape(-1, 4), as_moves(flatten(transforms)), image_shape).astype(
+        np.float32
+    )
+    kept = np.flatnonzero(Boxes(boxes).nonempty(min_box_size).numpy())[:proposal_topk]
     logits = np.asarray(dataset_dict.pop("proposal_objectness_logits"), np.float32)
     dataset_dict["proposals"] = Instances(
         image_shape, proposal_boxes=Boxes(boxes[kept]), objectness_logits=torch.from_numpy(logits[kept])
@@ -281,10 +291,6 @@ def _gather_keypoints(poses: Sequence[Any]) -> Keypoints:
     return Keypoints(table)
 
 
-def _shorter_sides(boxes: np.ndarray) -> np.ndarray:
-    return np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
-
-
 def filter_empty_instances(
     instances: Instances,
     by_box: bool = True,
@@ -299,12 +305,7 @@ def filter_empty_instances(
     """
     kept = np.ones(len(instances), bool)
     if by_box:
-        boxes = instances.gt_boxes
-        if type(boxes) is Boxes:
-            # On a handful of boxes, NumPy takes a fraction of torch's time.
-            kept &= _shorter_sides(boxes.tensor.numpy(force=True)) > box_threshold
-        else:
-            kept &= boxes.nonempty(box_threshold).numpy(force=True)
+        kept &= instances.gt_boxes.nonempty(box_threshold).numpy(force=True)
     if by_mask and instances.has("gt_masks"):
         kept &= instances.gt_masks.nonempty().numpy(force=True)
     flags = torch.from_numpy(kept)
@@ -330,30 +331,31 @@ def gen_crop_transform_with_instance(
 
 def check_metadata_consistency(key: str, dataset_names: Sequence[str]) -> None:
     """Raise an error unless the datasets agree on the metadata `key`."""
-    values = [getattr(MetadataCatalog.get(name), key) for name in dataset_names]
-    for name, value in zip(dataset_names, values, strict=True):
-        if value != values[0]:
-            raise InputError(
-                f"The datasets {dataset_names[0]!r} and {name!r} cannot be used together, since their "
-                f"{key!r} differ: {values[0]!r:.200} and {value!r:.200}."
-            )
+    if len(dataset_names):
+        _shared_metadata(dataset_names, key)
 
 
 def _shared_metadata(dataset_names: str | Sequence[str], key: str) -> Any:
-    names = [dataset_names] if isinstance(dataset_names, str) else list(dataset_names)
-    check_metadata_consistency(key, names)
-    return getattr(MetadataCatalog.get(names[0]), key)
+    first, *others = [dataset_names] if isinstance(dataset_names, str) else dataset_names
+    shared = getattr(MetadataCatalog.get(first), key)
+    for name in others:
+        if (value := getattr(MetadataCatalog.get(name), key)) != shared:
+            raise InputError(
+                f"The datasets {first!r} and {name!r} cannot be used together, since their "
+                f"{key!r} differ: {shared!r:.200} and {value!r:.200}."
+            )
+    return shared
 
 
 def create_keypoint_hflip_indices(dataset_names: str | Sequence[str]) -> list[int]:
     """What each keypoint becomes in a mirror, by the metadata `keypoint_names` and `keypoint_flip_map`."""
-    names = list(_shared_metadata(dataset_names, "keypoint_names"))
-    indices = list(range(len(names)))
+    names = _shared_metadata(dataset_names, "keypoint_names")
+    indices, position = list(range(len(names))), {name: i for i, name in enumerate(names)}
     for left, right in dict(_shared_metadata(dataset_names, "keypoint_flip_map")).items():
-        if left in names or right in names:
-            if left not in names or right not in names:
-                raise unknown_name("keypoint", right if left in names else left, names)
-            indices[names.index(left)], indices[names.index(right)] = names.index(right), names.index(left)
+        if left in position and right in position:
+            indices[position[left]], indices[position[right]] = position[right], position[left]
+        elif left in position or right in position:
+            raise unknown_name("keypoint", right if left in position else left, names)
     return indices
 
 
@@ -361,10 +363,10 @@ def get_fed_loss_cls_weights(
     dataset_names: str | Sequence[str], freq_weight_power: float = 1.0
 ) -> torch.Tensor:
     """float32 (C,): each class's number of images, from the metadata `class_image_count`, to a power."""
-    counts = sorted(
-        (each["id"], each["image_count"]) for each in _shared_metadata(dataset_names, "class_image_count")
+    classes = sorted(_shared_metadata(dataset_names, "class_image_count"), key=itemgetter("id"))
+    return torch.from_numpy(np.array([each["image_count"] for each in classes], np.float32)).pow_(
+        freq_weight_power
     )
-    return torch.tensor([count for _, count in counts], dtype=torch.float32) ** freq_weight_power
 
 
 def build_augmentation(cfg: Any, is_train: bool) -> list[T.Augmentation]:

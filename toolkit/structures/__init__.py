@@ -1,21 +1,28 @@
-"""Containers for the boxes, masks and keypoints of an image's objects."""
+"""Containers for the boxes, masks and keypoints of an image's objects.
 
-from toolkit.structures.boxes import (
-    Boxes,
-    BoxMode,
-    matched_pairwise_iou,
-    pairwise_intersection,
-    pairwise_ioa,
-    pairwise_iou,
-    pairwise_point_box_distance,
-)
-from toolkit.structures.image_list import ImageList
-from toolkit.structures.instances import Instances
-from toolkit.structures.keypoints import Keypoints, heatmaps_to_keypoints
-from toolkit.structures.masks import BitMasks, PolygonMasks, ROIMasks, polygons_to_bitmask
-from toolkit.structures.rotated_boxes import RotatedBoxes
-from toolkit.structures.rotated_boxes import pairwise_iou as pairwise_iou_rotated
+Records hold a `BoxMode`, so that one name comes without importing torch.
+"""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from toolkit.structures.box_mode import BoxMode
+
+if TYPE_CHECKING:
+    from toolkit.structures._with_torch import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        if not name.startswith("_"):
+            # This also makes the modules, such as `boxes`, attributes of the package.
+            loaded = vars(importlib.import_module(f"{__name__}._with_torch"))
+            globals().update({each: loaded[each] for each in __all__ if each in loaded})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+
+# ruff: noqa: F405
 __all__ = [
     "BitMasks",
     "BoxMode",

@@ -1,14 +1,16 @@
 """The ways to write a box as numbers, and conversion between them."""
 
 from enum import IntEnum, unique
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
 
 from toolkit.utils.errors import InputError
 
-RawBoxes = TypeVar("RawBoxes", list, tuple, np.ndarray, torch.Tensor)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+RawBoxes = TypeVar("RawBoxes", list, tuple, np.ndarray, "Tensor")
 
 
 @unique
@@ -41,7 +43,7 @@ class BoxMode(IntEnum):
         for mode in (from_mode, to_mode):
             if mode not in _ABSOLUTE:
                 raise InputError(f"Cannot convert box mode {mode!r}. Use XYXY_ABS, XYWH_ABS or XYWHA_ABS.")
-        width = 5 if from_mode == BoxMode.XYWHA_ABS else 4
+        width = 5 if from_mode == _XYWHA else 4
         shape: tuple[int, ...] = (len(box),) if isinstance(box, (list, tuple)) else tuple(box.shape)
         if shape[-1:] != (width,):
             name = BoxMode(from_mode).name
@@ -50,8 +52,13 @@ class BoxMode(IntEnum):
             if type(box[0]) not in (float, int) and np.ndim(box[0]):
                 raise InputError("A list or tuple must be one box. Give several boxes as an array or tensor.")
             return type(box)(_convert_columns(box, from_mode, to_mode, np))
-        if isinstance(box, torch.Tensor):
-            return torch.stack(_convert_columns(box.unbind(-1), from_mode, to_mode, torch), -1)
+        if not isinstance(box, np.ndarray):
+            import torch
+
+            if _XYWHA in (from_mode, to_mode):
+                return torch.stack(_convert_columns(box.unbind(-1), from_mode, to_mode, torch), -1)
+            start, rest = box.split_with_sizes((2, 2), -1)
+            return torch.cat((start, rest + start if to_mode == _XYXY else rest - start), -1)
         columns = _convert_columns([box[..., i] for i in range(width)], from_mode, to_mode, np)
         converted = np.empty((*shape[:-1], len(columns)), np.result_type(*columns))
         for i, column in enumerate(columns):
@@ -60,7 +67,7 @@ class BoxMode(IntEnum):
 
 
 _ABSOLUTE = frozenset({BoxMode.XYXY_ABS, BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS})
-_XYXY, _XYWH = BoxMode.XYXY_ABS, BoxMode.XYWH_ABS
+_XYXY, _XYWH, _XYWHA = BoxMode.XYXY_ABS, BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS
 
 
 def _convert_columns(columns: Any, from_mode: int, to_mode: int, library: Any) -> list[Any]:

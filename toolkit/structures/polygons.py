@@ -1,6 +1,7 @@
 """Object masks as polygons, packed into one buffer."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from toolkit import _C
 from toolkit.annotations import rle
 from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.structures._rows import selected_indices
@@ -28,27 +30,7 @@ class PackedPolygons(NamedTuple):
     @classmethod
     def pack(cls, polygons: Iterable[Sequence[Any]]) -> "PackedPolygons":
         """Copy nested polygons. Each is a list, array or tensor of coordinates."""
-        rings: list[np.ndarray] = []
-        ring_offsets, instance_offsets = [0], [0]
-        end = 0
-        for index, instance in enumerate(polygons):
-            if not isinstance(instance, (list, tuple)):
-                kind = type(instance).__name__
-                raise InputError(f"The mask of object {index} must be a list of polygons, not a {kind}.")
-            for ring in instance:
-                if type(ring) is not np.ndarray:
-                    ring = np.asarray(ring.cpu() if isinstance(ring, Tensor) else ring, np.float64)
-                if ring.size < 6 or ring.size % 2:
-                    raise InputError(
-                        f"A polygon of object {index} has {ring.size} coordinates. "
-                        "It needs x and y of three or more points."
-                    )
-                rings.append(ring)
-                end += ring.size
-                ring_offsets.append(end)
-            instance_offsets.append(len(rings))
-        coords = np.concatenate(rings, axis=None, dtype=np.float64) if rings else np.empty(0)
-        return cls(coords, ring_offsets, instance_offsets)
+        return cls(*_C.objects.pack_polygons(polygons))
 
     def unpack(self) -> list[list[np.ndarray]]:
         """Nested views of `coords`."""
@@ -73,12 +55,26 @@ def polygons_to_bitmask(polygons: Sequence[Any], height: int, width: int) -> np.
 
 def polygon_area(x: np.ndarray, y: np.ndarray) -> float:
     """The area of the polygon with these vertex coordinates."""
-    return PolygonMasks([[np.stack((x, y), 1)]]).area().item()
+    return _C.objects.polygon_areas(np.array((x, y)).T, [0, 2 * len(x)], [0, 1]).item()
 
 
 def rasterize_polygons_within_box(polygons: Sequence[Any], box: Any, mask_size: int) -> Tensor:
     """The part of one object's polygons within `box` (x1, y1, x2, y2), as bool (mask_size, mask_size)."""
-    return PolygonMasks([list(polygons)]).crop_and_resize(torch.as_tensor(box)[None], mask_size)[0]
+    corners = _as_corners(box)
+    (x, y), (scale_x, scale_y) = corners[:2].tolist(), _scales(corners, mask_size).tolist()
+    moves: list[tuple[float, ...]] = [(1, 0, -x, 0, 1, -y), (scale_x, 0, 0, 0, scale_y, 0)]
+    [rings] = _C.objects.move_polygons([list(polygons)], moves, None)
+    return torch.from_numpy(rle.polygons_to_bitmask(rings, mask_size, mask_size))
+
+
+def _as_corners(boxes: Any) -> np.ndarray:
+    if isinstance(boxes, Tensor):
+        return (boxes if boxes.dtype is torch.float64 else boxes.float()).numpy(force=True)
+    return np.asarray(boxes)
+
+
+def _scales(corners: np.ndarray, mask_size: int) -> np.ndarray:
+    return mask_size / np.maximum(corners[..., 2:] - corners[..., :2], 0.1)
 
 
 class PolygonMasks:
@@ -134,19 +130,15 @@ class PolygonMasks:
     def nonempty(self) -> Tensor:
         """bool (N,): whether an object has any polygon."""
         if isinstance(self._held, PackedPolygons):
-            offsets = np.array(self._held.instance_offsets)
-            return torch.from_numpy(offsets[1:] > offsets[:-1])
-        return torch.from_numpy(np.array([len(rings) > 0 for rings in self._held], bool))
+            offsets = self._held.instance_offsets
+            flags = bytearray(map(operator.lt, offsets, offsets[1:]))
+        else:
+            flags = bytearray(len(rings) > 0 for rings in self._held)
+        return torch.from_numpy(np.frombuffer(flags, bool))
 
     def area(self) -> Tensor:
         """float64 (N,): the sum of the areas of each object's polygons."""
-        coords, ring_offsets, instance_offsets = self.packed()
-        x, y, offsets = coords[0::2], coords[1::2], np.array(ring_offsets) >> 1
-        following = np.arange(1, len(x) + 1)
-        following[offsets[1:] - 1] = offsets[:-1]
-        areas = abs(np.add.reduceat(x * y[following] - y * x[following], offsets[:-1])) / 2
-        owners = np.repeat(np.arange(len(self)), np.diff(instance_offsets))
-        return torch.from_numpy(np.bincount(owners, areas, len(self)).astype(np.float64))
+        return torch.from_numpy(_C.objects.polygon_areas(*self.packed()))
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """Rasterise each object within its box (N, 4), as bool (N, mask_size, mask_size) on its device."""
@@ -155,8 +147,8 @@ class PolygonMasks:
                 f"crop_and_resize needs one box for each of {len(self)} masks, not {len(boxes)}."
             )
         packed = self.packed()
-        corners = (boxes if boxes.dtype is torch.float64 else boxes.float()).numpy(force=True)
-        scales = mask_size / np.maximum(corners[:, 2:] - corners[:, :2], 0.1)
+        corners = _as_corners(boxes)
+        scales = _scales(corners, mask_size)
         counts = np.diff(packed.point_offsets())
         points = (packed.coords.reshape(-1, 2) - corners[:, :2].repeat(counts, 0)) * scales.repeat(counts, 0)
         masks = packed._replace(coords=points.ravel()).rasterize(mask_size, mask_size)
@@ -171,16 +163,7 @@ class PolygonMasks:
         chosen = selected_indices(item, len(self))
         if not isinstance(self._held, PackedPolygons):
             return PolygonMasks([self._held[i] for i in chosen])
-        coords, rings, instances = self._held
-        parts, ring_offsets, instance_offsets = [coords[:0]], [0], [0]
-        for i in chosen:
-            bounds = rings[instances[i] : instances[i + 1] + 1]
-            parts.append(coords[bounds[0] : bounds[-1]])
-            shift = ring_offsets[-1] - bounds[0]
-            for end in bounds[1:]:
-                ring_offsets.append(end + shift)
-            instance_offsets.append(len(ring_offsets) - 1)
-        return PolygonMasks(PackedPolygons(np.concatenate(parts), ring_offsets, instance_offsets))
+        return PolygonMasks(PackedPolygons(*_C.objects.select_polygons(*self._held, chosen)))
 
     def __iter__(self) -> Iterator[list[np.ndarray]]:
         return iter(self.polygons)

@@ -1,22 +1,22 @@
 """Apply transforms to all annotations of an image at once."""
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Transform, VFlipTransform
+from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Transform
 
+from toolkit import _C
 from toolkit.annotations import rle
-from toolkit.data.transforms.clipping import clip_polygons
+from toolkit.data.transforms.clipping import cut_tangled
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.transform import (
     WARPS,
     AffineTransform,
     ExtentTransform,
-    ResizeTransform,
+    Move,
     Transforms,
+    as_moves,
     flatten,
 )
 from toolkit.structures import BoxMode
@@ -25,9 +25,10 @@ from toolkit.utils.errors import InputError
 
 Annotation = dict[str, Any]
 
-# After these, a box's two corners are still opposite corners.
-_UPRIGHT = frozenset({ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform})
-_AROUND_CORNERS = Transform.apply_box
+Plan = tuple[list[Transform], list[Move]]
+"""What `as_moves` gives."""
+
+_XYXY, _XYWHA = BoxMode.XYXY_ABS, BoxMode.XYWHA_ABS
 
 
 class MixTransform(Transform):
@@ -103,66 +104,58 @@ def is_visible(annotation: Annotation, size: Sequence[int]) -> bool:
 
 def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.ndarray:
     """Every "bbox" as a row of one float64 array, in `mode`."""
-    if not annotations:
-        return np.empty((0, 5 if mode == BoxMode.XYWHA_ABS else 4))
     try:
         boxes = [BoxMode.convert(each["bbox"], each["bbox_mode"], mode) for each in annotations]
     except KeyError as error:
         raise InputError(f'An annotation has no {error}. Each needs a "bbox" and a "bbox_mode".') from None
-    table = np.array(boxes, np.float64).reshape(len(boxes), -1)
-    if not math.isfinite(table.sum()):
-        raise InputError('The "bbox" of an annotation holds NaN or infinity.')
-    return table
+    return _C.objects.stack_boxes(boxes, 5 if mode == _XYWHA else 4)
 
 
-def transform_boxes(boxes: np.ndarray, transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:
-    """(N, 4) float boxes as x1, y1, x2, y2, transformed and clipped to `image_size`. The input is spoiled."""
-    for step in flatten(transforms):
-        if type(step) in _UPRIGHT and type(step).apply_box is _AROUND_CORNERS:
-            boxes = step.apply_coords(boxes.reshape(-1, 2)).reshape(-1, 4)
-        else:
-            boxes = step.apply_box(boxes)
-    corners = np.minimum(np.maximum(boxes.reshape(-1, 2, 2), 0), (image_size[1], image_size[0]))
-    corners.sort(1)
-    return corners.reshape(-1, 4)
+def transform_boxes(boxes: np.ndarray, plan: Plan, image_size: Sequence[int]) -> np.ndarray:
+    """(N, 4) boxes as x1, y1, x2, y2, transformed and clipped to `image_size`, in float64."""
+    for step in plan[0]:
+        boxes = step.apply_box(boxes)
+    return _C.objects.move_and_clip_boxes(boxes, plan[1], image_size[0], image_size[1])
 
 
-def transform_polygons(polygons: Sequence[Sequence[Any]], transforms: Transforms) -> list[list[np.ndarray]]:
+def transform_polygons(polygons: Sequence[Sequence[Any]], plan: Plan) -> list[list[np.ndarray]]:
     """Each object's polygons as flat float64 arrays, transformed. Crops cut them."""
-    packed = PackedPolygons.pack(polygons)
-    for step in flatten(transforms):
-        rule = type(step).apply_polygons
-        if rule is CropTransform.apply_polygons:
-            packed = clip_polygons(packed, step.x0, step.y0, step.x0 + step.w, step.y0 + step.h)
-        elif rule is not Transform.apply_polygons:
-            objects = [[ring.reshape(-1, 2) for ring in rings] for rings in packed.unpack()]
-            packed = PackedPolygons.pack([list(step.apply_polygons(rings)) for rings in objects])
+    for step in plan[0]:
+        if moves := as_moves([step])[1]:
+            polygons = _C.objects.move_polygons(polygons, moves, cut_tangled)
             continue
-        if len(packed.coords):
+        packed = PackedPolygons.pack(polygons)
+        if type(step).apply_polygons is not Transform.apply_polygons:
+            objects = [[ring.reshape(-1, 2) for ring in rings] for rings in packed.unpack()]
+            polygons = [list(step.apply_polygons(rings)) for rings in objects]
+        elif len(packed.coords):
             moved = np.asarray(step.apply_coords(packed.coords.reshape(-1, 2)), np.float64)
-            packed = PackedPolygons(moved.ravel(), packed.ring_offsets, packed.instance_offsets)
-    return packed.unpack()
+            polygons = packed._replace(coords=moved.ravel()).unpack()
+    return _C.objects.move_polygons(polygons, plan[1], cut_tangled)
 
 
 def transform_keypoints(
-    keypoints: Sequence[Any],
-    transforms: Transforms,
-    image_size: Sequence[int],
-    hflip_indices: Sequence[int] | None,
-) -> list[np.ndarray]:
-    """Each object's x, y, visibility triples as float64 (K, 3), transformed."""
-    steps = flatten(transforms)
-    objects = [np.asarray(points, np.float64).reshape(-1, 3) for points in keypoints]
-    if sum(isinstance(step, HFlipTransform) for step in steps) % 2:
-        objects = [_mirrored(points, hflip_indices) for points in objects]
-    table = np.concatenate(objects)
-    positions = table[:, :2].copy()
-    for step in steps:
-        positions = step.apply_coords(positions)
-    table[:, :2] = positions
-    x, y, visibility = table.T
-    table[~((x >= 0) & (y >= 0) & (x <= image_size[1]) & (y <= image_size[0]) & (visibility != 0))] = 0
-    return [table[a:b] for a, b in pairwise(accumulate(map(len, objects), initial=0))]
+    keypoints: Any, plan: Plan, image_size: Sequence[int], order: Sequence[int] | None, mirrored: bool
+) -> np.ndarray:
+    """One object's x, y, visibility triples as float64 (K, 3), transformed, and in `order` if `mirrored`."""
+    if plan[0] and len(keypoints := np.array(keypoints, np.float64).reshape(-1, 3)):
+        for step in plan[0]:
+            keypoints[:, :2] = step.apply_coords(keypoints[:, :2].copy())
+    points = _C.objects.move_keypoints(keypoints, plan[1], image_size[0], image_size[1])
+    if not mirrored or len(points) == 0:
+        return points
+    if order is None or len(order) != len(points):
+        raise InputError(
+            f"Mirroring {len(points)} keypoints takes as many keypoint_hflip_indices, not "
+            f"{'none' if order is None else len(order)}. "
+            "Get them from create_keypoint_hflip_indices(dataset_name)."
+        )
+    return points.take(order, 0)
+
+
+def mirrors(steps: Sequence[Transform]) -> bool:
+    """Whether left and right keypoints trade places."""
+    return len([step for step in steps if isinstance(step, HFlipTransform)]) % 2 == 1
 
 
 def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:
@@ -191,18 +184,6 @@ def _revealing_size(step: Transform) -> Sequence[int] | None:
     return step.orig_size if isinstance(step, ExtentTransform) else None
 
 
-def _mirrored(points: np.ndarray, hflip_indices: Sequence[int] | None) -> np.ndarray:
-    if len(points) == 0:
-        return points
-    if hflip_indices is None or len(hflip_indices) != len(points):
-        given = "none" if hflip_indices is None else len(hflip_indices)
-        raise InputError(
-            f"Mirroring {len(points)} keypoints takes as many keypoint_hflip_indices, not {given}. "
-            "Get them from create_keypoint_hflip_indices(dataset_name)."
-        )
-    return points[np.asarray(hflip_indices)]
-
-
 def _transform_in_place(
     objects: list[Annotation],
     steps: list[Transform],
@@ -212,33 +193,27 @@ def _transform_in_place(
 ) -> None:
     if not objects:
         return
-    mode = BoxMode.XYWHA_ABS if rotated else BoxMode.XYXY_ABS
+    mode, plan, mirrored = _XYWHA if rotated else _XYXY, as_moves(steps), mirrors(steps)
     boxes = gather_boxes(objects, mode)
     if rotated:
         for step in steps:
             boxes = step.apply_rotated_box(boxes)
     else:
-        boxes = transform_boxes(boxes, steps, image_size)
-    outlined, posed = [], []
-    for fields, box in zip(objects, boxes, strict=True):
-        fields["bbox"], fields["bbox_mode"] = box, mode
+        boxes = transform_boxes(boxes, plan, image_size)
+    outlined = []
+    for i, fields in enumerate(objects):
+        fields["bbox"], fields["bbox_mode"] = boxes[i], mode
         mask = fields.get("segmentation")
         if isinstance(mask, (list, tuple)):
             outlined.append(fields)
         elif mask is not None:
             fields["segmentation"] = _transform_mask(mask, steps, image_size)
-        if fields.get("keypoints") is not None:
-            posed.append(fields)
+        if (points := fields.get("keypoints")) is not None:
+            fields["keypoints"] = transform_keypoints(points, plan, image_size, hflip_indices, mirrored)
     if outlined:
-        polygons = transform_polygons([fields["segmentation"] for fields in outlined], steps)
+        polygons = transform_polygons([fields["segmentation"] for fields in outlined], plan)
         for fields, rings in zip(outlined, polygons, strict=True):
             fields["segmentation"] = rings
-    if posed:
-        poses = transform_keypoints(
-            [fields["keypoints"] for fields in posed], steps, image_size, hflip_indices
-        )
-        for fields, points in zip(posed, poses, strict=True):
-            fields["keypoints"] = points
 
 
 def dense_mask(mask: Any, image_size: Sequence[int] | None = None) -> np.ndarray:

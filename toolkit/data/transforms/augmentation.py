@@ -1,15 +1,15 @@
 """The protocol of augmentations: random policies that each choose a deterministic `Transform`."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 from fvcore.transforms import NoOpTransform, Transform, TransformList
 
-from toolkit.data.transforms.fusion import PendingImage
+from toolkit.data.transforms.fusion import COPYING, PendingBoxes, PendingImage
 from toolkit.utils.errors import InputError
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
 ]
 
 _Method = TypeVar("_Method", bound=Callable)
+_KINDS: dict[str, Any] = {"image": "image", "sem_seg": "labels"}
 
 
 def shape_only(get_transform: _Method) -> _Method:
@@ -45,6 +46,19 @@ def _parameters(function: Callable) -> tuple[inspect.Parameter, ...]:
     return tuple(inspect.signature(function).parameters.values())
 
 
+class _Deferred:
+    """An attribute of an `AugInput` while it waits for transforms. Reading it carries them out."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, aug_input: "AugInput | None", owner: type) -> Any:
+        if aug_input is None or self._name not in (aug_input._pending or ()):
+            return None
+        value = aug_input.__dict__[self._name] = aug_input._pending.pop(self._name).render()  # type: ignore[union-attr]
+        return value
+
+
 class AugInput:
     """What augmentations look at and change. Subclass it and extend `transform` to carry more.
 
@@ -56,10 +70,11 @@ class AugInput:
     """
 
     # With these, a subclass need not call `__init__`.
-    _fusing = False
-    _pending_labels: PendingImage | None = None
-    _boxes: np.ndarray | None = None
-    _box_transforms: tuple[Transform, ...] = ()
+    image: Any = _Deferred()
+    boxes: Any = _Deferred()
+    sem_seg: Any = _Deferred()
+    # While transforms are being fused, the attributes that wait for some.
+    _pending: dict[str, Any] | None = None
     draw_sample: Callable[[], Any] | None = None
 
     def __init__(
@@ -72,82 +87,65 @@ class AugInput:
     ) -> None:
         if not isinstance(image, np.ndarray):
             raise InputError(f"Augmentations take the image as a NumPy array, not {type(image).__name__}.")
-        if image.ndim not in (2, 3) or (image.dtype.kind in "iu" and image.dtype != np.uint8):
+        if image.ndim not in (2, 3) or image.dtype.char in "bhHiIlLqQ":
             raise InputError(
                 f"An image is (H, W) or (H, W, C) in uint8 or floats, not {image.shape} in {image.dtype}."
             )
         self.image, self.boxes, self.sem_seg = image, boxes, sem_seg
         self.draw_sample = draw_sample
 
-    @property
-    def image(self) -> np.ndarray:
-        return self.pending_image.render()
-
-    @image.setter
-    def image(self, image: np.ndarray) -> None:
-        self.pending_image = PendingImage(image)
-
-    @property
-    def sem_seg(self) -> np.ndarray | None:
-        return None if self._pending_labels is None else self._pending_labels.render()
-
-    @sem_seg.setter
-    def sem_seg(self, sem_seg: np.ndarray | None) -> None:
-        self._pending_labels = None if sem_seg is None else PendingImage(sem_seg, "labels")
-
-    @property
-    def boxes(self) -> np.ndarray | None:
-        steps, self._box_transforms = self._box_transforms, ()
-        for step in steps:
-            self._boxes = step.apply_box(self._boxes)
-        return self._boxes
-
-    @boxes.setter
-    def boxes(self, boxes: np.ndarray | None) -> None:
-        self._boxes, self._box_transforms = boxes, ()
-
     def transform(self, tfm: Transform) -> None:
         """Replace each attribute with its transformed value."""
-        self.pending_image.add(tfm)
-        if self._pending_labels is not None:
-            self._pending_labels.add(tfm)
-        if self._boxes is not None:
-            self._box_transforms += (tfm,)
-        if not self._fusing:
+        own, pending = self.__dict__, self._pending
+        if pending is None:
+            with self.fused():
+                return AugInput.transform(self, tfm)
+        if "image" in own and type(tfm) not in COPYING:
+            own["image"] = tfm.apply_image(own["image"])
+        else:
+            self.pending("image").add(tfm)
+        if own.get("sem_seg", pending.get("sem_seg")) is not None:
+            self.pending("sem_seg").add(tfm)
+        if own.get("boxes", pending.get("boxes")) is not None:
+            self.pending("boxes").add(tfm)
+
+    @contextmanager
+    def fused(self) -> Iterator[None]:
+        """Within this `with` block, an attribute is computed only when it is read."""
+        if self._pending is not None:
+            yield
+            return
+        self._pending = {}
+        try:
+            yield
+        finally:
             self._settle()
 
-    def fused(self) -> "_Fusing":
-        """Within this `with` block, an attribute is computed only when it is read."""
-        return _Fusing(self)
+    def pending(self, name: str) -> Any:
+        """Within `fused`, an attribute together with the transforms that it waits for."""
+        own = self.__dict__
+        pending: Any = self._pending
+        if name in own:
+            value = own.pop(name)
+            pending[name] = PendingBoxes(value) if name == "boxes" else PendingImage(value, _KINDS[name])
+        return pending[name]
 
     def _settle(self) -> None:
-        # Nothing may be left that refers to the caller's arrays, which may change from here on.
-        _ = self.image, self.sem_seg, self.boxes
+        # Nothing may be left waiting on the caller's arrays, which may change from here on.
+        pending, self._pending = self._pending, None
+        if pending:
+            for name in pending.keys() - self.__dict__.keys():
+                self.__dict__[name] = pending[name].render()
 
     def apply_augmentations(self, augmentations: "Iterable[Augmentation | Transform]") -> TransformList:
         return AugmentationList(augmentations)(self)
 
     def __copy__(self) -> "AugInput":
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _fusing=False)
+        twin.__dict__.update(self.__dict__, _pending=None)
         # The arrays are shared, but not the record of what is to happen to them.
         twin.image, twin.boxes, twin.sem_seg = self.image, self.boxes, self.sem_seg
         return twin
-
-
-class _Fusing:
-    """A class, since a generator's context takes as long as cropping a small image."""
-
-    def __init__(self, aug_input: AugInput) -> None:
-        self._input = aug_input
-
-    def __enter__(self) -> None:
-        self._nested, self._input._fusing = self._input._fusing, True
-
-    def __exit__(self, error_type: Any, *_: Any) -> None:
-        self._input._fusing = self._nested
-        if not (self._nested or error_type):
-            self._input._settle()
 
 
 class Augmentation:
@@ -165,9 +163,12 @@ class Augmentation:
 
     def __call__(self, aug_input: Any) -> Transform:
         """Transform `aug_input` in place, and return the transform, to be applied to other data."""
-        if self.input_args is None:
-            self.input_args = self._find_input_args()
-        transform = self.get_transform(*[self._read_input(aug_input, name) for name in self.input_args])
+        if (names := self.input_args) is None:
+            names = self.input_args = self._find_input_args()
+        if names == ("image",):
+            transform = self.get_transform(self._read_input(aug_input, "image"))
+        else:
+            transform = self.get_transform(*[self._read_input(aug_input, name) for name in names])
         if not isinstance(transform, Transform):
             raise TypeError(
                 f"{type(self).__name__}.get_transform must return a Transform, not {transform!r}."
@@ -199,8 +200,9 @@ class Augmentation:
         return tuple(parameter.name for parameter in parameters)
 
     def _read_input(self, aug_input: Any, name: str) -> Any:
-        if name == "image" and isinstance(aug_input, AugInput) and hasattr(self.get_transform, "shape_only"):
-            return aug_input.pending_image
+        waiting = name == "image" and isinstance(aug_input, AugInput) and aug_input._pending
+        if waiting and name in waiting and hasattr(self.get_transform, "shape_only"):
+            return aug_input.pending(name)
         try:
             return getattr(aug_input, name)
         except AttributeError as error:
@@ -224,8 +226,11 @@ class _Fixed(Augmentation):
     def __init__(self, transform: Transform) -> None:
         self.transform = transform
 
-    @shape_only
     def get_transform(self, image: Any) -> Transform:
+        return self.transform
+
+    def __call__(self, aug_input: Any) -> Transform:
+        aug_input.transform(self.transform)
         return self.transform
 
     def __repr__(self) -> str:
@@ -250,8 +255,14 @@ class AugmentationList(Augmentation):
         self.augs = [_transform_to_aug(aug) for aug in augs]
 
     def __call__(self, aug_input: Any) -> TransformList:
-        with aug_input.fused() if isinstance(aug_input, AugInput) else nullcontext():
+        # `fused`, without the cost of a context, which is that of cropping a small image.
+        if outermost := isinstance(aug_input, AugInput) and aug_input._pending is None:
+            aug_input._pending = {}
+        try:
             return TransformList([aug(aug_input) for aug in self.augs])
+        finally:
+            if outermost:
+                aug_input._settle()
 
     def __repr__(self) -> str:
         return f"AugmentationList{self.augs}"

@@ -1,36 +1,16 @@
-"""Cut polygons, keeping the area that rasterising them would fill."""
+"""Cut polygons of any shape, keeping the area that rasterising them would fill."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from toolkit.structures.polygons import PackedPolygons
 
+def cut_tangled(ring: np.ndarray, width: float, height: float) -> list[np.ndarray]:
+    """The parts within an image of a flat x, y polygon that crosses itself. Native code cuts the others."""
+    import shapely
 
-def clip_polygons(packed: PackedPolygons, x0: float, y0: float, x1: float, y1: float) -> PackedPolygons:
-    """The parts of the polygons that are within a rectangle. An object may be left with none."""
-    points, starts = packed.coords.reshape(-1, 2), np.array(packed.ring_offsets[:-1], np.intp) >> 1
-    lows, highs = np.minimum.reduceat(points, starts).tolist(), np.maximum.reduceat(points, starts).tolist()
-    rings = [packed.coords[a:b] for a, b in pairwise(packed.ring_offsets)]
-    pieces: list[list[np.ndarray]] = [[] for _ in rings]
-    crossing = []
-    for i, ((left, top), (right, bottom)) in enumerate(zip(lows, highs, strict=True)):
-        if left >= x0 and top >= y0 and right <= x1 and bottom <= y1:
-            pieces[i].append(rings[i])
-        elif right > x0 and bottom > y0 and left < x1 and top < y1:
-            crossing.append(i)
-    if crossing:
-        import shapely
-
-        cut = shapely.intersection(_shapes([rings[i] for i in crossing]), shapely.box(x0, y0, x1, y1))
-        for i, shape in zip(crossing, cut, strict=True):
-            pieces[i] = _outlines(shape)
-    elif all(pieces):
-        return packed
-    objects = pairwise(packed.instance_offsets)
-    return PackedPolygons.pack([piece for ring in pieces[a:b] for piece in ring] for a, b in objects)
+    return _outlines(shapely.intersection(_shapes([ring])[0], shapely.box(0, 0, width, height)))
 
 
 def united(polygons: Sequence[np.ndarray]) -> Any:

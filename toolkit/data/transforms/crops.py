@@ -73,7 +73,7 @@ class RandomCrop(Augmentation):
                 least = np.array(self.crop_size, np.float32)
                 first, second = least + np.random.random(2) * (1 - least)
             h, w = h * first + 0.5, w * second + 0.5
-        return max(int(h), 1), max(int(w), 1)
+        return int(h) or 1, int(w) or 1
 
 
 class RandomCrop_CategoryAreaConstraint(Augmentation):

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Transform, VFlipTransform
+from fvcore.transforms import (
+    CropTransform,
+    HFlipTransform,
+    PadTransform,
+    Transform,
+    TransformList,
+    VFlipTransform,
+)
 
 from toolkit.data.transforms.pixels import NATIVE_FILTERS, NEAREST, resample_into
 from toolkit.data.transforms.transform import WARPS, ResizeTransform, Transforms, check_size, flatten
@@ -42,6 +49,23 @@ _JOINABLE = {
     kind: (kind.apply_image, kind.apply_segmentation)
     for kind in (ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform)
 }
+# What is worth putting off even if nothing else waits. A crop by itself is a view, and costs nothing.
+COPYING = frozenset({*_JOINABLE, TransformList} - {CropTransform})
+
+
+class PendingBoxes:
+    """Boxes and the transforms that they still have to go through."""
+
+    def __init__(self, boxes: np.ndarray) -> None:
+        self._boxes = boxes
+        self._steps: list[Transform] = []
+        self.add = self._steps.append
+
+    def render(self) -> np.ndarray:
+        boxes = self._boxes
+        for step in self._steps:
+            boxes = step.apply_box(boxes)
+        return boxes
 
 
 class PendingImage:

@@ -8,9 +8,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from fvcore.transforms import CropTransform, HFlipTransform, NoOpTransform, Transform, TransformList
+from fvcore.transforms import (
+    BlendTransform,
+    CropTransform,
+    HFlipTransform,
+    NoOpTransform,
+    PadTransform,
+    Transform,
+    TransformList,
+    VFlipTransform,
+)
 from PIL import Image
 
+from toolkit import _C
 from toolkit.data.transforms import pixels
 from toolkit.data.transforms.pixels import BICUBIC, BILINEAR, NEAREST
 from toolkit.utils.errors import InputError
@@ -30,6 +40,8 @@ __all__ = [
 ]
 
 Transforms: TypeAlias = Transform | Iterable[Transform]
+Move: TypeAlias = tuple[float, ...]
+"""The rows of a 2 x 3 matrix and, for a crop, the width and height that polygons are then cut to."""
 
 # OpenCV's INTER_NEAREST, INTER_LINEAR, INTER_CUBIC and INTER_AREA, which is linear in a warp.
 _OPENCV_FILTERS = {0: NEAREST, 1: BILINEAR, 2: BICUBIC, 3: BILINEAR}
@@ -37,10 +49,12 @@ _OPENCV_FILTERS = {0: NEAREST, 1: BILINEAR, 2: BICUBIC, 3: BILINEAR}
 
 def flatten(transforms: Transforms) -> list[Transform]:
     """The single transforms that do something, in order."""
+    if isinstance(transforms, TransformList):
+        transforms = transforms.transforms
     steps = []
     for each in [transforms] if isinstance(transforms, Transform) else transforms:
         if isinstance(each, TransformList):
-            steps += flatten(each.transforms)
+            steps += flatten(each)
         elif type(each) is not NoOpTransform:
             steps.append(each)
     return steps
@@ -55,7 +69,30 @@ def check_size(transform: Any, shape: Sequence[int]) -> None:
         )
 
 
-class ResizeTransform(Transform):
+class _Linear(Transform):
+    """A transform that moves all points by one matrix."""
+
+    def _move(self) -> Move:
+        raise NotImplementedError
+
+    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
+        return self._typed(_C.objects.move_points(coords, [self._move()]), coords)
+
+    def apply_box(self, box: np.ndarray) -> np.ndarray:
+        if type(self).apply_coords is not _LINEAR_COORDS:
+            return super().apply_box(box)
+        return self._typed(_C.objects.move_boxes(box, [self._move()]), box)
+
+    @staticmethod
+    def _typed(moved: np.ndarray, given: Any) -> np.ndarray:
+        return moved.astype(np.float32) if getattr(given, "dtype", None) == _FLOAT32 else moved
+
+
+_LINEAR_COORDS = _Linear.apply_coords
+_FLOAT32 = np.dtype(np.float32)
+
+
+class ResizeTransform(_Linear):
     """Resize from `h` x `w` to `new_h` x `new_w` with a Pillow filter, by default bilinear.
 
     uint8 images are antialiased and get the same pixels as in Pillow, each channel by itself.
@@ -74,17 +111,14 @@ class ResizeTransform(Transform):
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return self.apply_image(segmentation, interp=NEAREST)
 
-    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        scaled = np.array(coords, _float_type(coords))
-        scaled[:, 0] *= self.new_w / self.w
-        scaled[:, 1] *= self.new_h / self.h
-        return scaled
+    def _move(self) -> Move:
+        return self.new_w / self.w, 0, 0, 0, self.new_h / self.h, 0
 
     def inverse(self) -> "ResizeTransform":
         return ResizeTransform(self.new_h, self.new_w, self.h, self.w, self.interp)
 
 
-class AffineTransform(Transform):
+class AffineTransform(_Linear):
     """Move every point by a matrix, from an image of `h` x `w` into one of `new_h` x `new_w`.
 
     Args:
@@ -119,8 +153,12 @@ class AffineTransform(Transform):
         """Like `apply_segmentation`, for one object's mask, which is 0 where nothing lands."""
         return self._warp(mask, NEAREST, 0)
 
-    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        return np.asarray(coords, np.float64).reshape(-1, 2) @ self.matrix[:, :2].T + self.matrix[:, 2]
+    def _move(self) -> Move:
+        return self.matrix.ravel().tolist()
+
+    @staticmethod
+    def _typed(moved: np.ndarray, given: Any) -> np.ndarray:
+        return moved
 
     def inverse(self) -> "AffineTransform":
         options = self._filter(self.interp), self.pad_value, self.seg_pad_value
@@ -174,7 +212,7 @@ class RotationTransform(AffineTransform):
         return _OPENCV_FILTERS[interp]
 
 
-class ExtentTransform(Transform):
+class ExtentTransform(_Linear):
     """Stretch the rectangle `src_rect` (x0, y0, x1, y1) to `output_size` (height, width).
 
     The rectangle may reach beyond the image, where pixels get the value `fill`. `inverse` needs
@@ -194,6 +232,8 @@ class ExtentTransform(Transform):
         (x0, y0, x1, y1), (height, width) = src_rect, output_size
         if min(height, width) < 1:
             raise InputError(f"Cannot stretch a rectangle to {height} x {width}: no side may be empty.")
+        if x0 == x1 or y0 == y1:
+            raise InputError(f"Cannot stretch the rectangle {src_rect}, which has no area.")
         self._backward = np.array((((x1 - x0) / width, 0, x0), (0, (y1 - y0) / height, y0)))
 
     def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
@@ -206,8 +246,9 @@ class ExtentTransform(Transform):
         """Like `apply_segmentation`, for one object's mask, which is 0 beyond the image."""
         return self._stretch(mask, NEAREST, 0)
 
-    def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        return ((coords - self._backward[:, 2]) / self._backward.diagonal()).astype(_float_type(coords))
+    def _move(self) -> Move:
+        (step_x, _, x0), (_, step_y, y0) = self._backward.tolist()
+        return 1 / step_x, 0, -x0 / step_x, 0, 1 / step_y, -y0 / step_y
 
     def inverse(self) -> "ExtentTransform":
         if self.orig_size is None:
@@ -256,8 +297,32 @@ class PILColorTransform(ColorTransform):
         return np.array(self.op(Image.fromarray(pixels.contiguous(img))))
 
 
-def _float_type(values: Any) -> type[np.floating]:
-    return np.float32 if getattr(values, "dtype", None) == np.float32 else np.float64
+def _rules(kind: Any) -> tuple[Callable[..., Any], ...]:
+    return kind.apply_coords, kind.apply_box, kind.apply_polygons
+
+
+# By their methods and not their types, since a subclass or `register_type` may replace any of them.
+_MOVES: dict[Any, Callable[[Any], Move]] = {
+    _rules(_Linear): lambda step: step._move(),
+    _rules(HFlipTransform): lambda step: (-1, 0, step.width, 0, 1, 0),
+    _rules(VFlipTransform): lambda step: (1, 0, 0, 0, -1, step.height),
+    _rules(PadTransform): lambda step: (1, 0, step.x0, 0, 1, step.y0),
+    _rules(CropTransform): lambda step: (1, 0, -step.x0, 0, 1, -step.y0, step.w, step.h),
+    _rules(BlendTransform): lambda step: (1, 0, 0, 0, 1, 0),
+    _rules(ColorTransform): lambda step: (1, 0, 0, 0, 1, 0),
+}
+
+
+def as_moves(steps: Sequence[Transform]) -> tuple[list[Transform], list[Move]]:
+    """The steps up to the last one with rules of its own, and the rest as moves for native code."""
+    own_rules: list[Transform] = []
+    moves: list[Move] = []
+    for i, step in enumerate(steps):
+        if describe := _MOVES.get(_rules(type(step))):
+            moves.append(describe(step))
+        else:
+            own_rules, moves = list(steps[: i + 1]), []
+    return own_rules, moves
 
 
 def _inverted(matrix: np.ndarray) -> np.ndarray:
@@ -273,8 +338,10 @@ def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.nd
 
     A box that is stretched or sheared keeps the direction of its height and the lengths of its sides.
     """
-    boxes = np.array(rotated_boxes, _float_type(rotated_boxes))
-    centres, angles = boxes[:, :2].astype(np.float64), np.radians(boxes[:, 4], dtype=np.float64)
+    if moves := as_moves([transform])[1]:
+        return _Linear._typed(_C.objects.move_rotated_boxes(rotated_boxes, moves), rotated_boxes)
+    boxes = np.array(rotated_boxes, np.float64)
+    centres, angles = boxes[:, :2], np.radians(boxes[:, 4])
     cos, sin = np.cos(angles), np.sin(angles)
     probes = (centres, centres + np.column_stack((cos, -sin)), centres + np.column_stack((sin, cos)))
     centres, *ends = transform.apply_coords(np.concatenate(probes)).reshape(3, -1, 2)
@@ -283,7 +350,7 @@ def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.nd
     boxes[:, 2] *= np.hypot(*along)
     boxes[:, 3] *= np.hypot(*across)
     boxes[:, 4] = np.degrees(np.arctan2(*across))
-    return boxes
+    return _Linear._typed(boxes, rotated_boxes)
 
 
 Transform.register_type("rotated_box", _apply_rotated_box)
