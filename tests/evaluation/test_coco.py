@@ -283,6 +283,7 @@ def test_cocoeval_opt(iou_type, shape, capsys):
     [
         {"catIds": [31, 2, 7, 2], "maxDets": [100, 1, 10]},
         {"maxDets": [100, 100, 100]},
+        {"catIds": np.array([2, 5, 7, 999]), "imgIds": np.arange(2000)},
         {"useSegm": 1},
         {"areaRng": [[0, 1e10], [0, 900], [900, 4000], [4000, 1e10], [0, 300]]},
         {"areaRng": [[0, 300], [0, 1024], [0, 1e10]], "areaRngLbl": ["tiny", "small", "all"]},

@@ -91,6 +91,19 @@ def test_every_way_to_give_ground_truth(scenes, tmp_path):
         COCOEvaluator("absent.json")
 
 
+def test_records_that_lack_the_last_classes(tmp_path, caplog):
+    box = [0.0, 0, 5, 5]
+    objects = [{"bbox": box, "bbox_mode": 0, "category_id": 0}]
+    records = [{"image_id": 1, "height": 9, "width": 9, "annotations": objects}]
+    fields = {"pred_boxes": torch.tensor([box] * 2), "scores": torch.tensor([0.9, 0.5])}
+    pairs = [(records[0], {"instances": fields | {"pred_classes": torch.tensor([4, 0])}})]
+    assert run(COCOEvaluator(records), pairs)["bbox"]["AP"] == pytest.approx(100)
+    assert "Class 4 is predicted" in caplog.text
+    for options in ({"class_agnostic": True}, {"output_dir": tmp_path}):
+        with pytest.raises(InputError, match="thing_classes lists every class"):
+            run(COCOEvaluator(records, **options), pairs)
+
+
 def test_a_changed_file_is_read_again(scenes, tmp_path):
     dataset, _, pairs = scenes
     register_coco_instances("scenes", {}, saved(tmp_path / "truth.json", dataset), "")
@@ -318,6 +331,7 @@ def test_proposals(scenes, tmp_path):
         )
     figures = run(COCOEvaluator(dataset, output_dir=tmp_path), pairs)
     assert figures == {"box_proposals": same(evaluate_proposals(dataset, results))}
+    assert [*run(COCOEvaluator(dataset, ["bbox"]), pairs)] == ["box_proposals"]
     written = pickle.loads((tmp_path / "box_proposals.pkl").read_bytes())
     assert written["ids"] == [record["image_id"] for record, _ in pairs]
     np.testing.assert_array_equal(written["boxes"][0], pairs[0][1]["proposals"].proposal_boxes.tensor)

@@ -47,8 +47,16 @@ class Matcher:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The last four columns of `Records`."""
 
-    def pairs(self, predictions: Annotations, threads: int, /) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The prediction row, annotation row and similarity of each pair that meets the lowest threshold."""
+    def partners(self, predictions: Annotations, threads: int, /) -> np.ndarray:
+        """`Records.partner` alone, without a cap."""
+
+    def nearest(
+        self, predictions: Annotations, own_class: Sequence[int], threads: int, /
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Flat (2, P) similarity and row of the nearest object of the own class and of another, or -1."""
+
+    def cover(self, predictions: Annotations, caps: Sequence[int], threads: int, /) -> np.ndarray:
+        """Flat (caps, 64 * words) objects covered in each lane, when the most similar pairs are made first."""
 
 def rank(
     records: Records,

@@ -1,15 +1,17 @@
 """`toolkit eval`: score predictions against ground truth, without torch."""
 
 import argparse
+import atexit
+import gc
 import json
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 from toolkit import evaluation
 from toolkit.evaluation.testing import headline_metrics
 from toolkit.evaluation.text import format_summary, format_table
+from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 
 DETECTION = ("bbox", "segm", "keypoints", "boundary", "rotated")
@@ -77,9 +79,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore-label", type=int, metavar="N", help="semantic: the label that is not scored (default: 255)")
 
 
+@collector_paused()
 def run(args: argparse.Namespace) -> None:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting garbage during the imports and at the exit would take a seventh of a small run.
+    atexit.register(gc.freeze)
     options = dict(vars(args))
     paths = options.pop("ground_truth"), options.pop("predictions")
     kind, as_json, per_class = options.pop("iou_type"), options.pop("json"), options.pop("per_class")
@@ -127,8 +132,8 @@ def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, A
         return evaluation.evaluate_panoptic(ground_truth, predictions, *folders)
     if kind == "semantic":
         if "classes" in options:
-            text = Path(options.pop("classes")).read_text("utf-8-sig", "replace")
-            options["class_names"] = [line.strip() for line in text.strip().splitlines()]
+            with open(options.pop("classes"), encoding="utf-8-sig", errors="replace") as file:
+                options["class_names"] = [line.strip() for line in file.read().strip().splitlines()]
         return evaluation.evaluate_sem_seg(ground_truth, predictions, **options)
     if kind == "cityscapes-instances":
         return evaluation.evaluate_cityscapes_instances(ground_truth, predictions)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toolkit.annotations.images import read_label_map, read_pixels
+from toolkit.annotations.images import read_pixels
 from toolkit.evaluation.cityscapes import (
     INSTANCE_FACTOR,
     LABELS,
@@ -47,7 +47,7 @@ class InstanceMatches(NamedTuple):
 
 def match_instances(truth: Path, predictions: Iterable[tuple[np.ndarray, int, float]]) -> InstanceMatches:
     """Match (mask, label id, score) triples with an `instanceIds` file. A mask is (H, W), 0 outside."""
-    ids = read_labels(read_label_map, truth)
+    ids = read_labels(truth)
     area_of = {id_: pixels for id_, _, pixels in count_pairs(ids, ids, truth).tolist()}
     required = [id_ for id_, area in area_of.items() if id_ >= INSTANCE_FACTOR and area >= SMALLEST_AREA]
 
@@ -140,11 +140,13 @@ def _read_instances(path: Path) -> Iterator[tuple[np.ndarray, int, float]]:
             label_id, confidence = int(float(label)), float(score)
         except (ValueError, OverflowError):
             raise InputError(f"{path}, line {number}: write a mask's file, a label id and a score.") from None
-        yield read_labels(_read_mask, path.parent / name.replace("\\", "/")), label_id, confidence
+        yield _read_mask(path.parent / name.replace("\\", "/")), label_id, confidence
 
 
-def _read_mask(path: StrPath) -> np.ndarray:
+def _read_mask(path: Path) -> np.ndarray:
     try:
-        return read_label_map(path)
+        return read_labels(path)
     except InputError:
+        if not path.is_file():
+            raise
         return read_pixels(path, "L")  # a mask in colour

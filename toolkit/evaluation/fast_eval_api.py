@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.files import read_ground_truth, read_predictions, score
 from toolkit.evaluation.protocol import COCO_SIGMAS, coco_protocol, fields_for
 from toolkit.evaluation.result import EvaluationResult
@@ -80,7 +81,7 @@ class COCOeval_opt:
             sigmas=p.kpt_oks_sigmas,
         )
         fields = fields_for(p.iouType)
-        truth = read_ground_truth(self.cocoGt.dataset, fields)
+        truth = _covering(self.cocoGt.dataset, fields, p)
         # As in pycocotools, predictions of other categories than those asked for take no part.
         wanted = set(p.catIds)
         rows = [row for row in self.cocoDt.dataset.get("annotations", ()) if row["category_id"] in wanted]
@@ -111,6 +112,19 @@ class COCOeval_opt:
         if self.result is None:
             raise InputError("Call evaluate() first.")
         return self.result
+
+
+def _covering(dataset: dict[str, Any], fields: tuple[str, ...], params: Params) -> AnnotationTable:
+    """The ground truth, where an id that only `params` has is an image or a category without objects."""
+    table = read_ground_truth(dataset, fields)
+    longer = {}
+    for part, ids in (("images", params.imgIds), ("categories", params.catIds)):
+        ids = [*dict.fromkeys(ids)]
+        if added := [
+            key for key, row in zip(ids, getattr(table, part).index.rows(ids), strict=True) if row < 0
+        ]:
+            longer[part] = [*dataset[part], *({"id": key, "name": str(key)} for key in added)]
+    return read_ground_truth(dataset | longer, fields) if longer else table
 
 
 def _fixed_stats(result: EvaluationResult) -> np.ndarray:

@@ -88,7 +88,9 @@ def evaluate_proposals(
     truth = read_ground_truth(ground_truth, ())
     found = read_predictions(proposals, truth, ()).annotations
     recall, images = ProposalRecall(truth, **options), chosen_rows(truth, truth.images, image_ids)
-    return recall.summarize(recall.count(found.take(images[found.image])), images)
+    return recall.summarize(
+        recall.count(found if image_ids is None else found.take(images[found.image])), images
+    )
 
 
 def default_protocol(ground_truth: AnnotationTable) -> str:

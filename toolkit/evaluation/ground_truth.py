@@ -24,12 +24,14 @@ class GroundTruth(NamedTuple):
 
     Attributes:
         document: the parsed COCO JSON that the table was made from, if it did not come from a file.
+        open_ended: whether classes past the last with an object may exist, since nothing lists them.
     """
 
     table: AnnotationTable
     metadata: Metadata
     category_ids: dict[int, Id]
     document: Mapping[str, Any] | None = None
+    open_ended: bool = False
 
     def written_ids(self) -> tuple[list[Id], list[Id]]:
         """The image and category ids by row, where 3 is "3" again if it was. Other tools tell them apart."""
@@ -88,7 +90,9 @@ def _of_records(records: Sequence[Mapping[str, Any]], metadata: Metadata) -> Gro
 
     document = records_to_coco(records, metadata)
     table = replace(read_ground_truth(document, _FIELDS), source=metadata.name)
-    return _named(table, metadata, _stated_ids(table, metadata, first_id=0))._replace(document=document)
+    listed = metadata.get("thing_classes") or metadata.get("thing_dataset_id_to_contiguous_id")
+    truth = _named(table, metadata, _stated_ids(table, metadata, first_id=0))
+    return truth._replace(document=document, open_ended=not listed)
 
 
 def _stated_ids(table: AnnotationTable, metadata: Metadata, first_id: int) -> dict[int, Id]:

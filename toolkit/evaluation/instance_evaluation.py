@@ -76,6 +76,7 @@ class InstanceEvaluator(PerImageEvaluator):
         super().__init__(distributed, output_dir)
         truth = load_ground_truth(ground_truth)
         self.ground_truth, self.metadata, self._category_ids = truth.table, truth.metadata, truth.category_ids
+        self._open_ended = truth.open_ended
         self._written_ids = truth.written_ids() if self._output_dir else ([], [])
         self.results: dict[str, EvaluationResult] = {}
         self._keep = keep_predictions or self._output_dir is not None
@@ -98,13 +99,22 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def category_id(self, label: int) -> Id | None:
         """The ground truth's id for a predicted class number, or None to leave such predictions out."""
-        if label not in self._category_ids:
-            numbers = sorted(self._category_ids) or [0]
-            raise InputError(
-                f"class {label} is not among the classes of {self.ground_truth.source}, which are "
-                f"numbered {numbers[0]} to {numbers[-1]}. Override category_id() to remap it."
-            )
-        return self._category_ids[label]
+        if label in self._category_ids:
+            return self._category_ids[label]
+        source, numbers = self.ground_truth.source, sorted(self._category_ids) or [0]
+        remedy = "Override category_id() to remap it."
+        if self._open_ended and label >= len(self._category_ids):
+            # A class without objects is in no figure, unless classes are pooled or predictions are kept.
+            if not (self._keep or self.protocol("bbox").class_agnostic):
+                logger.warning(
+                    "Class %d is predicted, but %s has no object of it or of a later one.", label, source
+                )
+                return None
+            remedy = "Register the records as a dataset whose thing_classes lists every class."
+        raise InputError(
+            f"class {label} is not among the classes of {source}, which are numbered {numbers[0]} to "
+            f"{numbers[-1]}. {remedy}"
+        )
 
     def derive_results(self, result: EvaluationResult) -> dict[str, float]:
         """The figures to report for the task `result.protocol.task`."""
@@ -154,7 +164,8 @@ class InstanceEvaluator(PerImageEvaluator):
         if PROPOSALS in seen:
             counts = sum(records.get(PROPOSALS, 0) for image, records in by_image.items() if images[image])
             figures[PROPOSALS] = self._proposals().summarize(counts, images)
-        for task in self._tasks or [task for task in self._scorable if task in (seen or {"bbox"})]:
+        tasks = self._tasks or [task for task in self._scorable if task in (seen or {"bbox"})]
+        for task in () if seen == {PROPOSALS} else tasks:
             merged = Records.merge([records[task] for records in by_image.values() if task in records])
             predictions = concatenate([k[task] for k in kept.values() if task in k]) if self._keep else None
             self.results[task] = EvaluationResult(self._scorer(task), merged, img_ids, predictions)

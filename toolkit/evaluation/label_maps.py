@@ -3,18 +3,21 @@
 import io
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from toolkit import _C
+from toolkit.annotations.label_png import decode_label_png
 from toolkit.utils.errors import InputError
 from toolkit.utils.heap import expect_large_arrays
-from toolkit.utils.paths import StrPath
+from toolkit.utils.paths import StrPath, open_binary
 
 logger = logging.getLogger(__name__)
+
+# A larger map is left to the general readers, which know what is too large.
+_PLAIN_PIXELS = 1 << 26
 
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
@@ -41,10 +44,17 @@ def _native(labels: np.ndarray, name: object) -> np.ndarray:
     return np.ascontiguousarray(labels, None if kept else np.int64)
 
 
-def read_labels(read: Callable[[StrPath], np.ndarray], path: StrPath) -> np.ndarray:
-    """`read(path)`, with a missing file as an error for the user."""
+def read_labels(path: StrPath, *, segments: bool = False) -> np.ndarray:
+    """`read_label_map`, or `read_segment_ids`, with a missing file as an error for the user."""
     try:
-        return read(path)
+        with open_binary(path) as file:
+            plain = decode_label_png(file.read(), _PLAIN_PIXELS)
+        if plain is not None and (plain.dtype == np.int32) == segments:
+            return plain
+        # Importing Pillow takes longer than scoring dozens of plain files.
+        from toolkit.annotations.images import read_label_map, read_segment_ids
+
+        return read_segment_ids(path) if segments else read_label_map(path)
     except OSError as error:
         raise InputError(
             f"{os.fspath(path)}: {error.strerror or error}. Check the label maps' folder."
@@ -73,6 +83,8 @@ def warn_of_misses(missing: Iterable[object], total: int) -> None:
 
 def encode_png(pixels: np.ndarray) -> bytes:
     """A PNG file of uint8 (H, W) or (H, W, 3) pixels."""
+    from PIL import Image
+
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 

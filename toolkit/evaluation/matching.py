@@ -98,7 +98,6 @@ class Scorer:
         self.crowded = bool(np.bincount(objects.image[~self.ignored]).max(initial=0) > protocol.max_dets[-1])
         cap = UNCAPPED if self.crowded else protocol.max_dets[-1]
         self._native = self._matcher(protocol, self.class_of, self._absent, cap)
-        self._pair_finders: dict[float, _C.scoring.Matcher] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorer, (self.ground_truth, self.protocol)
@@ -135,19 +134,25 @@ class Scorer:
 
     def match_across_classes(
         self, predictions: Annotations, rows: np.ndarray, iou: float, objects: np.ndarray
-    ) -> Records:
-        """The same, letting a prediction take any of the (N,) bool `objects`, whatever its class."""
-        return self._records(self._across_classes(iou, objects), self._only(predictions, rows))
+    ) -> np.ndarray:
+        """The `partner` of the same, if a prediction may take the (N,) bool `objects` of any class."""
+        return self._across_classes(iou, objects).partners(self._only(predictions, rows), get_num_threads())
 
-    def pairs(self, predictions: Annotations, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The prediction row, annotation row and similarity of pairs of any classes that reach `least`.
+    def nearest(self, predictions: Annotations, least: float, objects: np.ndarray) -> list[np.ndarray]:
+        """Each prediction's most similar of the (N,) bool `objects`, in its own class and in any other.
 
-        They are grouped by image, with its best prediction first, and a prediction's best object first.
-        Ignored annotations are in no pair.
+        Returns:
+            (2, P) float64 similarities and (2, P) int32 annotation rows. Both are -1 below `least`.
         """
-        if least not in self._pair_finders:
-            self._pair_finders[least] = self._across_classes(least, ~self.ignored)
-        return self._pair_finders[least].pairs(predictions, get_num_threads())
+        matcher, classes = self._across_classes(least, objects), [*self.class_of.tolist(), -1]
+        flat = matcher.nearest(predictions, classes, get_num_threads())
+        return [column.reshape(2, len(predictions)) for column in flat]
+
+    def cover(self, predictions: Annotations) -> np.ndarray:
+        """(caps, lanes) objects that are covered when pairs are made by overlap alone, the largest first."""
+        caps = self.protocol.max_dets
+        counts = self._native.cover(predictions, caps, get_num_threads())
+        return counts.reshape(len(caps), -1)[:, : self.protocol.lanes]
 
     def warn_of_unmatchable(self) -> None:
         """Name the objects that cannot be found, or not in the way that the protocol asks."""
@@ -267,12 +272,3 @@ def _named(table: AnnotationTable, rows: np.ndarray) -> str:
     if len(rows) == 1:
         return f"{kind} {label}{shown}"
     return f"{len(rows)} {kind}s ({label}{shown}{', ...' if len(rows) > 10 else ''})"
-
-
-def place_in_group(groups: np.ndarray) -> np.ndarray:
-    """For each of (N,) group numbers, how many earlier ones are the same."""
-    sizes = np.bincount(groups)
-    place = np.empty(len(groups), np.int64)
-    starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
-    place[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - starts
-    return place

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toolkit.annotations.coco import read_coco, read_coco_results
-from toolkit.annotations.images import read_segment_ids
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.label_maps import count_pairs, mean_percent, ratio, read_labels, warn_of_misses
 from toolkit.utils.errors import InputError
@@ -61,7 +60,7 @@ class PanopticTruth:
         name = f"Image {self.table.images.ids[row]}"
         if not self.label_maps[row]:
             raise InputError(f'{self.table.source} has no annotation with a "file_name" for {name.lower()}.')
-        true_ids = read_labels(read_segment_ids, os.path.join(self.folder, self.label_maps[row]))
+        true_ids = read_labels(os.path.join(self.folder, self.label_maps[row]), segments=True)
         pairs = count_pairs(true_ids, ids, name).tolist()
         objects, crowds = self._segments(row)
 
@@ -174,7 +173,7 @@ def evaluate_panoptic(
 
     def match(row: int) -> PanopticMatches:
         path, categories = os.path.join(folder, names[row]), segment_categories(found, row)
-        outcome, drawn = truth.match(row, read_labels(read_segment_ids, path), categories)
+        outcome, drawn = truth.match(row, read_labels(path, segments=True), categories)
         if absent := categories.keys() - drawn - {VOID}:
             raise InputError(
                 f"{path} has no pixel of segment {absent.pop()}, which {found.source} lists for it."

@@ -151,7 +151,7 @@ class EvaluationResult(Summary):
         hit, false_alarm = (np.flatnonzero(bits & chosen) for bits in own.outcome(0))
         missed = self.counted()
         missed[own.partner[hit]] = False
-        partner = scorer.match_across_classes(predictions, false_alarm, iou, missed).partner[false_alarm]
+        partner = scorer.match_across_classes(predictions, false_alarm, iou, missed)[false_alarm]
 
         background, size = scorer.num_classes, scorer.num_classes + 1
         # The last entry is what a partner of -1 finds.

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from toolkit import _C
-from toolkit.annotations.images import read_label_map
 from toolkit.evaluation.label_maps import (
     count_pairs,
     list_files,
@@ -109,8 +108,8 @@ def evaluate_sem_seg(
     num_classes = None if class_names is None else len(class_names)
 
     def count(name: str) -> np.ndarray:
-        predicted = read_labels(read_label_map, found[name]) if name in found else None
-        truth = read_labels(read_label_map, truths[name])
+        predicted = read_labels(found[name]) if name in found else None
+        truth = read_labels(truths[name])
         return count_classes(truth, predicted, num_classes, ignore_label, truths[name])
 
     return {"sem_seg": summarize_classes(map_in_threads(count, list(truths)), class_names)}

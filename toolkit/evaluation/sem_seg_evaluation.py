@@ -126,7 +126,7 @@ class SemSegEvaluator(PerImageEvaluator):
         path = self.input_file_to_gt_file[file_name]
         # Widening to int, which other loaders are asked for, would take longer than all the rest.
         own = self._load is load_image_into_numpy_array
-        truth = read_labels(read_label_map, path) if own else np.asarray(self._load(path, dtype=int))
+        truth = read_labels(path) if own else np.asarray(self._load(path, dtype=int))
         return count_classes(truth, classes, len(self._class_names), self._ignore_label, path)
 
 

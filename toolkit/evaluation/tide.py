@@ -6,7 +6,7 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.table import Annotations
-from toolkit.evaluation.matching import Records, Scorer, place_in_group
+from toolkit.evaluation.matching import Records, Scorer
 from toolkit.evaluation.protocol import UNCAPPED
 from toolkit.evaluation.summary import Summary
 from toolkit.utils.threads import get_num_threads
@@ -51,24 +51,29 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
     # Of the predictions that nearly found one missed object, only the best can be fixed into a hit.
     aiming = aiming[unfound[target[aiming]]]
     aiming = aiming[np.argsort(-records.scores[aiming], kind="stable")]
-    fixable = aiming[place_in_group(target[aiming]) == 0]
+    fixable = aiming[_place_in_group(target[aiming]) == 0]
 
     # Each of _LANES is a lane of new records. A fixed prediction is a further record, of its object's class.
     def lanes(*names: str) -> int:
         return sum(1 << _LANES.index(name) for name in names)
 
     stays_false = np.array([lanes(*_LANES) - lanes(name, "FalsePos") for name in KINDS], np.uint64)
-    rows = np.flatnonzero(hit | false_alarm)
-    sources = np.concatenate([rows, fixable])
     objects = summary.ground_truth.annotations
-    fixed = Records(
-        records.image[sources],
-        np.concatenate([records.category[rows], objects.category[target[fixable]]]),
-        records.scores[sources],
-        records.rank[sources],
-        records.partner[sources],
-        np.concatenate([hit[rows] * lanes(*_LANES), 1 << kinds[fixable].astype(np.int64)]).astype(np.uint64),
-        np.concatenate([false_alarm[rows] * stays_false[kinds[rows]], np.zeros(len(fixable), np.uint64)]),
+    fixed = Records.merge(
+        [
+            records._replace(
+                hits=hit * np.uint64(lanes(*_LANES)), false_alarms=false_alarm * stays_false.take(kinds)
+            ),
+            Records(
+                records.image[fixable],
+                objects.category[target[fixable]],
+                records.scores[fixable],
+                records.rank[fixable],
+                target[fixable],
+                np.uint64(1) << kinds[fixable].astype(np.uint64),
+                np.zeros(len(fixable), np.uint64),
+            ),
+        ]
     )
     to_find = np.repeat(summary.objects[:, :1], len(_LANES), axis=1)
     for name, excused in (("Miss", missed), ("FalseNeg", unfound)):
@@ -76,8 +81,8 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
         to_find[:, _LANES.index(name)] -= np.bincount(classes, minlength=len(to_find))
     *aps, base = _mean_aps(scorer, fixed, to_find)
 
-    by_kind = np.bincount(kinds[kinds >= 0], minlength=len(KINDS) - 1).tolist()
-    counts = [*by_kind, *(int(np.count_nonzero(errors)) for errors in (missed, false_alarm, unfound))]
+    errors = *(kinds == kind for kind in range(len(KINDS) - 1)), missed, false_alarm, unfound
+    counts = [int(np.count_nonzero(chosen)) for chosen in errors]
     gains = {name: max(ap - base, 0.0) for name, ap in zip(_LANES, aps, strict=False)}
     return ErrorBreakdown(base, gains, dict(zip(gains, counts, strict=True)), kinds)
 
@@ -87,9 +92,10 @@ def _best_of_each_image(summary: Summary) -> np.ndarray:
     records, cap = summary.records, summary.protocol.max_dets[-1]
     kept = np.zeros(len(records.image), bool)
     kept[summary.ranking.values] = True
-    rows = np.flatnonzero(kept & (np.bincount(records.image) > cap)[records.image])
-    rows = rows[np.argsort(-records.scores[rows], kind="stable")]
-    kept[rows[place_in_group(records.image[rows]) >= cap]] = False
+    if (over := np.bincount(records.image) > cap).any():
+        rows = np.flatnonzero(kept & over[records.image])
+        rows = rows[np.argsort(-records.scores[rows], kind="stable")]
+        kept[rows[_place_in_group(records.image[rows]) >= cap]] = False
     return kept
 
 
@@ -98,41 +104,39 @@ def _classify(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (P,) error that each prediction is if it is not a hit, and the annotation that it nearly found."""
     scorer, threshold = summary.scorer, summary.protocol.iou_thresholds[0]
-    prediction, annotation, iou = scorer.pairs(predictions, background_iou)
-    object_class = scorer.class_of[summary.ground_truth.annotations.category]
-    same_class = scorer.class_of[predictions.category[prediction]] == object_class[annotation]
-
-    def nearest(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        firsts = np.flatnonzero(chosen)[np.diff(prediction[chosen], prepend=-1) != 0]
-        overlap, partner = np.full(len(predictions), -1.0), np.full(len(predictions), -1)
-        overlap[prediction[firsts]], partner[prediction[firsts]] = iou[firsts], annotation[firsts]
-        return overlap, partner
-
-    counts = summary.counted()[annotation]
-    (own, own_object), (other, other_object) = nearest(counts & same_class), nearest(counts & ~same_class)
-    tests = {
-        _LOC: (own >= background_iou) & (own <= threshold),
-        _CLS: other >= threshold,
-        _DUPE: own > threshold,
-        _BKG: other <= background_iou,
-    }
-    kinds = np.select([*tests.values()], [*tests], _BOTH).astype(np.int8)
-    return kinds, np.where(kinds == _LOC, own_object, other_object)
+    (own, other), (own_object, other_object) = scorer.nearest(predictions, background_iou, summary.counted())
+    is_loc = (own >= background_iou) & (own <= threshold)
+    # The first that holds decides. Arithmetic does that without the branches of `np.select`.
+    tests = {_LOC: is_loc, _CLS: other >= threshold, _DUPE: own > threshold, _BKG: other <= background_iou}
+    kinds = np.full(len(own), _BOTH, np.int8)
+    for kind, holds in reversed(tests.items()):
+        kinds += holds * (kind - kinds)
+    return kinds, other_object + is_loc * (own_object - other_object)
 
 
 def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[float]:
     """Each lane's AP in percent, over the classes that have (K, lanes) `objects` or predictions in it."""
     classes, lanes = objects.shape
     ranking = scorer.rank(records, lanes)
-    grid = lanes, 1, [UNCAPPED], _RECALLS, 0, True
-    precision = _C.scoring.accumulate(records, ranking, objects, *grid, get_num_threads())[2]
-    per_class = np.maximum(precision.reshape(classes, lanes, len(_RECALLS)).mean(axis=2), 0)
+    grid = lanes, 1, [UNCAPPED], _RECALLS, 0, False
+    # A lane without objects has no hits, so it gives 0 for any number of them.
+    precision = _C.scoring.accumulate(records, ranking, np.maximum(objects, 1), *grid, get_num_threads())[2]
+    per_class = precision.reshape(classes, lanes, len(_RECALLS)).mean(axis=2)
     judged = np.zeros(classes, np.uint64)
     used = ranking.lengths > 0
     judged[used] = np.bitwise_or.reduceat(
-        (records.hits | records.false_alarms)[ranking.values], ranking.offsets[:-1][used]
+        records.false_alarms.take(ranking.values), ranking.offsets[:-1][used]
     )
     included = (objects > 0) | (judged[:, None] >> np.arange(lanes, dtype=np.uint64) & 1 > 0)
     # That fix only moves the false alarms behind the hits, so no class leaves the mean.
     included[:, _LANES.index("FalsePos")] = included[:, -1]
     return (100 * per_class.sum(axis=0) / np.maximum(included.sum(axis=0), 1)).tolist()
+
+
+def _place_in_group(groups: np.ndarray) -> np.ndarray:
+    """For each of (N,) group numbers, how many earlier ones are the same."""
+    sizes = np.bincount(groups)
+    place = np.empty(len(groups), np.int64)
+    starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    place[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - starts
+    return place

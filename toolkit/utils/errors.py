@@ -1,6 +1,5 @@
 """Errors whose message is meant for the user. The command line prints them without a traceback."""
 
-import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
@@ -28,6 +27,8 @@ class MissingExtraError(ToolkitError, ImportError):
 
 def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNameError:
     """The error for a `name` that is no known `kind` (such as "dataset"), with the nearest names."""
+    import difflib
+
     names = sorted(map(str, known))
     if nearest := difflib.get_close_matches(str(name), names, n=3, cutoff=0.5):
         hint = f"The nearest names are: {', '.join(nearest)}."

@@ -159,16 +159,42 @@ class BoundMatcher {
     return py::make_tuple(rank, partner, hits, false_alarms);
   }
 
-  py::tuple pairs(const py::object& predictions, int threads) const {
+  py::array partners(const py::object& predictions, int threads) const {
     Columns columns;
     const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
-    Pairs found;
+    auto partner = unset<int32_t>(predicted.size);
+    int32_t* out = partner.mutable_data();
     {
       py::gil_scoped_release release;
-      found = matcher_.pairs(predicted, std::max(threads, 1));
+      matcher_.partners(predicted, out, std::max(threads, 1));
     }
-    return py::make_tuple(to_array(std::move(found.prediction)), to_array(std::move(found.object)),
-                          to_array(std::move(found.similarity)));
+    return partner;
+  }
+
+  py::tuple nearest(const py::object& predictions, const std::vector<int32_t>& own_class, int threads) const {
+    require(own_class.size() == matcher_.protocol().class_of.size(), "own_class");
+    Columns columns;
+    const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
+    auto similarity = unset<double>(2 * predicted.size);
+    auto object = unset<int32_t>(2 * predicted.size);
+    const Nearest out{similarity.mutable_data(), object.mutable_data()};
+    {
+      py::gil_scoped_release release;
+      matcher_.nearest(predicted, own_class.data(), out, std::max(threads, 1));
+    }
+    return py::make_tuple(similarity, object);
+  }
+
+  py::array cover(const py::object& predictions, const std::vector<int32_t>& caps, int threads) const {
+    require(!caps.empty() && *std::min_element(caps.begin(), caps.end()) > 0, "caps");
+    Columns columns;
+    const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
+    std::vector<int64_t> counts;
+    {
+      py::gil_scoped_release release;
+      counts = matcher_.cover(predicted, caps, std::max(threads, 1));
+    }
+    return to_array(std::move(counts));
   }
 
  private:
@@ -273,7 +299,9 @@ TOOLKIT_SUBMODULE(scoring, m) {
   py::class_<BoundMatcher>(m, "Matcher")
       .def(py::init<py::object, py::object, py::object, py::object, Protocol>())
       .def("match", &BoundMatcher::match)
-      .def("pairs", &BoundMatcher::pairs);
+      .def("partners", &BoundMatcher::partners)
+      .def("nearest", &BoundMatcher::nearest)
+      .def("cover", &BoundMatcher::cover);
   m.def("rank", &bound_rank);
   m.def("accumulate", &bound_accumulate);
   m.def("resample", &bound_resample);

@@ -74,7 +74,8 @@ void accumulate_class(const Records& records, const int32_t* rows, int64_t count
       if (scores) std::fill_n(sampled, samples, -1.0), std::fill_n(scores, samples, -1.0);
       continue;
     }
-    for (int64_t r = 0; r < points; ++r) needed[r] = hits_for_recall(grid.recalls[r], objects[a]);
+    if (a == 0 || objects[a] != objects[a - 1])
+      for (int64_t r = 0; r < points; ++r) needed[r] = hits_for_recall(grid.recalls[r], objects[a]);
     for (int64_t m = 0; m < caps; ++m) {
       const uint64_t* kept = within_cap.data() + m * blocks;
       const int64_t first_block = std::find_if(kept, kept + blocks, [](uint64_t bits) { return bits; }) - kept;

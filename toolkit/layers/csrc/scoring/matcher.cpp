@@ -48,6 +48,10 @@ struct Candidate {
   int32_t slot;  // the object's number within its image
 };
 
+struct Pair : Candidate {
+  int32_t rank;  // the prediction's within its image
+};
+
 }  // namespace
 
 // One thread's scratch memory, and the work on one image.
@@ -64,14 +68,7 @@ class alignas(64) Worker {
         classes_(protocol_.class_of.size()) {}
 
   void match(const ByImage& images, int64_t n, const Outcomes& out) {
-    start(images, n);
-    regular_.resize(objects_.size() * words_);
-    taken_.assign(objects_.size() * words_, 0);
-    for (size_t slot = 0; slot < objects_.size(); ++slot)
-      for (int w = 0; w < words_; ++w)
-        regular_[slot * words_ + w] =
-            truth_.ignored[objects_[slot]] ? 0 : lanes_of(truth_.shapes.areas[objects_[slot]], w);
-
+    start(images, n), sort_rows();
     const bool federated = protocol_.rules == Rules::lvis;
     if (federated) {
       for (const int32_t category : truth_.negative[image_])
@@ -89,7 +86,7 @@ class alignas(64) Worker {
       const bool judged = out.rank[row] >= 0 &&
                           (!federated || (area > 0 && (state->end > state->begin || state->absent_for_sure)));
       candidates_.clear();
-      if (judged) find_candidates(int32_t(row), *state);
+      if (judged) find_candidates(int32_t(row)), sort_candidates();
       for (int w = 0; w < words_; ++w) {
         const Claim claim = candidates_.empty()              ? Claim{}
                             : protocol_.rules == Rules::voc ? claim_best(w)
@@ -101,15 +98,51 @@ class alignas(64) Worker {
     }
   }
 
-  void pairs(const ByImage& images, int64_t n, Pairs& out) {
+  void partners(const ByImage& images, int64_t n, int32_t* out) {
+    start(images, n);
+    const auto near_nothing = [&](int32_t row) { return out[row] = -1, find_candidates(row), candidates_.empty(); };
+    rows_.erase(std::remove_if(rows_.begin(), rows_.end(), near_nothing), rows_.end());
+    sort_rows();
+    for (const int32_t row : rows_) find_candidates(row), sort_candidates(), out[row] = claim_greedily(0).partner;
+  }
+
+  void nearest(const ByImage& images, int64_t n, const int32_t* own_class, const Nearest& out) {
     start(images, n);
     for (const int32_t row : rows_) {
-      candidates_.clear();
-      if (const Class* state = class_state(predicted_.category[row])) find_candidates(row, *state);
+      Candidate best[2] = {{-1, -1}, {-1, -1}};
+      find_candidates(row);
       for (const Candidate& candidate : candidates_) {
-        out.prediction.push_back(row);
-        out.object.push_back(objects_[candidate.slot]);
-        out.similarity.push_back(candidate.similarity);
+        const int32_t category = truth_.shapes.category[objects_[candidate.slot]];
+        Candidate& rival = best[own_class[category] != own_class[predicted_.category[row]]];
+        if (better(candidate, rival)) rival = candidate;
+      }
+      for (const int64_t side : {0, 1}) {
+        out.similarity[side * predicted_.size + row] = best[side].similarity;
+        out.object[side * predicted_.size + row] = best[side].slot < 0 ? -1 : objects_[best[side].slot];
+      }
+    }
+  }
+
+  void cover(const ByImage& images, int64_t n, const std::vector<int32_t>& caps, int64_t* counts) {
+    start(images, n), sort_rows();
+    const int32_t ranks = int32_t(std::min<size_t>(rows_.size(), *std::max_element(caps.begin(), caps.end())));
+    pairs_.clear();
+    for (int32_t rank = 0; rank < ranks; ++rank) {
+      find_candidates(rows_[rank]), sort_candidates();
+      for (const Candidate& candidate : candidates_) pairs_.push_back({candidate, rank});
+    }
+    std::stable_sort(pairs_.begin(), pairs_.end(),
+                     [](const Pair& a, const Pair& b) { return a.similarity > b.similarity; });
+    for (const int32_t cap : caps) {
+      for (int w = 0; w < words_; ++w, counts += 64) {
+        taken_.assign(objects_.size(), 0), spent_.assign(ranks, 0);
+        for (const Pair& pair : pairs_) {
+          if (pair.rank >= cap) continue;
+          const uint64_t won = regular_[size_t(pair.slot) * words_ + w] & ~taken_[pair.slot] & ~spent_[pair.rank];
+          taken_[pair.slot] |= won, spent_[pair.rank] |= won;
+          for (uint64_t hits = won & lanes_reached(pair.similarity, w); hits; hits &= hits - 1)
+            ++counts[__builtin_ctzll(hits)];
+        }
       }
     }
   }
@@ -159,8 +192,7 @@ class alignas(64) Worker {
     return matcher_.reached_[count * words_ + word];
   }
 
-  void start(const ByImage& images, int64_t n) {
-    image_ = images.get(n, rows_);
+  void sort_rows() {
     // Rows that are not scored need no place in the order, unless they use up the image's cap.
     const bool by_row = protocol_.rules == Rules::lvis;
     const auto ordered = [&](int32_t row) { return by_row || protocol_.class_of[predicted_.category[row]] >= 0; };
@@ -173,7 +205,10 @@ class alignas(64) Worker {
     sorter_.sort(rows_.data(), count, predicted_.scores, [=](int32_t a, int32_t b) {
       return by_row || category[a] == category[b] ? a < b : category[a] < category[b];
     });
+  }
 
+  void start(const ByImage& images, int64_t n) {
+    image_ = images.get(n, rows_);
     const Rows objects = Lists{matcher_.object_rows_.data(), matcher_.object_offsets_.data()}[image_];
     objects_.assign(objects.begin(), objects.end());
     const Rows predictions{rows_.data(), rows_.data() + rows_.size()};
@@ -194,20 +229,28 @@ class alignas(64) Worker {
       state.end = i + 1;
       placed_[i].rightmost = greater(placed_[i].bounds.right, first ? -HUGE_VAL : placed_[i - 1].rightmost);
     }
+    nearby_.resize(objects_.size());
+    regular_.resize(objects_.size() * words_);
+    taken_.assign(objects_.size() * words_, 0);
+    for (size_t slot = 0; slot < objects_.size(); ++slot)
+      for (int w = 0; w < words_; ++w)
+        regular_[slot * words_ + w] =
+            truth_.ignored[objects_[slot]] ? 0 : lanes_of(truth_.shapes.areas[objects_[slot]], w);
   }
 
-  // Lists the objects that reach the lowest threshold, best first.
-  void find_candidates(int32_t row, const Class& state) {
-    if (state.begin == state.end) return;
+  // Lists the objects that reach the lowest threshold.
+  void find_candidates(int32_t row) {
+    candidates_.clear();
+    const Class* state = class_state(predicted_.category[row]);
+    if (!state || state->begin == state->end) return;
     const Bounds bounds = similarity_.set_prediction(row);
     const double floor = matcher_.levels_.front();
-    const Placed *first = placed_.data() + state.begin, *last = placed_.data() + state.end;
+    const Placed *first = placed_.data() + state->begin, *last = placed_.data() + state->end;
     if (floor > 0 && last - first > 16) {
       first = std::partition_point(first, last, [&](const Placed& p) { return p.rightmost <= bounds.left; });
       last = std::partition_point(first, last, [&](const Placed& p) { return p.bounds.left < bounds.right; });
     }
     // Whether two boxes overlap is a coin toss to the branch predictor, so they are gathered without a branch.
-    if (nearby_.size() < placed_.size()) nearby_.resize(placed_.size());
     const double least_shared = floor > 0 ? floor * similarity_.predicted_area() / kSlack : -HUGE_VAL;
     size_t count = 0;
     for (; first < last; ++first) {
@@ -218,15 +261,19 @@ class alignas(64) Worker {
       const double similarity = similarity_.compare(nearby_[i], truth_.crowd[objects_[nearby_[i]]], floor);
       if (similarity >= floor) candidates_.push_back({similarity, nearby_[i]});
     }
-    if (candidates_.size() < 2) return;
-    // Of equally similar objects, COCO takes the last and Pascal VOC the first.
-    const bool prefer_first = protocol_.rules == Rules::voc;
-    std::sort(candidates_.begin(), candidates_.end(), [&](const Candidate& a, const Candidate& b) {
-      if (a.similarity != b.similarity) return a.similarity > b.similarity;
-      const int32_t* category = truth_.shapes.category;
-      const std::pair first_place(category[objects_[a.slot]], a.slot), second_place(category[objects_[b.slot]], b.slot);
-      return prefer_first ? first_place < second_place : second_place < first_place;
-    });
+  }
+
+  // Of equally similar objects, COCO takes the last and Pascal VOC the first.
+  bool better(const Candidate& a, const Candidate& b) const {
+    if (a.similarity != b.similarity) return a.similarity > b.similarity;
+    const int32_t* category = truth_.shapes.category;
+    const std::pair first_place(category[objects_[a.slot]], a.slot), second_place(category[objects_[b.slot]], b.slot);
+    return protocol_.rules == Rules::voc ? first_place < second_place : second_place < first_place;
+  }
+
+  void sort_candidates() {
+    if (candidates_.size() > 1)
+      std::sort(candidates_.begin(), candidates_.end(), [&](auto& a, auto& b) { return better(a, b); });
   }
 
   Claim claim_greedily(int word) {
@@ -265,20 +312,23 @@ class alignas(64) Worker {
   std::vector<int32_t> rows_, objects_, nearby_;
   std::vector<Placed> placed_;
   std::vector<uint64_t> regular_, taken_;  // by slot: the lanes in which an object counts, and is matched
+  std::vector<uint64_t> spent_;            // by rank: the lanes in which a prediction is matched
   std::vector<Candidate> candidates_;
+  std::vector<Pair> pairs_;
 };
 
 namespace {
 
-// Calls work(worker, n) for each image n.
+// Calls work(worker, images, n, slot) for each image n, with a slot below `threads` that no other thread has.
 template <class Work>
-void for_each_image(const Matcher& matcher, const Shapes& truth, const Shapes& predicted, int64_t images, int threads,
-                    Work work) {
+void for_each_image(const Matcher& matcher, const Shapes& truth, const Shapes& predicted, int threads, Work work) {
+  const ByImage by_image(predicted);
+  const int64_t images = by_image.size();
   const auto run = [&](auto similarity) {
     std::vector<std::optional<Worker<decltype(similarity)>>> workers(std::clamp<int64_t>(images, 1, threads));
     parallel_for(images, images / (32 * threads), int(workers.size()), [&](int64_t begin, int64_t end, int slot) {
       if (!workers[slot]) workers[slot].emplace(matcher, predicted, similarity);
-      for (int64_t n = begin; n < end; ++n) work(*workers[slot], n);
+      for (int64_t n = begin; n < end; ++n) work(*workers[slot], by_image, n, slot);
     });
   };
   switch (matcher.protocol().measure) {
@@ -321,21 +371,29 @@ Matcher::Matcher(const Truth& truth, Protocol protocol) : truth_(truth), protoco
 }
 
 void Matcher::match(const Shapes& predicted, const Outcomes& out, int threads) const {
-  const ByImage images(predicted);
-  for_each_image(*this, truth_.shapes, predicted, images.size(), threads,
-                 [&](auto& worker, int64_t n) { worker.match(images, n, out); });
+  for_each_image(*this, truth_.shapes, predicted, threads,
+                 [&](auto& worker, auto& images, int64_t n, int) { worker.match(images, n, out); });
 }
 
-Pairs Matcher::pairs(const Shapes& predicted, int threads) const {
-  const ByImage images(predicted);
-  std::vector<Pairs> parts(images.size());
-  for_each_image(*this, truth_.shapes, predicted, images.size(), threads,
-                 [&](auto& worker, int64_t n) { worker.pairs(images, n, parts[n]); });
-  Pairs all;
-  const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
-  for (const Pairs& part : parts)
-    append(all.prediction, part.prediction), append(all.object, part.object), append(all.similarity, part.similarity);
-  return all;
+void Matcher::partners(const Shapes& predicted, int32_t* out, int threads) const {
+  for_each_image(*this, truth_.shapes, predicted, threads,
+                 [&](auto& worker, auto& images, int64_t n, int) { worker.partners(images, n, out); });
+}
+
+void Matcher::nearest(const Shapes& predicted, const int32_t* own_class, const Nearest& out, int threads) const {
+  for_each_image(*this, truth_.shapes, predicted, threads,
+                 [&](auto& worker, auto& images, int64_t n, int) { worker.nearest(images, n, own_class, out); });
+}
+
+std::vector<int64_t> Matcher::cover(const Shapes& predicted, const std::vector<int32_t>& caps, int threads) const {
+  const size_t size = caps.size() * words_ * 64;
+  std::vector<int64_t> counts(threads * size);
+  for_each_image(*this, truth_.shapes, predicted, threads, [&](auto& worker, auto& images, int64_t n, int slot) {
+    worker.cover(images, n, caps, &counts[slot * size]);
+  });
+  for (size_t i = size; i < counts.size(); ++i) counts[i % size] += counts[i];
+  counts.resize(size);
+  return counts;
 }
 
 }  // namespace toolkit::scoring

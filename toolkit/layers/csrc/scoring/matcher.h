@@ -51,9 +51,10 @@ struct Outcomes {
   uint64_t *hits, *false_alarms;
 };
 
-struct Pairs {
-  std::vector<int32_t> prediction, object;
-  std::vector<double> similarity;
+// Where `nearest` writes. Each array is (2, predictions): first for the own class, then for all others.
+struct Nearest {
+  double* similarity;  // -1 if no object reaches the lowest threshold
+  int32_t* object;
 };
 
 // Immutable once built, so any number of threads may use it.
@@ -66,8 +67,15 @@ class Matcher {
   // All the predictions of an image must come in one call.
   void match(const Shapes& predicted, const Outcomes& out, int threads) const;
 
-  // Every pair of one class that reaches the lowest threshold: by image, and there best prediction first.
-  Pairs pairs(const Shapes& predicted, int threads) const;
+  // The `partner` of `match` alone and without a cap, which spares ranking the predictions that are near nothing.
+  void partners(const Shapes& predicted, int32_t* out, int threads) const;
+
+  // Each prediction's most similar objects, whether or not another takes them. `own_class` sorts the categories.
+  void nearest(const Shapes& predicted, const int32_t* own_class, const Nearest& out, int threads) const;
+
+  // (caps, 64 * words): in each lane, the objects that each image's best predictions cover when the most similar
+  // pairs are made first.
+  std::vector<int64_t> cover(const Shapes& predicted, const std::vector<int32_t>& caps, int threads) const;
 
  private:
   template <class Similarity>
