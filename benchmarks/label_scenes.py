@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from benchmarks.object_scenes import SHAPES
+
 Size = tuple[int, int]
 CITYSCAPES_THINGS = (24, 25, 26, 27, 28, 31, 32, 33)
 
@@ -35,17 +37,24 @@ def save(path: Path, pixels: np.ndarray) -> None:
     Image.fromarray(pixels).save(path)
 
 
-def write_panoptic(root: Path, images: int, seed: int, size: Size = (480, 640), classes: int = 133) -> None:
+def _layout(rng: np.random.Generator, size: Size | None) -> tuple[Size, int]:
+    """An image's size and its number of regions. Without a given size, both vary as in COCO."""
+    return (size, 20) if size else (SHAPES[rng.integers(len(SHAPES))], int(rng.integers(4, 30)))
+
+
+def write_panoptic(root: Path, images: int, seed: int, size: Size | None = None, classes: int = 133) -> None:
     """Writes `truth.json`, `found.json` and their folders. Every third category is stuff."""
-    rng, count = np.random.default_rng(seed), 20
+    rng, listed = np.random.default_rng(seed), []
     categories = [
         {"id": 10 * (i + 1), "name": f"class {i}", "isthing": int(i % 3 > 0)} for i in range(classes)
     ]
     records: dict[str, list] = {"truth": [], "found": []}
     for image in range(1, images + 1):
+        (height, width), count = _layout(rng, size)
+        listed.append({"id": image, "file_name": f"{image}.jpg", "height": height, "width": width})
         true = rng.integers(0, classes, count + 1)
         crowds = {int(true[region]): region for region in rng.integers(1, count + 1, 2)}.values()
-        sides = zip(records, scene(rng, size, count), (true, confused(rng, true, classes)), strict=True)
+        sides = zip(records, scene(rng, (height, width), count), (true, confused(rng, true, classes)), strict=True)
         for side, regions, numbers in sides:
             ids = np.append(0, rng.choice((1 << 24) - 1, count, replace=False) + 1).astype("<u4")
             save(root / side / f"{image}.png", ids[regions][..., None].view(np.uint8)[..., :3])
@@ -56,20 +65,18 @@ def write_panoptic(root: Path, images: int, seed: int, size: Size = (480, 640), 
                 if region and area
             ]
             records[side].append({"image_id": image, "file_name": f"{image}.png", "segments_info": segments})
-    listed = [
-        {"id": i, "file_name": f"{i}.jpg", "height": size[0], "width": size[1]} for i in range(1, images + 1)
-    ]
     for side, annotations in records.items():
         document = {"images": listed, "annotations": annotations, "categories": categories}
         (root / f"{side}.json").write_text(json.dumps(document))
 
 
-def write_semantic(root: Path, images: int, seed: int, size: Size = (512, 683), classes: int = 150) -> None:
+def write_semantic(root: Path, images: int, seed: int, size: Size | None = None, classes: int = 150) -> None:
     """Writes the folders `truth`, where 255 is unlabelled, and `found`."""
     rng = np.random.default_rng(seed)
     for image in range(images):
-        truth, found = scene(rng, size, 20)
-        true = rng.integers(0, classes, 21)
+        shape, count = _layout(rng, size)
+        truth, found = scene(rng, shape, count)
+        true = rng.integers(0, classes, count + 1)
         save(root / f"found/{image}.png", confused(rng, true, classes).astype(np.uint8)[found])
         true[0] = 255
         save(root / f"truth/{image}.png", true.astype(np.uint8)[truth])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.harness import SLOW, Case, Result, Timing, run_command
 from benchmarks.workloads import Files
 
-ROUNDS = 5
+ROUNDS = 7
 
 
 class Run(NamedTuple):

@@ -27,7 +27,7 @@ from toolkit.structures import Instances
 IMAGES = {"small": 10, "large": 200, "tenfold": 2000}
 # Frames past the large size are copies.
 FRAMES = {"small": 2, "large": 20, "tenfold": 200}
-SEED = 1
+SEED = 2
 PATHS = {
     "panoptic": ("truth.json", "found.json"),
     "semantic": ("truth", "found"),

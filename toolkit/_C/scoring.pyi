@@ -56,7 +56,7 @@ class Matcher:
         """Flat (2, P) similarity and row of the nearest object of the own class and of another, or -1."""
 
     def cover(self, predictions: Annotations, caps: Sequence[int], threads: int, /) -> np.ndarray:
-        """Flat (caps, 64 * words) objects covered in each lane, when the most similar pairs are made first."""
+        """Flat (caps, 64 * words) objects covered in each lane, when the most similar pairs come first."""
 
 def rank(
     records: Records,
