@@ -135,10 +135,12 @@ def yolo_groups(scale: int) -> Result:
     model = layers(8 * scale, 4)
 
     def by_hand() -> object:
-        groups: list[list] = [[], [], []]
+        groups, seen = ([], [], []), set()
         for module in model.modules():
             for name, parameter in module.named_parameters(recurse=False):
-                groups[2 if name == "bias" else int(isinstance(module, nn.BatchNorm1d))].append(parameter)
+                if parameter.requires_grad and parameter not in seen:
+                    seen.add(parameter)
+                    groups[2 if name == "bias" else int(isinstance(module, nn.BatchNorm1d))].append(parameter)
         pairs = zip(groups, (5e-4, 0, 0), strict=True)
         return torch.optim.SGD(
             [{"params": group, "weight_decay": decay} for group, decay in pairs], 0.01, 0.937

@@ -2,9 +2,13 @@
 
 import copy
 import logging
+import os
+import threading
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -45,10 +49,29 @@ def _plain(value: Any, types_met: set[type]) -> Any:
     return value
 
 
+@contextmanager
+def _syncing(descriptor: int) -> Iterator[None]:
+    """Keep the disk at work while the block fills a file, so that little is left to wait for afterwards."""
+    done = threading.Event()
+
+    def sync() -> None:
+        while not done.wait(0.001):
+            os.fsync(descriptor)
+
+    with ThreadPoolExecutor(1) as pool:
+        syncs = pool.submit(sync)
+        try:
+            yield
+        finally:
+            done.set()
+    # The system reports a failed write to one sync only.
+    syncs.result()
+
+
 def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     types: set[type] = set()
-    with atomic_write(path) as file:
+    with atomic_write(path) as file, nullcontext() if is_remote(path) else _syncing(file.fileno()):
         torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
     if types - _ORDINARY and not is_remote(path) and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.config import MODELS
 from toolkit.config.instantiate import ArgumentError
@@ -223,7 +224,8 @@ class Runner:
     def run_step(self, batch: Any) -> dict[str, float]:
         """Train on one batch, and return the numbers to log."""
         wrapper, model = self.optim_wrapper, self._forward
-        with nullcontext() if wrapper.steps_next or model is self._trained else model.no_sync():
+        waits = isinstance(model, DistributedDataParallel) and not wrapper.steps_next
+        with model.no_sync() if waits else nullcontext():
             with self._autocast():
                 losses = compute_losses(model, batch)
             first, *others = losses.values()

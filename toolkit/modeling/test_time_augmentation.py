@@ -104,12 +104,15 @@ class DetectionTTA(BaseTTAModel):
                 continue
             if not classes.is_floating_point():
                 label_maps.append(classes)
+            elif total is None:
+                total = classes.float()
             else:
-                total = classes.to(torch.float32, copy=True) if total is None else total.add_(classes)
+                # The first view's scores may be the model's own tensor.
+                total = total + classes if count == 2 else total.add_(classes)
         if found:
             merged["instances"] = self._merge_instances(found)
         if total is not None:
-            merged["sem_seg"] = total.div_(count)
+            merged["sem_seg"] = total.div_(count) if count > 1 else total
         elif label_maps:
             merged["sem_seg"] = _most_common(torch.stack(label_maps))
         return merged
@@ -119,9 +122,9 @@ class DetectionTTA(BaseTTAModel):
             raise InputError(f"To be merged, instances need {' and '.join(missing)}.")
         limit = self.max_detections or max(100, *map(len, views))
         # Masks are far larger than the rest, so only those that are needed are ever copied.
-        masks = [mask for view in views if view.has("pred_masks") for mask in view.pred_masks]
-        light = [{k: v for k, v in view.get_fields().items() if k != "pred_masks"} for view in views]
-        joined = Instances.cat([Instances(views[0].image_size, **fields) for fields in light])
+        has_masks = views[0].has("pred_masks")
+        masks = [mask for view in views for mask in view.pred_masks.unbind()] if has_masks else []
+        joined = Instances.cat([_without_masks(view) for view in views] if has_masks else views)
         if self.merge == "nms":
             suppress = batched_nms_rotated if isinstance(joined.pred_boxes, RotatedBoxes) else batched_nms
             keep = suppress(joined.pred_boxes.tensor, joined.scores, joined.pred_classes, self.iou_threshold)
@@ -129,10 +132,10 @@ class DetectionTTA(BaseTTAModel):
             members = keep[:, None].tolist() if masks else []
         else:
             merged, members = self._fuse(views, joined, limit)
-        if views[0].has("pred_masks"):
+        if has_masks:
             merged.pred_masks = views[0].pred_masks.new_empty(len(members), *merged.image_size)
             weights = joined.scores.tolist()
-            for out, rows in zip(merged.pred_masks, members, strict=True):
+            for out, rows in zip(merged.pred_masks.unbind(), members, strict=True):
                 _vote([masks[row] for row in rows], [weights[row] for row in rows], out)
         return merged
 
@@ -162,6 +165,10 @@ class DetectionTTA(BaseTTAModel):
         return merged, members
 
 
+def _without_masks(view: Instances) -> Instances:
+    return Instances(view.image_size, **{k: v for k, v in view.get_fields().items() if k != "pred_masks"})
+
+
 def _sample_of(batch: Any, row: int) -> Any:
     """Undo `pseudo_collate` for one sample."""
     if isinstance(batch, Mapping):
@@ -186,10 +193,13 @@ def _vote(masks: list[Tensor], weights: list[float], out: Tensor) -> None:
     elif out.is_floating_point():
         first, *others = (mask * (weight / total) for mask, weight in zip(masks, weights, strict=True))
         out.copy_(sum(others, first))
+    elif total - max(weights) < (half := total / 2 * (1 - 1e-6)):
+        # It outweighs all the others together, as one of two nearly always does.
+        out.copy_(masks[weights.index(max(weights))])
     else:
         # Objects are mostly small, so count only in the rows that a mask reaches.
         stacked = torch.stack(masks).view(torch.uint8) if out.dtype is torch.bool else torch.stack(masks)
         rows = stacked.amax(2).amax(0).nonzero()[:, 0]
         votes = torch.tensordot(torch.tensor(weights, device=out.device), stacked[:, rows].float(), 1)
         out.zero_()
-        out[rows] = (votes >= total / 2 * (1 - 1e-6)).to(out.dtype)
+        out[rows] = (votes >= half).to(out.dtype)

@@ -1,6 +1,7 @@
 """Make the flipped and scaled views of a sample, and map predictions on them back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from toolkit.config import configurable
 from toolkit.data import transforms as T
 from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
-from toolkit.structures import BitMasks, Instances, ROIMasks, RotatedBoxes
+from toolkit.structures import BitMasks, Instances, ROIMasks
 from toolkit.utils.errors import InputError
 
 
@@ -90,14 +91,8 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
     fields, width = dict(instances.get_fields()), instances.image_size[1]
     for name in fields.keys() & {"pred_boxes", "proposal_boxes"}:
         values = fields[name].tensor
-        if isinstance(fields[name], RotatedBoxes):
-            x, y, w, h, angle = values.unbind(1)
-            mirrored = torch.stack([width - x, y, w, h, -angle], 1)
-        else:
-            left, top, right, bottom = values.unbind(1)
-            far_side = values.new_full((), width)
-            mirrored = torch.stack([far_side.sub(right), top, far_side.sub(left), bottom], 1)
-        fields[name] = type(fields[name])(mirrored)
+        columns, signs, shifts = _mirror_terms(values.shape[1], width, values.device)
+        fields[name] = type(fields[name])(shifts.addcmul(values.index_select(1, columns), signs))
     if "pred_masks" in fields:
         fields["pred_masks"] = _mirrored(fields["pred_masks"])
     if "pred_keypoints" in fields:
@@ -115,19 +110,29 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
     return Instances(instances.image_size, **fields)
 
 
+@lru_cache(256)
+@torch.inference_mode(False)
+def _mirror_terms(length: int, width: int, device: torch.device) -> tuple[Tensor, ...]:
+    """For each number of a mirrored box: which of the original's it comes from, its sign, and its shift."""
+    upright = [2, 1, 0, 3], [-1.0, 1, -1, 1], [width, 0.0, width, 0]
+    rotated = [0, 1, 2, 3, 4], [-1.0, 1, 1, 1, -1], [width, 0.0, 0, 0, 0]
+    return tuple(torch.tensor(row, device=device) for row in (upright if length == 4 else rotated))
+
+
 def _resize_instances(instances: Instances, size: tuple[int, int]) -> Instances:
     """Afterwards, masks are a tensor (N, height, width)."""
-    fields = dict(instances.get_fields())
+    fields = instances.get_fields()
     masks = fields.get("pred_masks")
     if isinstance(masks, ROIMasks) or (isinstance(masks, Tensor) and masks.ndim == 4):
         return detector_postprocess(instances, *size)
     if isinstance(masks, BitMasks):
-        fields["pred_masks"] = masks.tensor
+        return _resize_instances(
+            Instances(instances.image_size, **fields | {"pred_masks": masks.tensor}), size
+        )
     if tuple(instances.image_size) == size:
-        return Instances(size, **fields)
+        return instances
     # Under another name, since post-processing would take these masks for ones within boxes.
-    if "pred_masks" in fields:
-        fields["whole_masks"] = fields.pop("pred_masks")
+    fields = {"whole_masks" if name == "pred_masks" else name: field for name, field in fields.items()}
     resized = detector_postprocess(Instances(instances.image_size, **fields), *size)
     if resized.has("whole_masks"):
         resized.pred_masks = _nearest(resized.get_fields().pop("whole_masks"), size)

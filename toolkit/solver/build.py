@@ -17,12 +17,12 @@ _NORMS = (*BATCH_AND_INSTANCE_NORMS, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
 def trainable_parameters(model: nn.Module) -> list[tuple[str, nn.Module, str, nn.Parameter]]:
     """(full name, module, name in the module, parameter) in module order. Tied parameters appear once."""
-    listed = []
-    for path, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            owner, _, name = path.rpartition(".")
-            listed.append((path, model.get_submodule(owner), name, parameter))
-    return listed
+    listed: dict[int, tuple[str, nn.Module, str, nn.Parameter]] = {}
+    for path, module in model.named_modules():
+        for name, parameter in module._parameters.items():
+            if parameter is not None and parameter.requires_grad and id(parameter) not in listed:
+                listed[id(parameter)] = f"{path}.{name}" if path else name, module, name, parameter
+    return list(listed.values())
 
 
 def get_default_optimizer_params(
@@ -50,7 +50,7 @@ def get_default_optimizer_params(
     if "bias" in overrides and (bias_factor != 1 or weight_decay_bias is not None):
         raise InputError('Give either overrides["bias"], or bias_lr_factor and weight_decay_bias.')
 
-    groups = []
+    groups: dict[frozenset[Any], dict[str, Any]] = {}
     for path, module, name, parameter in trainable_parameters(model):
         rate, decay = base_lr, weight_decay
         if weight_decay_norm is not None and isinstance(module, _NORMS):
@@ -60,8 +60,10 @@ def get_default_optimizer_params(
         if rate is not None:
             rate *= (lr_factor_func(path) if lr_factor_func else 1) * (bias_factor if name == "bias" else 1)
         settings = {"lr": rate, "weight_decay": decay, **overrides.get(name, {})}
-        groups.append({"params": [parameter]} | {k: v for k, v in settings.items() if v is not None})
-    return reduce_param_groups(groups)
+        if (key := frozenset(settings.items())) not in groups:
+            groups[key] = {k: v for k, v in settings.items() if v is not None} | {"params": []}
+        groups[key]["params"].append(parameter)
+    return list(groups.values())
 
 
 def reduce_param_groups(params: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -91,11 +93,14 @@ def maybe_add_gradient_clipping(cfg: Any, optimizer: Any) -> Any:
 
     def clip(instance: torch.optim.Optimizer, *_: object) -> None:
         parameters = [p for group in instance.param_groups for p in group["params"] if p.grad is not None]
-        for part in parameters if kind == "norm" else [parameters]:
-            if kind != "value":
-                nn.utils.clip_grad_norm_(part, limit, order)
-            elif parameters:
-                nn.utils.clip_grad_value_(part, limit)
+        if not parameters:
+            return
+        if kind == "norm":
+            _clip_each([parameter.grad for parameter in parameters], limit, float(order))
+        elif kind == "value":
+            nn.utils.clip_grad_value_(parameters, limit)
+        else:
+            nn.utils.clip_grad_norm_(parameters, limit, order)
 
     if not isinstance(optimizer, type):
         optimizer.register_step_pre_hook(clip)
@@ -107,6 +112,17 @@ def maybe_add_gradient_clipping(cfg: Any, optimizer: Any) -> Any:
         self.register_step_pre_hook(clip)
 
     return type(f"{base.__name__}WithGradientClip", (base,), {"__init__": construct})
+
+
+@torch.no_grad()
+def _clip_each(gradients: list[torch.Tensor], limit: float, order: float) -> None:
+    """What `clip_grad_norm_` does to each gradient by itself, in a few calls for all of them."""
+    factors = torch._foreach_norm(gradients, order)
+    torch._foreach_add_(factors, 1e-6)
+    torch._foreach_reciprocal_(factors)
+    torch._foreach_mul_(factors, limit)
+    torch._foreach_clamp_max_(factors, 1.0)
+    torch._foreach_mul_(gradients, factors)
 
 
 def build_optimizer(cfg: Any, model: nn.Module) -> torch.optim.Optimizer:

@@ -95,19 +95,23 @@ class EventStorage:
 
     def put_histogram(self, hist_name: str, hist_tensor: torch.Tensor, bins: int = 1000) -> None:
         """Record how the elements of a tensor of any shape are distributed."""
-        values = hist_tensor.detach().flatten().cpu().double()
-        counts, edges = torch.histogram(values, bins)
+        values = hist_tensor.detach().flatten()
+        # Bins count in the values' own type, and float32 stops counting at 2**24.
+        wide = values.dtype.itemsize > 2 and values.dtype is not torch.float32
+        values = values.cpu().to(torch.float64 if wide or len(values) > 2**24 else torch.float32)
+        least, most = map(float, values.aminmax())
+        low, high = (least, most) if least != most else (least - 0.5, most + 0.5)
         self._histograms.append(
             {
                 "tag": hist_name,
                 "global_step": self.iter,
                 "num": len(values),
-                "min": values.min().item(),
-                "max": values.max().item(),
+                "min": least,
+                "max": most,
                 "sum": values.sum().item(),
                 "sum_squares": values.dot(values).item(),
-                "bucket_limits": edges[1:].tolist(),
-                "bucket_counts": counts.tolist(),
+                "bucket_limits": torch.linspace(low, high, bins + 1, dtype=torch.float64)[1:].tolist(),
+                "bucket_counts": values.histc(bins, low, high).tolist(),
             }
         )
 

@@ -79,11 +79,13 @@ class VisImage:
     def tint(self, opacity: np.ndarray, color: Color) -> None:
         """Cover the image in `color`, as far as the (H, W) `opacity` in [0, 1] says."""
         ink = Image.fromarray((opacity.clip(0, 1) * 255).round().astype(np.uint8)).resize(self.size)
-        self._shapes.append(partial(_stamp, ink=np.asarray(ink), left=0, top=0, color=as_rgb(color)))
+        self._shapes.append(
+            partial(_C.drawing.stamp, ink=np.asarray(ink), left=0, top=0, rgba=(*as_rgb(color), 1))
+        )
 
     def write(self, ink: np.ndarray, left: int, top: int, color: Color) -> None:
         """Put (h, w) uint8 `ink` at a place in the output, over every shape."""
-        self._texts.append(partial(_stamp, ink=ink, left=left, top=top, color=as_rgb(color)))
+        self._texts.append(partial(_C.drawing.stamp, ink=ink, left=left, top=top, rgba=(*as_rgb(color), 1)))
 
     def plate(self, corners: np.ndarray, color: Color, alpha: float) -> None:
         """Fill the polygon of (N, 2) `corners` in the output as a ground for text, over every shape."""
@@ -113,11 +115,3 @@ def save_image(image: np.ndarray, path: StrPath) -> None:
     name = image_format(path)
     with atomic_write(path) as file:
         Image.fromarray(image).save(file, name, quality=90, subsampling=0, compress_level=1)
-
-
-def _stamp(image: np.ndarray, ink: np.ndarray, left: int, top: int, color: Sequence[float]) -> None:
-    x, y = max(left, 0), max(top, 0)
-    ink = ink[y - top :, x - left :]
-    region = image[y : y + ink.shape[0], x : x + ink.shape[1]]
-    weight = ink[: region.shape[0], : region.shape[1], None] * np.float32(1 / 255)
-    region[:] = region + weight * (np.array(color, np.float32) * 255 - region) + 0.5

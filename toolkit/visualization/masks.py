@@ -33,6 +33,10 @@ class Outlines(NamedTuple):
     def ring(self, index: int) -> np.ndarray:
         return self.points[self.offsets[index] : self.offsets[index + 1]]
 
+    def polygons(self) -> list[np.ndarray]:
+        """Each ring as a new x, y, x, y, ... array."""
+        return [self.ring(index).flatten() for index in range(len(self.areas))]
+
     def at_least(self, area: float) -> "Outlines":
         """Without the rings that enclose fewer than `area` pixels."""
         kept, lengths = np.abs(self.areas) >= area, np.diff(self.offsets)
@@ -68,29 +72,35 @@ class GenericMask:
         """(H, W) uint8 of 0 and 1."""
         if self._bitmask is None:
             return self.polygons_to_mask(self._parts)
-        return (self._bitmask != 0).view(np.uint8)
+        # NumPy would widen bools to compare them, and Pillow's hold 255.
+        return ((self._bitmask.view(np.uint8) if self._bitmask.dtype == bool else self._bitmask) != 0).view(
+            np.uint8
+        )
+
+    @cached_property
+    def _outlines(self) -> Outlines:
+        return Outlines.trace(self.mask.view(bool) if self._bitmask is None else self._bitmask)
 
     @cached_property
     def polygons(self) -> list[np.ndarray]:
         """Flat x, y, x, y, ... arrays. The outline of each hole is one of them."""
-        return self._parts if self._bitmask is None else self.mask_to_polygons(self._bitmask)[0]
+        return self._parts if self._bitmask is None else self._outlines.polygons()
 
     @property
     def has_holes(self) -> bool:
-        return self._bitmask is not None and bool((Outlines.trace(self._bitmask).areas < 0).any())
+        return self._bitmask is not None and bool((self._outlines.areas < 0).any())
 
     @cached_property
     def paths(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The `points` and `offsets` of each shape to fill. Polygons are apart, since they may overlap."""
         if self._bitmask is None:
             return [(part.reshape(-1, 2), np.array([0, part.size // 2])) for part in self._parts]
-        return [Outlines.trace(self._bitmask)[:2]]
+        return [self._outlines[:2]]
 
     def mask_to_polygons(self, mask: np.ndarray) -> tuple[list[np.ndarray], bool]:
         """The outlines of an (H, W) mask as flat arrays, and whether any of them is a hole's."""
         outlines = Outlines.trace(as_array(mask))
-        rings = [outlines.ring(i).ravel() for i in range(len(outlines.areas))]
-        return rings, bool((outlines.areas < 0).any())
+        return outlines.polygons(), bool((outlines.areas < 0).any())
 
     def polygons_to_mask(self, polygons: Sequence[np.ndarray]) -> np.ndarray:
         """(H, W) uint8: the union of the polygons."""
@@ -101,12 +111,14 @@ class GenericMask:
 
     def bbox(self) -> np.ndarray:
         """(4,) float64 x1, y1, x2, y2 around the set pixels, or zeros if there is none."""
-        return bounds(Outlines.trace(self.mask).points)
+        return bounds(self._outlines.points)
 
 
 def bounds(points: np.ndarray) -> np.ndarray:
     """(4,) float64 x1, y1, x2, y2 around (N, 2) points, or zeros if there is none."""
-    return np.array([*points.min(0), *points.max(0)], float) if len(points) else np.zeros(4)
+    # Reducing along rows is several times quicker than across pairs.
+    rows = np.ascontiguousarray(points.T, float)
+    return np.concatenate([rows.min(1), rows.max(1)]) if len(points) else np.zeros(4)
 
 
 def deepest_point(mask: np.ndarray, box: Sequence[float]) -> tuple[float, float]:

@@ -168,7 +168,8 @@ class Painter:
         mask = GenericMask(strength, self.output.height, self.output.width).mask.view(bool)
         color = self._next_color() if color is None else color
         self.output.tint(strength * alpha, color)
-        self._name_parts(mask, Outlines.trace(mask), text, color)
+        if text is not None:
+            self._name_parts(mask, Outlines.trace(mask), text, color)
         return self.output
 
     def _draw_rings(

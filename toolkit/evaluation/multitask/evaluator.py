@@ -89,23 +89,24 @@ class MultiTaskEvaluator:
         metrics.reset()
         loss.reset()
         batches, state, ran = self._restart(name), None, False
-        quiet = not comm.is_main_process()
+        quiet, alone = not comm.is_main_process(), comm.get_world_size() == 1
+        aggregates = getattr(task.aggregate_logs, "__func__", None) is not Task.aggregate_logs
         for _ in tqdm(
             itertools.count() if steps < 0 else range(steps), name, leave=False, disable=quiet or None
         ):
             own = None
             if (batch := next(batches, _END)) is not _END:
                 own = task.validation_step(batch, self._models[name], metrics.given) or {}
-            if comm.get_world_size() > 1:
-                own = move_to(own, torch.device("cpu"))
-            if not (ranks := [logs for logs in comm.all_gather(own) if logs is not None]):
+            everyone = [own] if alone else comm.all_gather(move_to(own, torch.device("cpu")))
+            if not (ranks := [logs for logs in everyone if logs is not None]):
                 break
             ran = True
             metrics.exchange()
             for logs in ranks:
                 if task.loss in logs:
                     loss.update(logs[task.loss])
-            state = task.aggregate_logs(state, _by_leaf(ranks))
+            if aggregates:
+                state = task.aggregate_logs(state, _by_leaf(ranks))
         results = metrics.results()
         if loss.count or not ran:
             results[loss.name] = loss.compute()

@@ -60,8 +60,16 @@ def _torchmetrics_in(metric: Any) -> list[Any]:
 
 def update_metric(metric: Any, labels: Any, outputs: Any) -> None:
     """torchmetrics takes the outputs first."""
-    labels, outputs = tree_map_only(Tensor, Tensor.detach, (labels, outputs))
-    metric.update(*(outputs, labels) if _torchmetrics_in(metric) else (labels, outputs))
+    labels, outputs = _detached(labels), _detached(outputs)
+    package = sys.modules.get("torchmetrics")
+    outputs_first = package and (isinstance(metric, package.Metric) or _torchmetrics_in(metric))
+    metric.update(*(outputs, labels) if outputs_first else (labels, outputs))
+
+
+def _detached(values: Any) -> Any:
+    if isinstance(values, Tensor):
+        return values.detach() if values.requires_grad else values
+    return tree_map_only(Tensor, Tensor.detach, values)
 
 
 def _is_additive(metric: Any) -> bool:

@@ -101,7 +101,7 @@ class Task:
             outputs = call(features)
         loss = self.build_losses(labels, outputs, auxiliary)
         if metrics:
-            with torch.no_grad():
+            with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
                 self.process_metrics(metrics, labels, outputs)
         return {self.loss: loss}
 

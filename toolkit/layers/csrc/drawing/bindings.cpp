@@ -53,6 +53,14 @@ void stroke_rings(Image image, Array<double> points, Array<int64_t> offsets, Arr
   stroke(canvas, rings, closed, width, pattern, color);
 }
 
+void stamp_ink(Image image, Array<uint8_t> ink, int32_t left, int32_t top, Array<double> rgba) {
+  const Canvas canvas = canvas_of(image);
+  const Color color = color_of(rgba);
+  require(ink.ndim() == 2, "ink must have shape (H, W).");
+  py::gil_scoped_release released;
+  stamp(canvas, ink.data(), left, top, ink.shape(0), ink.shape(1), color);
+}
+
 py::tuple trace_mask(Array<uint8_t> mask) {
   require(mask.ndim() == 2, "mask must have shape (H, W).");
   Outlines found;
@@ -71,6 +79,8 @@ TOOLKIT_SUBMODULE(drawing, m) {
         py::arg("rgba"));
   m.def("stroke", &stroke_rings, py::arg("image").noconvert(), py::arg("points"), py::arg("offsets"),
         py::arg("rgba"), py::arg("width"), py::arg("closed"), py::arg("dashes"));
+  m.def("stamp", &stamp_ink, py::arg("image").noconvert(), py::arg("ink"), py::arg("left"), py::arg("top"),
+        py::arg("rgba"));
   m.def("trace", &trace_mask, py::arg("mask"));
 }
 

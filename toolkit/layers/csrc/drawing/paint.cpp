@@ -145,4 +145,16 @@ void stroke(Canvas canvas, Rings rings, bool closed, double width, const std::ve
   });
 }
 
+void stamp(Canvas canvas, const uint8_t* ink, int64_t left, int64_t top, int64_t height, int64_t width,
+           Color color) {
+  const Brush brush(color);
+  const int64_t right = std::min(left + width, canvas.width), bottom = std::min(top + height, canvas.height);
+  for (int64_t y = std::max<int64_t>(top, 0); y < bottom; ++y) {
+    for (int64_t x = std::max<int64_t>(left, 0); x < right; ++x) {
+      if (const uint8_t level = ink[(y - top) * width + x - left])
+        brush.paint(canvas.rgb + 3 * (y * canvas.width + x), 1, level * (1.0f / 255));
+    }
+  }
+}
+
 }  // namespace toolkit::drawing

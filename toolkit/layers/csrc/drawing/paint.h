@@ -29,4 +29,8 @@ void fill(Canvas canvas, Rings rings, Color color);
 void stroke(Canvas canvas, Rings rings, bool closed, double width, const std::vector<double>& dashes,
             Color color);
 
+// Paints through `ink`, a coverage from 0 to 255 for each pixel of a rectangle that may overhang the canvas.
+void stamp(Canvas canvas, const uint8_t* ink, int64_t left, int64_t top, int64_t height, int64_t width,
+           Color color);
+
 }  // namespace toolkit::drawing

@@ -40,6 +40,7 @@ Outlines trace(const uint8_t* mask, int64_t height, int64_t width) {
 
   for (int64_t y = 0; y < height; ++y) {
     const uint8_t* row = mask + y * width;
+    if (y > 0 && std::memcmp(row, row - width, width) == 0) continue;
     for (int64_t x = 0; x < width; ++x) {
       while (y > 0 && x + 16 < width && std::memcmp(row + x, row + x - width, 16) == 0) x += 16;
       if (row[x] && !set(x, y - 1) && !walked[y * width + x]) walk(x, y);
