@@ -1,5 +1,7 @@
 import argparse
+import os
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -127,3 +129,19 @@ def test_nothing_loaded_depends_on_the_file_afterwards(tmp_path):
     with open(tmp_path / "model.pth", "r+b") as file:
         file.write(bytes((tmp_path / "model.pth").stat().st_size))
     assert (weights(model), rest["extra"].tolist()) == (weights(source), [1] * 9)
+
+
+def test_a_disk_that_fails_during_the_write_keeps_the_old_file(tmp_path, monkeypatch):
+    saver, failed, save = DetectionCheckpointer(network(), tmp_path), threading.Event(), torch.save
+    saver.save("model", iteration=1)
+
+    def fail_once(descriptor):
+        if not failed.is_set():
+            failed.set()
+            raise OSError("the disk has gone")
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    monkeypatch.setattr(torch, "save", lambda *arguments: (failed.wait(), save(*arguments)))
+    with pytest.raises(OSError, match="has gone"):
+        saver.save("model", iteration=2)
+    assert saver.load(tmp_path / "model.pth")["iteration"] == 1

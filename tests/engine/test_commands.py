@@ -68,14 +68,37 @@ def test_train_resume_and_test(capsys):
         assert "Resuming after 3 iterations" in log.read()
 
 
-def test_the_last_line_says_when_the_weights_may_not_be_the_ones_meant(capsys):
+def test_the_last_line_names_the_weights(capsys):
     main(["train", "config.py"])
-    for override, warning in [
-        ("train.output_dir=typo", "WARNING There is no checkpoint in typo"),
-        ("train.init_checkpoint=output/model_final.pth", "set train.init_checkpoint=null"),
+    for folder, line in [
+        ("typo", "WARNING There is no checkpoint in typo"),
+        ("output", "output/model_final.pth."),
     ]:
-        assert main(["test", "config.py", override]) == 0
-        assert warning in capsys.readouterr().out.splitlines()[-1]
+        assert main(["test", "config.py", f"train.output_dir={folder}"]) == 0
+        assert line in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_a_run_from_initial_weights_is_tested_with_its_own(capsys, tmp_path):
+    start, other = "start/model_final.pth", "other/model_final.pth"
+    initial = table_of(capsys, "train", "config.py", "train.output_dir=start")
+    another = table_of(capsys, "train", "config.py", "train.output_dir=other", "train.max_iter=2")
+    (tmp_path / "tune.py").write_text(f"{CONFIG}train.init_checkpoint = {start!r}")
+    assert table_of(capsys, "test", "tune.py") == initial
+    table_of(capsys, "train", "tune.py", "train.max_iter=3")
+    # Resuming keeps the record of where the run began, whatever the key says by then.
+    trained = table_of(capsys, "train", "config.py", "--resume")
+    assert table_of(capsys, "test", "tune.py") == trained != initial
+    assert table_of(capsys, "test", "tune.py", "--checkpoint", start) == initial
+    assert table_of(capsys, "test", "tune.py", f"train.init_checkpoint={other}") == another
+    assert table_of(capsys, "test", "tune.py", "train.init_checkpoint=./output/model_final.pth") == trained
+
+    assert main(["test", "config.py", f"train.init_checkpoint=./{start}"]) == 1
+    assert (
+        "started from it. Say which to test: --checkpoint output/model_final.pth" in capsys.readouterr().err
+    )
+    main(["train", "tune.py", f"train.init_checkpoint={other}"])
+    assert main(["test", "tune.py"]) == 1
+    assert "did not start from it" in capsys.readouterr().err
 
 
 def test_a_config_that_somebody_wrote_is_not_overwritten(tmp_path):
@@ -131,6 +154,8 @@ def test_a_terminal_gets_progress_bars(capsys, monkeypatch):
         (["train", "config.py", "train.clip_grad=norm"], "clip_grad is a norm"),
         (["train", "config.py", "train.ema={decy: 0.9}"], "nearest names are: decay"),
         (["train", "config.py", "train.max_iter=${steps}"], "train.max_iter: Interpolation key 'steps'"),
+        (["test", "config.py", "--checkpoint", "none.pth"], "none.pth: there is no such checkpoint"),
+        (["test", "config.py", "+trainer=joint"], "`trainer` is a lazy call"),
         (["test", "config.py", "model=resnet"], "model is a module"),
         (["train", "config.py", "train.output_dir=s3://bucket/run"], "must be local or mounted"),
         (["train", "config.py", "dataloader.evaluator=coco"], "unlike 'coco'"),

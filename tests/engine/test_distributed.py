@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -104,3 +105,28 @@ def test_wrapped_models(ranks):
     for seen in ranks[0]:
         assert seen["passed through"] == (1, "predict")
         assert seen["decay"] == 48 * len(ranks[0]) / 64
+
+
+def owners_at_the_end():
+    """The wrapper's attributes that hold the process group, in the order in which they are freed."""
+    model = DistributedModel(Echo())
+    assert not hasattr(copy.deepcopy(model), "_last_owner")
+    return [name for name, value in vars(model).items() if value is model.process_group or name == "reducer"]
+
+
+def test_the_process_group_outlives_the_reducer():
+    """The reducer would free it while holding the GIL, which now and then hangs a finished run."""
+    for owners in on_ranks(2, owners_at_the_end):
+        assert "reducer" in owners[:-1]
+
+
+def test_data_parallel_accumulates():
+    class Wrapped(nn.DataParallel):
+        def __init__(self):
+            super().__init__(Linear())
+
+        def forward(self, batch):
+            return self.module(batch)
+
+    runners = [make_runner(model={"type": kind}, accumulate=2) for kind in (Wrapped, Linear)]
+    assert runners[0].train() == runners[1].train()

@@ -140,6 +140,12 @@ def test_dataset_tasks_from_a_config(tmp_path):
     second.load_checkpoint(tmp_path / "model_best.pth")
     assert second.test() == first.results
 
+    cfg["trainer"].multi_task.tasks[0].train_loader.dataset = L(open)(file=str(tmp_path / "elsewhere"))
+    without_training_data = Runner.from_cfg(cfg, device="cpu", resume=True)
+    assert without_training_data.test() == first.results
+    with pytest.raises(FileNotFoundError):
+        without_training_data.train()
+
 
 def test_a_non_finite_loss_names_its_task():
     trainer = make_trainer()

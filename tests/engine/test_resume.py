@@ -248,3 +248,10 @@ def test_a_new_best_metric_starts_its_own_record(tmp_path):
     assert error < 7
     assert torch.load(tmp_path / "model_best.pth", weights_only=True)["metrics"] == {"fit/error": error}
     assert runner.optim_wrapper.param_groups[0]["lr"] == 0.02
+
+
+def test_a_resuming_runner_scores_the_last_checkpoint(tmp_path):
+    make_runner(tmp_path / "start", max_iter=1).train()
+    options = {"init_checkpoint": tmp_path / "start/model_final.pth", "resume": True}
+    trained = make_runner(tmp_path, **options).train()
+    assert make_runner(tmp_path, **options).test() == trained != make_runner(**options).test()

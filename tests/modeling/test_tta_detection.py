@@ -197,3 +197,27 @@ def test_label_maps_are_voted_on_and_a_tie_goes_to_the_first_view():
     merge = DetectionTTA(nn.Identity()).merge_preds
     assert merge([views])[0]["sem_seg"].tolist() == [[5, 7, 5]]
     assert merge([views[:2]])[0]["sem_seg"].tolist() == [[5, 5, 5]]
+
+
+@pytest.mark.parametrize(
+    "scores", [(0.9, 0.4), (0.3, 0.8), (0.5, 0.5), (0.5, 0.2, 0.3), (0.4, 0.3, 0.3), (0.2, 0.9, 0.1)]
+)
+def test_a_fused_mask_has_the_pixels_with_half_of_the_weight(scores):
+    masks, weights = (
+        torch.rand(len(scores), 6, 8, generator=torch.Generator().manual_seed(0)) > 0.5,
+        torch.tensor(scores),
+    )
+    same = {"pred_boxes": Boxes(torch.tensor([[0, 0, 8, 6]])), "pred_classes": torch.tensor([0])}
+    views = [
+        {"instances": Instances((6, 8), scores=score, pred_masks=mask, **same)}
+        for score, mask in zip(weights[:, None], masks[:, None], strict=True)
+    ]
+    [merged] = DetectionTTA(torch.nn.Identity(), merge="wbf").merge_preds([views])
+    votes = (masks * weights[:, None, None]).sum(0) / weights.sum()
+    assert torch.equal(merged["instances"].pred_masks[0], votes > 0.499)
+
+
+def test_the_models_own_outputs_are_left_alone():
+    outputs = [{"sem_seg": torch.full((2, 3, 4), value)} for value in (1.0, 2.0, 6.0)]
+    [merged] = DetectionTTA(torch.nn.Identity()).merge_preds([outputs])
+    assert [output["sem_seg"].mean() for output in (*outputs, merged)] == [1, 2, 6, 3]

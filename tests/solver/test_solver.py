@@ -82,3 +82,30 @@ def test_a_short_last_window_steps_only_if_the_total_is_known():
             wrapper.update_params(weight * slope)
             seen.append(weight.item())
         assert seen == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("order", [1, 2.0, float("inf")])
+def test_each_gradient_is_clipped_as_torch_clips_it(order):
+    cfg = get_cfg()
+    cfg.SOLVER.CLIP_GRADIENTS.update(ENABLED=True, CLIP_TYPE="norm", CLIP_VALUE=0.7, NORM_TYPE=order)
+    torch.manual_seed(0)
+    kinds = [
+        ((3, 5), torch.float32, 9),
+        ((7,), torch.float64, 1),
+        ((), torch.float32, 0),
+        ((4,), torch.bfloat16, 0.01),
+    ]
+    gradients = [torch.randn(shape, dtype=dtype) * size for shape, dtype, size in kinds]
+    ours, theirs = ([nn.Parameter(torch.zeros_like(gradient)) for gradient in gradients] for _ in range(2))
+    for first, second, gradient in zip(ours, theirs, gradients, strict=True):
+        first.grad, second.grad = gradient.clone(), gradient.clone()
+        nn.utils.clip_grad_norm_(second, 0.7, order)
+    solver.maybe_add_gradient_clipping(cfg, torch.optim.SGD(ours, lr=1)).step()
+    torch.testing.assert_close([p.grad for p in ours], [p.grad for p in theirs])
+
+
+def test_groups_with_equal_settings_are_joined():
+    a, b, c = (nn.Parameter(torch.ones(1)) for _ in range(3))
+    groups = [{"params": [a, b], "lr": 1}, {"params": [c], "lr": 1}, {"params": [b], "lr": 2}]
+    joined = solver.build.reduce_param_groups(groups)
+    assert {group["lr"]: [*map(id, group["params"])] for group in joined} == {1: [id(a), id(c)], 2: [id(b)]}

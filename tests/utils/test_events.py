@@ -1,7 +1,9 @@
 import json
 import logging
 
+import numpy as np
 import pytest
+import torch
 
 from toolkit.utils import events
 
@@ -64,3 +66,18 @@ def test_the_printer_and_the_bar(caplog, capsys):
     shown = capsys.readouterr().err
     assert "6/10" in shown
     assert "total_loss=1.5" in shown
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.int64])
+@pytest.mark.parametrize("values", [[[-3, 0, 0], [2, 9, 17]], [4, 4]])
+def test_a_histogram_is_numpys(values, dtype):
+    storage = events.EventStorage()
+    storage.put_histogram("weights", torch.tensor(values, dtype=dtype), bins=7)
+    [found], (counts, edges) = storage._histograms, np.histogram(values, 7)
+    assert found["bucket_counts"] == counts.tolist()
+    assert found["bucket_limits"] == pytest.approx(edges[1:])
+    assert (found["min"], found["sum"], found["sum_squares"]) == (
+        np.min(values),
+        np.sum(values),
+        np.square(values).sum(),
+    )

@@ -75,3 +75,17 @@ def test_far_points_are_clipped():
 def test_offsets_are_checked(offsets):
     with pytest.raises(ValueError, match="offsets"):
         coverage(_C.drawing.fill, np.ones((3, 2)), offsets=offsets)
+
+
+@pytest.mark.parametrize(("left", "top"), [(2, 3), (-4, -2), (24, 20), (-99, 5), (2**31 - 1, 0)])
+def test_ink_is_blended_where_it_meets_the_image(left, top):
+    rng = np.random.default_rng(0)
+    image, ink = (
+        rng.integers(256, size=(24, 28, 3), dtype=np.uint8),
+        rng.integers(256, size=(7, 9), dtype=np.uint8),
+    )
+    y, x = np.indices((24, 28)) - np.array([top, left])[:, None, None]
+    share = np.where((y >= 0) & (y < 7) & (x >= 0) & (x < 9), ink[y.clip(0, 6), x.clip(0, 8)] / 255, 0)
+    expected = image + share[..., None] * (np.array([255, 51, 0]) - image)
+    _C.drawing.stamp(image, ink, left, top, (1, 0.2, 0, 1))
+    assert abs(image - expected).max() <= 1

@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.processes import printed_json
 from toolkit.cli import main
 from toolkit.config import LazyConfig
 from toolkit.data import DatasetCatalog, MetadataCatalog, pseudo_collate
@@ -144,3 +147,9 @@ def test_mistakes_are_explained(shapes, capsys, arguments, message):
 def test_real_exports(real_sample, captions, folder):
     draw_dataset(real_sample("exports") / folder, count=2)
     assert len(captions) == 2
+
+
+def test_a_dataset_is_shown_without_torch(shapes):
+    code = "import sys, toolkit.cli as c; print([c.main(sys.argv[1:]), int('torch' in sys.modules)])"
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    assert printed_json(sys.executable, "-c", code, "show", shapes.json_file, env=environment) == [0, 0]

@@ -1,7 +1,10 @@
 """`toolkit show SOURCE [key=value ...] [-o sheet.jpg]`"""
 
 import argparse
+import os
+from pathlib import Path
 
+from toolkit.cli.startup import lasting_imports
 from toolkit.utils.errors import InputError
 
 
@@ -22,8 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from toolkit.engine.config import load_config
-    from toolkit.engine.preview import draw_config, is_config
     from toolkit.visualization.canvas import image_format, save_image
     from toolkit.visualization.sheet import draw_dataset
 
@@ -32,12 +33,15 @@ def run(args: argparse.Namespace) -> None:
     choice = {
         name: v for name in ("images", "split", "classes", "seed") if (v := getattr(args, name)) is not None
     }
-    if is_config(args.source):
+    if _is_config(args.source):
         if choice:
             raise InputError(
                 "--images, --split, --class and --seed are for datasets. Change a config with key=value, "
                 "such as train.seed=1."
             )
+        with lasting_imports():
+            from toolkit.engine.config import load_config
+            from toolkit.engine.preview import draw_config
         sheet = draw_config(load_config(args.source, args.overrides), **layout)
     elif args.overrides:
         raise InputError(f"{args.source} is no config, so {args.overrides[0]} has nothing to change.")
@@ -45,3 +49,17 @@ def run(args: argparse.Namespace) -> None:
         sheet = draw_dataset(args.source, **choice, **layout)
     save_image(sheet, args.output)
     print(f"Wrote {args.output}")
+
+
+def _is_config(name: str) -> bool:
+    """Whether `name` is a config, and not a dataset: YOLO's `data.yaml` has no loader."""
+    suffix = Path(name).suffix.lower()
+    if suffix not in (".yaml", ".yml") or not os.path.isfile(name):
+        return suffix == ".py"
+    import yaml
+
+    try:
+        top = yaml.load(Path(name).read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError:
+        return False
+    return isinstance(top, dict) and not top.keys().isdisjoint(("dataloader", "train_dataloader", "trainer"))

@@ -1,19 +1,21 @@
-"""`toolkit test CONFIG [key=value ...]`"""
+"""`toolkit test CONFIG [--checkpoint FILE] [key=value ...]`"""
 
 import argparse
 
+from toolkit.cli.startup import add_config_arguments, lasting_imports
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a config file, or its path in the model zoo")
+    add_config_arguments(parser)
     parser.add_argument(
-        "overrides",
-        nargs="*",
-        metavar="key=value",
-        help="changes to the config, such as train.init_checkpoint=weights.pth",
+        "--checkpoint",
+        metavar="FILE",
+        help="the weights to test (default: the last in train.output_dir, or else train.init_checkpoint)",
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    from toolkit.engine import commands
+    with lasting_imports():
+        from toolkit.engine import commands
 
-    commands.test(args.config, args.overrides)
+    commands.test(args.config, args.overrides, args.checkpoint)

@@ -2,17 +2,20 @@
 
 import argparse
 
-from toolkit.cli import test
+from toolkit.cli.startup import add_config_arguments, lasting_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    test.add_arguments(parser)
+    add_config_arguments(parser)
     parser.add_argument(
         "--resume", action="store_true", help="continue from the last checkpoint in train.output_dir, if any"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    from toolkit.engine import commands
+    with lasting_imports():
+        import torch._dynamo  # noqa: F401  (every optimiser imports it)
+
+        from toolkit.engine import commands
 
     commands.train(args.config, args.overrides, args.resume)

@@ -1,40 +1,59 @@
-"""Catalogs, samplers, mappers and loaders."""
+"""Catalogs, samplers, mappers and loaders. Registering and reading datasets does not import torch."""
 
-from toolkit.data import datasets, detection_utils, samplers, transforms
-from toolkit.data.build import (
-    build_batch_data_loader,
-    build_detection_test_loader,
-    build_detection_train_loader,
-    get_detection_dataset_dicts,
-    load_proposals_into_dataset,
-    print_instances_class_histogram,
-)
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from toolkit.data import datasets
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
-from toolkit.data.collate import pseudo_collate
-from toolkit.data.common import DatasetFromList, MapDataset, ToIterableDataset
-from toolkit.data.dataset_mapper import DatasetMapper
-from toolkit.data.loading import Loader
-from toolkit.data.records import RecordList
+from toolkit.utils.lazy import lazy_exports
 
+if TYPE_CHECKING:
+    from . import detection_utils, samplers, transforms
+    from .build import build_batch_data_loader as build_batch_data_loader
+    from .build import build_detection_test_loader as build_detection_test_loader
+    from .build import build_detection_train_loader as build_detection_train_loader
+    from .build import get_detection_dataset_dicts as get_detection_dataset_dicts
+    from .build import load_proposals_into_dataset as load_proposals_into_dataset
+    from .build import print_instances_class_histogram as print_instances_class_histogram
+    from .collate import pseudo_collate as pseudo_collate
+    from .common import DatasetFromList as DatasetFromList
+    from .common import MapDataset as MapDataset
+    from .common import ToIterableDataset as ToIterableDataset
+    from .dataset_mapper import DatasetMapper as DatasetMapper
+    from .loading import Loader as Loader
+    from .records import RecordList as RecordList
+
+_export, _lazy = lazy_exports(
+    __name__,
+    {
+        "build": [
+            "build_batch_data_loader",
+            "build_detection_test_loader",
+            "build_detection_train_loader",
+            "get_detection_dataset_dicts",
+            "load_proposals_into_dataset",
+            "print_instances_class_histogram",
+        ],
+        "collate": ["pseudo_collate"],
+        "common": ["DatasetFromList", "MapDataset", "ToIterableDataset"],
+        "dataset_mapper": ["DatasetMapper"],
+        "loading": ["Loader"],
+        "records": ["RecordList"],
+    },
+)
 __all__ = [
     "DatasetCatalog",
-    "DatasetFromList",
-    "DatasetMapper",
-    "Loader",
-    "MapDataset",
     "Metadata",
     "MetadataCatalog",
-    "RecordList",
-    "ToIterableDataset",
-    "build_batch_data_loader",
-    "build_detection_test_loader",
-    "build_detection_train_loader",
     "datasets",
     "detection_utils",
-    "get_detection_dataset_dicts",
-    "load_proposals_into_dataset",
-    "print_instances_class_histogram",
-    "pseudo_collate",
     "samplers",
     "transforms",
 ]
+__all__ += _lazy
+
+
+def __getattr__(name: str) -> Any:
+    if name.isidentifier() and importlib.util.find_spec(module := f"{__name__}.{name}"):
+        return importlib.import_module(module)
+    return _export(name)

@@ -11,11 +11,12 @@ from torch import nn
 
 from toolkit import data
 from toolkit.config import DATASETS, Registry, instantiate
-from toolkit.config.instantiate import ArgumentError
+from toolkit.config.instantiate import ArgumentError, ConfigError
 from toolkit.data import samplers
 from toolkit.modeling.base import unwrap_model
 from toolkit.solver import OptimWrapper, get_default_optimizer_params
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.registry import locate
 
 HOOKS = Registry("hooks")
 EVALUATORS = Registry("evaluators")
@@ -48,6 +49,15 @@ def resolve(kind: Any, *sources: Registry | ModuleType) -> Any:
         else:
             known += getattr(source, "__all__", ())
     raise unknown_name("registered type", kind, known)
+
+
+def target_of(spec: Any) -> Any:
+    """What a lazy call calls, or None for anything else."""
+    target = spec.get("_target_") if isinstance(spec, Mapping) else None
+    try:
+        return locate(target) if isinstance(target, str) else target
+    except ImportError as error:
+        raise ConfigError(f"_target_: {error}") from error
 
 
 def without(spec: Mapping[str, Any], *keys: str) -> dict[str, Any]:

@@ -17,10 +17,12 @@ from toolkit.config.yaml_file import VERSION_KEY
 from toolkit.data.datasets import check_same_classes
 from toolkit.engine.config import load_config
 from toolkit.engine.runner import Runner
+from toolkit.engine.work_dir import initial_weights_of
 from toolkit.evaluation.results_table import format_results
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import setup_logger
+from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -41,24 +43,49 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
         _print(runner.results)
 
 
-def test(config: str, overrides: Sequence[str]) -> None:
-    """Test `train.init_checkpoint`, or else the output folder's last checkpoint, and print the results."""
+def test(config: str, overrides: Sequence[str], checkpoint: str | None = None) -> None:
+    """Test `checkpoint`, or else the weights that the config stands for, and print the results."""
     with _session(config, overrides) as (_, runner):
-        last, initial = runner.last_checkpoint(), runner.options.init_checkpoint
-        if last and not initial:
+        if tested := checkpoint:
+            runner.load_checkpoint(tested, strict=True)
+        elif (last := runner.last_checkpoint()) and _means_the_run(runner, last, overrides):
             try:
-                runner.load_checkpoint(last, strict=True)
+                runner.load_checkpoint(tested := last, strict=True)
             except InputError as error:
                 raise InputError(f"{error} To test without it, set another train.output_dir.") from error
+        elif tested := runner.options.init_checkpoint:
+            runner.load_checkpoint(tested)
         _print(runner.test())
         # Below the results, where it is seen.
-        if last and initial:
-            logger.warning("This is %s. To test %s, set train.init_checkpoint=null.", initial, last)
-        elif not (last or initial):
+        if tested:
+            logger.info("These are the results of %s.", tested)
+        else:
             where = runner.work_dir or "train.output_dir"
             logger.warning(
                 "There is no checkpoint in %s, so this is the model as the config builds it.", where
             )
+
+
+def _means_the_run(runner: Runner, last: str, overrides: Sequence[str]) -> bool:
+    """Whether to test the output folder's `last` checkpoint, and not `train.init_checkpoint`.
+
+    That key names the weights to start from and, as in Detectron2, those to test.
+    """
+    if not (initial := runner.options.init_checkpoint) or _same_path(initial, last):
+        return True
+    typed = any(override.partition("=")[0].endswith("init_checkpoint") for override in overrides)
+    began_there = _same_path(initial, initial_weights_of(last))
+    if typed == began_there:
+        raise InputError(
+            f"train.init_checkpoint is {initial}, and train.output_dir holds a run that "
+            f"{'started' if began_there else 'did not start'} from it. Say which to test: "
+            f"--checkpoint {last} or --checkpoint {initial}"
+        )
+    return began_there
+
+
+def _same_path(first: StrPath, second: StrPath) -> bool:
+    return len({os.path.realpath(os.path.expanduser(path)) for path in (first, second)}) == 1
 
 
 @contextmanager

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from toolkit.config import LazyConfig
-from toolkit.engine.build import without
+from toolkit.engine.build import target_of, without
 from toolkit.engine.options import RunOptions
 from toolkit.engine.parts import build_loader
 from toolkit.utils.errors import InputError
 from toolkit.utils.paths import is_remote
-from toolkit.utils.registry import locate
 
 logger = logging.getLogger(__name__)
 
@@ -90,8 +89,9 @@ def build_train_loader(cfg: Mapping[str, Any]) -> Any:
 
 def build_trainer(call: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
     """Complete the lazy call of a multitask trainer with the Runner's `arguments`."""
-    target = call["_target_"]
-    return (locate(target) if isinstance(target, str) else target)(
+    if (trainer := target_of(call)) is None:
+        raise InputError(f"The config's `trainer` is a lazy call of a multitask trainer, not {call!r:.80}.")
+    return trainer(
         multi_task_model=arguments["model"],
         optimizer=arguments.get("optim_wrapper"),
         trainer_options=without(arguments, "model", "optim_wrapper"),

@@ -8,15 +8,17 @@ from typing import Any
 import torch
 
 from toolkit.engine.batches import Batches
-from toolkit.engine.build import build
+from toolkit.engine.build import build, target_of, without
 from toolkit.engine.distributed import copy_from_first_rank
 from toolkit.engine.finite import checked_means
+from toolkit.engine.parts import build_task_loader
 from toolkit.engine.rng import derive_seed
 from toolkit.engine.runner import Runner
 from toolkit.engine.task_samplers import TaskSampler, get_task_sampler
 from toolkit.evaluation.multitask.evaluator import MultiTaskEvaluator
 from toolkit.evaluation.multitask.metrics import Mean, MetricSet
 from toolkit.evaluation.multitask.task import (
+    DatasetTask,
     Task,
     by_task,
     data_of,
@@ -48,6 +50,19 @@ class MultiTask:
 
     def task_weight(self, task_name: str) -> float:
         return self.task_weights[task_name]
+
+
+def _without_train_loaders(spec: Any) -> tuple[Any, list[Any]]:
+    """Take each DatasetTask's training loader out of a MultiTask's config, since testing needs none."""
+    tasks = spec.get("tasks") if target_of(spec) is MultiTask else None
+    if not isinstance(tasks, Mapping | Sequence) or target_of(tasks):
+        return spec, []
+    kept, loaders = dict(tasks if isinstance(tasks, Mapping) else enumerate(tasks)), []
+    for key, task in kept.items():
+        later = target_of(task) is DatasetTask and target_of(task.get("train_loader"))
+        loaders.append(task["train_loader"] if later else None)
+        kept[key] = without(task, "train_loader") if later else task
+    return {**spec, "tasks": kept if isinstance(tasks, Mapping) else [*kept.values()]}, loaders
 
 
 class _TaskBatches:
@@ -107,9 +122,11 @@ class MultiTaskBaseTrainer(Runner):
             if key.endswith(("_dataloader", "_evaluator", "tta")) and value is not None:
                 raise InputError(f"A multitask trainer has no use for {key}, since each task brings its own.")
         # Only now, since loaders need to know the ranks and the seed.
+        multi_task, loader_specs = _without_train_loaders(multi_task)
         self.multi_task: MultiTask = build(multi_task)
         self._tasks = self.multi_task.tasks
-        self._given_loaders = by_task(build(train_datasets), self._tasks)
+        self._loader_specs = dict(zip(self._tasks, loader_specs, strict=False))
+        self._train_datasets = train_datasets
         self._models = {name: model_for(self._trained, name) for name in self._tasks}
         self._losses = {name: Mean("training_loss") for name in (*self._tasks, "total_loss")}
 
@@ -192,11 +209,11 @@ class MultiTaskBaseTrainer(Runner):
         return self._tasks
 
     def _build_batches(self, seed: int) -> _TaskBatches:
-        given = self._given_loaders
-        loaders = {
-            name: given[name] if name in given else open_inputs(task, "train_data")
-            for name, task in self._tasks.items()
-        }
+        given, loaders = by_task(build(self._train_datasets), self._tasks), {}
+        for place, (name, task) in enumerate(self._tasks.items()):
+            if name not in given and (spec := self._loader_specs.get(name)) is not None:
+                task.task_config.train_data = build_task_loader(spec, self.options.seed, place)
+            loaders[name] = given[name] if name in given else open_inputs(task, "train_data")
         return _TaskBatches(loaders, self._tasks_now, seed)
 
     def _distribute(self) -> None:

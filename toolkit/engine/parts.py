@@ -89,5 +89,10 @@ def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> 
     return loader
 
 
+def build_task_loader(spec: Any, seed: int | None, place: int) -> Any:
+    """The training loader of the task at `place`. Tasks on one dataset get different orders."""
+    return build_loader(spec, "train", None if seed is None or seed < 0 else derive_seed(seed, place), True)
+
+
 def _source(split: str, specs: Mapping[str, Any]) -> str:
     return "test" if split == "val" and split not in specs else split

@@ -1,37 +1,22 @@
 """Draw what a config's training loader yields."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from toolkit.config import instantiate
 from toolkit.data import MetadataCatalog
 from toolkit.engine.config import build_train_loader
-from toolkit.engine.parts import build_loader
+from toolkit.engine.parts import build_task_loader
 from toolkit.visualization.sheet import draw_batches
-
-
-def is_config(name: str) -> bool:
-    """Whether `name` is a config, and not a dataset: YOLO's `data.yaml` has no loader."""
-    suffix = Path(name).suffix.lower()
-    if suffix not in (".yaml", ".yml") or not os.path.isfile(name):
-        return suffix == ".py"
-    try:
-        top = yaml.load(Path(name).read_bytes(), yaml.BaseLoader)
-    except yaml.YAMLError:
-        return False
-    return isinstance(top, dict) and not top.keys().isdisjoint(("dataloader", "train_dataloader", "trainer"))
 
 
 def draw_config(cfg: Mapping[str, Any], **options: Any) -> np.ndarray:
     """`draw_batches` on the loader that training would build, or on each task's in turn."""
     if tasks := list(_values(cfg.get("trainer"), "train_loader")):
         seed = (cfg.get("train") or {}).get("seed")
-        sheets = [_draw(build_loader(task, "train", seed, takes_lists=True), task, options) for task in tasks]
+        sheets = [_draw(build_task_loader(task, seed, n), task, options) for n, task in enumerate(tasks)]
         return np.concatenate(sheets)
     section = (cfg.get("dataloader") or {}).get("train") or cfg.get("train_dataloader")
     return _draw(build_train_loader(cfg), section, options)

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.config import MODELS
 from toolkit.config.instantiate import ArgumentError
+from toolkit.engine import progress
 from toolkit.engine.batches import Batches, epoch_length
 from toolkit.engine.build import HOOKS, as_list, build, build_dataloader, build_optim_wrapper, without
 from toolkit.engine.config import build_trainer, runner_arguments
@@ -25,7 +26,7 @@ from toolkit.engine.finite import check_weights, checked_means
 from toolkit.engine.hooks import HookList
 from toolkit.engine.options import RunOptions
 from toolkit.engine.parts import Parts
-from toolkit.engine.rng import derive_seed, get_rng_state, separate_rng, set_rng_state
+from toolkit.engine.rng import derive_seed, separate_rng
 from toolkit.engine.schedules import LRSchedulerHook, build_schedules
 from toolkit.engine.validation import score_predictions, validation_losses
 from toolkit.engine.work_dir import WorkDir, local_folder
@@ -243,7 +244,11 @@ class Runner:
             seed_all_rng(derive_seed(seed, *keys))
 
     def _load_initial_weights(self) -> None:
-        if not self._has_weights and self.options.init_checkpoint:
+        if self._has_weights:
+            return
+        if self.options.resume and (last := self.last_checkpoint()):
+            self.load_checkpoint(last, strict=True)
+        elif self.options.init_checkpoint:
             self.load_checkpoint(self.options.init_checkpoint)
 
     def prepare(self) -> None:
@@ -276,7 +281,7 @@ class Runner:
         if ema := self.options.ema:
             self.ema = ModelEMA(self._trained, **ema if isinstance(ema, Mapping) else {"decay": ema})
         if state:
-            self._restore(state)
+            self._validation_due = progress.restore(self, self._batches, self._hooks, state) and validates
         self._files.prepare(state and state["files"])
         self._started = True
 
@@ -335,50 +340,11 @@ class Runner:
         check_weights(self._trained, self.iter - 1)
         # The file holds rank 0's buffers, so those are what every rank goes on with.
         copy_from_first_rank(self._trained.buffers())
-        own = {
-            "rng": get_rng_state(),
-            "batches": self._batches.state_dict(),
-            "hooks": self._hooks.state_dict(),
-        }
-        state = {
-            "position": (self.iter, self.epoch, self._validation_due),
-            "iters_per_epoch": self.iters_per_epoch,
-            "optim_wrapper": self.optim_wrapper.state_dict(),
-            "ema": self.ema.state_dict() if self.ema else None,
-            "files": self._files.state_dict(),
-            "smoothing_hints": self.storage.smoothing_hints(),
-            "ranks": comm.gather(own),
-        }
+        state = progress.capture(self, self._batches, self._hooks, self._validation_due)
+        state["files"] = self._files.state_dict()
         with self._scored_weights():
             self._files.save(self.iter - 1, self.iter == self.max_iter, state)
         comm.synchronize()
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        if (state["ema"] is None) != (self.ema is None):
-            raise InputError(
-                "`ema` must be as it was in the run that is resumed: on in both, or off in both."
-            )
-        if state["iters_per_epoch"] != self.iters_per_epoch:
-            raise InputError(
-                f"An epoch had {state['iters_per_epoch']} iterations and now has {self.iters_per_epoch}. "
-                "Resume with the same data and total batch size, or start anew from init_checkpoint."
-            )
-        if self.ema:
-            self.ema.load_state_dict(state["ema"])
-        self.iter, self.epoch, validation_due = state["position"]
-        self.storage.iter = self.iter - 1
-        self.storage.smoothing_hints().update(state["smoothing_hints"])
-        self._validation_due = validation_due and self._can_validate()
-        self.optim_wrapper.load_state_dict(state["optim_wrapper"])
-        same_ranks = len(state["ranks"]) == comm.get_world_size()
-        own = state["ranks"][comm.get_rank() if same_ranks else 0]
-        self._hooks.load_state_dict(own["hooks"])
-        if same_ranks:
-            self._batches.load_state_dict(own["batches"])
-            set_rng_state(own["rng"])
-        else:
-            logger.warning("The run had %d ranks, so the data starts afresh.", len(state["ranks"]))
-        logger.info("Resuming after %d iterations.", self.iter)
 
     def _can_validate(self) -> bool:
         return self._parts.has_loader("val") or self._parts.has_loader("val_loss")

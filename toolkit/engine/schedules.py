@@ -11,11 +11,10 @@ from fvcore.common.param_scheduler import ParamScheduler
 from torch.optim import Optimizer, lr_scheduler
 
 from toolkit import solver
-from toolkit.engine.build import HOOKS, as_list, build, resolve, without
+from toolkit.engine.build import HOOKS, as_list, build, resolve, target_of, without
 from toolkit.engine.hooks import Hook
 from toolkit.engine.options import RunOptions
 from toolkit.utils.errors import InputError
-from toolkit.utils.registry import locate
 
 if TYPE_CHECKING:
     from toolkit.engine.runner import Runner
@@ -114,8 +113,7 @@ def _build_schedule(spec: Any, optimizer: Optimizer, options: RunOptions) -> Any
     """PyTorch's schedulers get the optimiser, and so do those within SequentialLR and ChainedScheduler."""
     if not isinstance(spec, Mapping):
         return spec
-    kind = spec["_target_"] if "_target_" in spec else resolve(spec.get("type"), *_SOURCES)
-    kind = locate(kind) if isinstance(kind, str) else kind
+    kind = target_of(spec) or resolve(spec.get("type"), *_SOURCES)
     if not (isinstance(kind, type) and issubclass(kind, lr_scheduler.LRScheduler)):
         return build(spec, *_SOURCES)
     needs: dict[str, Any] = {"optimizer": optimizer}

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 import re
 import shutil
 import sys
@@ -14,6 +15,7 @@ from torch import nn
 
 from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.checkpoint.detection_checkpoint import LAST
+from toolkit.checkpoint.files import read_checkpoint
 from toolkit.engine.options import RunOptions
 from toolkit.utils import comm, events
 from toolkit.utils.errors import InputError, unknown_name
@@ -33,6 +35,12 @@ def local_folder(path: StrPath) -> Path:
     return Path(path).expanduser()
 
 
+def initial_weights_of(checkpoint: str) -> str:
+    """The `init_checkpoint` that the run which wrote `checkpoint` started from, or ""."""
+    state = read_checkpoint(checkpoint).get("runner")
+    return state["files"]["init_checkpoint"] if state else ""
+
+
 class WorkDir:
     """Only rank 0 writes. With `path=None`, nothing is written."""
 
@@ -41,6 +49,7 @@ class WorkDir:
         self._options = options
         self._checkpointer = DetectionCheckpointer(model, path or "")
         self.best: float | None = None
+        self._init_checkpoint = os.fspath(options.init_checkpoint or "")
 
     def last_checkpoint(self) -> str | None:
         """Where to resume from, as rank 0 sees it. All ranks call it."""
@@ -53,7 +62,9 @@ class WorkDir:
 
     def prepare(self, resumed: Mapping[str, Any] | None) -> None:
         """Go back to the moment of a checkpoint, or move an earlier run's files out of a new run's way."""
-        if resumed and resumed.get("goal", self._options.goal) == self._options.goal:
+        if resumed:
+            self._init_checkpoint = resumed["init_checkpoint"]
+        if resumed and resumed["goal"] == self._options.goal:
             self.best = resumed["best"]
         elif resumed and resumed["best"] is not None and self._options.best_metric:
             logger.warning(
@@ -85,7 +96,12 @@ class WorkDir:
         return sum(path.stat().st_size for path in self._path.glob(_METRICS)) if self._path else 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "goal": self._options.goal, "metrics_size": self._metrics_size()}
+        return {
+            "best": self.best,
+            "goal": self._options.goal,
+            "metrics_size": self._metrics_size(),
+            "init_checkpoint": self._init_checkpoint,
+        }
 
     def save(self, iteration: int, final: bool, state: Mapping[str, Any]) -> None:
         """Write the checkpoint to resume from, and only then delete those beyond `max_to_keep`."""

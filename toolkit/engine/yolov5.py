@@ -16,6 +16,10 @@ from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
 
+class _Groups(list):
+    """A list that `instantiate` passes on without searching every parameter for calls."""
+
+
 @OPTIMIZERS.register_module()
 class YOLOv5OptimizerConstructor:
     """Builds an optimiser with three groups, any of which may be empty.
@@ -66,7 +70,8 @@ class YOLOv5OptimizerConstructor:
             {"params": undecayed, "weight_decay": 0.0},
             {"params": biases, "weight_decay": 0.0, "is_bias": True},
         ]
-        optimizer = {**without(optimizer, "batch_size_per_gpu", "weight_decay", "params"), "params": groups}
+        optimizer = without(optimizer, "batch_size_per_gpu", "weight_decay", "params")
+        optimizer["params"] = _Groups(groups)
         return wrap_optimizer({**self.optim_wrapper_cfg, "optimizer": optimizer})
 
 

@@ -112,7 +112,7 @@ class DetectionTTA(BaseTTAModel):
         if found:
             merged["instances"] = self._merge_instances(found)
         if total is not None:
-            merged["sem_seg"] = total.div_(count) if count > 1 else total
+            merged["sem_seg"] = total.mul_(1 / count) if count > 1 else total
         elif label_maps:
             merged["sem_seg"] = _most_common(torch.stack(label_maps))
         return merged

@@ -114,9 +114,10 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
 @torch.inference_mode(False)
 def _mirror_terms(length: int, width: int, device: torch.device) -> tuple[Tensor, ...]:
     """For each number of a mirrored box: which of the original's it comes from, its sign, and its shift."""
-    upright = [2, 1, 0, 3], [-1.0, 1, -1, 1], [width, 0.0, width, 0]
-    rotated = [0, 1, 2, 3, 4], [-1.0, 1, 1, 1, -1], [width, 0.0, 0, 0, 0]
-    return tuple(torch.tensor(row, device=device) for row in (upright if length == 4 else rotated))
+    upright = [2, 1, 0, 3], [-1, 1, -1, 1], [width, 0, width, 0]
+    rotated = [0, 1, 2, 3, 4], [-1, 1, 1, 1, -1], [width, 0, 0, 0, 0]
+    columns, signs, shifts = torch.tensor(upright if length == 4 else rotated, device=device)
+    return columns.long(), signs.float(), shifts.float()
 
 
 def _resize_instances(instances: Instances, size: tuple[int, int]) -> Instances:
