@@ -7,6 +7,7 @@ import copy
 import importlib
 import itertools
 import json
+import multiprocessing
 import sys
 import time
 
@@ -15,7 +16,7 @@ import torch
 
 SHORT_EDGES = (640, 672, 704, 736, 768, 800)
 BATCH_SIZE = 16
-SECONDS = 2
+SECONDS = 1.5
 
 
 def own_mapper(T, utils, augmentations):
@@ -103,24 +104,30 @@ def torchvision_style(json_file, image_root):
     )
 
 
-def throughput(loader, workers):
+def throughput(build, workers):
     """Wall time and this process's CPU time for one image, once the workers are in their stride."""
-    batches = iter(loader)
+    idle, batches = shared_out_mb(), iter(build(workers))
+    first = next(batches)
     # Workers deliver in bursts, so count whole rounds.
-    per_round = 2 * max(workers, 1)
-    for _ in range(2):
-        for _ in itertools.islice(batches, per_round):
-            pass
+    per_round = max(workers, 1) * BATCH_SIZE // len(first)
+    for _ in itertools.islice(batches, 2 * per_round - 1):
+        pass
     count, start, cpu_start = 0, time.perf_counter(), time.process_time()
     while time.perf_counter() - start < SECONDS:
         count += sum(len(batch) for batch in itertools.islice(batches, per_round))
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
-    return {"seconds": seconds / count, "consumer_seconds": cpu / count, "workers": workers}
+    return {"seconds": seconds / count, "consumer_seconds": cpu / count, "mb": shared_out_mb() - idle}
 
 
-def resident_mb(field):
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) / 1024 for line in status if line.startswith(field))
+def resident_mb(field, file="self/status"):
+    with open(f"/proc/{file}") as lines:
+        return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
+
+
+def shared_out_mb():
+    """The memory of this process and its workers, counting each shared page once."""
+    processes = [multiprocessing.current_process(), *multiprocessing.active_children()]
+    return sum(resident_mb("Pss:", f"{process.pid}/smaps_rollup") for process in processes)
 
 
 def start_up(build, workers):
@@ -141,7 +148,7 @@ def main(library, recipe, json_file, image_root, *worker_counts):
     if recipe == "start":
         report = start_up(build, counts[0])
     else:
-        report = min((throughput(build(count), count) for count in counts), key=lambda r: r["seconds"])
+        report = min((throughput(build, count) for count in counts), key=lambda r: r["seconds"])
     print(json.dumps(report))
 
 

@@ -1,18 +1,16 @@
-"""Time the samplers and dataset wrappers of one library: `LIBRARY IMAGES`. Prints each one's seconds."""
+"""The samplers and dataset wrappers that have one name in toolkit and in Detectron2."""
 
-import importlib
-import json
 import pickle
-import sys
 import tempfile
 from collections import deque
+from functools import lru_cache
+from importlib import import_module
 from itertools import islice
 
 import numpy as np
 import torch
 
-from benchmarks.harness import best_time
-
+SEED = 0
 PARTS = (
     "TrainingSampler",
     "RandomSubsetTrainingSampler",
@@ -23,6 +21,7 @@ PARTS = (
     "AspectRatioGroupedDataset",
     "DatasetFromList, build",
     "DatasetFromList, read",
+    "MapDataset",
     "ToIterableDataset",
     "get_detection_dataset_dicts on a list",
     "filter_images_with_few_keypoints",
@@ -30,7 +29,10 @@ PARTS = (
 )
 
 
-def make_records(size, rng):
+@lru_cache(1)
+def make_records(size):
+    rng = np.random.default_rng(SEED)
+
     def annotation(category):
         return {
             "category_id": category,
@@ -50,11 +52,22 @@ def make_records(size, rng):
     ]
 
 
-def main(library, size):
-    data = importlib.import_module(f"{library}.data")
-    samplers, size, rng = data.samplers, int(size), np.random.default_rng(0)
-    records, factors = make_records(size, rng), torch.from_numpy(1 + rng.exponential(0.2, size)).float()
-    groups, dataset = rng.integers(2, size=size), data.DatasetFromList(records, copy=False)
+def proposal_file(size):
+    rng, file = np.random.default_rng(SEED), tempfile.NamedTemporaryFile()  # noqa: SIM115 (ends with the call)
+    boxes, logits = rng.random((size, 20, 4), np.float32), rng.random((size, 20), np.float32)
+    pickle.dump({"ids": [*range(size)], "boxes": [*boxes], "objectness_logits": [*logits]}, file)
+    file.flush()
+    return file
+
+
+def part(library, name, size):
+    """The call that runs one epoch of a sampler or a dataset, or one pass over its records."""
+    data, rng, records = import_module(f"{library}.data"), np.random.default_rng(SEED), make_records(size)
+    samplers, repeating = data.samplers, data.samplers.RepeatFactorTrainingSampler
+    factors, groups = torch.from_numpy(1 + rng.exponential(0.2, size)).float(), rng.integers(2, size=size)
+    dataset = name == "DatasetFromList, read" and data.DatasetFromList(records, copy=False)
+    proposals = name == "load_proposals_into_dataset" and proposal_file(size)
+    data.DatasetCatalog.pop("parts", None)
     data.DatasetCatalog.register("parts", lambda: records)
 
     def epoch(items, length=size):
@@ -63,31 +76,21 @@ def main(library, size):
     def shuffled():
         return samplers.TrainingSampler(size, seed=0)
 
-    with tempfile.NamedTemporaryFile() as proposals:
-        boxes, logits = rng.random((size, 20, 4), np.float32), rng.random((size, 20), np.float32)
-        pickle.dump({"ids": [*range(size)], "boxes": [*boxes], "objectness_logits": [*logits]}, proposals)
-        proposals.flush()
-        calls = (
-            lambda: epoch(shuffled()),
-            lambda: epoch(samplers.RandomSubsetTrainingSampler(size, 0.5)),
-            lambda: epoch(samplers.RepeatFactorTrainingSampler(factors, seed=0)),
-            lambda: samplers.RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(
-                records, 0.01
-            ),
-            lambda: epoch(samplers.InferenceSampler(size)),
-            lambda: epoch(samplers.GroupedBatchSampler(shuffled(), groups, 16), size // 16),
-            lambda: epoch(data.common.AspectRatioGroupedDataset(records, 16)),
-            lambda: data.DatasetFromList(records, copy=False),
-            lambda: epoch(map(dataset.__getitem__, range(size))),
-            lambda: epoch(data.ToIterableDataset(records, shuffled())),
-            # Under NumPy 2, Detectron2 0.6 silently skips its consistency check, so neither runs one.
-            lambda: data.get_detection_dataset_dicts("parts", check_consistency=False),
-            lambda: data.build.filter_images_with_few_keypoints(records, 20),
-            lambda: data.load_proposals_into_dataset(records, proposals.name),
-        )
-        times = {name: best_time(call, 0.1).seconds for name, call in zip(PARTS, calls, strict=True)}
-    print(json.dumps({"seconds": sum(times.values()), **times}))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    calls = (
+        lambda: epoch(shuffled()),
+        lambda: epoch(samplers.RandomSubsetTrainingSampler(size, 0.5)),
+        lambda: epoch(repeating(factors, seed=0)),
+        lambda: repeating.repeat_factors_from_category_frequency(records, 0.01),
+        lambda: epoch(samplers.InferenceSampler(size)),
+        lambda: epoch(samplers.GroupedBatchSampler(shuffled(), groups, 16), size // 16),
+        lambda: epoch(data.common.AspectRatioGroupedDataset(records, 16)),
+        lambda: data.DatasetFromList(records, copy=False),
+        lambda: epoch(map(dataset.__getitem__, range(size))),
+        lambda: epoch(map(data.MapDataset(records, dict).__getitem__, range(size))),
+        lambda: epoch(data.ToIterableDataset(records, shuffled())),
+        # Under NumPy 2, Detectron2 0.6 silently skips its consistency check, so neither runs one.
+        lambda: data.get_detection_dataset_dicts("parts", check_consistency=False),
+        lambda: data.build.filter_images_with_few_keypoints(records, 20),
+        lambda: data.load_proposals_into_dataset(records, proposals.name),
+    )
+    return calls[PARTS.index(name)]

@@ -1,192 +1,218 @@
-"""Readers, writers, `toolkit check` and image decoding.
-
-Datasets repeat real annotations over 1,200, 12,000 and 120,000 images.
-"""
+"""Readers, record loaders, writers, `toolkit check` and image decoding, on generated datasets."""
 
 import json
-import os
-import shutil
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+import tempfile
+from collections.abc import Callable, Iterator
 from functools import partial
-from importlib import import_module
+from itertools import count
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from benchmarks.harness import (
-    CACHE,
-    Case,
-    Result,
-    Timing,
-    compare,
-    detectron2_python,
-    run_command,
-    run_script,
-)
-from benchmarks.suites.loading import IMAGES, photographs, repeated
+from benchmarks import datasets
+from benchmarks.harness import Case, Result, Timing, beside_detectron2, compare, run_command
+from benchmarks.label_scenes import save, scene
+from benchmarks.scripts.dataset_files import loader
+from benchmarks.suites.json_reading import IMAGES
+from benchmarks.suites.loading import RECORDS, photographs
+from toolkit.annotations import read_dataset, read_predictions
+from toolkit.annotations.check import check_dataset
+from toolkit.annotations.convert import convert_dataset
+from toolkit.annotations.images import read_label_map, read_pixels
 
-SCRIPT = "benchmarks.scripts.dataset_files"
-# Case -> (task, input, peers). The inputs are in `dataset`.
-TASKS = {
-    "read YOLO boxes": ("read-yolo", "yolo", ["globox"]),
-    "read Pascal VOC": ("read-voc", "voc", ["globox"]),
-    "read DOTA": ("read-dota", "dota", ["python"]),
-    "read YOLO predictions": ("read-predictions", "predictions", ["python"]),
-    "convert COCO to COCO": ("write-coco", "coco", ["python"]),
-    "convert VOC to COCO": ("write-coco", "voc", ["globox"]),
-    "convert COCO to VOC": ("write-voc", "coco", ["globox"]),
-    "convert COCO to YOLO": ("write-yolo", "coco", ["globox"]),
-    "load_coco_json": ("load_coco_json", "coco", ["detectron2"]),
-    "load_voc_instances": ("load_voc_instances", "voc", ["detectron2"]),
-    "load_sem_seg": ("load_sem_seg", "yolo", ["detectron2"]),
-    "convert_to_coco_json": ("convert_to_coco_json", "coco", ["detectron2"]),
+BUDGET = 0.15
+# Each loader's input, and how many of IMAGES make one of its images.
+LOADERS = {
+    "load_coco_json": ("instances", 1),
+    "load_lvis_json": ("lvis", 1),
+    "load_coco_panoptic_json": ("panoptic", 1),
+    "load_voc_instances": ("voc", 1),
+    "load_sem_seg": ("label_maps", 1),
+    "load_cityscapes_instances, polygons": ("cityscapes", 200),
+    "load_cityscapes_instances, id maps": ("cityscapes", 500),
+    "load_cityscapes_semantic": ("cityscapes", 5),
+    "load_cityscapes_panoptic": ("cityscapes", 5),
+    "register_dataset": ("instances", 1),
+    "convert_to_coco_json": ("instances", 1),
 }
-CHECK_LIMIT = Timing(5)
+FORMATS = {"COCO": "instances", "YOLO": "boxes", "VOC": "voc", "DOTA": "dota"}
 
 
-def dataset(kind: str, size: str) -> Path:
-    """The same annotations as "coco", "yolo", "voc", "dota" or YOLO "predictions"."""
-    from toolkit.annotations import read_dataset
-    from toolkit.annotations.coco_writer import write_coco
-    from toolkit.annotations.columns import Strings
-    from toolkit.annotations.convert import convert_dataset
-    from toolkit.utils.atomic import atomic_write
-
-    source, photos = repeated(IMAGES[size])
-    root = CACHE / f"formats/{size}"
-    if kind == "coco":
-        if not (root / "coco.json").exists():
-            table = read_dataset(source)
-            names = Strings.from_rows(f"{image_id:012}.jpg" for image_id in table.images.ids)
-            with atomic_write(root / "coco.json") as file:
-                write_coco(replace(table, images=replace(table.images, file_names=names)), file)
-        return root / "coco.json"
-    if (root / f"{kind}.done").exists():
-        return root / kind
-    shutil.rmtree(root / kind, ignore_errors=True)
-    if kind in ("yolo", "voc"):
-        convert_dataset(dataset("coco", size), root / kind, kind, task="detect", copy_images=False)
-    if kind == "yolo":
-        # The reader takes sizes from real headers. Links keep that from needing gigabytes.
-        shutil.copytree(photos, root / "photos", dirs_exist_ok=True)
-        originals, labels = sorted((root / "photos").iterdir()), root / "yolo/labels/train"
-        (labels / "image_sizes.json").unlink()
-        (root / "yolo/images/train").mkdir(parents=True)
-        for number, label in enumerate(labels.iterdir()):
-            os.link(originals[number % len(originals)], root / f"yolo/images/train/{label.stem}.jpg")
-    elif kind != "voc":
-        convert_dataset(dataset("yolo", size), root / kind / "boxes.json", "coco")
-        table = read_dataset(root / kind / "boxes.json")
-        write_rows(table, root / kind / ("labelTxt" if kind == "dota" else "found"), kind)
-        if kind == "dota":
-            (root / kind / "boxes.json").unlink()
-    (root / f"{kind}.done").touch()
-    return root / kind
-
-
-def write_rows(table, folder: Path, kind: str) -> None:
-    from toolkit.annotations.geometry import rotated_box_corners
-    from toolkit.annotations.writing import format_rows
-
-    found, rng = table.annotations, np.random.default_rng(0)
-    centred = np.hstack([found.boxes[:, :2] + found.boxes[:, 2:] / 2, found.boxes[:, 2:]])
-    if kind == "dota":
-        corners = rotated_box_corners(np.column_stack([centred, rng.uniform(-90, 90, len(found))]))
-        rows = zip(format_rows(corners.reshape(-1, 8).round(1), " "), found.category, strict=True)
-        lines = [f"{row} class-{category} 0\n" for row, category in rows]
-    else:
-        sizes = np.tile(np.column_stack([table.images.widths, table.images.heights]), 2)[found.image]
-        values = np.column_stack([found.category, centred / sizes, rng.random(len(found))])
-        lines = [f"{row}\n" for row in format_rows(values.round(6), " ")]
-    folder.mkdir()
-    for image, name in enumerate(table.images.file_names):
-        (folder / name).with_suffix(".txt").write_text("".join(lines[row] for row in table.by_image[image]))
-
-
-def in_page_cache(path: Path) -> Path:
-    """Read the annotations once, so that whoever is timed first does not wait for the disk alone."""
-    for file in [path, *path.rglob("*")]:
-        if file.suffix in (".json", ".txt", ".xml"):
-            file.read_bytes()
-    return path
-
-
-def time_task(task: str, kind: str, peers: list[str], size: str) -> Result:
-    for peer in set(peers) - {"python", "detectron2"}:
-        import_module(peer)
-    pythons = {
-        peer: detectron2_python() if peer == "detectron2" else sys.executable for peer in ["toolkit", *peers]
-    }
-    path = in_page_cache(dataset(kind, size))
-    timings = {
-        name: run_script(SCRIPT, name, task, path, python=python)[0] for name, python in pythons.items()
-    }
-    return Result(timings.pop("toolkit"), timings)
-
-
-def time_check(kind: str, size: str) -> Result:
-    timing, output = run_command(
-        [sys.executable, "-m", "toolkit", "check", in_page_cache(dataset(kind, size)), "--json"]
-    )
-    return Result(timing, {"the limit,": CHECK_LIMIT}, f"{json.loads(output)['annotations']:,} annotations")
-
-
-def time_check_images(size: str) -> Result:
-    from PIL import Image
-
-    from toolkit.annotations.check import check_dataset
-
-    json_file, folder = photographs(size)
-    return compare(
-        lambda: check_dataset(json_file, folder),
-        **{
-            "Pillow, decoding only": lambda: [
-                Image.open(path).load() and None for path in folder.glob("*.jpg")
-            ]
-        },
+def folder_of(kind: str, images: int) -> Path:
+    if kind in ("label_maps", "cityscapes"):
+        return getattr(datasets, kind)(images)
+    return (datasets.coco if kind in ("instances", "lvis", "panoptic") else datasets.label_files)(
+        images, kind
     )
 
 
-def time_decoding(size: str) -> Result:
+def path_of(kind: str, images: int) -> Path:
+    folder = folder_of(kind, images)
+    return next(folder.glob("truth.json"), folder)
+
+
+def split_rows(folder: Path, numbers: int | None = None) -> list:
+    """The least that a script of one's own would do: no checks, no image sizes and no geometry."""
+    lines = (line.split() for file in folder.glob("*.txt") for line in file.read_text().splitlines())
+    return [([*map(float, cells[:numbers])], cells[numbers:] if numbers else None) for cells in lines]
+
+
+def class_masks(folder: Path) -> list:
     import cv2
-    from PIL import Image
+    from pycocotools.mask import encode
+
+    maps = (np.asfortranarray(cv2.imread(str(path), cv2.IMREAD_UNCHANGED)) for path in folder.iterdir())
+    return [
+        encode((labels == value).view(np.uint8))
+        for labels in maps
+        for value in np.bincount(labels.ravel("F")).nonzero()[0].tolist()
+    ]
+
+
+def read_with_globox(kind: str, path: Path):
+    from globox import AnnotationSet
+
+    if kind == "instances":
+        return AnnotationSet.from_coco(path)
+    if kind == "voc":
+        return AnnotationSet.from_pascal_voc(path / "Annotations")
+    return AnnotationSet.from_yolo_v5(path / "labels/train", image_folder=path / "images/train")
+
+
+# Each reader's input, and its peer.
+READERS: dict[str, tuple[str, str, Callable[[Path], object]]] = {
+    "YOLO boxes": ("boxes", "globox", partial(read_with_globox, "boxes")),
+    "YOLO polygons": ("polygons", "Python", lambda path: split_rows(path / "labels/train")),
+    "YOLO poses": ("poses", "Python", lambda path: split_rows(path / "labels/train")),
+    "Pascal VOC": ("voc", "globox", partial(read_with_globox, "voc")),
+    "DOTA": ("dota", "Python", lambda path: split_rows(path / "labelTxt", 8)),
+    "COCO panoptic": ("panoptic", "json", lambda path: json.loads(path.read_bytes())),
+    "label maps": ("label_maps", "OpenCV and pycocotools", lambda path: class_masks(path / "masks")),
+}
+
+
+def read(kind: str, name: str, peer: Callable[[Path], object], images: int) -> Result:
+    images //= 40 if kind == "label_maps" else 1
+    path = path_of(kind, images)
+    return compare(lambda: read_dataset(path), BUDGET, f"{images:,} images", **{name: lambda: peer(path)})
+
+
+def predictions(images: int) -> Result:
+    truth, folder = read_dataset(path_of("instances", images)), folder_of("predictions", images)
+    return compare(
+        lambda: read_predictions(folder, truth),
+        BUDGET,
+        f"{images:,} images",
+        Python=lambda: split_rows(folder),
+    )
+
+
+def load(name: str, images: int) -> Result:
+    kind, divisor = LOADERS[name]
+    count = max(1, images // divisor)
+    arguments = name, folder_of(kind, count), datasets.pictures(images) / "train"
+    note = f"{count:,} images" + ", to get_detection_dataset_dicts" * (name == "register_dataset")
+    return beside_detectron2(loader, *arguments, budget=BUDGET, note=note)
+
+
+def convert(source: str, target: str, images: int) -> Result:
+    path, to = path_of(FORMATS[source], images), target.lower()
+
+    def with_json(output: Path) -> None:
+        output.write_text(json.dumps(json.loads(path.read_bytes())))
+
+    def with_globox(output: Path) -> None:
+        found = read_with_globox(FORMATS[source], path)
+        if to == "coco":
+            return found.save_coco(output, auto_ids=True)
+        output.mkdir()
+        if to == "voc":
+            return found.save_pascal_voc(output)
+        found.save_yolo_v5(output, label_to_id={f"class-{n}": n for n in range(datasets.CLASSES)})
+
+    name, peer = ("json", with_json) if source == target else ("globox", with_globox)
+    with tempfile.TemporaryDirectory() as scratch:
+        outputs = (Path(scratch, f"{n}{'.json' * (to == 'coco')}") for n in count())
+        return compare(
+            lambda: convert_dataset(path, next(outputs), to, task="detect", copy_images=False),
+            BUDGET,
+            f"{images:,} images",
+            **{name: lambda: peer(next(outputs))},
+        )
+
+
+def convert_command(images: int) -> Result:
+    path = path_of("voc", images)
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = "toolkit", "convert", path, f"{scratch}/ours.json"
+        theirs = "globox", "convert", path / "Annotations", f"{scratch}/theirs.json"
+        own, other = (
+            run_command([sys.executable, "-m", *command])[0]
+            for command in (ours, (*theirs, "-f", "pascalvoc", "-F", "coco", "--coco_auto_ids"))
+        )
+    return Result(own, {"globox": other}, f"{images:,} images")
+
+
+def check_command(kind: str, images: int) -> Result:
+    timing, output = run_command([sys.executable, "-m", "toolkit", "check", path_of(kind, images), "--json"])
+    note = f"{images:,} images, {json.loads(output)['annotations']:,} annotations"
+    return Result(timing, {"the limit,": Timing(5)}, note)
+
+
+def check_images(size: str) -> Result:
+    json_file, folder = photographs(size)
+
+    def decode() -> None:
+        for path in folder.glob("*.jpg"):
+            Image.open(path).load()
+
+    return compare(lambda: check_dataset(json_file, folder), BUDGET, **{"Pillow, decoding only": decode})
+
+
+def decode_jpeg(size: str) -> Result:
+    import cv2
     from torchvision.io import decode_image
 
-    from toolkit.annotations.images import read_pixels
-
-    paths = [str(path) for path in sorted(photographs(size)[1].glob("*.jpg"))[:30]]
+    paths = [str(path) for path in sorted(photographs(size)[1].glob("*.jpg"))[:12]]
     return compare(
         lambda: [read_pixels(path, "BGR").shape for path in paths],
-        opencv=lambda: [cv2.imread(path).shape for path in paths],
-        pillow=lambda: [np.asarray(Image.open(path).convert("RGB")).shape for path in paths],
+        note="12 photographs; a tie, since all spend their time in libjpeg-turbo",
+        OpenCV=lambda: [cv2.imread(path).shape for path in paths],
+        Pillow=lambda: [np.asarray(Image.open(path).convert("RGB")).shape for path in paths],
         torchvision=lambda: [decode_image(path, "RGB", apply_exif_orientation=True).shape for path in paths],
     )
 
 
-def time_label_maps(size: str) -> Result:
+def decode_label_map(size: str) -> Result:
     import cv2
-    from PIL import Image
-
-    from benchmarks.label_scenes import save, scene
-    from toolkit.annotations.images import read_label_map
 
     shape = {"small": (256, 256), "large": (512, 683), "tenfold": (1322, 2644)}[size]
-    path = CACHE / f"formats/{size}/labels.png"
-    save(path, scene(np.random.default_rng(1), shape, 20)[0].astype(np.uint8))
-    return compare(
-        lambda: read_label_map(path),
-        opencv=lambda: cv2.imread(str(path), cv2.IMREAD_UNCHANGED),
-        pillow=lambda: np.asarray(Image.open(path)),
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "labels.png")
+        save(path, scene(np.random.default_rng(datasets.SEED), shape, 20)[0].astype(np.uint8))
+        return compare(
+            lambda: read_label_map(path),
+            BUDGET,
+            f"{shape[0]} by {shape[1]}",
+            OpenCV=lambda: cv2.imread(str(path), cv2.IMREAD_UNCHANGED),
+            Pillow=lambda: np.asarray(Image.open(path)),
+        )
 
 
 def cases(size: str) -> Iterator[Case]:
-    for name, task in TASKS.items():
-        yield Case(name, partial(time_task, *task, size))
-    for kind in ("coco", "yolo", "voc", "dota"):
-        yield Case(f"toolkit check, {kind}", partial(time_check, kind, size))
-    yield Case("check with images", partial(time_check_images, size))
-    yield Case("decode JPEG", partial(time_decoding, size))
-    yield Case("decode label map", partial(time_label_maps, size))
+    images = IMAGES[size]
+    for name, reader in READERS.items():
+        yield Case(f"read {name}", partial(read, *reader, images))
+    yield Case("read YOLO predictions", partial(predictions, images))
+    for name in LOADERS:
+        yield Case(name, partial(load, name, images))
+    for source, target in (("COCO", "COCO"), ("VOC", "COCO"), ("COCO", "VOC"), ("COCO", "YOLO")):
+        yield Case(f"convert {source} to {target}", partial(convert, source, target, images))
+    yield Case("toolkit convert, VOC to COCO", partial(convert_command, images))
+    for name, kind in FORMATS.items():
+        yield Case(f"toolkit check, {name}", partial(check_command, kind, RECORDS[size]))
+    yield Case("check with images", partial(check_images, size))
+    yield Case("decode JPEG", partial(decode_jpeg, size))
+    yield Case("decode label map", partial(decode_label_map, size))

@@ -1,7 +1,7 @@
-"""Loaders from end to end, start-up, samplers and import time.
+"""Loaders from end to end, start-up, samplers and dataset wrappers.
 
 Throughput is timed on real photographs: 48 of train2017 (small), 100 of val2017 (large), and those 100 with
-ten times the pixels (tenfold). Start-up is timed on 1,200, 12,000 and 120,000 images.
+ten times the pixels (tenfold). Everything else is timed on generated records.
 """
 
 import json
@@ -9,8 +9,10 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
+from benchmarks import datasets
 from benchmarks.harness import (
     CACHE,
     DATASETS,
@@ -18,17 +20,17 @@ from benchmarks.harness import (
     Result,
     Timing,
     Unavailable,
-    best_time,
+    beside_detectron2,
     compare,
     detectron2_python,
-    run_command,
     run_script,
 )
-from benchmarks.scripts.load_parts import PARTS
+from benchmarks.scripts.load_parts import PARTS, part
 from toolkit.utils.atomic import atomic_write
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-IMAGES = {"small": 1_200, "large": 12_000, "tenfold": 120_000}
+RECORDS = {"small": 1_200, "large": 12_000, "tenfold": 120_000}
+BUDGET = 0.1
 RECIPES = {
     "standard": ("train loader, standard recipe", 5),
     "bitmask": ("train loader, bitmasks", 8),
@@ -68,43 +70,26 @@ def enlarged(json_file: Path, image_root: Path, scale: float = 10**0.5) -> tuple
     return folder / "instances.json", folder
 
 
-def repeated(count: int) -> tuple[Path, Path]:
-    """The 100 images of val2017 again and again under new ids."""
-    json_file, image_root = photographs("large")
-    path = CACHE / f"loading/instances-{count}.json"
-    if not path.exists():
-        coco = json.loads(json_file.read_bytes())
-        shifts = [copy * 10**6 for copy in range(count // len(coco["images"]))]
-        images = [{**image, "id": image["id"] + shift} for shift in shifts for image in coco["images"]]
-        annotations = [
-            {**a, "image_id": a["image_id"] + shift} for shift in shifts for a in coco["annotations"]
-        ]
-        for number, annotation in enumerate(annotations, 1):
-            annotation["id"] = number
-        with atomic_write(path, "w") as file:
-            file.write(json.dumps({**coco, "images": images, "annotations": annotations}))
-    return path, image_root
-
-
-def python_for(library: str) -> str:
-    return detectron2_python() if library == "detectron2" else sys.executable
-
-
 @cache
-def load(library: str, recipe: str, files: tuple[Path, Path]) -> dict:
-    # torchvision can be faster on its threads alone, and the peers can gain from a spare worker.
-    workers = {"toolkit": [CORES], "detectron2": [CORES, CORES + 1], "torchvision": [0, CORES, CORES + 1]}
-    arguments = library, recipe, *files, *workers[library]
-    return run_script("benchmarks.scripts.load_images", *arguments, python=python_for(library))[1]
+def load(library: str, recipe: str, files: tuple[Path, Path], workers: tuple[int, ...] = (CORES,)) -> dict:
+    python = detectron2_python() if library == "detectron2" else sys.executable
+    return run_script("benchmarks.scripts.load_images", library, recipe, *files, *workers, python=python)[1]
+
+
+def timing(report: dict) -> Timing:
+    return Timing(report["seconds"], report["mb"], added=True)
 
 
 def throughput(recipe: str, peer: str, size: str) -> Result:
-    ours, theirs = (load(library, recipe, photographs(size)) for library in ("toolkit", peer))
+    # torchvision can be faster on its threads alone, and the peers can gain from a spare worker.
+    workers = (0, CORES, CORES + 1) if peer == "torchvision" else (CORES, CORES + 1)
+    ours = load("toolkit", recipe, photographs(size))
+    theirs = load(peer.lower(), recipe, photographs(size), workers)
     note = (
         f"an image; {1 / ours['seconds']:.0f} against {1 / theirs['seconds']:.0f} images/s; "
         f"the consumer spends {ours['consumer_seconds'] * 1e6:.0f} µs an image"
     )
-    return Result(Timing(ours["seconds"]), {peer: Timing(theirs["seconds"])}, note)
+    return Result(timing(ours), {peer: timing(theirs)}, note)
 
 
 def consumer(size: str) -> Result:
@@ -112,92 +97,74 @@ def consumer(size: str) -> Result:
     return Result(Timing(ours["consumer_seconds"]), {"budget": Timing(50e-6)}, "CPU time for an image")
 
 
-def start_up(size: str) -> Result:
-    ours, theirs = (load(library, "start", repeated(IMAGES[size])) for library in ("toolkit", "detectron2"))
-    note = f"{IMAGES[size]:,} images; memory above idle is {ours['mb'] / theirs['mb']:.0%} of the peer's"
-    return Result(
-        Timing(ours["seconds"], ours["mb"]), {"detectron2": Timing(theirs["seconds"], theirs["mb"])}, note
-    )
+def start_up(count: int) -> Result:
+    files = datasets.coco(count, "instances") / "truth.json", datasets.pictures(count) / "train"
+    ours, theirs = (load(library, "start", files) for library in ("toolkit", "detectron2"))
+    note = f"{count:,} images; {ours['mb'] / theirs['mb']:.0%} of the peer's memory"
+    return Result(timing(ours), {"Detectron2": timing(theirs)}, note)
 
 
-@cache
-def parts(library: str, count: int) -> dict:
-    return run_script("benchmarks.scripts.load_parts", library, count, python=python_for(library))[1]
-
-
-def part(name: str, size: str) -> Result:
-    ours, theirs = (parts(library, IMAGES[size])[name] for library in ("toolkit", "detectron2"))
-    return Result(Timing(ours), {"detectron2": Timing(theirs)}, f"{IMAGES[size]:,} records")
-
-
-def default_sampler(size: str) -> Result:
+def default_sampler(count: int) -> Result:
     from torch.utils.data import DistributedSampler
 
     from toolkit.data.samplers import DefaultSampler
 
-    dataset = range(IMAGES[size])
-    ours, theirs = DefaultSampler(dataset, seed=0), DistributedSampler(dataset, 1, 0)
-    return compare(lambda: list(ours), torch=lambda: list(theirs))
+    ours, theirs = DefaultSampler(range(count), seed=0), DistributedSampler(range(count), 1, 0)
+    return compare(lambda: list(ours), BUDGET, f"{count:,} records", torch=lambda: list(theirs))
 
 
-def mix_sampler(size: str) -> Result:
-    from itertools import islice
-
+def mix_sampler(count: int) -> Result:
     import torch
 
     from toolkit.data.samplers import WeightedMixSampler
 
-    count = IMAGES[size]
     ours = WeightedMixSampler([count // 2] * 2, [1, 3], seed=0)
     weights = torch.tensor([1, 3]).repeat_interleave(count // 2)
     theirs = torch.utils.data.WeightedRandomSampler(weights, count)
-    return compare(lambda: list(islice(ours, count)), torch=lambda: list(theirs))
+    return compare(lambda: list(islice(ours, count)), BUDGET, f"{count:,} draws", torch=lambda: list(theirs))
 
 
-def collate(size: str) -> Result:
+def collate(count: int) -> Result:
     from mmengine.dataset import pseudo_collate as peer
 
     from toolkit.data import pseudo_collate
 
-    batch = [{"inputs": [object()] * 4, "data_samples": [{"id": 1}] * 4}] * (IMAGES[size] // 600)
-    return compare(lambda: pseudo_collate(batch), mmengine=lambda: peer(batch))
+    batch = [{"inputs": [object()] * 4, "data_samples": [{"id": 1}] * 4}] * (count // 600)
+    return compare(
+        lambda: pseudo_collate(batch), BUDGET, f"{len(batch)} samples", mmengine=lambda: peer(batch)
+    )
 
 
-def resume(size: str) -> Result:
-    """To the first batch after twelve epochs. Detectron2 and torchvision cannot resume."""
+def resume(count: int) -> Result:
+    """Detectron2 and torchvision cannot resume. The least that their users can do is to skip indices."""
+    from torch.utils.data import BatchSampler, RandomSampler
+
     from toolkit.data import build_detection_train_loader
 
-    count = IMAGES[size]
-    records = [{"width": 2, "height": 1 + index % 3} for index in range(count)]
+    records, skipped = [{"width": 2, "height": 1 + index % 3} for index in range(count)], 12 * count // 16
     loader = build_detection_train_loader(records, mapper=None, total_batch_size=16, seed=0)
-    state = {**loader.state_dict(), "batches": 12 * count // 16}
+    state = {**loader.state_dict(), "batches": skipped}
+    batches = BatchSampler(RandomSampler(records, num_samples=13 * count), 16, drop_last=True)
 
     def first_batch() -> None:
         loader.load_state_dict(state)
         next(iter(loader))
 
-    return Result(best_time(first_batch), note=f"past {12 * count:,} samples")
-
-
-def import_time() -> Result:
-    code = "import time, torch; t = time.perf_counter(); import toolkit.data; print(time.perf_counter() - t)"
-    seconds = min(float(run_command([sys.executable, "-c", code])[1]) for _ in range(2))
-    return Result(Timing(seconds), {"budget": Timing(0.3)}, "after torch")
+    baseline = {"skipping in torch's BatchSampler": lambda: next(islice(batches, skipped, None))}
+    return compare(first_batch, BUDGET, f"past {16 * skipped:,} samples, which only ours groups", **baseline)
 
 
 def cases(size: str) -> Iterator[Case]:
-    standard = RECIPES["standard"][0]
+    standard, count = RECIPES["standard"][0], RECORDS[size]
     yield Case(f"{standard}, against torchvision", partial(throughput, "standard", "torchvision", size), 2)
     for recipe, (name, target) in RECIPES.items():
-        if size == "large" or recipe == "standard":
-            yield Case(name, partial(throughput, recipe, "detectron2", size), target)
+        yield Case(name, partial(throughput, recipe, "Detectron2", size), target)
     yield Case(f"{standard}, consuming process", partial(consumer, size))
-    yield Case("annotation file to first batch", partial(start_up, size), 15 if size == "tenfold" else 1)
+    yield Case("annotation file to first batch", partial(start_up, count), 15 if size == "tenfold" else 1)
     for name in PARTS:
-        yield Case(f"data: {name}", partial(part, name, size))
-    yield Case("data: DefaultSampler", partial(default_sampler, size))
-    yield Case("data: WeightedMixSampler", partial(mix_sampler, size))
-    yield Case("data: pseudo_collate", partial(collate, size))
-    yield Case("data: resuming a loader", partial(resume, size))
-    if size == "small":
-        yield Case("import toolkit.data", import_time)
+        note = f"{count:,} records"
+        yield Case(name, partial(beside_detectron2, part, name, count, budget=BUDGET, note=note))
+    yield Case("DefaultSampler", partial(default_sampler, count))
+    yield Case("WeightedMixSampler", partial(mix_sampler, count))
+    yield Case("pseudo_collate", partial(collate, count))
+    yield Case("resuming a loader", partial(resume, count))

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks.datasets import SEED, outline
 from benchmarks.harness import Case, Result, compare
-from benchmarks.suites.json_reading import outline
 from toolkit.annotations import rle
 
 MASKS = {"small": 3, "large": 100, "tenfold": 1000}
@@ -16,7 +16,7 @@ SIZE = (480, 640)
 
 @cache
 def inputs(count: int) -> SimpleNamespace:
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(SEED)
     polygons = [outline(rng).ravel().tolist() for _ in range(count)]
     dense = rle.polygons_to_bitmasks([[one] for one in polygons], *SIZE).astype(np.uint8)
     rles = [{**one, "counts": one["counts"].encode()} for one in rle.encode(dense)]
@@ -50,9 +50,10 @@ def run(name: str, count: int) -> Result:
 
     (ours, theirs), given = OPERATIONS[name], inputs(count)
     peers = {"pycocotools": pycocotools.mask, "hotcoco": hotcoco.mask}
-    return compare(partial(ours, given), **{key: partial(theirs, peer, given) for key, peer in peers.items()})
+    calls = {key: partial(theirs, peer, given) for key, peer in peers.items()}
+    return compare(partial(ours, given), 0.15, f"{count:,} masks", **calls)
 
 
 def cases(size: str) -> Iterator[Case]:
     for name in OPERATIONS:
-        yield Case(name, partial(run, name, MASKS[size]))
+        yield Case(f"rle.{name}", partial(run, name, MASKS[size]))
