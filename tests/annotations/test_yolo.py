@@ -294,3 +294,53 @@ def test_a_polygon_along_the_border_is_no_pose_and_an_empty_one_is_dropped(tmp_p
 def test_an_image_that_shares_its_stem_is_counted(tmp_path):
     table = read_dataset(write(dataset(tmp_path), {"images/train/a.png": (20, 10)}))
     assert objects(table) == EXPECTED and "only in its extension" in "".join(table.notes)
+
+
+def two_splits(root, train, val, config=""):
+    files = {"data.yaml": f"train: images/train\nval: images/val\nnames: [cat]\n{config}"}
+    for split, rows in {"train": train, "val": val}.items():
+        files |= {f"images/{split}/a.jpg": (200, 100), f"labels/{split}/a.txt": rows}
+    return write(root, files)
+
+
+RECTANGLE = "0 0.1 0.1 0.5 0.1 0.5 0.4 0.1 0.4\n"
+TRAPEZIUM = "0 0.1 0.1 0.5 0.1 0.4 0.4 0.2 0.4\n"
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "rotated"),
+    [
+        ("0 0.1 0.1 0.5 0.1 0.5 0.4\n" + RECTANGLE, RECTANGLE, False),
+        (TRAPEZIUM * 3, RECTANGLE, False),
+        (RECTANGLE * 3, TRAPEZIUM, True),
+        ("", RECTANGLE, True),
+    ],
+)
+def test_all_splits_decide_what_four_corners_are(tmp_path, train, val, rotated):
+    root = two_splits(tmp_path, train, val)
+    assert (read_dataset(root, split="val").annotations.rotated is not None) == rotated
+
+
+def test_a_split_of_hidden_keypoints_is_poses_like_the_others(tmp_path):
+    pose = "0 0.5 0.5 0.2 0.4 0.45 0.4 {0} 0.55 0.6 {0}\n"
+    found = read_dataset(two_splits(tmp_path, pose.format(2), pose.format(1)), split="val").annotations
+    assert found.polygons is None
+    assert found.keypoints[0].round(6).tolist() == [90, 40, 1, 110, 60, 1]
+
+
+def test_poses_without_visibilities_need_a_config(tmp_path):
+    pose = "0 0.7 0.5 0.2 0.4 0.65 0.4 0.75 0.6 0 0\n"
+    with pytest.raises(InputError, match=r"kpt_shape: \[3, 2\]"):
+        read_dataset(two_splits(tmp_path, pose, pose), split="val")
+    found = read_dataset(two_splits(tmp_path, pose, pose, "task: pose"), split="val").annotations
+    assert found.keypoints[0].round(6).tolist() == [130, 40, 2, 150, 60, 2, 0, 0, 0]
+
+
+@pytest.mark.parametrize("vertices", [3, 4, 5, 8, 32])
+def test_polygons_of_one_length_are_not_taken_for_poses(tmp_path, vertices):
+    rng = np.random.default_rng(vertices)
+    angles = (np.arange(vertices) + rng.uniform(0, 0.5, (9, vertices))) * 2 * np.pi / vertices
+    circles = np.dstack([np.cos(angles), np.sin(angles)])
+    rings = rng.uniform(0.4, 0.6, (9, 1, 2)) + rng.uniform(0.02, 0.3, (9, 1, 1)) * circles
+    rows = "".join(f"0 {' '.join(map(str, ring.ravel()))}\n" for ring in rings)
+    assert read_dataset(dataset(tmp_path, rows)).annotations.has_mask.all()

@@ -65,7 +65,7 @@ def _folder_layout(tree: Tree, root: str, images: str | None) -> Layout:
     if config := find_config(tree, root):
         return config_layout(tree, config, images)
     coco = find_coco_files(root, tree.find(root, ".json"))
-    xml = [name for name in tree.find(root, ".xml") if not name.lower().endswith(".aux.xml")]
+    xml = [name for name in tree.find(root, ".xml") if not _is_sidecar(root, name)]
     texts = find_label_texts(tree, root)
     challenges = sorted(
         {name.partition("ImageSets/")[0] for name in tree.find(root, ".txt") if "ImageSets/Main/" in name}
@@ -103,6 +103,11 @@ def _folder_layout(tree: Tree, root: str, images: str | None) -> Layout:
         "YOLO or DOTA text files, "
         "or PNG label maps. Check the path."
     )
+
+
+def _is_sidecar(root: str, name: str) -> bool:
+    """GDAL leaves "a.tif.aux.xml" beside aerial images, but "a.aux.jpg" has its labels under such a name."""
+    return name.lower().endswith(".aux.xml") and b"<annotation" not in _first_rows(root, [name])
 
 
 def _text_layout(

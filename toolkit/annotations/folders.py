@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
@@ -51,6 +50,8 @@ class Tree:
 
     def __init__(self) -> None:
         self._listed: dict[str, tuple[list[str], list[str]]] = {}
+        self._endings: dict[str, set[str]] = {}
+        self._walked: dict[str, list[tuple[str, str]]] = {}
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The sorted names of the files and of the folders in `folder`, which need not exist."""
@@ -65,22 +66,33 @@ class Tree:
             self._listed[folder] = sorted(files), sorted(folders)
         return self._listed[folder]
 
+    def files(self, folder: str, endings: str | tuple[str, ...]) -> list[str]:
+        """The files in `folder` whose extensions, such as ".txt", are among `endings` in either case."""
+        names = self.entries(folder)[0]
+        if folder not in self._endings:
+            self._endings[folder] = {name[name.rfind(".") :] for name in names}
+        # A large folder holds few kinds of file, usually one.
+        wanted = tuple(ending for ending in self._endings[folder] if ending.lower().endswith(endings))
+        if len(wanted) == len(self._endings[folder]):
+            return names
+        return [name for name in names if name.endswith(wanted)] if wanted else []
+
     def find(self, root: str, endings: str | tuple[str, ...]) -> list[str]:
-        """The files below `root` whose names have one of `endings` in either case, relative to it."""
+        """Like `files`, for all folders below `root` too. The names are relative to it."""
+        if root not in self._walked:
+            self._walked[root] = [*self._walk(root, "", ())]
         return [
-            prefix + name
-            for prefix, names in self._walk(root, "", (os.path.realpath(root),))
-            for name in names
-            if name.lower().endswith(endings)
+            prefix + name for prefix, folder in self._walked[root] for name in self.files(folder, endings)
         ]
 
-    def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-        files, folders = self.entries(folder)
-        yield prefix, files
+    def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        yield prefix, folder
+        if folders := self.entries(folder)[1]:
+            above = (*above, os.path.realpath(folder))
         for name in folders:
             path = os.path.join(folder, name)
-            if (real := os.path.realpath(path)) not in above:
-                yield from self._walk(path, f"{prefix}{name}/", (*above, real))
+            if not (os.path.islink(path) and os.path.realpath(path) in above):
+                yield from self._walk(path, f"{prefix}{name}/", above)
 
 
 def split_name(component: str) -> str | None:
@@ -132,7 +144,8 @@ def is_label_folder(name: str) -> bool:
 def read_lines(path: str) -> list[str]:
     """The lines of a text file that are not blank, without the space around them."""
     try:
-        text = Path(path).read_text("utf-8-sig")
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     return [stripped for line in text.split("\n") if (stripped := line.strip())]
@@ -141,7 +154,7 @@ def read_lines(path: str) -> list[str]:
 def find_class_list(tree: Tree, folders: Iterable[str], *, background: bool = False) -> list[str] | None:
     """The names in the first `*.names`, `classes.txt` or `labelmap.txt` of `folders`, one on each line."""
     for folder in folders:
-        for name in tree.entries(folder)[0]:
+        for name in tree.files(folder, (".names", ".txt", ".labels")):
             if name.lower().endswith(".names") or name.lower() in _CLASS_LISTS:
                 lines = read_lines(os.path.join(folder, name))
                 if name.lower() != "labelmap.txt":

@@ -4,7 +4,7 @@ import numpy as np
 
 from toolkit.annotations.columns import Ragged
 
-_ROWS_IN_CACHE = 4096
+_ROWS_IN_CACHE = 512
 
 
 def bounds(rings: Ragged) -> np.ndarray:
@@ -46,15 +46,16 @@ def enclosing_rotated_boxes(corners: np.ndarray) -> np.ndarray:
 
 def _enclose(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """`enclosing_rotated_boxes` for (4, N) coordinates."""
-    best, least = np.zeros((2, x.shape[1])), np.full(x.shape[1], np.inf)
-    best[0] = 1
     # One side lies along an edge of the convex hull, which may be a diagonal.
-    for start, end in ((0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (1, 3)):
-        dx, dy = x[end] - x[start], y[end] - y[start]
-        with np.errstate(invalid="ignore"):
-            area = np.ptp(x * dx + y * dy, axis=0) * np.ptp(y * dx - x * dy, axis=0) / (dx * dx + dy * dy)
-        better = area < least * (1 - 1e-3)
-        least, best = np.where(better, area, least), np.where(better, (dx, dy), best)
+    starts, ends = [0, 1, 2, 3, 0, 1], [1, 2, 3, 0, 2, 3]
+    dx, dy = x[ends] - x[starts], y[ends] - y[starts]
+    along, across = x[:, None] * dx + y[:, None] * dy, y[:, None] * dx - x[:, None] * dy
+    with np.errstate(invalid="ignore"):
+        areas = np.ptp(along, axis=0) * np.ptp(across, axis=0) / (dx * dx + dy * dy)
+    # Of the edges that do nearly as well as the best, the first counts. A lone point has none.
+    good = areas * (1 - 1e-3) <= np.fmin.reduce(areas)
+    chosen = good.argmax(axis=0), np.arange(x.shape[1])
+    best = np.where(good[chosen], (dx[chosen], dy[chosen]), [[1], [0]])
     cos, sin = best / np.hypot(*best)
     along, across = x * cos + y * sin, y * cos - x * sin
     width, height = np.ptp(along, axis=0), np.ptp(across, axis=0)

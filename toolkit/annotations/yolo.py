@@ -1,7 +1,7 @@
 """Read the rows of YOLO label files: boxes, polygons, oriented boxes and poses, with or without scores."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,26 +14,24 @@ from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes, read_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.annotations.text_rows import Rows, not_a_number, reject
+from toolkit.annotations.yolo_rows import YoloSpec, settled
 
 MAX_CLASSES = 100_000
 """The limit on class numbers where no file lists the classes."""
 
 
-@dataclass(frozen=True)
-class YoloSpec:
-    """What a data.yaml says about the rows. Without `task` or `keypoint_shape` the rows themselves tell."""
-
-    names: Sequence[str] | None = None
-    task: str | None = None
-    keypoint_shape: tuple[int, int] | None = None
-    keypoint_names: dict[int, list[str]] = field(default_factory=dict)
-    flip_idx: list[int] | None = None
-
-
 def read_yolo(
-    source: str, files: LabelFiles, spec: YoloSpec, fields: Collection[str], problems: list[Problem] | None
+    source: str,
+    files: LabelFiles,
+    spec: YoloSpec,
+    others: Callable[[], list[Ragged]],
+    fields: Collection[str],
+    problems: list[Problem] | None,
 ) -> AnnotationTable:
-    """Read one split. The sizes of its images turn the fractions in the files into pixels."""
+    """Read one split. The sizes of its images turn the fractions in the files into pixels.
+
+    `others` gives the cells of the dataset's other splits, for when the meaning of the rows is in doubt.
+    """
     reporter = files.reporter(source, problems)
     names = files.image_names()
     recorded = files.recorded_sizes
@@ -49,6 +47,7 @@ def read_yolo(
             "no-labels", note, len(names), [files.label_root], "holds no label file for any image."
         )
     rows = Rows.parse(files.read(reporter), files.labels)
+    spec = settled(spec, rows.cells, others, reporter)
     annotations = _annotations(rows, rows.file, images, spec, fields, reporter, scored=False)
     class_names = spec.names or [str(n) for n in range(annotations.category.max(initial=-1) + 1)]
     categories = numbered_categories(class_names)
@@ -126,7 +125,7 @@ def _annotations(
     scored: bool,
 ) -> Annotations:
     """The sound rows as annotations in pixels. Images of unknown size keep their fractions."""
-    shape = spec.keypoint_shape or (None if spec.task else _keypoint_shape(rows.cells))
+    shape = spec.keypoint_shape
     sound = _sound_rows(rows, spec.names, shape, reporter, scored=scored)
     cells, image = (rows.cells, image) if sound.all() else (rows.cells.take(sound), image[sound])
     values, starts, counts = cells.values, cells.offsets[:-1], cells.lengths - 1 - scored
@@ -156,9 +155,7 @@ def _annotations(
     if scored:
         is_coordinate[cells.offsets[1:] - 1] = False
     points = values[is_coordinate].reshape(-1, 2)
-    is_oriented = (counts == 8).all() and (
-        spec.task == "obb" or (not spec.task and _are_parallelograms(points))
-    )
+    is_oriented = spec.task == "obb" and (counts == 8).all()
     points *= np.repeat(scale[outlined], counts[outlined] // 2, axis=0)
     rings = Ragged(points.ravel(), offsets_of(counts[outlined]))
     found.boxes[outlined], found.areas[outlined] = geometry.bounds(rings), geometry.ring_areas(rings)
@@ -238,17 +235,6 @@ def _sound_rows(
     return sound
 
 
-def _keypoint_shape(cells: Ragged) -> tuple[int, int] | None:
-    """Poses give themselves away: rows of one length, in which every third number is a visibility."""
-    lengths = cells.lengths
-    if not len(lengths) or lengths[0] < 8 or lengths[0] % 3 != 2 or (lengths != lengths[0]).any():
-        return None
-    visibility = cells.values.reshape(len(lengths), -1)[:, 7::3]
-    # A polygon's corners on the border are 0 or 1 too, but never 2.
-    is_pose = np.isin(visibility, (0, 1, 2)).all() and (lengths[0] % 2 == 0 or (visibility == 2).any())
-    return (visibility.shape[1], 3) if is_pose else None
-
-
 def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -> Annotations:
     if points.shape[2] == 2:
         labelled = (points.min(axis=2) >= 0) & (points.max(axis=2) > 0)
@@ -256,9 +242,3 @@ def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -
     points[..., :2] *= scale[:, None]
     keypoints = Ragged(points.ravel(), np.arange(len(points) + 1) * points.shape[1] * 3)
     return replace(found, keypoints=keypoints, num_keypoints=(points[..., 2] > 0).sum(axis=1, dtype=np.int32))
-
-
-def _are_parallelograms(points: np.ndarray) -> bool:
-    """Whether most rows of four corners are rectangles, perhaps stretched with their image."""
-    a, b, c, d = points.reshape(-1, 4, 2).swapaxes(0, 1)
-    return bool(np.mean(np.abs(a + c - b - d).max(axis=1) <= 0.01 * np.abs(a - c).max(axis=1)) > 0.5)

@@ -5,11 +5,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from toolkit.annotations.columns import Ragged
 from toolkit.annotations.folders import (
     Layout,
     Tree,
@@ -27,9 +29,11 @@ from toolkit.annotations.label_files import (
     pair,
     pair_with_best,
 )
-from toolkit.annotations.problems import Problem
+from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import AnnotationTable
-from toolkit.annotations.yolo import MAX_CLASSES, YoloSpec, read_yolo
+from toolkit.annotations.text_rows import Rows
+from toolkit.annotations.yolo import MAX_CLASSES, read_yolo
+from toolkit.annotations.yolo_rows import YoloSpec
 from toolkit.utils.errors import InputError
 
 SIZES_FILE = "image_sizes.json"
@@ -64,11 +68,7 @@ def starts_with_row(start: bytes) -> bool:
 
 def find_config(tree: Tree, folder: str) -> str | None:
     """The data.yaml or obj.data in `folder`, whatever its name."""
-    paths = [
-        os.path.join(folder, name)
-        for name in tree.entries(folder)[0]
-        if name.lower().endswith((".yaml", ".yml", ".data"))
-    ]
+    paths = [os.path.join(folder, name) for name in tree.files(folder, (".yaml", ".yml", ".data"))]
     configs = [path for path in paths if os.path.basename(path) == "data.yaml"]
     configs = configs or [path for path in paths if _CLASSES_KEY.search(Path(path).read_bytes())]
     if len(configs) > 1:
@@ -130,8 +130,17 @@ def folder_layout(
 
 
 def _layout(source: str, finders: Mapping[str, Callable[[], LabelFiles]], spec: YoloSpec) -> Layout:
+    def cells_beside(split: str) -> list[Ragged]:
+        found = []
+        for other in finders.keys() - {split}:
+            # What is wrong with a split is reported when it is read itself.
+            with suppress(InputError):
+                files = finders[other]()
+                found.append(Rows.parse(files.read(Reporter(source, [])), files.labels).cells)
+        return found
+
     def read(split: str, fields: Collection[str], problems: list[Problem] | None) -> AnnotationTable:
-        return read_yolo(source, finders[split](), spec, fields, problems)
+        return read_yolo(source, finders[split](), spec, partial(cells_beside, split), fields, problems)
 
     return Layout("YOLO", {split: partial(read, split) for split in finders}, finds_classes=not spec.names)
 
@@ -221,9 +230,18 @@ def _read_settings(config: str) -> dict[str, Any]:
         return {key.strip(): value.strip() for key, _, value in pairs}
     import yaml
 
+    class Loader(yaml.composer.Composer, yaml.CBaseLoader):
+        """It builds no objects, and a class named "no" or "007" keeps its name.
+
+        libyaml parses, but its composer would overflow the stack where Python's raises an error.
+        """
+
+        def __init__(self, stream: bytes) -> None:
+            yaml.CBaseLoader.__init__(self, stream)
+            yaml.composer.Composer.__init__(self)
+
     try:
-        # The base loader is the safest: it builds no objects, and a class named "no" or "007" keeps its name.
-        settings = yaml.load(Path(config).read_bytes(), yaml.BaseLoader)
+        settings = yaml.load(Path(config).read_bytes(), Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{config}: this is not valid YAML: {' '.join(str(error).split())[:300]}") from None
     if not isinstance(settings, dict):
@@ -249,7 +267,7 @@ def _spec(tree: Tree, config: str, settings: dict[str, Any]) -> YoloSpec:
     task = setting("task", str.lower, "obb")
     return YoloSpec(
         names or setting("nc", lambda count: [*map(str, range(_number(count)))], "2"),
-        task if task in ("segment", "obb") else None,
+        task if task in ("segment", "obb", "pose") else None,
         setting("kpt_shape", _keypoint_shape, "[17, 3]"),
         setting("kpt_names", lambda lists: {int(n): _names(lists[n]) for n in lists}, "{0: [head, tail]}")
         or {},

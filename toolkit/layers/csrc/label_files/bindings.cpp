@@ -35,8 +35,8 @@ TOOLKIT_SUBMODULE(label_files, m) {
 
   m.def("jpeg_orientation", [](const py::bytes& jpeg) { return jpeg_orientation(std::string_view(jpeg)); });
 
-  m.def("split_rows", [](const std::vector<std::string>& contents) {
-    Rows rows = without_gil([&] { return split_rows(contents); });
+  m.def("split_rows", [](std::vector<std::string> contents) {
+    Rows rows = without_gil([&] { return split_rows(std::move(contents)); });
     return py::make_tuple(array(rows.file), array(rows.line), array(rows.values), array(rows.offsets),
                           arrays(rows.words));
   });

@@ -38,7 +38,7 @@ struct Rows {
   std::vector<double> values;       // NaN for a cell that is no finite number, whose text is the next of `words`
   Texts words;
 };
-Rows split_rows(const std::vector<std::string>& contents);
+Rows split_rows(std::vector<std::string> contents);
 
 // The finite number that all of `text` spells, or NaN.
 double to_number(std::string_view text);

@@ -8,14 +8,17 @@
 namespace toolkit::label_files {
 namespace {
 
+// JSON's number parser reads a little past the end.
+constexpr size_t kPadding = 40;
+
 bool ends_line(char c) { return c == '\n' || c == '\r'; }
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\v' || c == '\f'; }
 
 }  // namespace
 
 double to_number(std::string_view text) {
-  // JSON's parser does the work, once "+1", "007", ".5" and "5." are respelled. It reads a little past the end.
-  constexpr size_t kLongest = 64, kPadding = 40;
+  // JSON's parser does the work, once "+1", "007", ".5" and "5." are respelled.
+  constexpr size_t kLongest = 64;
   char spelled[2 * kLongest + kPadding];
   if (text.empty() || text.size() > kLongest) return NAN;
   char* end = spelled;
@@ -33,10 +36,11 @@ double to_number(std::string_view text) {
   return json::parse_number(spelled, value) == end && std::isfinite(value) ? value : NAN;
 }
 
-Rows split_rows(const std::vector<std::string>& contents) {
+Rows split_rows(std::vector<std::string> contents) {
   Rows rows;
   for (size_t file = 0; file < contents.size(); ++file) {
-    const char *p = contents[file].data(), *const end = p + contents[file].size();
+    const std::string text = std::move(contents[file].append(kPadding, '\0'));
+    const char *p = text.data(), *const end = p + text.size() - kPadding;
     for (int32_t line = 1; p < end; ++line) {
       while (p < end && !ends_line(*p)) {
         const char* const start = p;
@@ -45,9 +49,15 @@ Rows split_rows(const std::vector<std::string>& contents) {
         } else if (*p == '#') {
           while (p < end && !ends_line(*p)) ++p;
         } else {
+          // Nearly every cell is a number as JSON spells it, which is read where it lies.
+          double value = NAN;
+          const char* const parsed = json::is_digit(*p) ? json::parse_number(p, value) : nullptr;
+          if (parsed) p = parsed;
           while (p < end && !is_blank(*p) && !ends_line(*p)) ++p;
-          rows.values.push_back(to_number({start, size_t(p - start)}));
-          if (std::isnan(rows.values.back())) rows.words.add({start, size_t(p - start)});
+          const std::string_view cell(start, p - start);
+          if (p != parsed || !std::isfinite(value)) value = to_number(cell);
+          rows.values.push_back(value);
+          if (std::isnan(value)) rows.words.add(cell);
         }
       }
       if (p < end) p += p[0] == '\r' && p[1] == '\n' ? 2 : 1;
