@@ -93,6 +93,8 @@ def _decode(data: bytes, path: StrPath, mode: str | None, recorded_size: Size | 
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
         return pixels
     with _open_image(io.BytesIO(data), path) as (image, header):
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and mode in ("RGB", "BGR"):
+            pixels = _decode_colour_png(data, mode)
         if pixels is None:
             pixels = _decode_with_pillow(image, mode)
     if image.format == "TIFF" and header.orientation != 1:
@@ -203,15 +205,37 @@ def _decode_jpeg(data: bytes, mode: str | None) -> np.ndarray | None:
         return None  # Pillow forgives harmless flaws, such as stray bytes, and refuses a truncated file.
 
 
+def _decode_colour_png(data: bytes, mode: str) -> np.ndarray | None:
+    """Pillow's pixels in less time, or None if this is no plain PNG of 8 bits."""
+    if (packed := decode_label_png(data, MAX_IMAGE_PIXELS)) is None:
+        return None
+    pixels = np.empty((*packed.shape, 3), np.uint8)
+    # NumPy copies a channel at a time far faster than a pixel at a time.
+    for channel, letter in enumerate(mode):
+        pixels[..., channel] = packed.view(np.uint8)[:, "RGB".index(letter) :: 4]
+    return pixels
+
+
+def _as_bytes(image: Image.Image) -> np.ndarray:
+    """Deep grey values as uint8. Files of 32 bits hold any range, which only the values can tell."""
+    values = np.asarray(image)
+    tags = image.getexif() if image.format == "TIFF" else {}
+    if image.mode != "F" and tags.get(ExifTags.Base.BitsPerSample) not in (32, (32,)):
+        return (values >> 8).clip(0, 255).astype(np.uint8)
+    if image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, 1) in (1, (1,)):
+        values = values.view(np.uint32)
+    values = np.nan_to_num(values, posinf=0)
+    if (highest := values.max()) <= 1 and image.mode == "F":
+        values = np.rint(values * 255)
+    # Filtering overshoots, so a range counts as outgrown only at twice its end.
+    step = next((1 << bits for bits in (0, 8, 16) if highest < 512 << bits), 1 << 24)
+    return (values / step).clip(0, 255).astype(np.uint8)
+
+
 def _decode_with_pillow(image: Image.Image, mode: str | None) -> np.ndarray:
     if mode not in (None, "I", "F", image.mode) and image.mode[0] in "IF":
         # Pillow's conversion would clip, which turns nearly every pixel white.
-        values = np.asarray(image)
-        if image.mode != "F":
-            values = values >> 8
-        elif values.max() <= 1:
-            values = np.rint(values * 255)
-        image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
+        image = Image.fromarray(_as_bytes(image))
     wanted = "RGB" if mode == "BGR" else mode or image.mode
     if image.mode != wanted:
         if wanted != "RGBA":
