@@ -138,3 +138,13 @@ def test_long_strings_with_counts_of_every_length():
             counts[rng.integers(len(counts))] = wrong
             with pytest.raises(InputError):
                 rle.area({**expected, "counts": bytes(counts)})
+
+
+@pytest.mark.parametrize("width", [1, 7, 64, 333])
+def test_blank_rows_hide_no_pixel(width):
+    rng = np.random.default_rng(width)
+    masks = np.zeros((200, 3000 // width, width), np.uint8)
+    for count, mask in enumerate(masks):
+        mask.flat[rng.integers(mask.size, size=count % 4)] = 200
+    masks[1, 0, 0] = masks[2, -1, -1] = 1
+    assert (rle.decode(rle.encode(masks)) == (masks > 0)).all()

@@ -6,7 +6,6 @@ of run lengths. Results have a str, so that they are ready for JSON. Dense masks
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -31,15 +30,13 @@ def encode_column(masks: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
         The masks, their (N,) int64 areas and their (N, 4) float64 boxes as x, y, width, height.
     """
     array = np.asarray(masks)
-    return _column(_encode(array), array.shape[1:])
+    return _column(_C.masks.encode(_as_bytes(array), get_num_threads()), array.shape[1:])
 
 
 def encode(masks: ArrayLike) -> Any:
     """The RLE of an (H, W) mask, or a list of them for (N, H, W)."""
     array = np.asarray(masks)
-    counts, offsets, _, _ = _encode(array[None] if array.ndim == 2 else array)
-    text, size = counts.tobytes().decode(), array.shape[-2:]
-    rles = [{"size": list(size), "counts": text[a:b]} for a, b in pairwise(offsets.tolist())]
+    rles = _C.masks.encode_dicts(_as_bytes(array[None] if array.ndim == 2 else array), get_num_threads())
     return rles[0] if array.ndim == 2 else rles
 
 
@@ -118,7 +115,7 @@ def polygons_to_bitmask(parts: Sequence[ArrayLike], height: int, width: int) -> 
     return polygons_to_bitmasks([parts], height, width)[0]
 
 
-def _encode(array: np.ndarray) -> tuple[np.ndarray, ...]:
+def _as_bytes(array: np.ndarray) -> np.ndarray:
     if array.ndim != 3:
         raise InputError(f"Masks must be (H, W) or (N, H, W), but these are {array.shape}.")
     _check_size(*array.shape[1:])
@@ -126,7 +123,7 @@ def _encode(array: np.ndarray) -> tuple[np.ndarray, ...]:
         array = array != 0
     if array.strides[2] != 1:
         array = np.ascontiguousarray(array)
-    return _C.masks.encode(array.view(np.uint8), get_num_threads())
+    return array.view(np.uint8)
 
 
 def _check_size(height: int, width: int) -> None:

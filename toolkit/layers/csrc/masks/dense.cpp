@@ -24,6 +24,12 @@ void encode_row_major(const uint8_t* mask, int64_t height, int64_t width, int64_
   const auto changed_columns = TOOLKIT_SIMD(changed_columns);
   size_t count = 0;
   for (int64_t y = 0; y <= height; ++y) {
+    // Most rows are blank, and change nothing below another such row.
+    if (row_stride == width && std::all_of(s.above.begin(), s.above.end(), [](uint64_t bits) { return !bits; })) {
+      const int64_t blank = TOOLKIT_SIMD(leading_zeros)(mask + y * width, (height - y) * width) / width;
+      std::fill_n(&s.row_ends[y], blank, uint32_t(count));
+      y += blank;
+    }
     if (s.columns.size() < count + width) s.columns.resize(2 * (count + width));
     const uint8_t* row = y < height ? mask + y * row_stride : s.blank.data();
     count += changed_columns(row, width, s.above.data(), s.columns.data() + count);

@@ -55,6 +55,19 @@ int64_t changed_columns(const uint8_t* row, int64_t width, uint64_t* above, uint
   return out - columns;
 }
 
+int64_t leading_zeros(const uint8_t* bytes, int64_t count) {
+  if (count < 64 || nonzero_bits(bytes)) return 0;
+  // Loads that straddle two cache lines take twice as long.
+  int64_t i = 64 - reinterpret_cast<uintptr_t>(bytes) % 64;
+  for (; i + 256 <= count; i += 256) {
+    uint8_t any[64];
+    const uint8_t* p = bytes + i;
+    for (int k = 0; k < 64; ++k) any[k] = p[k] | p[k + 64] | p[k + 128] | p[k + 192];
+    if (nonzero_bits(any)) break;
+  }
+  return i;
+}
+
 void accumulate_rows(uint8_t* first, int64_t rows, int64_t count, int64_t stride) {
   for (int64_t y = 1; y < rows; ++y) {
     uint8_t* __restrict row = first + y * stride;
