@@ -261,3 +261,19 @@ def test_the_current_folder_is_not_replaced(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "voc")
     with pytest.raises(InputError, match="the current folder"):
         convert(tmp_path, BOXES, "voc")
+
+
+def test_an_image_named_like_a_gdal_sidecar_survives_voc(tmp_path):
+    source = write(tmp_path, {"in.json": coco((1, 1, [1, 2, 3, 4]), images=("x.aux.jpg",))}) / "in.json"
+    convert_dataset(source, tmp_path / "voc", "voc")
+    write(tmp_path, {"voc/JPEGImages/x.aux.jpg.aux.xml": "<PAMDataset></PAMDataset>"})
+    assert objects(read_dataset(tmp_path / "voc")) == [("x.aux.jpg", "cat", 1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("value", ["DIGITS", "[1, 2, DIGITS, 3]", '{"year": -DIGITS}'])
+def test_an_integer_that_python_refuses_is_a_clear_error(tmp_path, value):
+    text = f'{json.dumps(BOXES)[:-1]}, "info": {value}}}'
+    write(tmp_path, {f"{digits}.json": text.replace("DIGITS", "7" * digits) for digits in (4300, 4301)})
+    convert_dataset(tmp_path / "4300.json", tmp_path / "out.json", "coco")
+    with pytest.raises(InputError, match=r"4301\.json.*line 1.*4,300 digits"):
+        convert_dataset(tmp_path / "4301.json", tmp_path / "other.json", "coco")

@@ -19,15 +19,17 @@ def are_fractions(coordinates: np.ndarray) -> bool:
 def are_corners(annotations: Annotations, images: Images) -> bool:
     """Whether many different boxes all make sense as x1, y1, x2, y2, and often not as x, y, width, height."""
     boxes = annotations.boxes
-    if annotations.rotated is not None or not all(
-        (part[:, 2:] >= part[:, :2]).all() for part in (boxes[:64], boxes)
+    if (
+        len(boxes) < 20
+        or annotations.rotated is not None
+        or not all((part[:, 2:] >= part[:, :2]).all() for part in (boxes[:64], boxes))
     ):
         return False
     border = 1.05 * np.column_stack([images.widths, images.heights])[annotations.image]
     as_corners, as_sizes = (
         (ends > border).any(axis=1) for ends in (boxes[:, 2:], boxes[:, :2] + boxes[:, 2:])
     )
-    return len(np.unique(boxes[:, 0])) >= 20 and as_corners.mean() < 0.02 and as_sizes.mean() > 0.25
+    return as_corners.mean() < 0.02 and as_sizes.mean() > 0.25 and len(np.unique(boxes[:, 0])) >= 20
 
 
 def match_as_corners(found: Annotations, truth: Annotations) -> bool:

@@ -78,10 +78,13 @@ def read_categories(records: Records, objects: Records, reporter: Reporter) -> C
             reporter.repaired("no-categories", 'there are no categories, so the one class is "object"', 1)
             return Categories(id_array(named), Strings.from_rows(["object"]), Extras.from_rows([{}]))
     ids = records.ids(records.keys("id"))
-    names = [name or str(id_) for name, id_ in zip(records.strings("name"), ids.tolist(), strict=True)]
+    names = records.strings("name")
+    if not names.data.lengths.all():
+        names = Strings.from_rows(name or str(id_) for name, id_ in zip(names, ids.tolist(), strict=True))
     rows = _distinct(records, ids, lambda row: repr(names[row]), reporter)
-    categories = Categories(ids, Strings.from_rows(names), Extras(records.strings("extras")))
-    return categories.take(rows[id_order(ids[rows])])
+    categories = Categories(ids, names, Extras(records.strings("extras")))
+    rows = rows[id_order(ids[rows])]
+    return categories if rows.tolist() == [*range(len(ids))] else categories.take(rows)
 
 
 def read_annotations(

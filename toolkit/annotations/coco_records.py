@@ -57,8 +57,9 @@ class Records:
 
     def flagged(self, *flags: str) -> np.ndarray:
         """The rows that the native reader gave any of `flags`."""
-        bits = sum(_C.json.FLAGS[flag] for flag in flags)
-        return np.flatnonzero(self.columns["flags"] & bits) if "flags" in self else np.empty(0, np.int64)
+        if "flags" not in self.columns:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self.columns["flags"] & sum(_C.json.FLAGS[flag] for flag in flags))
 
     def id_of(self, key: int) -> Id:
         return self.ids(np.array([key])).item()

@@ -50,6 +50,11 @@ const char* read_escape(const char* p, std::string* out) {
 const char* skip_number(const char* start) {
   const char* end = number_end(start);
   if (!end) fail(start, "a value was expected");
+  // Python refuses to convert longer integers, and would when this one is asked for as an extra field.
+  constexpr int kMaxDigits = 4300;
+  const char* digits = start + (*start == '-');
+  if (end - digits > kMaxDigits && std::all_of(digits, end, is_digit))
+    fail(start, "an integer has more than 4,300 digits. Write it as a string");
   return end;
 }
 
