@@ -110,7 +110,8 @@ def default_sampler(count: int) -> Result:
     from toolkit.data.samplers import DefaultSampler
 
     ours, theirs = DefaultSampler(range(count), seed=0), DistributedSampler(range(count), 1, 0)
-    return compare(lambda: list(ours), BUDGET, f"{count:,} records", torch=lambda: list(theirs))
+    note = f"{count:,} records; a tie, since both are torch.randperm"
+    return compare(lambda: list(ours), BUDGET, note, torch=lambda: list(theirs))
 
 
 def mix_sampler(count: int) -> Result:

@@ -83,3 +83,13 @@ def test_only_touched_records_are_kept():
     assert records.split()[1].tolist() == [2]
     with pytest.raises(IndexError):
         records[7]
+
+
+def test_adding_to_a_list_in_place_changes_that_list():
+    records, mine = RecordList([{"id": 1}]), [{"id": 0}]
+    alias, total = mine, mine + records
+    assert isinstance(total, RecordList)
+    assert mine == [{"id": 0}]
+    mine += records
+    assert mine is alias
+    assert alias == total == [{"id": 0}, {"id": 1}]

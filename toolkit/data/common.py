@@ -1,21 +1,23 @@
 """Datasets that wrap a list, a mapper or a sampler."""
 
 import copy as copying
+import io
 import itertools
 import logging
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, get_worker_info
 
+from toolkit.annotations.columns import offsets_of
 from toolkit.data.records import RecordList
 from toolkit.data.sample_context import current_retries, map_record
 from toolkit.data.samplers.base import check_count
-from toolkit.data.samplers.grouped import group_batches
 from toolkit.data.statistics import UNKNOWN, orientations
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
@@ -25,6 +27,10 @@ __all__ = ["AspectRatioGroupedDataset", "DatasetFromList", "MapDataset", "ToIter
 
 # A mapper that rejects nine samples in ten stays within this limit; one that rejects all ends in seconds.
 MAX_ATTEMPTS = 1000
+_NO_SIZE = (
+    'Grouping by aspect ratio needs samples that are dicts with "width" and "height". '
+    "Add those, or pass aspect_ratio_grouping=False."
+)
 
 
 def is_stream(dataset: Any) -> bool:
@@ -47,7 +53,7 @@ class _PackedRecords:
     """Records as bytes in one array, or in their table. Reading them dirties no page that workers share."""
 
     def __init__(self, records: Sequence[Any]) -> None:
-        self._lengths = np.zeros(len(records), np.int64)
+        lengths = np.zeros(len(records), np.int64)
         built: Any = slice(None)
         self._tables = RecordList()
         if isinstance(records, RecordList):
@@ -56,19 +62,32 @@ class _PackedRecords:
                 # Build the index once, here, for all workers to share.
                 _ = dataset.table.by_image
             self._tables, records = records.unedited(), records.take(built)
-        pickles = [pickle.dumps(record, pickle.HIGHEST_PROTOCOL) for record in records]
-        self._lengths[built] = [len(data) for data in pickles]
-        self._ends = np.cumsum(self._lengths)
-        self._data = np.frombuffer(b"".join(pickles), np.uint8)
+        file, ends, rest = io.BytesIO(), [0], iter(records)
+        # A pickler that is used again need not grow its memo again, but clears all that a large record left.
+        while some := list(itertools.islice(rest, 64)):
+            pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+            for record in some:
+                pickler.dump(record)
+                pickler.clear_memo()
+                ends.append(file.tell())
+        lengths[built] = np.diff(ends)
+        self._arrays = np.frombuffer(file.getvalue(), np.uint8), offsets_of(lengths)
+
+    @cached_property
+    def _views(self) -> tuple[Any, ...]:
+        # Indexing a memoryview costs a fraction of indexing an array.
+        return tuple(array.data for array in (self._arrays[0], self._arrays[1][:-1], self._arrays[1][1:]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_arrays": self._arrays, "_tables": self._tables}
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self._arrays[1]) - 1
 
     def __getitem__(self, index: int) -> Any:
-        if length := self._lengths.item(index):
-            end = self._ends.item(index)
-            return pickle.loads(self._data.data[end - length : end])
-        return self._tables.peek(index)
+        data, starts, ends = self._views
+        packed = data[starts[index] : ends[index]]
+        return pickle.loads(packed) if packed else self._tables.peek(index)
 
 
 class DatasetFromList(Dataset):
@@ -264,10 +283,7 @@ def is_wide(sample: Any) -> bool:
     try:
         return sample["width"] > sample["height"]
     except (LookupError, TypeError):
-        raise InputError(
-            'Grouping by aspect ratio needs samples that are dicts with "width" and "height". '
-            "Add those, or pass aspect_ratio_grouping=False."
-        ) from None
+        raise InputError(_NO_SIZE) from None
 
 
 class AspectRatioGroupedDataset(IterableDataset):
@@ -281,4 +297,14 @@ class AspectRatioGroupedDataset(IterableDataset):
         self.batch_size = check_count("batch_size", batch_size)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return group_batches(self.dataset, is_wide, self.batch_size)
+        # What `group_batches` does with `is_wide`, in half the time.
+        batch_size, wide, upright = self.batch_size, [], []
+        for sample in self.dataset:
+            try:
+                members = wide if sample["width"] > sample["height"] else upright
+            except (LookupError, TypeError):
+                raise InputError(_NO_SIZE) from None
+            members.append(sample)
+            if len(members) == batch_size:
+                yield members.copy()
+                members.clear()

@@ -16,6 +16,7 @@ from toolkit.data.detection_utils import check_metadata_consistency
 from toolkit.data.records import Record, RecordList
 from toolkit.structures import BoxMode
 from toolkit.utils.array_pickles import ArrayUnpickler
+from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 from toolkit.utils.paths import StrPath, open_binary
 
@@ -23,11 +24,11 @@ logger = logging.getLogger(__name__)
 
 
 def _select(records: Sequence[Record], kept: np.ndarray, reason: str) -> Any:
-    left = int(kept.sum())
+    left = np.count_nonzero(kept)
     logger.info("Removed %d images with %s. %d images left.", len(records) - left, reason, left)
     if isinstance(records, RecordList):
         return records.take(kept)
-    return list(itertools.compress(records, kept.tolist()))
+    return list(records if left == len(records) else itertools.compress(records, kept.tobytes()))
 
 
 def filter_images_with_only_crowd_annotations(dataset_dicts: Sequence[Record]) -> Any:
@@ -48,7 +49,7 @@ class _ProposalUnpickler(ArrayUnpickler):
 
 def _read_proposals(path: str) -> tuple[dict[str, tuple[Any, Any]], BoxMode]:
     try:
-        with open_binary(path) as file:
+        with open_binary(path) as file, collector_paused():
             content = _ProposalUnpickler(file, encoding="latin1").load()
         ids = content["indexes" if "indexes" in content else "ids"]
         logits = content["scores" if "scores" in content else "objectness_logits"]

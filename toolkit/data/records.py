@@ -1,7 +1,9 @@
 """A mutable sequence of dataset dicts that leaves them in their annotation table until they are touched."""
 
 import copy
+import dis
 import operator
+import sys
 from array import array
 from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
@@ -128,6 +130,12 @@ class RecordList(MutableSequence[Record]):
         return total
 
     def __radd__(self, other: Sequence[Record]) -> "RecordList":
+        # Python asks here before it lets a list extend itself, and other references to that list would miss
+        # the new records. Only the caller's instruction tells `a_list += records` from `a_list + records`.
+        caller = sys._getframe(1)
+        asked = next(each for each in dis.get_instructions(caller.f_code) if each.offset == caller.f_lasti)
+        if isinstance(other, list) and (asked.argrepr == "+=" or asked.opname == "INPLACE_ADD"):
+            return NotImplemented
         return RecordList(other) + self
 
     def __mul__(self, times: int) -> "RecordList":

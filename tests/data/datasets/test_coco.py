@@ -138,3 +138,14 @@ def test_shapes_are_reproducible_and_their_annotations_fit_their_pixels(tmp_path
             assert pixels[mask].mean(axis=0).argmax() == fields["category_id"]
         mapped = DatasetMapper(True, augmentations=[], image_format="RGB", use_instance_mask=True)(record)
         assert len(mapped["instances"]) == len(record["annotations"]) > 0
+
+
+def test_export_takes_a_box_in_a_row_and_names_a_wrong_one(tmp_path):
+    fields = {"bbox": np.array([[1, 2, 4, 8]]), "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0}
+    DatasetCatalog.register("mine", lambda: [{"image_id": 7, "annotations": [fields] * 2500}])
+    convert_to_coco_json("mine", tmp_path / "out.json")
+    written = json.loads((tmp_path / "out.json").read_text())["annotations"]
+    assert [each["bbox"] for each in written] == [[1, 2, 3, 6]] * 2500
+    fields["bbox"] = [1, 2, 3]
+    with pytest.raises(InputError, match=r"image 7 .* has 3 numbers"):
+        convert_to_coco_dict("mine")

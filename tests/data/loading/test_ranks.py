@@ -4,7 +4,13 @@ from torch.utils.data import get_worker_info
 
 from tests.data.loading.support import ResumableStream, Stream, endless_loader, noisy, records, take
 from tests.processes import on_ranks
-from toolkit.data import Loader, MapDataset, ToIterableDataset, build_detection_test_loader
+from toolkit.data import (
+    Loader,
+    MapDataset,
+    ToIterableDataset,
+    build_detection_test_loader,
+    build_detection_train_loader,
+)
 from toolkit.data.samplers import InferenceSampler
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -44,6 +50,10 @@ def observe():
         "self-sharding stream": flat(SelfSharding(range(21))),
         "unsharded": flat(Stream(range(21)), shard_stream=False),
     }
+    own_seed = build_detection_train_loader(
+        [*range(20)], mapper=None, total_batch_size=20, aspect_ratio_grouping=False, seed=rank
+    )
+    seen["own seed"] = next(iter(own_seed))
     loader = endless_loader(seed=None)
     seen["seed"], seen["start"] = loader.seed, take(loader, 3)
     first_rank_state = comm.all_gather(loader.state_dict())[0]
@@ -75,6 +85,10 @@ def ranks():
 def test_each_sample_goes_to_one_worker_of_one_rank(ranks, kind):
     assert sorted(ranks[0][kind] + ranks[1][kind]) == list(range(21))
     assert len(ranks[0][kind]) == 11
+
+
+def test_ranks_with_different_seeds_still_share_out_one_order(ranks):
+    assert sorted(ranks[0]["own seed"] + ranks[1]["own seed"]) == list(range(20))
 
 
 def test_sharding_can_be_turned_off(ranks):

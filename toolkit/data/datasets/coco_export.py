@@ -21,6 +21,7 @@ from toolkit.utils.paths import StrPath
 logger = logging.getLogger(__name__)
 
 _INFO = {"description": "Written by toolkit's convert_to_coco_json."}
+_PIECE = 1000
 _IMAGE_KEYS = ("height", "width", "neg_category_ids", "not_exhaustive_category_ids")
 
 
@@ -43,9 +44,15 @@ def convert_to_coco_json(dataset_name: str, output_file: StrPath, allow_cached: 
             if existing.read(len(start)) != start:
                 logger.warning("%s exists and is kept. Pass allow_cached=False to replace it.", path)
                 return
-    text = json.dumps(convert_to_coco_dict(dataset_name), default=lambda value: value.tolist())
+    document = convert_to_coco_dict(dataset_name)
+    annotations = document.pop("annotations")
+    encode = json.JSONEncoder(default=lambda value: value.tolist()).encode
     with atomic_write(path, "w") as file:
-        file.write(text)
+        file.write(f'{encode(document)[:-1]}, "annotations": [')
+        # In pieces, since the whole text would take as much memory again as the records.
+        for first in range(0, len(annotations), _PIECE):
+            file.write(", " * bool(first) + encode(annotations[first : first + _PIECE])[1:-1])
+        file.write("]}")
 
 
 def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | None = None) -> dict[str, Any]:
@@ -68,6 +75,10 @@ def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | N
                 raise InputError(
                     f"{metadata.name}: an annotation of image {image_id!r} has no {error}."
                 ) from None
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"{metadata.name}: an annotation of image {image_id!r} is malformed: {error}. Correct it."
+                ) from error
     _measure_polygons([annotation for annotation in annotations if "area" not in annotation])
 
     used = {annotation["category_id"] for annotation in annotations}
@@ -92,7 +103,10 @@ def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | N
 
 def _annotation(fields: Mapping[str, Any], own_id: int, image_id: Any) -> dict[str, Any]:
     box, mode = fields["bbox"], fields["bbox_mode"]
-    box = box.tolist() if hasattr(box, "tolist") else [*map(float, box)]
+    box = box.tolist() if hasattr(box, "tolist") else box
+    box = [*map(float, box[0] if len(box) == 1 else box)]
+    if len(box) != (expected := 5 if mode == BoxMode.XYWHA_ABS else 4):
+        raise ValueError(f'its "bbox" has {len(box)} numbers, where its "bbox_mode" means {expected}')
     if mode == BoxMode.XYXY_ABS:
         box[2:] = box[2] - box[0], box[3] - box[1]
     elif mode not in (BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS):

@@ -50,16 +50,18 @@ class PanopticDataset(TableDataset):
     def _objects(self, rows: np.ndarray) -> list[dict[str, Any]]:
         segments = self.table.annotations
         category = segments.category[rows]
-        columns = {
-            "id": np.asarray(segments.ids)[rows],
-            "category_id": self.class_ids[category],
-            "iscrowd": segments.iscrowd[rows].view(np.uint8),
-            "bbox": segments.boxes[rows],
-            "area": segments.areas[rows],
-            "isthing": self._is_thing[category],
-        }
-        values = zip(*(column.tolist() for column in columns.values()), strict=True)
-        return [dict(zip(columns, row, strict=True)) for row in values]
+        columns = (
+            np.asarray(segments.ids)[rows],
+            self.class_ids[category],
+            segments.iscrowd[rows].view(np.uint8),
+            segments.boxes[rows],
+            segments.areas[rows],
+            self._is_thing[category],
+        )
+        return [
+            {"id": key, "category_id": number, "iscrowd": crowd, "bbox": box, "area": area, "isthing": thing}
+            for key, number, crowd, box, area, thing in zip(*(c.tolist() for c in columns), strict=True)
+        ]
 
 
 def describe_segments(table: AnnotationTable) -> dict[str, Any]:

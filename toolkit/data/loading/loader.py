@@ -51,8 +51,9 @@ class Loader:
         batch_size: samples in a batch on this rank.
         collate_fn: makes a batch of a list of samples. By default the batch is that list.
         aspect_ratio_grouping: whether to batch wide images apart from the others.
-        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. All
-            ranks take the same. If None, they draw one from NumPy's global generator; testing uses 0.
+        seed: decides the random numbers of each sample, and the order of a sampler that has no seed. For
+            such a sampler all ranks take rank 0's. If None, they draw one from NumPy's global generator;
+            testing uses 0.
         training: if False, each pass is the same, and a mapper that returns None is an error.
         shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the ranks
             compare their first records, and share the stream out if those are the same.
@@ -114,6 +115,9 @@ class Loader:
         if seed is None and training:
             seed = comm.shared_random_seed()
             logger.info("The loader's seed is %d.", seed)
+        elif training and isinstance(self.sampler, SeededSampler) and self.sampler.follows_loader:
+            # The ranks take turns on one order. Were it not the same, they would repeat and miss samples.
+            seed = comm.all_gather(seed)[0]
         self._set_seed(check_count("seed", seed or 0, least=0))
         self._place = _Place()
         self._told_epoch = 0

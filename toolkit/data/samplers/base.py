@@ -28,12 +28,17 @@ class SeededSampler(Sampler[int]):
     """
 
     def __init__(self, seed: int | None, shuffle: bool = True) -> None:
-        self._shuffle = shuffle
+        self._shuffle = self._is_random = shuffle
         self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         self._follows_loader = seed is None
         if seed is None:
             seed = comm.shared_random_seed() if shuffle else 0
         self._seed = check_count("seed", seed, least=0)
+
+    @property
+    def follows_loader(self) -> bool:
+        """Whether a loader's seed decides the order."""
+        return self._follows_loader and self._is_random
 
     def offer_seed(self, seed: int) -> None:
         """Use a loader's `seed`, unless this sampler was given its own."""

@@ -68,6 +68,10 @@ class RandomSubsetTrainingSampler(TrainingSampler):
             )
         self._chooser = TrainingSampler(size, seed=seed_subset)
 
+    @property
+    def follows_loader(self) -> bool:
+        return super().follows_loader or self._chooser.follows_loader
+
     def offer_seed(self, seed: int) -> None:
         super().offer_seed(seed)
         self._chooser.offer_seed(seed)
