@@ -90,6 +90,11 @@ def test_large_inputs_stay_finite_and_nan_stays_nan(device, act):
         assert all(t.isfinite().all() for t in found)
         torch.testing.assert_close(found[0], plain(x, act=act).cpu())
         assert bias_act(x * float("nan"), act=act, clamp=1).isnan().all()
+        # A GPU's NaN has all its bits set, so rounding it like a number would give -0.
+        nan = torch.tensor([2**31 - 1], dtype=torch.int32, device=device).view(torch.float32)
+        for ones in x.new_ones(1, 1, 3), x.new_ones(1, 1, 600):
+            assert bias_act(ones, nan, act=act).isnan().all()
+            assert bias_act(ones, act=act, gain=nan.item()).isnan().all()
 
 
 def test_no_gradient_passes_a_clamp(device):

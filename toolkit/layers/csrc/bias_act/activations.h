@@ -1,11 +1,8 @@
 // The nine activations and their first two derivatives, for the CPU and the GPU.
 //
-// They call no library and have no branches, so loops over them vectorise. Every exponent is negative,
-// so nothing overflows. NaN stays NaN.
+// V is a number of type T on the GPU, and a vector of them on the CPU. Every exponent is negative, so
+// nothing overflows. NaN stays NaN.
 #pragma once
-
-#include <cmath>
-#include <type_traits>
 
 #include "common/scalar.h"
 
@@ -15,97 +12,95 @@ namespace toolkit {
 enum class Activation { linear = 1, relu, lrelu, tanh, sigmoid, elu, selu, softplus, swish };
 
 // 1/k! + x/(k+1)! + x^2/(k+2)! ... up to 1/last!, given the factorial of k - 1.
-template <int k, int last, class T>
-TOOLKIT_HOST_DEVICE T exp_series(T x, double factorial = 1) {
+template <class T, int k, int last, class V>
+TOOLKIT_HOST_DEVICE V exp_series(V x, double factorial = 1) {
   if constexpr (k == last)
-    return T(1 / (factorial * k));
+    return splat<V>(T(1 / (factorial * k)));
   else
-    return T(1 / (factorial * k)) + x * exp_series<k + 1, last>(x, factorial * k);
+    return T(1 / (factorial * k)) + x * exp_series<T, k + 1, last>(x, factorial * k);
 }
 
 // 1/k + x/(k+2) + x^2/(k+4) ... up to 1/last.
-template <int k, int last, class T>
-TOOLKIT_HOST_DEVICE T odd_series(T x) {
+template <class T, int k, int last, class V>
+TOOLKIT_HOST_DEVICE V odd_series(V x) {
   if constexpr (k == last)
-    return T(1.0 / k);
+    return splat<V>(T(1.0 / k));
   else
-    return T(1.0 / k) + x * odd_series<k + 2, last>(x);
+    return T(1.0 / k) + x * odd_series<T, k + 2, last>(x);
 }
 
-template <class T>
+template <class V>
 struct Exponential {
-  T value, minus_one;
+  V value, minus_one;
 };
 
 // e^x and e^x - 1 for x <= 0, each to a few roundings, from x = n ln 2 + r.
-template <class T>
-TOOLKIT_HOST_DEVICE Exponential<T> exp_of_negative(T x) {
+template <class T, class V>
+TOOLKIT_HOST_DEVICE Exponential<V> exp_of_negative(V x) {
   constexpr bool single = sizeof(T) == 4;
-  using Bits = std::conditional_t<single, uint32_t, uint64_t>;
   // At the floor the exponent field of 2^n is zero, and so is the result.
-  x = greater(T(single ? -88 : -709), x);
+  x = greater(splat<V>(T(single ? -88 : -709)), x);
   // Adding this rounds to a whole number, and leaves n plus the exponent's bias in the lowest bits.
   constexpr T shifter = single ? T(0x1.8p23 + 127) : T(0x1.8p52 + 1023);
-  const T shifted = x * T(1.4426950408889634) + shifter, n = shifted - shifter;
-  const T power = bit_cast<T>(Bits(bit_cast<Bits>(shifted) << (single ? 23 : 52)));
+  const V shifted = x * T(1.4426950408889634) + shifter, n = shifted - shifter;
+  const V power = shifted_left<single ? 23 : 52>(shifted);
   // ln 2 in two parts, of which the first is short enough for its product to be exact.
   constexpr T high = single ? T(0.693359375) : T(0.6931471803691238),
               low = single ? T(-2.1219444005469057e-4) : T(1.9082149292705877e-10);
-  const T r = (x - n * high) - n * low;
-  const T growth = r * exp_series<1, single ? 7 : 13>(r);
+  const V r = (x - n * high) - n * low;
+  const V growth = r * exp_series<T, 1, single ? 7 : 13>(r);
   return {power * growth + power, power * growth + (power - 1)};
 }
 
 // For a divisor from 1 to 3.
-template <class T>
-TOOLKIT_HOST_DEVICE T quotient(T a, T b) {
+template <class V>
+TOOLKIT_HOST_DEVICE V quotient(V a, V b) {
 #ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == 4) return __fdividef(a, b);
+  if constexpr (sizeof(V) == 4) return __fdividef(a, b);
 #endif
   return a / b;
 }
 
 // ln(1 + t) for t in [0, 1], as 2 artanh(t / (2 + t)).
-template <class T>
-TOOLKIT_HOST_DEVICE T log_of_one_plus(T t) {
-  const T s = quotient(t, 2 + t);
-  return 2 * s * odd_series<1, sizeof(T) == 4 ? 13 : 31>(s * s);
+template <class T, class V>
+TOOLKIT_HOST_DEVICE V log_of_one_plus(V t) {
+  const V s = quotient(t, 2 + t);
+  return 2 * s * odd_series<T, 1, sizeof(T) == 4 ? 13 : 31>(s * s);
 }
 
-template <class T>
+template <class V>
 struct Derivatives {
-  T value, first, second;
+  V value, first, second;
 };
 
-template <Activation act, class T>
-TOOLKIT_HOST_DEVICE Derivatives<T> activate(T z, T alpha) {
-  const bool positive = z > 0;
+template <Activation act, class T, class V>
+TOOLKIT_HOST_DEVICE Derivatives<V> activate(V z, T alpha) {
+  const V zero = V(), one = splat<V>(T(1));
   if constexpr (act == Activation::linear) {
-    return {z, 1, 0};
+    return {z, one, zero};
   } else if constexpr (act == Activation::relu) {
-    return {greater(T(0), z), positive ? T(1) : T(0), 0};
+    return {greater(zero, z), z > 0 ? one : zero, zero};
   } else if constexpr (act == Activation::lrelu) {
-    const T slope = positive ? T(1) : alpha;
-    return {z * slope, slope, 0};
+    return {z < 0 ? z * alpha : z, z > 0 ? one : splat<V>(alpha), zero};
   } else if constexpr (act == Activation::tanh) {
-    const auto e = exp_of_negative(-2 * std::fabs(z));
-    const T r = quotient(T(1), 1 + e.value), h = std::copysign(e.minus_one * r, z), slope = 4 * e.value * r * r;
+    const auto e = exp_of_negative<T>(-2 * magnitude(z));
+    const V r = quotient(one, 1 + e.value), h = with_sign_of(z, e.minus_one * r), slope = 4 * e.value * r * r;
     return {h, slope, -2 * h * slope};
   } else if constexpr (act == Activation::elu || act == Activation::selu) {
     constexpr T above = act == Activation::elu ? T(1) : T(1.0507009873554805);
     constexpr T below = act == Activation::elu ? T(1) : T(1.0507009873554805 * 1.6732632423543772);
-    const auto e = exp_of_negative(-std::fabs(z));
-    const T curve = below * e.value;
-    return {positive ? above * z : below * e.minus_one, positive ? above : curve, positive ? T(0) : curve};
+    const auto e = exp_of_negative<T>(-magnitude(z));
+    const V curve = below * e.value;
+    return {z > 0 ? above * z : below * e.minus_one, z > 0 ? splat<V>(above) : curve, z > 0 ? zero : curve};
   } else {
-    const auto e = exp_of_negative(-std::fabs(z));
+    const auto e = exp_of_negative<T>(-magnitude(z));
     // The sigmoid s, then s (1 - s) and 1 - 2 s, without the cancellation of those forms.
-    const T r = quotient(T(1), 1 + e.value), s = positive ? r : e.value * r, bell = e.value * r * r;
-    const T tilt = (positive ? e.minus_one : -e.minus_one) * r;
+    const V r = quotient(one, 1 + e.value), s = z > 0 ? r : e.value * r, bell = e.value * r * r;
+    const V tilt = (z > 0 ? e.minus_one : -e.minus_one) * r;
     if constexpr (act == Activation::sigmoid)
       return {s, bell, bell * tilt};
     else if constexpr (act == Activation::softplus)
-      return {greater(T(0), z) + log_of_one_plus(e.value), s, bell};
+      return {greater(zero, z) + log_of_one_plus<T>(e.value), s, bell};
     else
       return {z * s, s + z * bell, bell * (2 + z * tilt)};
   }
@@ -117,17 +112,17 @@ struct Response {
   T alpha, gain, limit;  // a negative limit is none
   int order;
 
-  template <Activation act>
-  TOOLKIT_HOST_DEVICE T value(T z) const {
-    const T bound = limit < 0 ? T(INFINITY) : limit;
-    return lesser(bound, greater(-bound, gain * activate<act>(z, alpha).value));
+  template <Activation act, class V>
+  TOOLKIT_HOST_DEVICE V value(V z) const {
+    const V y = gain * activate<act>(z, alpha).value;
+    return limit < 0 ? y : lesser(splat<V>(limit), greater(splat<V>(-limit), y));
   }
 
-  template <Activation act>
-  TOOLKIT_HOST_DEVICE T derivative(T z, T factor) const {
-    const Derivatives<T> d = activate<act>(z, alpha);
-    const T result = factor * gain * (order == 1 ? d.first : d.second);
-    return ((limit < 0) | (std::fabs(gain * d.value) < limit)) ? result : T(0);
+  template <Activation act, class V>
+  TOOLKIT_HOST_DEVICE V derivative(V z, V factor) const {
+    const Derivatives<V> d = activate<act>(z, alpha);
+    const V result = factor * gain * (order == 1 ? d.first : d.second);
+    return limit < 0 ? result : magnitude(gain * d.value) < limit ? result : V();
   }
 };
 

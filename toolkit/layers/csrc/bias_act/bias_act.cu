@@ -65,7 +65,7 @@ __device__ __forceinline__ Packet<T> transform(const BiasLayout& layout, int64_t
 #pragma unroll
   for (int k = 0; k < kSize; ++k) {
     if constexpr (derivative)
-      results.values[k] = T(response.template derivative<act>(z[k], factors.values[k]));
+      results.values[k] = T(response.template derivative<act>(z[k], Real<T>(factors.values[k])));
     else
       results.values[k] = T(response.template value<act>(z[k]));
   }

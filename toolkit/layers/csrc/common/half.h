@@ -13,6 +13,26 @@
 
 namespace toolkit {
 
+// Rounds floats to halves, which fill the low 16 bits.
+template <class V>
+TOOLKIT_HOST_DEVICE BitsOf<V> to_half_bits(V value) {
+  using Bits = BitsOf<V>;
+  const V size = lesser(magnitude(value), splat<V>(65536.f));
+  // The sum of `size` and a power of two that is 2^13 times as large is rounded just where a half ends.
+  const Bits exponent = bit_cast<Bits>(greater(size, splat<V>(0x1p-14f))) & 0x7f800000;
+  const Bits steps = bit_cast<Bits>(size + bit_cast<V>(exponent + (13 << 23))) & 0xfff;
+  const Bits bits = (exponent >> 13) - (113 << 10) + steps;
+  return (value == value ? bits : splat<Bits>(0x7e00)) | (bit_cast<Bits>(value) >> 16 & 0x8000);
+}
+
+template <class V>
+TOOLKIT_HOST_DEVICE V from_half_bits(BitsOf<V> bits) {
+  const BitsOf<V> size = bits & 0x7fff, moved = (size << 13) + (112 << 23);
+  // Below 2^-14 there is no leading one. Taking it off again needs no slow arithmetic on subnormal floats.
+  const V value = bit_cast<V>(size >= 0x7c00 ? moved + (112 << 23) : moved);
+  return with_sign_of(shifted_left<16>(bit_cast<V>(bits)), lesser(value + value - 0x1p-14f, value));
+}
+
 struct Half {
   uint16_t bits;
 
@@ -22,12 +42,7 @@ struct Half {
 #ifdef __CUDA_ARCH__
     bits = __half_as_ushort(__float2half_rn(value));
 #else
-    const uint32_t all = bit_cast<uint32_t>(value), size = all & 0x7fffffff;
-    // Below 2^-14 a half counts steps of 2^-24, which is also the step of a float near 0.5.
-    const uint32_t tiny = bit_cast<uint32_t>(bit_cast<float>(size) + 0.5f) - bit_cast<uint32_t>(0.5f);
-    const uint32_t normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-    const uint32_t rounded = size < 113u << 23 ? tiny : lesser(normal, 0x7c00u);
-    bits = uint16_t((size > 0x7f800000 ? 0x7e00 : rounded) | (all >> 16 & 0x8000));
+    bits = uint16_t(to_half_bits(value));
 #endif
   }
 
@@ -35,10 +50,7 @@ struct Half {
 #ifdef __CUDA_ARCH__
     return __half2float(__ushort_as_half(bits));
 #else
-    const uint32_t size = bits & 0x7fff;
-    const uint32_t normal = (size << 13) + (size >= 0x7c00 ? 224u << 23 : 112u << 23);
-    const uint32_t tiny = bit_cast<uint32_t>(float(int32_t(size)) * 0x1p-24f);
-    return bit_cast<float>((size < 0x400 ? tiny : normal) | uint32_t(bits & 0x8000) << 16);
+    return from_half_bits<float>(bits);
 #endif
   }
 };
@@ -52,8 +64,8 @@ struct BFloat16 {
 #ifdef __CUDA_ARCH__
     bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
 #else
-    const uint32_t all = bit_cast<uint32_t>(value);
-    bits = uint16_t((value != value ? 0x7fc00000 : all + 0x7fff + (all >> 16 & 1)) >> 16);
+    const uint32_t wide = bit_cast<uint32_t>(value);
+    bits = uint16_t((value != value ? 0x7fc00000 : wide + 0x7fff + (wide >> 16 & 1)) >> 16);
 #endif
   }
 

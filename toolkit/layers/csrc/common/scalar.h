@@ -1,8 +1,10 @@
 // Small arithmetic that means the same on the CPU and the GPU, and that loops can vectorise.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "common/simd.h"
 
@@ -44,6 +46,42 @@ TOOLKIT_HOST_DEVICE To bit_cast(From from) {
   To to;
   memcpy(&to, &from, sizeof to);
   return to;
+}
+
+// What follows serves code that is written once for a V that is a real number or a vector of them.
+
+// The integers that are as wide as V's numbers.
+template <class V>
+using BitsOf = std::conditional_t<std::is_arithmetic_v<V>, std::conditional_t<sizeof(V) == 4, int32_t, int64_t>,
+                                  decltype(V() < V())>;
+
+template <class V, class T>
+TOOLKIT_HOST_DEVICE V splat(T value) {
+  return value - V();
+}
+
+template <class V>
+TOOLKIT_HOST_DEVICE V with_sign_of(V sign, V value) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return std::copysign(value, sign);
+  } else {
+    const auto mask = bit_cast<BitsOf<V>>(-V());
+    return bit_cast<V>((bit_cast<BitsOf<V>>(value) & ~mask) | (bit_cast<BitsOf<V>>(sign) & mask));
+  }
+}
+
+// The number whose bits are those of `value`, moved up.
+template <int places, class V>
+TOOLKIT_HOST_DEVICE V shifted_left(V value) {
+  if constexpr (std::is_arithmetic_v<V>)
+    return bit_cast<V>(bit_cast<std::make_unsigned_t<BitsOf<V>>>(value) << places);
+  else
+    return bit_cast<V>(bit_cast<BitsOf<V>>(value) << places);
+}
+
+template <class V>
+TOOLKIT_HOST_DEVICE V magnitude(V value) {
+  return with_sign_of(V(), value);
 }
 
 }  // namespace toolkit

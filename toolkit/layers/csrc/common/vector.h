@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 #include <utility>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 namespace toolkit::TOOLKIT_PATH {
 
@@ -37,15 +40,40 @@ inline void store(T* to, Vector<T> values) {
   std::memcpy(to, &values, sizeof values);
 }
 
+// Bit k tells whether a[k] > b[k].
+inline unsigned lanes_above(Vector<double> a, Vector<double> b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_GT_OQ));
+#elif defined(__x86_64__)
+  return _mm_movemask_pd(_mm_cmpgt_pd(a, b));
+#else
+  const auto above = a > b;
+  return (above[0] & 1) | (above[1] & 2);
+#endif
+}
+
+// The elements of a, followed by those of b, at these indices.
+template <class T, int... index>
+inline Vector<T> pick(Vector<T> a, Vector<T> b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, index...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){index...});
+#endif
+}
+
 // Alternates the elements of a and b, from element `first` on.
 template <class T, int first, int... lane>
 inline Vector<T> zip(Vector<T> a, Vector<T> b, std::integer_sequence<int, lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (first + lane / 2 + lane % 2 * kWidth<T>)...);
-#else
-  using Index = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
-  return __builtin_shuffle(a, b, Vector<Index>{(first + lane / 2 + lane % 2 * kWidth<T>)...});
-#endif
+  return pick<T, (first + lane / 2 + lane % 2 * kWidth<T>)...>(a, b);
+}
+
+// Every other element of a and then of b, from element `first` on.
+template <class T, int first, int... lane>
+inline Vector<T> unzip(Vector<T> a, Vector<T> b, std::integer_sequence<int, lane...>) {
+  return pick<T, (first + 2 * lane)...>(a, b);
 }
 
 // Transposes a square of kWidth rows in place.
