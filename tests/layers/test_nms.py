@@ -55,6 +55,26 @@ def test_many_rotated_boxes_are_kept_unless_a_kept_one_covers_them(device):
     assert torch.equal(kept, ~covers[kept].any(0))
 
 
+@pytest.mark.parametrize("threshold", [0.0, 0.05, 0.3, 0.7, 0.95])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_no_pair_of_thin_tiny_or_huge_boxes_is_missed(rotated, threshold):
+    boxes = rotated_boxes(300, scene=300, dtype=torch.float64)
+    boxes[:, 2:4] = 400 ** torch.rand(300, 2)
+    # Copies that slide or shrink along a side, or turn a little, so that many pairs are near each limit.
+    boxes = boxes.repeat(4, 1)
+    slide, shrink, turn = (torch.rand(3, 1200) ** 2 * (torch.rand(3, 1200) > 0.5)).double()
+    boxes[::2, 4] = 0
+    boxes[:, 0] += slide * boxes[:, 2] + 1e6
+    boxes[:, 2] *= 1 - shrink
+    boxes[:, 4] += turn * 20
+    if not rotated:
+        boxes = torch.cat((boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2), 1)
+    suppress, iou = (nms_rotated, pairwise_iou_rotated) if rotated else (nms, ops.box_iou)
+    kept = torch.zeros(1200, dtype=torch.bool)
+    kept[suppress(boxes, -torch.arange(1200), threshold)] = True
+    assert torch.equal(kept, ~(iou(boxes, boxes) > threshold).triu(1)[kept].any(0))
+
+
 def test_a_chain_in_which_each_box_depends_on_the_last(device):
     left = torch.arange(1100.0, device=device) if device == "cuda" else torch.arange(70.0)
     boxes = torch.stack((left, left * 0, left + 4, left * 0 + 1), 1)
