@@ -11,7 +11,9 @@ import pytest
 import torch
 
 from toolkit import _C
+from toolkit.cli import main
 from toolkit.layers import native
+from toolkit.utils.collect_env import collect_env_info
 
 
 @pytest.fixture
@@ -113,6 +115,25 @@ def test_a_gpu_that_cannot_run_the_build_has_no_kernels(two_gpus, monkeypatch):
     assert probed == [1, 0]
     with pytest.warns(UserWarning, match="no kernel image. Install again on this machine"):
         native.warn_of_no_kernels(tensor_on(1))
+
+
+def test_env_tells_which_gpu_cannot_run_the_kernels(two_gpus, monkeypatch, capsys):
+    probed = []
+
+    def probe(index, stream):
+        probed.append(index)
+        if index == 1:
+            raise RuntimeError("CUDA error: no kernel image.")
+
+    monkeypatch.setattr(_C, "cuda", SimpleNamespace(probe=probe), raising=False)
+    monkeypatch.setattr(_C, "with_cuda", True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", str)
+    for count, status in enumerate(["finds no GPU", "run on each GPU", "cannot run on GPU 1: CUDA error"]):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda count=count: count)
+        # A process that only logs its environment must leave the other ranks' GPUs alone.
+        collect_env_info()
+        assert len(probed) == max(count - 1, 0)
+        assert main(["env"]) == 0 and status in capsys.readouterr().out
 
 
 def test_the_real_kernels_without_a_driver(two_gpus):

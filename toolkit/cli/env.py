@@ -2,6 +2,7 @@
 
 import argparse
 
+from toolkit.layers.native import gpu_problem
 from toolkit.utils.collect_env import collect_env_info
 
 
@@ -10,4 +11,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    print(collect_env_info())
+    print(collect_env_info(gpu_problem))

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from collections.abc import Callable
 from importlib import metadata
 
 import torch
@@ -10,8 +11,13 @@ import torch
 from toolkit import _C, __version__
 
 
-def collect_env_info() -> str:
-    """A table of versions, devices and the native code in use."""
+def collect_env_info(gpu_problem: Callable[[int], str] | None = None) -> str:
+    """A table of versions, devices and the native code in use.
+
+    Args:
+        gpu_problem: tells why the CUDA kernels cannot run on a GPU, or "". Trying them takes memory on
+            every GPU, which a training process that logs this table must not do.
+    """
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     rows = {
         "toolkit": f"{__version__} in {os.path.dirname(_C.__file__)}",
@@ -20,7 +26,7 @@ def collect_env_info() -> str:
         "compiler": _C.compiler,
         "vector path": _C.vector_path(),
         "threads": torch.get_num_threads(),
-        "CUDA kernels": "present" if _C.with_cuda else "absent (built without nvcc)",
+        "CUDA kernels": _kernel_status(len(gpus), gpu_problem),
         "GPUs": ", ".join(gpus) or "none",
         "torch": torch.__version__,
     }
@@ -30,3 +36,14 @@ def collect_env_info() -> str:
         except metadata.PackageNotFoundError:
             rows[package] = "not installed"
     return "\n".join(f"{name:<14}{value}" for name, value in rows.items())
+
+
+def _kernel_status(gpus: int, gpu_problem: Callable[[int], str] | None) -> str:
+    if not _C.with_cuda:
+        return "absent (built without nvcc)"
+    if not gpus:
+        return "present, but torch finds no GPU"
+    if gpu_problem is None:
+        return "present; `toolkit env` tells whether they run"
+    failures = [f"on GPU {index}: {problem}" for index in range(gpus) if (problem := gpu_problem(index))]
+    return f"present, but cannot run {' Nor '.join(failures)}" if failures else "present, and run on each GPU"
