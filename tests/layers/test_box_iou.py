@@ -7,6 +7,7 @@ from torchvision import ops
 from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, upright_boxes
 from toolkit.layers import pairwise_intersection, pairwise_ioa, pairwise_iou, pairwise_iou_rotated
 from toolkit.layers.box_iou import box_overlap_reference
+from toolkit.layers.native import overlap_if_ready
 from toolkit.layers.rotated_boxes import box_iou_rotated_reference
 
 
@@ -22,9 +23,30 @@ def test_upright_overlap_matches_reference_and_torchvision(device, shape):
 
 
 def test_a_large_matrix_matches_reference():
-    for shape in (700, 1000), (40_000, 20):
+    for shape in (700, 1000), (40_000, 20), (9, 18_437):
         a, b = map(upright_boxes, shape)
         assert torch.equal(pairwise_iou(a, b), box_overlap_reference(a, b))
+
+
+def test_many_rotated_columns_give_what_a_few_at_a_time_do():
+    a, b = rotated_boxes(3), rotated_boxes(18_433)
+    wanted = torch.cat([pairwise_iou_rotated(a, some) for some in b.split(5000)], 1)
+    assert torch.equal(pairwise_iou_rotated(a, b), wanted)
+
+
+@pytest.mark.parametrize(
+    ("function", "make"), [(pairwise_ioa, upright_boxes), (pairwise_iou_rotated, rotated_boxes)]
+)
+def test_the_shortcut_takes_only_what_is_ready_and_changes_nothing(function, make):
+    a, b = make(6, 40), make(3, 40)
+    columns, wanted = a.shape[1], function(strided(a), b)
+    assert wanted.any() and torch.equal(overlap_if_ready(a, b, columns, 1), wanted)
+    assert torch.equal(function(a[:1], b), wanted[:1])
+    zeros = torch._efficientzerotensor(b.shape)
+    unready = [strided(b), b.double(), b.clone().requires_grad_(), b.to("meta"), b[None], b[:1, 1:], zeros]
+    for other in *unready, b.numpy(), torch.nn.Parameter(b, requires_grad=False):
+        assert overlap_if_ready(a, other, columns, 1) is overlap_if_ready(other, a, columns, 1) is None
+    assert not function(a, zeros).any()
 
 
 def test_upright_overlap_has_gradients():

@@ -166,6 +166,17 @@ def test_a_device_without_kernels_runs_the_references_and_warns_once(monkeypatch
     assert_near(found, wanted)
 
 
+@pytest.mark.filterwarnings("ignore:.*has no cpu kernels")
+def test_a_device_without_kernels_compiles_into_one_graph(monkeypatch):
+    inputs = network_inputs()
+    inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
+    wanted = run(network, *inputs)
+    monkeypatch.setattr(native, "has_kernels", lambda tensor: False)
+    monkeypatch.setattr(_C, "cpu", None)
+    torch.compiler.reset()
+    assert_near(run(torch.compile(network, fullgraph=True, backend="aot_eager"), *inputs), wanted)
+
+
 def test_nms_on_a_device_without_kernels_goes_through_the_cpu(monkeypatch):
     args = upright_boxes(50, scene=50), torch.rand(50), torch.arange(50) % 2, 0.3
     wanted = layers.batched_nms(*args)

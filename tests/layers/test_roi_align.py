@@ -14,7 +14,7 @@ from tests.layers.helpers import (
     with_gradients,
 )
 from toolkit.layers import ROIAlign, ROIAlignRotated, roi_align, roi_align_rotated
-from toolkit.layers.roi_sampling import roi_align_reference
+from toolkit.layers.roi_reference import roi_align_backward_reference, roi_align_reference
 
 
 def make_rois(count, images, rotated=False, scene=60, largest=50):
@@ -59,6 +59,16 @@ def test_rotated_matches_reference(device, shape, count, bins, scale, ratio):
     )
     for view in strided(x.to(device)), x.to(device).double().contiguous(memory_format=torch.channels_last):
         assert_near(with_gradients(layer(rois, bins, scale, ratio), view), wanted)
+
+
+@pytest.mark.parametrize(("shape", "count", "bins", "scale", "ratio"), CASES)
+def test_the_reference_of_the_gradient_matches_the_kernel(shape, count, bins, scale, ratio):
+    grad = torch.randn(count, shape[1], *bins, dtype=torch.float64)
+    for either in False, True:
+        args = (grad, make_rois(count, shape[0], rotated=either).double(), shape, either, scale, ratio, True)
+        found, wanted = roi_align_backward_reference(*args), torch.ops.toolkit.roi_align_backward(*args)
+        assert_near([found], [wanted])
+        assert found.is_contiguous() == wanted.is_contiguous()
 
 
 def test_a_quarter_turn_turns_the_bins(device):

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from toolkit import _C
 
@@ -17,8 +19,9 @@ _LIBRARY = torch.library.Library("toolkit", "DEF")
 _WITH_CUDA = _C.with_cuda and torch.version.hip is None
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _NOT_TENSORS = frozenset((int, float, bool, tuple, type(None)))
-_has_storage = torch._C._has_storage
 _GPU_PROBLEMS: dict[int, str] = {}
+
+overlap_if_ready = _C.cpu.overlap_if_ready
 
 
 def has_kernels(tensor: Tensor) -> bool:
@@ -90,6 +93,17 @@ def widened(tensor: Tensor, other: Tensor | None = None) -> Tensor:
     return tensor if dtype is torch.float32 or dtype is torch.float64 else tensor.float()
 
 
+def is_unwatched() -> bool:
+    """Whether operators run eagerly, with no transform, mode or tracer that has to see them."""
+    return not (
+        is_compiling()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    )
+
+
 def define_operator(
     schema: str,
     native: Callable[..., Any],
@@ -98,6 +112,7 @@ def define_operator(
     *,
     save: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
+    reference_compiles: bool = True,
 ) -> Callable[..., Any]:
     """Register `torch.ops.toolkit.NAME`, and return a function that calls it in the quickest right way.
 
@@ -107,11 +122,23 @@ def define_operator(
         fake: gives empty outputs of the right shapes.
         reference: the same in plain PyTorch, for devices without kernels and for `torch.func`.
         save, backward: `setup_context` and `backward` of `torch.library.register_autograd`.
+        reference_compiles: False if its shapes depend on the data. It then runs inside the operator,
+            where the compiler does not look.
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema)
-    for key in ("CPU", "CUDA") if _WITH_CUDA else ("CPU",):
-        _LIBRARY.impl(name, native, key)
+    if reference and not reference_compiles:
+
+        def anywhere(*args: Any) -> Any:
+            if has_kernels(args[0]):
+                return native(*args)
+            _warn_once(args[0].device)
+            return reference(*args)
+
+        _LIBRARY.impl(name, anywhere, "CompositeExplicitAutograd")
+    else:
+        for key in ("CPU", "CUDA") if _WITH_CUDA else ("CPU",):
+            _LIBRARY.impl(name, native, key)
     torch.library.register_fake(f"toolkit::{name}", fake, lib=_LIBRARY)
     if backward:
         torch.library.register_autograd(f"toolkit::{name}", backward, setup_context=save, lib=_LIBRARY)
@@ -128,25 +155,25 @@ def define_operator(
 
     def call(*args: Any) -> Any:
         first = args[0]
-        if reference and not has_kernels(first):
+        if reference and not has_kernels(first) and (reference_compiles or not is_compiling()):
             warn_of_no_kernels(first)
             return reference(*args)
-        if torch.compiler.is_compiling():
-            return operator(*args)
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-            return (reference or operator)(*args)
         # The dispatcher costs more than a small kernel does, so it is skipped unless something watches.
-        if first.is_meta or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-            return operator(*args)
+        if not is_unwatched() or first.is_meta:
+            transformed = not is_compiling() and (
+                _are_functorch_transforms_active() or forward_ad._current_level >= 0
+            )
+            return (reference if reference and transformed else operator)(*args)
         needs_gradient = False
         for arg in args:
-            if type(arg) in _PLAIN_TENSORS:
-                # The values of these are not at their address. Autograd makes such gradients.
-                if arg._is_zerotensor() or (backward and (arg.is_neg() or not _has_storage(arg))):
-                    return operator(*args)
-                needs_gradient = needs_gradient or arg.requires_grad
-            elif type(arg) not in _NOT_TENSORS:
+            if type(arg) in _NOT_TENSORS:
+                continue
+            if type(arg) not in _PLAIN_TENSORS:
                 return operator(*args)
+            # The values of these are not at their address. Autograd makes such gradients.
+            if arg._is_zerotensor() or (backward and (arg.is_neg() or not _has_storage(arg))):
+                return operator(*args)
+            needs_gradient = needs_gradient or arg.requires_grad
         if needs_gradient and backward and torch.is_grad_enabled():
             return with_gradient.apply(*args)
         return native(*args)
@@ -155,7 +182,7 @@ def define_operator(
 
 
 def warn_of_no_kernels(tensor: Tensor) -> None:
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         _warn_once(tensor.device)
 
 

@@ -30,7 +30,7 @@ class ROIAlignRotated(nn.Module):
         Returns:
             (K, C, *output_size) in the type of `input`. A box that is not finite gives zeros.
         """
-        return roi_align_rotated(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
+        return sample_rois(input, rois, 6, self.output_size, self.spatial_scale, self.sampling_ratio, True)
 
     def extra_repr(self) -> str:
         names = ("output_size", "spatial_scale", "sampling_ratio")

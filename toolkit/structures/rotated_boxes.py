@@ -10,6 +10,9 @@ from toolkit.structures._rows import as_float32, select_rows
 from toolkit.structures.boxes import Boxes
 from toolkit.utils.errors import InputError
 
+# Torch would wrap a number in a new tensor at each use. These serve on any device.
+_HALF_TURN, _TURN = torch.tensor([180, 360], dtype=torch.float32, device="cpu")
+
 
 class RotatedBoxes(Boxes):
     """N boxes, held in `tensor` as float32 (N, 5): centre x, centre y, width, height and angle.
@@ -41,9 +44,10 @@ class RotatedBoxes(Boxes):
         """Bring the angles into [-180, 180). `tensor` is replaced, not written to."""
         self.tensor = self.tensor.clone()
         column = self.tensor.select(1, 4)
+        angles = column.contiguous()
         # Taking off whole turns is exact. Only an angle within rounding of 180 can lose one too many.
-        turns = (column.detach() + 180).div_(360).floor_()
-        column.copy_(column.sub(turns, alpha=360).clamp(min=-180))
+        turns = (angles.detach() + _HALF_TURN).div_(_TURN).floor_()
+        column.copy_(angles.sub_(turns, alpha=360).clamp_(min=-180))
 
     def clip(self, box_size: tuple[int, int], clip_angle_threshold: float = 1.0) -> None:
         """Normalise the angles, and limit the nearly upright boxes to an image of (height, width).
@@ -60,7 +64,7 @@ class RotatedBoxes(Boxes):
 
     def nonempty(self, threshold: float = 0.0) -> Tensor:
         """bool (N,): whether both sides are longer than `threshold`."""
-        return torch.minimum(self.tensor.select(1, 2), self.tensor.select(1, 3)) > threshold
+        return (self.tensor.select(1, 2) > threshold).logical_and_(self.tensor.select(1, 3) > threshold)
 
     def inside_box(self, box_size: tuple[int, int], boundary_threshold: int = 0) -> Tensor:
         """bool (N,): whether a box is within an image of (height, width) grown by `boundary_threshold`."""
@@ -76,7 +80,7 @@ class RotatedBoxes(Boxes):
 
     def get_centers(self) -> Tensor:
         """(N, 2) centres as x, y."""
-        return self.tensor.narrow(1, 0, 2)
+        return self.tensor[:, :2]
 
     def scale(self, scale_x: float, scale_y: float) -> None:
         """Scale the image, in place.

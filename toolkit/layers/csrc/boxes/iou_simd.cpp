@@ -10,10 +10,11 @@
 namespace toolkit::TOOLKIT_PATH {
 namespace {
 
+// In both of these, the rows of `out` are `stride` apart.
 template <Overlap kind, class T>
-void overlap_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m, T* out) {
+void overlap_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m, T* out, int64_t stride) {
   // Vectors run along a row, so rows shorter than a few vectors are laid end to end first.
-  const int64_t repeats = m < 32 ? std::min<int64_t>(n, 256 / m) : 1, span = repeats * m;
+  const int64_t repeats = stride < 32 ? std::min<int64_t>(n, 256 / m) : 1, span = repeats * m;
   std::vector<T> columns(4 * span);
   T *x1 = columns.data(), *y1 = x1 + span, *x2 = y1 + span, *y2 = x2 + span;
   for (int64_t j = 0; j < span; ++j) {
@@ -22,7 +23,7 @@ void overlap_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m
   }
   parallel_for(n, (1 << 18) / m, cpu, [=](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; i += repeats) {
-      T* __restrict row = out + i * m;
+      T* __restrict row = out + i * stride;
       if (repeats == 1) {
         const auto a = Box<T>::from(first + 4 * i);
         for (int64_t j = 0; j < m; ++j) row[j] = overlap(a, {x1[j], y1[j], x2[j], y2[j]}, kind);
@@ -43,7 +44,14 @@ void overlap_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m
 }
 
 template <class T>
-void rotated_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m, T* out) {
+void rotated_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m, T* out, int64_t stride) {
+  // Too few to fill a vector.
+  if (n * m < 4) {
+    for (int64_t i = 0; i < n; ++i)
+      for (int64_t j = 0; j < m; ++j)
+        out[i * stride + j] = T(rotated_iou(RotatedBox::from(first + 5 * i), RotatedBox::from(second + 5 * j)));
+    return;
+  }
   std::vector<RotatedBox> boxes(m);
   std::vector<double> bounds(4 * m);
   double *x = bounds.data(), *y = x + m, *reach_x = y + m, *reach_y = reach_x + m;
@@ -61,7 +69,7 @@ void rotated_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m
       const double ax = a.reach_x(), ay = a.reach_y();
       for (int64_t start = 0; start < m; start += kBlock) {
         const int size = int(std::min<int64_t>(kBlock, m - start));
-        T* row = out + i * m + start;
+        T* row = out + i * stride + start;
         for (int j = 0; j < size; ++j) {
           const int64_t k = start + j;
           near[j] = (std::fabs(x[k] - a.x) <= ax + reach_x[k]) & (std::fabs(y[k] - a.y) <= ay + reach_y[k]);
@@ -83,26 +91,37 @@ void rotated_rows(Cpu cpu, const T* first, int64_t n, const T* second, int64_t m
   });
 }
 
+// With a few objects against many anchors, preparing the columns is much of the work. Then the threads
+// share out the columns, and take them in strips that stay in the cache.
+template <int box_size, class T, class Rows>
+void all_pairs(Cpu cpu, Rows rows, const T* first, int64_t n, const T* second, int64_t m, T* out) {
+  if (n == 0 || m == 0) return;
+  prefer_huge_pages(out, n * m * sizeof(T));
+  constexpr int64_t kStrip = 2048;
+  if (n > 128 || m < 8 * kStrip) return rows(cpu, first, n, second, m, out, m);
+  parallel_for(m, ceil_div(m, cpu.threads * kStrip) * kStrip, cpu, [&](int64_t begin, int64_t end, int) {
+    for (int64_t j = begin; j < end; j += kStrip)
+      rows(Cpu{1}, first, n, second + box_size * j, std::min(kStrip, end - j), out + j, m);
+  });
+}
+
 }  // namespace
 
 void box_overlap(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void* second, int64_t m, Overlap kind,
                  void* out) {
-  if (n == 0 || m == 0) return;
   with_real(dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto rows = kind == Overlap::of_union    ? overlap_rows<Overlap::of_union, T>
                       : kind == Overlap::of_second ? overlap_rows<Overlap::of_second, T>
                                                    : overlap_rows<Overlap::area, T>;
-    prefer_huge_pages(out, n * m * sizeof(T));
-    rows(cpu, (const T*)first, n, (const T*)second, m, (T*)out);
+    all_pairs<4>(cpu, rows, (const T*)first, n, (const T*)second, m, (T*)out);
   });
 }
 
 void box_iou_rotated(Cpu cpu, Dtype dtype, const void* first, int64_t n, const void* second, int64_t m, void* out) {
   with_real(dtype, [&](auto zero) {
     using T = decltype(zero);
-    prefer_huge_pages(out, n * m * sizeof(T));
-    rotated_rows(cpu, (const T*)first, n, (const T*)second, m, (T*)out);
+    all_pairs<5>(cpu, rotated_rows<T>, (const T*)first, n, (const T*)second, m, (T*)out);
   });
 }
 
