@@ -37,6 +37,8 @@ TIES = {
     "BitMasks.cat": "torch.cat",
     "Boxes.cat": "torch.cat",
     "Boxes.clone": "Tensor.clone",
+    "BitMasks, select": "one copy of the rows",
+    "ImageList, index and move": "Tensor.to and indexing",
     "Keypoints.cat": "torch.cat",
     "ColorTransform": "the user's function",
     "fvcore's blend, scale and grid sample": "fvcore's classes",

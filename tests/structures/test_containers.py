@@ -261,3 +261,15 @@ def test_box_mode_comes_without_torch():
     code = "import sys; from toolkit.structures import BoxMode; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert all(hasattr(S, name) for name in (*S.__all__, "masks")) and not hasattr(S, "Circles")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64, torch.bool])
+@pytest.mark.parametrize("shape", [(9,), (9, 0), (9, 3, 2), (9, 700, 500)])
+def test_selection_by_tensors_is_tensor_indexing(dtype, shape):
+    values = (torch.arange(np.prod(shape)) % 251).view(shape).to(dtype)
+    instances, indices = Instances((1, 1), values=values), torch.arange(-9, 9)
+    for item in (indices, indices[::3], indices[:0], indices.int(), indices[:9] % 3 > 0, (indices > 2)[::2]):
+        assert instances[item].values.equal(values[item])
+    for item in (indices + 1, indices - 1, indices > 0):
+        with pytest.raises(IndexError):
+            Instances((1, 1), values=torch.zeros(9, 2))[item]

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from toolkit import _C
 from toolkit.utils.errors import InputError
+
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int64", "bool", "uint8")}
 
 
 def as_float32(values: Any) -> Tensor:
@@ -31,12 +34,12 @@ def from_array(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.copy())
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether a tensor is just numbers in the CPU's memory: nothing differentiates, traces or compiles it.
+def plain_address(tensor: Tensor) -> int:
+    """Where a tensor lies, if it is contiguous CPU memory that nothing differentiates or traces. Else 0.
 
-    Native code or NumPy may then stand in for torch, whose every operation costs a microsecond or more.
+    Native code may then stand in for torch, whose every operation costs a microsecond or more.
     """
-    return (
+    is_plain = (
         not torch.compiler.is_compiling()
         and type(tensor) is Tensor
         and tensor.is_cpu
@@ -45,21 +48,25 @@ def is_plain(tensor: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._is_tracing()
+        and tensor.is_contiguous()
     )
+    return tensor.data_ptr() if is_plain else 0
 
 
 def select_rows(tensor: Tensor, item: Any) -> Tensor:
     """`tensor[item]`, except that a single index keeps the first dimension."""
     if type(item) is Tensor and item.ndim == 1:
-        if item.is_cpu and tensor.is_cpu:
-            # index_select copies whole rows, several times as fast as indexing.
-            if item.dtype is torch.bool and item.shape[0] == tensor.shape[0]:
-                return tensor.index_select(0, item.nonzero(as_tuple=True)[0])
-            if item.dtype is torch.int64 and not torch.compiler.is_compiling():
-                try:
-                    return tensor.index_select(0, item)
-                except (IndexError, RuntimeError):
-                    pass  # It takes no negative index.
+        kind = item.dtype
+        is_readable = (kind is torch.bool or kind is torch.int64) and item.is_cpu and item.is_contiguous()
+        if (
+            is_readable
+            and (address := plain_address(tensor))
+            and (dtype := _DTYPES.get(tensor.dtype)) is not None
+        ):
+            chosen = item.data_ptr(), item.numel(), kind is torch.bool
+            taken = _C.objects.take_rows(address, tensor.shape, dtype, *chosen, torch.get_num_threads())
+            if taken is not None:
+                return torch.from_numpy(taken)
         return tensor[item]
     if is_single_index(item):
         return tensor[item].unsqueeze(0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from toolkit import _C
 from toolkit.layers import box_iou
-from toolkit.structures._rows import as_float32, is_plain, select_rows
+from toolkit.structures._rows import as_float32, plain_address, select_rows
 from toolkit.structures.box_mode import BoxMode
 from toolkit.utils.errors import InputError
 
@@ -112,10 +112,10 @@ class Boxes:
 
 def _raw(tensor: Tensor) -> tuple[int, int] | None:
     """The address and the number of boxes that native code can read, in a fraction of torch's time."""
-    if is_plain(tensor) and tensor.dtype is torch.float32 and tensor.is_contiguous():
+    if (address := plain_address(tensor)) and tensor.dtype is torch.float32:
         shape = tensor.shape
         if len(shape) == 2 and shape[1] == 4:
-            return tensor.data_ptr(), shape[0]
+            return address, shape[0]
     return None
 
 

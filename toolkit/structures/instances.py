@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from toolkit.structures._rows import as_numpy_index, is_single_index, selected_indices
+from toolkit.structures._rows import as_numpy_index, is_single_index, select_rows, selected_indices
 from toolkit.utils.errors import InputError
 
 
@@ -135,6 +135,8 @@ def _length(value: Any) -> int:
 def _select(value: Any, item: Any) -> Any:
     if isinstance(item, slice):
         return value[item]
+    if type(value) is Tensor and type(item) is Tensor and item.ndim == 1:
+        return select_rows(value, item)
     if isinstance(value, (list, tuple)):
         return [value[i] for i in selected_indices(item, len(value))]
     if isinstance(value, np.ndarray):

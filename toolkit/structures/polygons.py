@@ -62,7 +62,7 @@ def rasterize_polygons_within_box(polygons: Sequence[Any], box: Any, mask_size: 
     """The part of one object's polygons within `box` (x1, y1, x2, y2), as bool (mask_size, mask_size)."""
     corners = _as_corners(box)
     (x, y), (scale_x, scale_y) = corners[:2].tolist(), _scales(corners, mask_size).tolist()
-    moves: list[tuple[float, ...]] = [(1, 0, -x, 0, 1, -y), (scale_x, 0, 0, 0, scale_y, 0)]
+    moves: list[Sequence[float]] = [(1, 0, -x, 0, 1, -y), (scale_x, 0, 0, 0, scale_y, 0)]
     [rings] = _C.objects.move_polygons([list(polygons)], moves, None)
     return torch.from_numpy(rle.polygons_to_bitmask(rings, mask_size, mask_size))
 
@@ -131,10 +131,10 @@ class PolygonMasks:
         """bool (N,): whether an object has any polygon."""
         if isinstance(self._held, PackedPolygons):
             offsets = self._held.instance_offsets
-            flags = bytearray(map(operator.lt, offsets, offsets[1:]))
+            flags: Iterable[Any] = map(operator.lt, offsets, offsets[1:])
         else:
-            flags = bytearray(len(rings) > 0 for rings in self._held)
-        return torch.from_numpy(np.frombuffer(flags, bool))
+            flags = map(len, self._held)
+        return torch.from_numpy(np.fromiter(flags, bool))
 
     def area(self) -> Tensor:
         """float64 (N,): the sum of the areas of each object's polygons."""

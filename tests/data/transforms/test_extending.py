@@ -70,3 +70,17 @@ def test_a_resize_to_the_same_size_gives_a_copy():
     resized, _ = T.apply_augmentations([T.Resize(4)], IMAGE)
     assert np.array_equal(resized, IMAGE)
     assert not np.shares_memory(resized, IMAGE)
+
+
+def test_an_input_may_keep_its_attributes_behind_properties():
+    def kept(name):
+        return property(lambda self: self.data[name], lambda self, value: self.data.update({name: value}))
+
+    class Stored(T.AugInput):
+        data, image, boxes, sem_seg = {}, kept("image"), kept("boxes"), kept("sem_seg")
+
+    aug_input = Stored(IMAGE, boxes=np.array([[0.0, 0, 1, 1]]), sem_seg=IMAGE[..., 0])
+    T.AugmentationList([T.RandomFlip(1.0), T.Resize(4)])(aug_input)
+    assert np.array_equal(aug_input.image, IMAGE[:, ::-1])
+    assert np.array_equal(aug_input.sem_seg, IMAGE[:, ::-1, 0])
+    assert aug_input.boxes.tolist() == [[3, 0, 4, 1]]

@@ -100,14 +100,20 @@ class AugInput:
         if pending is None:
             with self.fused():
                 return AugInput.transform(self, tfm)
-        if "image" in own and type(tfm) not in COPYING:
-            own["image"] = tfm.apply_image(own["image"])
-        else:
+        if (type(tfm) in COPYING) if "image" in own else ("image" in pending):
             self.pending("image").add(tfm)
-        if own.get("sem_seg", pending.get("sem_seg")) is not None:
-            self.pending("sem_seg").add(tfm)
-        if own.get("boxes", pending.get("boxes")) is not None:
-            self.pending("boxes").add(tfm)
+        else:
+            self.image = tfm.apply_image(self.image)
+        for name in "sem_seg", "boxes":
+            if name in own and own[name] is None:
+                continue
+            if name in own or name in pending:
+                self.pending(name).add(tfm)
+            elif (value := getattr(self, name)) is not None:
+                # A subclass has made it a property.
+                setattr(
+                    self, name, tfm.apply_box(value) if name == "boxes" else tfm.apply_segmentation(value)
+                )
 
     @contextmanager
     def fused(self) -> Iterator[None]:

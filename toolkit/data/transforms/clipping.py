@@ -1,6 +1,7 @@
 """Cut polygons of any shape, keeping the area that rasterising them would fill."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,27 +14,24 @@ def cut_tangled(ring: np.ndarray, width: float, height: float) -> list[np.ndarra
     return _outlines(shapely.intersection(_shapes([ring])[0], shapely.box(0, 0, width, height)))
 
 
-def united(polygons: Sequence[np.ndarray]) -> Any:
-    """The shapely geometry that flat x, y arrays cover together."""
+def subtract_polygons(
+    objects: Sequence[Sequence[np.ndarray]], cover: Sequence[np.ndarray]
+) -> list[list[np.ndarray]]:
+    """For each object, the parts of its flat x, y polygons that lie outside all those of `cover`."""
     import shapely
 
-    return shapely.union_all(_shapes(polygons))
-
-
-def subtract_polygons(polygons: Sequence[np.ndarray], cover: Any) -> list[np.ndarray]:
-    """The parts of flat x, y `polygons` that lie outside `cover`, a result of `united`."""
-    import shapely
-
-    return [piece for shape in shapely.difference(_shapes(polygons), cover) for piece in _outlines(shape)]
+    shapes = _shapes([*cover, *chain.from_iterable(objects)])
+    left = iter(shapely.difference(shapes[len(cover) :], shapely.union_all(shapes[: len(cover)])))
+    return [[piece for _ in rings for piece in _outlines(next(left))] for rings in objects]
 
 
 def _shapes(rings: Sequence[np.ndarray]) -> np.ndarray:
     """Valid shapely geometries, although drawn outlines often cross themselves."""
     import shapely
 
-    owners = np.repeat(np.arange(len(rings)), [len(ring) // 2 for ring in rings])
+    owners = np.arange(len(rings)).repeat([len(ring) // 2 for ring in rings])
     shapes = shapely.polygons(shapely.linearrings(np.concatenate(rings).reshape(-1, 2), indices=owners))
-    for i in np.flatnonzero(~shapely.is_valid(shapes)):
+    for i in (~shapely.is_valid(shapes)).nonzero()[0]:
         # The repair leaves lines where the outline had no width.
         shapes[i] = shapely.MultiPolygon(_areas(shapely.make_valid(shapes[i])))
     return shapes

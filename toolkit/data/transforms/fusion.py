@@ -159,6 +159,8 @@ class PendingImage:
         if kind is PadTransform:
             return self._pad(step)
         if not self._changed:
+            if kind is CropTransform:
+                return False
             self._restart(source)
         if kind is HFlipTransform:
             self._columns = self._columns.flipped()

@@ -30,7 +30,7 @@ from toolkit.utils.errors import InputError, unknown_name
 
 def as_pair(value: Any) -> tuple[Any, ...]:
     """A number twice, or a sequence as a tuple. Configs hand over sequences that are slow to read."""
-    return (value, value) if isinstance(value, Real) else tuple(value)
+    return value if type(value) is tuple else (value, value) if isinstance(value, Real) else tuple(value)
 
 
 def resize_to_fit(shape: Sequence[int], size: Sequence[float], interp: int = BILINEAR) -> ResizeTransform:
@@ -46,6 +46,11 @@ def _is_range(sample_style: str, values: Sequence[Any]) -> bool:
     if sample_style == "range" and len(values) != 2:
         raise InputError(f'A range has two ends, unlike {values}. To pick one of them, use "choice".')
     return sample_style == "range"
+
+
+def _ends(limits: Any) -> Any:
+    """A range, given as such or as one number that means that much either way."""
+    return limits if hasattr(limits, "__len__") else (-limits, limits)
 
 
 def _pick(values: Sequence[Any]) -> Any:
@@ -280,17 +285,25 @@ class RandomAffine(Augmentation):
     def get_transform(self, image: np.ndarray) -> Transform:
         h, w = image.shape[:2]
         new_h, new_w = self.size or (h, w)
-        angle, factor = self._angle(self.degrees), np.random.uniform(self.scale[0], self.scale[1])
-        cos, sin = factor * math.cos(angle), factor * math.sin(angle)
-        shear_x, shear_y = math.tan(self._angle(self.shear)), math.tan(self._angle(self.shear))
-        linear = np.array(((1 + shear_x * shear_y, shear_x), (shear_y, 1))) @ ((cos, sin), (-sin, cos))
-        landing = (0.5 + np.random.uniform(-self.translate, self.translate, 2)) * (new_w, new_h)
-        matrix = np.column_stack((linear, landing - linear @ (w / 2, h / 2)))
+        ranges = (
+            _ends(self.degrees),
+            self.scale,
+            _ends(self.shear),
+            _ends(self.shear),
+            *[_ends(self.translate)] * 2,
+        )
+        angle, factor, shear_x, shear_y, shift_x, shift_y = (
+            low + (high - low) * share
+            for (low, high), share in zip(ranges, np.random.random(6).tolist(), strict=True)
+        )
+        cos, sin = factor * math.cos(math.radians(angle)), factor * math.sin(math.radians(angle))
+        shear_x, shear_y = math.tan(math.radians(shear_x)), math.tan(math.radians(shear_y))
+        yx, yy = shear_y * cos - sin, shear_y * sin + cos
+        xx, xy = cos + shear_x * yx, sin + shear_x * yy
+        matrix = (
+            (xx, xy, (0.5 + shift_x) * new_w - (xx * w + xy * h) / 2),
+            (yx, yy, (0.5 + shift_y) * new_h - (yx * w + yy * h) / 2),
+        )
         warp = AffineTransform(h, w, new_h, new_w, matrix, self.interp, self.pad_value, self.seg_pad_value)
         # The crop takes no pixel away. It cuts off the polygons that have left the image.
         return TransformList([warp, CropTransform(0, 0, new_w, new_h, new_w, new_h)])
-
-    @staticmethod
-    def _angle(limits: Any) -> float:
-        low, high = limits if np.ndim(limits) else (-limits, limits)
-        return math.radians(np.random.uniform(low, high))

@@ -3,9 +3,10 @@
 They draw those samples with `AugInput.draw_sample`, which `DatasetMapper` provides.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,15 @@ from toolkit.data.transforms.augmentation import (
     checked_probability,
     shape_only,
 )
-from toolkit.data.transforms.clipping import subtract_polygons, united
+from toolkit.data.transforms.clipping import subtract_polygons
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.data.transforms.transform import check_size
 from toolkit.structures import BoxMode
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
+
+_XYXY = BoxMode.XYXY_ABS
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ class Sample:
 
     def augmented(self, augmentations: Iterable[Any], draw_sample: "Draw | None" = None) -> "Sample":
         """The sample after `augmentations`, without the objects that have left the image."""
-        boxes = gather_boxes(self.annotations, BoxMode.XYXY_ABS)
+        boxes = gather_boxes(self.annotations, _XYXY)
         aug_input = AugInput(self.image, boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample)
         with aug_input.fused():
             transforms = AugmentationList(augmentations)(aug_input)
@@ -62,7 +65,7 @@ class Sample:
             rotated=self.rotated,
         )
         visible = [each for each in annotations if is_visible(each, size)]
-        return replace(self, image=aug_input.image, annotations=visible, sem_seg=aug_input.sem_seg)
+        return Sample(aug_input.image, visible, aug_input.sem_seg, self.keypoint_hflip_indices, self.rotated)
 
     def labels(self) -> np.ndarray:
         if self.sem_seg is None:
@@ -134,7 +137,9 @@ class MixUpTransform(MixTransform):
         check_size(self, img.shape)
         if img.dtype != np.uint8:
             return (self.weight * img + (1 - self.weight) * self.other.image).astype(img.dtype)
-        return _C.image.blend(contiguous(img), self.other.image, round(self.weight * 256), get_num_threads())
+        return _C.image.blend(
+            contiguous(img), contiguous(self.other.image), round(self.weight * 256), get_num_threads()
+        )
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return segmentation if self.weight >= 0.5 else self.other.labels()
@@ -171,14 +176,29 @@ class CopyPasteTransform(MixTransform):
         return covered | self.pasted
 
     def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        return [
-            *filter(None, (self._covered(each, rotated) for each in annotations)),
-            *map(dict, self.other.annotations),
-        ]
-
-    @cached_property
-    def _cover(self) -> Any:
-        return united(self._outlines)
+        objects: list[Annotation] = []
+        hit = []
+        for annotation in annotations:
+            box = [
+                max(x, 0)
+                for x in BoxMode.convert(annotation["bbox"].tolist(), annotation["bbox_mode"], _XYXY)
+            ]
+            window = self.pasted[int(box[1]) : math.ceil(box[3]), int(box[0]) : math.ceil(box[2])]
+            if (covered := np.count_nonzero(window)) == 0:
+                objects.append(annotation)
+            elif covered < window.size:
+                objects.append(left := self._hide_keypoints(dict(annotation)))
+                if left.get("segmentation") is not None and len(left["segmentation"]):
+                    hit.append((left, box))
+        gone = set()
+        for (left, box), around in zip(hit, self._cut_masks([left for left, _ in hit]), strict=True):
+            if around is None:
+                gone.add(id(left))
+            elif not rotated:
+                left["bbox"] = np.array(
+                    [min(max(x, box[i % 2]), box[i % 2 + 2]) for i, x in enumerate(around)], float
+                )
+        return [*(each for each in objects if id(each) not in gone), *map(dict, self.other.annotations)]
 
     def _paste(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
         check_size(self, own.shape)
@@ -192,36 +212,30 @@ class CopyPasteTransform(MixTransform):
         np.copyto(target, source, where=self.pasted)
         return result
 
-    def _covered(self, annotation: Annotation, rotated: bool) -> Annotation | None:
-        """What is left of one of the image's own objects."""
-        box = BoxMode.convert(annotation["bbox"], annotation["bbox_mode"], BoxMode.XYXY_ABS).clip(0)
-        window = self.pasted[int(box[1]) : int(np.ceil(box[3])), int(box[0]) : int(np.ceil(box[2]))]
-        if not window.any():
-            return annotation
-        left = dict(annotation)
-        if left.get("keypoints") is not None:
-            points = left["keypoints"] = left["keypoints"].copy()
+    def _hide_keypoints(self, annotation: Annotation) -> Annotation:
+        if annotation.get("keypoints") is not None:
+            points = annotation["keypoints"] = annotation["keypoints"].copy()
             x, y = np.minimum(points[:, :2], (self.w - 1, self.h - 1)).astype(np.intp).T
             points[self.pasted[y, x] & (points[:, 2] > 1), 2] = 1
-        mask = left.get("segmentation")
-        if window.all():
-            return None
-        if mask is None or len(mask) == 0:
-            return left
-        if isinstance(mask, list) and self._all_outlined:
-            rings = left["segmentation"] = subtract_polygons(mask, self._cover)
-            xs, ys = np.concatenate([np.empty(0), *rings]).reshape(-1, 2).T
-            extent = 0
-        else:
-            raster = left["segmentation"] = dense_mask(mask, (self.h, self.w)) & ~self.pasted
-            xs, ys = np.flatnonzero(raster.any(0)), np.flatnonzero(raster.any(1))
-            extent = 1
-        if len(xs) == 0:
-            return None
-        if not rotated:
-            around = (xs.min(), ys.min(), xs.max() + extent, ys.max() + extent)
-            left["bbox"] = np.clip(around, np.tile(box[:2], 2), np.tile(box[2:], 2))
-        return left
+        return annotation
+
+    def _cut_masks(self, objects: list[Annotation]) -> Iterator[Sequence[float] | None]:
+        """Take what is covered out of each object's mask. Gives the box around the rest, if there is any."""
+        outlined = [each for each in objects if self._all_outlined and isinstance(each["segmentation"], list)]
+        if outlined:
+            remains = subtract_polygons([each["segmentation"] for each in outlined], self._outlines)
+            for each, rings in zip(outlined, remains, strict=True):
+                each["segmentation"] = rings
+        for each in objects:
+            if self._all_outlined and isinstance(mask := each["segmentation"], list):
+                xy = np.concatenate(mask).tolist() if mask else []
+                yield (min(xy[::2]), min(xy[1::2]), max(xy[::2]), max(xy[1::2])) if xy else None
+            else:
+                raster = each["segmentation"] = (
+                    dense_mask(each["segmentation"], (self.h, self.w)) & ~self.pasted
+                )
+                xs, ys = np.flatnonzero(raster.any(0)), np.flatnonzero(raster.any(1))
+                yield (xs[0], ys[0], xs[-1] + 1, ys[-1] + 1) if len(xs) else None
 
 
 class _Mixing(Augmentation):
@@ -236,11 +250,28 @@ class _Mixing(Augmentation):
         return draw_sample().augmented([*self.augmentations, *then], draw_sample)
 
     def _draw_fitted(self, draw_sample: Draw | None, image: np.ndarray) -> Sample:
-        return self._draw(draw_sample, Letterbox(image.shape[:2], center=False))
+        return self._draw(draw_sample, _Fit(image.shape[:2]))
+
+
+class _Fit(Augmentation):
+    """Letterbox an image to `size`. Samples that went through one recipe have it already."""
+
+    input_args = ("image",)
+
+    def __init__(self, size: Sequence[int]) -> None:
+        self.size = size
+
+    @shape_only
+    def get_transform(self, image: np.ndarray) -> Transform:
+        if image.shape[:2] == self.size:
+            return NoOpTransform()
+        return Letterbox(self.size, center=False).get_transform(image)
 
 
 class _Tile(Augmentation):
     """Fit an image to `size`, and keep what falls on a canvas of twice that when it touches `centre`."""
+
+    input_args = ("image",)
 
     def __init__(self, size: Sequence[int], centre: tuple[int, int], quadrant: int) -> None:
         self.size, self.centre = size, centre
@@ -288,8 +319,8 @@ class Mosaic(_Mixing):
     @shape_only
     def get_transform(self, image: np.ndarray, draw_sample: Draw | None) -> Transform:
         canvas = (2 * self.size[0], 2 * self.size[1])
-        point = np.random.uniform(self.center_range[0], self.center_range[1], 2) * self.size
-        y, x = np.clip(point, 1, np.subtract(canvas, 1)).astype(int).tolist()
+        point = np.random.uniform(self.center_range[0], self.center_range[1], 2).tolist()
+        y, x = (int(min(max(at * side, 1), 2 * side - 1)) for at, side in zip(point, self.size, strict=True))
         own, *others = map(partial(_Tile, self.size, (x, y)), np.random.permutation(4).tolist())
         tiles = []
         for tile in others:
@@ -335,4 +366,4 @@ class CopyPaste(_Mixing):
         chosen = [
             each for each in masked if np.random.random() < self.object_prob and len(each["segmentation"])
         ]
-        return CopyPasteTransform(replace(other, annotations=chosen)) if chosen else NoOpTransform()
+        return CopyPasteTransform(Sample(other.image, chosen, other.sem_seg)) if chosen else NoOpTransform()

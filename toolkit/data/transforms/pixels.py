@@ -3,17 +3,18 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from PIL import Image
 
 from toolkit import _C
+from toolkit.structures._rows import from_array
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
 NEAREST, BILINEAR, BICUBIC = Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
 # Newer Pillows have more filters.
-NATIVE_FILTERS = range(Image.Resampling.HAMMING + 1)
+NATIVE_FILTERS = frozenset(range(Image.Resampling.HAMMING + 1))
+_TORCH_MODES: dict[int, str] = {NEAREST: "nearest", BILINEAR: "bilinear", BICUBIC: "bicubic"}
 
 
 def with_channels(image: np.ndarray) -> np.ndarray:
@@ -55,10 +56,13 @@ def resize(image: np.ndarray, size: tuple[int, int], interp: int) -> np.ndarray:
         channels = np.ascontiguousarray(image).reshape(*image.shape[:2], -1).view(np.uint8)
         return resize(channels, size, NEAREST).view(image.dtype).reshape(size + image.shape[2:])
     _require_simple(interp)
-    floats = np.require(image, np.result_type(image, np.float32), ["C", "W"]).ravel()
-    planes = torch.from_numpy(floats).view(1, *image.shape[:2], -1).permute(0, 3, 1, 2)
-    planes = F.interpolate(planes, size, mode=Image.Resampling(interp).name.lower())
-    return _restored(planes[0].permute(1, 2, 0).numpy(), image)
+    floats = from_array(
+        np.ascontiguousarray(image, np.promote_types(image.dtype, np.float32)).reshape(
+            1, *image.shape[:2], -1
+        )
+    )
+    planes = F.interpolate(floats.permute(0, 3, 1, 2), size, mode=_TORCH_MODES[interp])
+    return _restored(planes.numpy()[0].transpose(1, 2, 0), image)
 
 
 def warp(
@@ -75,9 +79,11 @@ def warp(
     _require_simple(interp)
     if image.dtype == bool:
         return warp(image.view(np.uint8), matrix, size, interp, bool(fill), fade).view(bool)
-    source = contiguous(image).reshape(*image.shape[:2], -1)
-    if source.dtype != np.uint8:
-        source = source.astype(np.result_type(source, np.float32), copy=False)
+    source = contiguous(image)
+    if source.ndim != 3:
+        source = source.reshape(*image.shape[:2], -1)
+    if source.dtype.char not in "Bfd":
+        source = source.astype(np.result_type(source, np.float32))
     warped = np.empty(size + source.shape[2:], source.dtype)
     # For the kernel, the centres of pixels are whole numbers.
     (a, b, x), (c, d, y) = matrix.tolist()
@@ -100,7 +106,7 @@ def through_pillow(image: np.ndarray, change: Callable[[Image.Image], Image.Imag
 
 
 def _require_simple(interp: int) -> None:
-    if interp not in (NEAREST, BILINEAR, BICUBIC):
+    if interp not in _TORCH_MODES:
         raise InputError(f"Interpolation {interp!r} is not available here. Use nearest, bilinear or bicubic.")
 
 

@@ -18,6 +18,7 @@ from fvcore.transforms import (
     TransformList,
     VFlipTransform,
 )
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from toolkit import _C
@@ -40,7 +41,7 @@ __all__ = [
 ]
 
 Transforms: TypeAlias = Transform | Iterable[Transform]
-Move: TypeAlias = tuple[float, ...]
+Move: TypeAlias = Sequence[float]
 """The rows of a 2 x 3 matrix and, for a crop, the width and height that polygons are then cut to."""
 
 # OpenCV's INTER_NEAREST, INTER_LINEAR, INTER_CUBIC and INTER_AREA, which is linear in a warp.
@@ -76,7 +77,7 @@ class _Linear(Transform):
         raise NotImplementedError
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        return self._typed(_C.objects.move_points(coords, [self._move()]), coords)
+        return self._typed(_C.objects.move_points(coords, self._move()), coords)
 
     def apply_box(self, box: np.ndarray) -> np.ndarray:
         if type(self).apply_coords is not _LINEAR_COORDS:
@@ -133,7 +134,7 @@ class AffineTransform(_Linear):
         w: int,
         new_h: int,
         new_w: int,
-        matrix: np.ndarray,
+        matrix: ArrayLike,
         interp: int = BILINEAR,
         pad_value: float = 0,
         seg_pad_value: int = 255,

@@ -12,6 +12,8 @@
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define TOOLKIT_INLINE static inline __attribute__((always_inline))
@@ -102,8 +104,6 @@ class Sum {
   Bytes coarse_[2] = {}, fine_[2][2] = {};
 };
 
-#undef OP
-
 #else
 
 using Bytes = uint8_t __attribute__((vector_size(16)));
@@ -130,6 +130,54 @@ TOOLKIT_INLINE Bytes load_lanes(const uint8_t* const* rows, int64_t at) {
 TOOLKIT_INLINE void store_lanes(Bytes v, uint8_t* const* rows, int64_t at) {
   std::memcpy(rows[0] + at, &v, 16);
 }
+
+#ifdef __aarch64__
+
+TOOLKIT_INLINE int16x8_t widen(Bytes v, int half) {
+  return int16x8_t(half ? vmovl_high_u8(uint8x16_t(v)) : vmovl_u8(vget_low_u8(uint8x16_t(v))));
+}
+
+// Adds the whole parts of `fine` to words that have six fractional bits, rounds, and clips them to bytes.
+TOOLKIT_INLINE uint8x8_t narrow(int16x8_t coarse, int32x4_t fine_low, int32x4_t fine_high) {
+  return vqrshrun_n_s16(vaddq_s16(coarse, vuzp2q_s16(int16x8_t(fine_low), int16x8_t(fine_high))), 6);
+}
+
+TOOLKIT_INLINE Bytes lerp(Bytes first, Bytes second, const WeightPair& pair) {
+  auto half = [&](uint8x8_t a, uint8x8_t b) {
+    const int16x8_t difference = int16x8_t(vsubl_u8(b, a));
+    return narrow(vmlaq_n_s16(int16x8_t(vshll_n_u8(a, 6)), difference, pair.high[1]),
+                  vmull_n_s16(vget_low_s16(difference), pair.low[1]), vmull_high_n_s16(difference, pair.low[1]));
+  };
+  const uint8x16_t a = uint8x16_t(first), b = uint8x16_t(second);
+  return Bytes(vcombine_u8(half(vget_low_u8(a), vget_low_u8(b)), half(vget_high_u8(a), vget_high_u8(b))));
+}
+
+class Sum {
+ public:
+  void add(Bytes a, Bytes b, const WeightPair& pair) {
+    add(a, pair.high[0], pair.low[0]);
+    add(b, pair.high[1], pair.low[1]);
+  }
+
+  Bytes result() const {
+    return Bytes(vcombine_u8(narrow(coarse_[0], fine_[0][0], fine_[0][1]), narrow(coarse_[1], fine_[1][0], fine_[1][1])));
+  }
+
+ private:
+  void add(Bytes v, int16_t high, int16_t low) {
+    for (int i = 0; i < 2; ++i) {
+      const int16x8_t words = widen(v, i);
+      coarse_[i] = vmlaq_n_s16(coarse_[i], words, high);
+      fine_[i][0] = vmlal_n_s16(fine_[i][0], vget_low_s16(words), low);
+      fine_[i][1] = vmlal_high_n_s16(fine_[i][1], words, low);
+    }
+  }
+
+  int16x8_t coarse_[2] = {};
+  int32x4_t fine_[2][2] = {};
+};
+
+#else
 
 // Loops over plain arrays, which compilers turn into the processor's own vector instructions.
 struct Lane {
@@ -177,6 +225,7 @@ class Sum {
   int32_t total_[16] = {};
 };
 
+#endif
 #endif
 
 TOOLKIT_INLINE Bytes load(const uint8_t* at) {

@@ -9,8 +9,6 @@ namespace toolkit::image {
 // Rounding agrees with Pillow's only at its precision.
 constexpr int kWeightBits = 22;
 constexpr int kWidestVector = 64;
-// A warp does so many pixels at a time, and its loads pass a pixel's end by less than so many bytes.
-constexpr int kWarpChunk = 64, kWarpOverreach = 16;
 
 // The weights of two neighbouring taps. Each is high * 2^16 + low, so that narrow multiplies stay exact.
 // `high` is stored twice, which lets one 32-bit broadcast fill a vector.
@@ -55,9 +53,8 @@ TOOLKIT_SIMD_DECLARE(
     void resample_rows(const Resampling& job, int64_t begin, int64_t end, Scratch scratch);
     // Returns whether this path can copy from that layout.
     bool copy_pixels(Source source, Target target);
-    // `patches` has room for 4 x 4 taps of a chunk of pixels, and the overreach.
     template <class T> void warp_rows(Pixels<const T> source, Pixels<T> target, const Warp& how,
-                                      int64_t begin, int64_t end, T* patches);
+                                      int64_t begin, int64_t end);
     void blend_bytes(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share);
     void mix_pixels(const uint8_t* source, uint8_t* target, int64_t count, const float* matrix);
     void hsv_pixels(const uint8_t* source, uint8_t* target, int64_t count, float hue, float saturation,

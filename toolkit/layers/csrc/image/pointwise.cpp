@@ -1,6 +1,4 @@
 // Shares among threads the operations in which each target pixel is independent of the others.
-#include <vector>
-
 #include "common/parallel.h"
 #include "image/kernels.h"
 
@@ -11,8 +9,7 @@ constexpr int64_t kPixelsPerTask = 1 << 16;
 template <class T>
 void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads) {
   parallel_for(target.height, kPixelsPerTask / target.width, threads, [&](int64_t begin, int64_t end, int) {
-    std::vector<T> patches(16 * kWarpChunk * source.channels + kWarpOverreach);
-    TOOLKIT_SIMD(warp_rows(source, target, how, begin, end, patches.data()));
+    TOOLKIT_SIMD(warp_rows(source, target, how, begin, end));
   });
 }
 

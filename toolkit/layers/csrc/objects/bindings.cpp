@@ -1,6 +1,7 @@
 // These read Python's lists themselves, since converting them would take longer than the work does.
 #include <string>
 
+#include "common/parallel.h"
 #include "masks/arguments.h"
 #include "objects/objects.h"
 
@@ -16,17 +17,19 @@ using std::to_string;
   throw py::error_already_set();
 }
 
+Move read_move(py::handle given) {
+  const Items numbers(given);
+  require(numbers.size() == 6 || numbers.size() == 8, "A move has six numbers, or eight for a crop.");
+  double v[8] = {0, 0, 0, 0, 0, 0, -1, -1};
+  for (int64_t i = 0; i < numbers.size(); ++i) v[i] = PyFloat_AsDouble(numbers[i].ptr());
+  if (PyErr_Occurred()) throw py::error_already_set();
+  return {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]};
+}
+
 Moves read_moves(const py::list& given) {
   Moves moves;
   moves.reserve(given.size());
-  for (py::handle each : given) {
-    const Items numbers(each);
-    require(numbers.size() == 6 || numbers.size() == 8, "A move has six numbers, or eight for a crop.");
-    double v[8] = {0, 0, 0, 0, 0, 0, -1, -1};
-    for (int64_t i = 0; i < numbers.size(); ++i) v[i] = PyFloat_AsDouble(numbers[i].ptr());
-    if (PyErr_Occurred()) throw py::error_already_set();
-    moves.push_back({v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]});
-  }
+  for (py::handle each : given) moves.push_back(read_move(each));
   return moves;
 }
 
@@ -151,23 +154,29 @@ Array<double> stack_boxes(py::handle boxes, int64_t width) {
   return copy_of(values.data(), {rows.size(), width});
 }
 
-// A copy as (N, width).
-Array<double> rows_of(const Array<double>& values, int64_t width, const char* what) {
-  if (values.size() % width)
-    refuse(std::string(what) + " have " + to_string(width) + " numbers each, but there are " +
-           to_string(values.size()) + " in all.");
-  return copy_of(values.data(), {int64_t(values.size()) / width, width});
+// The shape (N, width) of a flat or nested table of `what`.
+py::array::ShapeContainer rows_of(const Array<double>& values, int64_t width, const char* what) {
+  if (const int64_t size = values.ndim() > 1 && values.size() ? values.shape(values.ndim() - 1) : values.size(); size % width)
+    refuse(std::string(what) + " have " + to_string(width) + " numbers each, unlike a row of " + to_string(size) + ".");
+  return {int64_t(values.size()) / width, width};
 }
 
-template <int kWidth, void (*move)(double*, int64_t, const Moves&)>
-Array<double> moved(const Array<double>& values, const py::list& moves) {
-  Array<double> rows = rows_of(values, kWidth, kWidth == 2 ? "Points" : "These boxes");
-  move(rows.mutable_data(), rows.shape(0), read_moves(moves));
-  return rows;
+Array<double> moved_points(const Array<double>& values, py::handle move) {
+  Array<double> points(rows_of(values, 2, "Points"));
+  TOOLKIT_SIMD(move_points)(values.data(), points.mutable_data(), points.shape(0), read_move(move));
+  return points;
+}
+
+template <bool kRotated>
+Array<double> moved_boxes(const Array<double>& values, const py::list& moves) {
+  Array<double> boxes = copy_of(values.data(), rows_of(values, kRotated ? 5 : 4, kRotated ? "Rotated boxes" : "Boxes"));
+  const auto move = kRotated ? TOOLKIT_SIMD(move_rotated_boxes) : TOOLKIT_SIMD(move_boxes);
+  move(boxes.mutable_data(), boxes.shape(0), read_moves(moves));
+  return boxes;
 }
 
 Array<double> clipped_boxes(const Array<double>& values, const py::list& moves, double height, double width) {
-  Array<double> boxes = moved<4, move_boxes>(values, moves);
+  Array<double> boxes = moved_boxes<false>(values, moves);
   for (double *box = boxes.mutable_data(), *end = box + boxes.size(); box < end; box += 4) {
     for (int i = 0; i < 4; ++i) box[i] = std::min(std::max(box[i], 0.0), i % 2 ? height : width);
     for (int i = 0; i < 2; ++i)
@@ -177,9 +186,40 @@ Array<double> clipped_boxes(const Array<double>& values, const py::list& moves, 
 }
 
 Array<double> moved_keypoints(const Array<double>& values, const py::list& moves, double height, double width) {
-  Array<double> points = rows_of(values, 3, "Keypoints");
-  move_keypoints(points.mutable_data(), points.shape(0), read_moves(moves), height, width);
+  Array<double> points = copy_of(values.data(), rows_of(values, 3, "Keypoints"));
+  TOOLKIT_SIMD(move_keypoints)(points.mutable_data(), points.shape(0), read_moves(moves), height, width);
   return points;
+}
+
+// The rows of a contiguous tensor that `count` flags, or else int64 indices, select. None if they do not fit it.
+py::object take_rows(uintptr_t address, const py::tuple& sides, const py::dtype& dtype, uintptr_t selection,
+                     int64_t count, bool are_flags, int threads) {
+  std::vector<py::ssize_t> shape;
+  for (py::handle side : sides) shape.push_back(side.cast<py::ssize_t>());
+  if (shape.empty() || (are_flags && count != shape[0])) return py::none();
+  std::vector<int64_t> rows(count);
+  int64_t taken = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = are_flags ? i : reinterpret_cast<const int64_t*>(selection)[i];
+    if (row < -shape[0] || row >= shape[0]) return py::none();
+    rows[taken] = row < 0 ? row + shape[0] : row;
+    taken += !are_flags || reinterpret_cast<const uint8_t*>(selection)[i];
+  }
+  shape[0] = taken;
+  py::array out(dtype, std::move(shape));
+  if (out.size() == 0) return std::move(out);
+  const int64_t bytes = out.nbytes() / taken;
+  auto copy = [&, to = static_cast<char*>(out.mutable_data())](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i)
+      std::memcpy(to + i * bytes, reinterpret_cast<const char*>(address) + rows[i] * bytes, bytes);
+  };
+  if (constexpr int64_t kGrain = 1 << 20; taken * bytes < kGrain) {
+    copy(0, taken, 0);
+  } else {
+    py::gil_scoped_release unlocked;
+    parallel_for(taken, kGrain / bytes, threads, copy);
+  }
+  return std::move(out);
 }
 
 // The rest take the address of `count` contiguous float32 boxes. `measure` gives one value for each.
@@ -213,13 +253,14 @@ TOOLKIT_SUBMODULE(objects, m) {
   m.def("select_polygons", &select_polygons);
   m.def("polygon_areas", &polygon_areas);
   m.def("stack_boxes", &stack_boxes);
-  m.def("move_points", &moved<2, move_points>);
-  m.def("move_boxes", &moved<4, move_boxes>);
+  m.def("move_points", &moved_points);
+  m.def("move_boxes", &moved_boxes<false>);
   m.def("move_and_clip_boxes", &clipped_boxes);
-  m.def("move_rotated_boxes", &moved<5, move_rotated_boxes>);
+  m.def("move_rotated_boxes", &moved_boxes<true>);
   m.def("move_keypoints", &moved_keypoints);
   m.def("move_polygons", &moved_polygons);
 
+  m.def("take_rows", &take_rows);
   m.def("clip_boxes", &clip_boxes);
   m.def("box_areas", [](uintptr_t address, int64_t count) {
     return for_boxes(address, count, [](Box b, int64_t) { return b.area(); });

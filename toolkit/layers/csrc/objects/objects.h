@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "common/simd.h"
+
 namespace toolkit::objects {
 
 // An affine map. A crop also cuts polygons to [0, width] x [0, height] after it; other moves have no size.
@@ -23,14 +25,15 @@ using Moves = std::vector<Move>;
 // A polygon, as x0, y0, x1, y1, ...
 using Ring = std::vector<double>;
 
-// Each of these works in place on `count` consecutive rows.
-void move_points(double* xy, int64_t count, const Moves& moves);
-// x1, y1, x2, y2. After each move, a box is the upright one around its corners.
-void move_boxes(double* boxes, int64_t count, const Moves& moves);
-// Centre, sides and degrees. A box keeps the direction of its height, and its angle ends within 180 of 0.
-void move_rotated_boxes(double* boxes, int64_t count, const Moves& moves);
-// x, y, visibility. Points that are unlabelled, or end outside an image of that size, become zeros.
-void move_keypoints(double* points, int64_t count, const Moves& moves, double height, double width);
+TOOLKIT_SIMD_DECLARE(
+    void move_points(const double* from, double* to, int64_t count, Move move);
+    // Each of the rest works in place on `count` consecutive rows.
+    // x1, y1, x2, y2. After each move, a box is the upright one around its corners.
+    void move_boxes(double* boxes, int64_t count, const Moves& moves);
+    // Centre, sides and degrees. A box keeps the direction of its height, and its angle ends within 180 of 0.
+    void move_rotated_boxes(double* boxes, int64_t count, const Moves& moves);
+    // x, y, visibility. Points that are unlabelled, or end outside an image of that size, become zeros.
+    void move_keypoints(double* points, int64_t count, const Moves& moves, double height, double width);)
 
 // A polygon that a crop cuts is replaced by its pieces. One that lies within it keeps its vertices.
 // One that crosses or touches itself is cut by `untangle`, which appends to the pieces.

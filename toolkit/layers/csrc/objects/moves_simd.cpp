@@ -3,11 +3,14 @@
 
 #include "objects/objects.h"
 
-namespace toolkit::objects {
+namespace toolkit::objects::TOOLKIT_PATH {
 
-void move_points(double* xy, int64_t count, const Moves& moves) {
-  for (const Move move : moves)
-    for (int64_t i = 0; i < count; ++i) move.apply(xy[2 * i], xy[2 * i + 1]);
+void move_points(const double* __restrict from, double* __restrict to, int64_t count, Move move) {
+  for (int64_t i = 0; i < 2 * count; i += 2) {
+    double x = from[i], y = from[i + 1];
+    move.apply(x, y);
+    to[i] = x, to[i + 1] = y;
+  }
 }
 
 void move_boxes(double* boxes, int64_t count, const Moves& moves) {
@@ -56,4 +59,4 @@ void move_keypoints(double* points, int64_t count, const Moves& moves, double he
   }
 }
 
-}  // namespace toolkit::objects
+}  // namespace toolkit::objects::TOOLKIT_PATH
