@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from toolkit.layers.box_iou import box_overlap_reference
+from toolkit.layers.rotated_boxes import box_iou_rotated_reference
 from toolkit.modeling import weighted_boxes_fusion
 
 
@@ -72,3 +74,23 @@ def test_nothing_and_scores_of_zero():
 def test_bad_options(options):
     with pytest.raises(ValueError):
         fuse([[0.0, 0, 1, 1]], [1.0], **options)
+
+
+@pytest.mark.parametrize("threshold", [0, 0.15, 0.5, 0.55])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_crowd_is_clustered_as_by_comparing_all_pairs(rotated, threshold):
+    """Scores of 0 keep each cluster where its first box is."""
+    torch.manual_seed(0)
+    centres, sides = torch.rand(600, 2).double() * 100, 2 * 25 ** torch.rand(600, 2).double()
+    parts = (
+        (centres, sides, torch.rand(600, 1) * 360) if rotated else (centres - sides / 2, centres + sides / 2)
+    )
+    boxes = torch.cat(parts, 1)
+    fused = weighted_boxes_fusion([boxes], [torch.zeros(600)], [torch.zeros(600).long()], None, threshold)
+    iou = (box_iou_rotated_reference if rotated else box_overlap_reference)(boxes, boxes).numpy()
+    leaders, expected = [], []
+    for row, overlaps in enumerate(iou):
+        if overlaps[leaders].max(initial=0) <= threshold:
+            leaders.append(row)
+        expected.append(leaders[overlaps[leaders].argmax()])
+    assert fused.leaders[fused.fused_into].tolist() == expected

@@ -14,7 +14,7 @@ from toolkit.layers import batched_nms, batched_nms_rotated
 from toolkit.modeling.base import BaseModel, predict
 from toolkit.modeling.box_fusion import weighted_boxes_fusion
 from toolkit.modeling.tta_base import BaseTTAModel
-from toolkit.modeling.tta_views import DatasetMapperTTA, map_back
+from toolkit.modeling.tta_views import DatasetMapperTTA, map_back, new_maps
 from toolkit.structures import Instances, RotatedBoxes
 from toolkit.utils.errors import InputError
 
@@ -106,9 +106,12 @@ class DetectionTTA(BaseTTAModel):
                 label_maps.append(classes)
             elif total is None:
                 total = classes.float()
+            elif count == 2:
+                # The first view's scores may be the model's own tensor. Autograd takes no `out`.
+                watched = total.requires_grad or classes.requires_grad
+                total = torch.add(total, classes, out=None if watched else new_maps(total, total.shape))
             else:
-                # The first view's scores may be the model's own tensor.
-                total = total + classes if count == 2 else total.add_(classes)
+                total.add_(classes)
         if found:
             merged["instances"] = self._merge_instances(found)
         if total is not None:
@@ -133,7 +136,7 @@ class DetectionTTA(BaseTTAModel):
         else:
             merged, members = self._fuse(views, joined, limit)
         if has_masks:
-            merged.pred_masks = views[0].pred_masks.new_empty(len(members), *merged.image_size)
+            merged.pred_masks = new_maps(views[0].pred_masks, (len(members), *merged.image_size))
             weights = joined.scores.tolist()
             for out, rows in zip(merged.pred_masks.unbind(), members, strict=True):
                 _vote([masks[row] for row in rows], [weights[row] for row in rows], out)
