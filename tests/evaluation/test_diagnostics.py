@@ -218,4 +218,4 @@ def test_more_images_do_not_make_more_batches_of_draws(monkeypatch):
     dataset, results = make_scenes(0)
     dataset["images"] += [{"id": 1000 + n} for n in range(8000)]
     result = evaluate_coco(dataset, results)
-    assert len(result.compare(result, resamples=501).differences) == 501 and len(calls) == 4
+    assert len(result.compare(result, resamples=1001).differences) == 1001 and len(calls) == 4

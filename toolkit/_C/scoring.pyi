@@ -98,4 +98,4 @@ def resample(
     threads: int,
     /,
 ) -> np.ndarray:
-    """Flat (draws, K) AP, given how many (draws, images) `copies` of each image a draw has."""
+    """Flat (draws, K) AP, given how many (draws, images) uint8 `copies` of each image a draw has."""

@@ -11,8 +11,8 @@ from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
 # Each batch of draws arranges all records anew, so the number of batches must not grow with the dataset.
-# At this size its counts take 2 kB an image, half of what 100 records do.
-_BATCH = 500
+# At this size its counts take 1 kB an image, a quarter of what 100 records do.
+_BATCH = 1000
 
 
 class Comparison(NamedTuple):
@@ -25,7 +25,7 @@ class Comparison(NamedTuple):
 
 
 def resampled_ap(summary: Summary, copies: np.ndarray) -> np.ndarray:
-    """(D,) AP in percent of D datasets with (D, I) `copies` of each image. NaN for one without objects."""
+    """(D,) AP in percent of D datasets with (D, I) uint8 `copies` of each image. NaN without objects."""
     protocol, objects = summary.protocol, summary.ground_truth.annotations
     counted = summary.counted()
     by_class = np.argsort(summary.scorer.class_of[objects.category[counted]], kind="stable")
@@ -60,7 +60,8 @@ def paired_bootstrap(
     rng, rows, images = np.random.default_rng(seed), np.flatnonzero(first.images), len(first.images)
     parts = []
     for start in range(0, resamples, _BATCH):
-        copies = np.empty((min(_BATCH, resamples - start), images), np.int32)
+        # Bytes keep a draw in the cache. No image comes up 256 times where one is expected.
+        copies = np.empty((min(_BATCH, resamples - start), images), np.uint8)
         for draw in copies:
             draw[:] = np.bincount(rng.choice(rows, len(rows)), minlength=images)
         parts.append(resampled_ap(first, copies) - resampled_ap(second, copies))

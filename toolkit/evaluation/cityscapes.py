@@ -61,7 +61,7 @@ def frame_of(path: StrPath) -> str:
 def files_by_frame(folder: StrPath, suffix: str) -> dict[str, Path]:
     """The file of each frame, among those at any depth whose names end in `suffix`."""
     paths: dict[str, Path] = {}
-    for path in list_files(local_path(folder), (suffix,)):
+    for path in map(Path, list_files(local_path(folder), (suffix,))):
         other = paths.setdefault(frame_of(path), path)
         if other is not path:
             raise InputError(f"{other} and {path} are for the same image. Keep one file for each image.")

@@ -4,7 +4,6 @@ import io
 import logging
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
@@ -61,17 +60,18 @@ def read_labels(path: StrPath, *, segments: bool = False) -> np.ndarray:
         ) from error
 
 
-def list_files(folder: StrPath, suffixes: tuple[str, ...]) -> list[Path]:
+def list_files(folder: StrPath, suffixes: tuple[str, ...]) -> list[str]:
     """The visible files at any depth whose names end in one of `suffixes`, in any case. Sorted."""
     if not os.path.isdir(folder):
         raise InputError(f"{os.fspath(folder)} is not a folder. Give the one that holds the label maps.")
     found, endings = [], tuple(suffix.lower() for suffix in suffixes)
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if name[0] != "."]
-        found += [os.path.join(parent, n) for n in names if n[0] != "." and n.lower().endswith(endings)]
+        prefix = os.path.join(parent, "")
+        found += [prefix + n for n in names if n[0] != "." and n.lower().endswith(endings)]
     if not found:
         raise InputError(f"{os.fspath(folder)} has no file whose name ends in {' or '.join(suffixes)}.")
-    return [*map(Path, sorted(found))]
+    return sorted(found)
 
 
 def warn_of_misses(missing: Iterable[object], total: int) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -115,11 +114,11 @@ def evaluate_sem_seg(
     return {"sem_seg": summarize_classes(map_in_threads(count, list(truths)), class_names)}
 
 
-def _by_name(folder: StrPath) -> dict[str, Path]:
-    paths: dict[str, Path] = {}
-    depth = len(Path(folder).parts)
+def _by_name(folder: StrPath) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    start = len(os.path.join(folder, ""))
     for path in list_files(folder, _SUFFIXES):
-        other = paths.setdefault("/".join([*path.parts[depth:-1], path.stem]), path)
+        other = paths.setdefault(path[start:].rpartition(".")[0], path)
         if other is not path:
             raise InputError(f"{other} and {path} are label maps for the same image. Remove one.")
     return paths

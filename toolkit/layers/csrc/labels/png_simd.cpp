@@ -1,11 +1,15 @@
 // A PNG row holds each byte's difference from a prediction made from the pixels to its left and above. Image
 // libraries undo that byte by byte, which takes most of their time. In a label map nearly all differences are
-// zero, and then a whole block is a copy of the row above or of the pixel to its left.
+// zero, and then a whole stretch is a copy of the row above or of the pixel to its left.
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
 #include "labels/labels.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
 namespace toolkit::labels::TOOLKIT_PATH {
 namespace {
@@ -37,60 +41,84 @@ uint32_t paeth(uint32_t left, uint32_t above, uint32_t corner) {
   return predicted;
 }
 
-template <int Bytes>
-bool all_zero(const uint8_t* p) {
-  uint64_t words[Bytes / 8], any = 0;
-  std::memcpy(words, p, Bytes);
-  for (const uint64_t word : words) any |= word;
-  return !any;
-}
-
-template <class T>
-bool all_equal(const T* p, T value) {
-  T differences = 0;
-  for (int i = 0; i < kBlock; ++i) differences |= p[i] ^ value;
-  return !differences;
-}
-
-template <int Size, Filter filter, class T>
-void unfilter_row(const uint8_t* __restrict in, const T* __restrict above, int64_t width, T* __restrict out) {
-  if constexpr (filter == kNone || (filter == kUp && Size <= 2)) {
-    for (int64_t x = 0; x < width; ++x)
-      out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), filter == kUp ? above[x] : 0);
-    return;
+// The first of the bytes from `begin` that is not zero, or `end`.
+int64_t skip_zeros(const uint8_t* p, int64_t begin, int64_t end) {
+#ifdef __AVX2__
+  for (; begin + 32 <= end; begin += 32) {
+    const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(p + begin));
+    if (const uint32_t set = ~_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256())))
+      return begin + __builtin_ctz(set);
   }
+#endif
+  for (uint64_t word; begin + 8 <= end; begin += 8)
+    if (std::memcpy(&word, p + begin, 8), word) return begin + __builtin_ctzll(word) / 8;
+  while (begin < end && !p[begin]) ++begin;
+  return begin;
+}
+
+// Undoes the Up filter.
+template <int Size, class T>
+void add_above(const uint8_t* __restrict in, const T* __restrict above, int64_t width, T* __restrict out) {
+  int64_t x = 0;
+#ifdef __AVX2__
+  // Compilers do not find this for three bytes. Each load reaches into the next two pixels.
+  for (; Size == 3 && x + 10 <= width; x += 8) {
+    const __m256i spread =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1));
+    const __m256i packed = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(in + 3 * x + 12),
+                                               reinterpret_cast<const __m128i*>(in + 3 * x));
+    const __m256i up = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(above + x));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + x), _mm256_add_epi8(_mm256_shuffle_epi8(packed, spread), up));
+  }
+#endif
+  for (; x < width; ++x) out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), above[x]);
+}
+
+template <int Size, class T>
+void add_left(const uint8_t* __restrict in, int64_t width, T* __restrict out) {
+  T left = 0;
+  for (int64_t x = 0; x < width; ++x) {
+    const int64_t next = skip_zeros(in, Size * x, Size * width) / Size;
+    // Whole blocks are quicker than an exact count, and what they overshoot is written again.
+    for (; x < next && x + kBlock <= width; x += kBlock) std::fill_n(out + x, kBlock, left);
+    for (; x < next; ++x) out[x] = left;
+    if ((x = next) < width) left = out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), left);
+  }
+}
+
+template <int Size, class T>
+void add_average(const uint8_t* __restrict in, const T* __restrict above, int64_t width, T* __restrict out) {
   uint32_t left = 0;
-  for (int64_t x = 0; x < width;) {
-    uint32_t corner = x ? above[x - 1] : 0;
-    if (filter != kAverage && x + kBlock <= width && all_zero<Size * kBlock>(in + Size * x)) {
-      const bool copies = filter == kUp || (filter == kPaeth && left == corner);
-      if (copies || filter == kSub || all_equal(above + x, T(corner))) {
-        if (copies) std::memcpy(out + x, above + x, kBlock * sizeof(T)), left = above[x + kBlock - 1];
-        else std::fill_n(out + x, kBlock, T(left));
-        x += kBlock;
-        continue;
-      }
-    }
-    for (const int64_t end = std::min(width, x + kBlock); x < end; corner = above[x++]) {
-      const uint32_t up = above[x];
-      const uint32_t predicted = filter == kSub       ? left
-                                 : filter == kUp      ? up
-                                 : filter == kAverage ? (left & up) + ((left ^ up) >> 1 & 0x7f7f7f)
-                                                      : paeth(left, up, corner);
-      left = out[x] = add_channels<T>(load_pixel<Size>(in + Size * x), predicted);
+  for (int64_t x = 0; x < width; ++x)
+    left = out[x] =
+        add_channels<T>(load_pixel<Size>(in + Size * x), (left & above[x]) + ((left ^ above[x]) >> 1 & 0x7f7f7f));
+}
+
+// Paeth predicts the pixel above wherever the one to the left equals the one above that. So this row is as under
+// the Up filter, but from each pixel that differs until the two rows agree again.
+template <int Size, class T>
+void add_paeth(const uint8_t* __restrict in, const T* __restrict above, int64_t width, T* __restrict out) {
+  add_above<Size>(in, above, width, out);
+  for (int64_t x = 0; (x = skip_zeros(in, Size * x, Size * width) / Size) < width;) {
+    for (T left = out[x++]; x < width && left != above[x - 1]; ++x) {
+      const uint32_t difference = load_pixel<Size>(in + Size * x);
+      if (difference || above[x] != above[x - 1])
+        left = add_channels<T>(difference, paeth(left, above[x], above[x - 1]));
+      out[x] = left;
     }
   }
 }
 
 template <int Size, class T>
 bool unfilter(const uint8_t* rows, int64_t height, int64_t width, T* out) {
-  constexpr decltype(&unfilter_row<Size, kNone, T>) kByFilter[] = {
-      unfilter_row<Size, kNone, T>, unfilter_row<Size, kSub, T>, unfilter_row<Size, kUp, T>,
-      unfilter_row<Size, kAverage, T>, unfilter_row<Size, kPaeth, T>};
   const std::vector<T> blank(width);
   for (int64_t y = 0; y < height; ++y, rows += 1 + Size * width, out += width) {
-    if (*rows > kPaeth) return false;
-    kByFilter[*rows](rows + 1, y ? out - width : blank.data(), width, out);
+    const T* above = y && *rows != kNone ? out - width : blank.data();
+    if (*rows == kNone || *rows == kUp) add_above<Size>(rows + 1, above, width, out);
+    else if (*rows == kSub) add_left<Size>(rows + 1, width, out);
+    else if (*rows == kAverage) add_average<Size>(rows + 1, above, width, out);
+    else if (*rows == kPaeth) add_paeth<Size>(rows + 1, above, width, out);
+    else return false;
   }
   return true;
 }

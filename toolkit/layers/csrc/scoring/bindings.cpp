@@ -266,12 +266,12 @@ py::tuple bound_accumulate(const py::object& from, const py::object& ranked, con
 }
 
 py::array bound_resample(const py::object& from, const py::object& ranked, const py::object& object_images,
-                         int64_t areas, int64_t thresholds, std::vector<double> recalls, const Array<int32_t>& copies,
+                         int64_t areas, int64_t thresholds, std::vector<double> recalls, const Array<uint8_t>& copies,
                          int threads) {
   const Grid grid = checked({areas, thresholds, {}, std::move(recalls)});
   require(copies.ndim() == 2, "copies");
   Columns columns;
-  const Resamples resamples{copies.shape(0), copies.shape(1), columns.indices(copies, -1, INT32_MAX, "copies")};
+  const Resamples resamples{copies.shape(0), copies.shape(1), copies.data()};
   const Records records = columns.records(from, resamples.images, areas * thresholds);
   const Ranking ranking = columns.ranking(ranked, -1, records.size);
   const Ranking objects = columns.ranking(object_images, ranking.classes, resamples.images);

@@ -50,7 +50,7 @@ class WeightedCurves {
     points_.resize(count + 1);
   }
 
-  double average_precision(const int32_t* copies, int64_t objects, const std::vector<double>& recalls) {
+  double average_precision(const uint8_t* copies, int64_t objects, const std::vector<double>& recalls) {
     int64_t running = 0;
     for (size_t i = 0; i < always_false_.size(); ++i) false_total_[i + 1] = running += copies[always_false_[i]];
     needed_.clear();
@@ -158,7 +158,7 @@ void resample(const Records& records, const Ranking& ranking, const Ranking& obj
     const int64_t k = order[task / threads], first = task % threads * share, begin = ranking.offsets[k];
     WeightedCurves curves(records, ranking.rows + begin, ranking.offsets[k + 1] - begin, grid.thresholds);
     for (int64_t draw = first; draw < std::min(first + share, resamples.count); ++draw) {
-      const int32_t* copies = resamples.copies + draw * resamples.images;
+      const uint8_t* copies = resamples.copies + draw * resamples.images;
       int64_t objects = 0;
       for (int64_t i = object_images.offsets[k]; i < object_images.offsets[k + 1]; ++i)
         objects += copies[object_images.rows[i]];

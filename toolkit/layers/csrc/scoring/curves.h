@@ -42,7 +42,7 @@ void accumulate(const Records& records, const Ranking& ranking, const int64_t* o
 // A dataset drawn anew: how many copies of each image it has, for each of `count` draws.
 struct Resamples {
   int64_t count, images;
-  const int32_t* copies;  // (count, images)
+  const uint8_t* copies;  // (count, images)
 };
 
 // Writes (resamples, classes) AP, over the first grid.thresholds lanes, or -1 for a class without objects.
