@@ -17,8 +17,8 @@ from benchmarks.harness import CACHE
 from benchmarks.stopwatch import Call
 
 # The image's height and width, and the number of objects where there is no image.
-SCALES = {"small": (120, 160, 8), "large": (500, 667, 100), "tenfold": (1581, 2109, 1000)}
-FRAME = (400, 533)
+SCALES = {"small": (113, 171, 7), "large": (457, 683, 90), "tenfold": (1445, 2160, 900)}
+FRAME = (427, 640)
 FLIP = list(range(17))[::-1]
 
 
@@ -38,16 +38,16 @@ class Inputs:
 
     @cached_property
     def image(self) -> np.ndarray:
-        coarse = np.random.default_rng(0).integers(0, 256, (*self.scaled(1 / 6), 3), np.uint8)
+        coarse = np.random.default_rng(11).integers(0, 256, (*self.scaled(1 / 6), 3), np.uint8)
         return np.array(Image.fromarray(coarse).resize((self.w, self.h), Image.Resampling.BICUBIC))
 
     @cached_property
     def labels(self) -> np.ndarray:
-        coarse = np.random.default_rng(0).integers(0, 20, (6, 8), np.uint8)
+        coarse = np.random.default_rng(11).integers(0, 20, (6, 8), np.uint8)
         return np.array(Image.fromarray(coarse).resize((self.w, self.h), Image.Resampling.NEAREST))
 
     def objects(self, count: int, h: int, w: int) -> list[dict[str, Any]]:
-        rng, turn = np.random.default_rng(1), np.linspace(0, 2 * np.pi, 25)[1:]
+        rng, turn = np.random.default_rng(12), np.linspace(0, 2 * np.pi, 25)[1:]
         made = []
         for _ in range(count):
             reach = rng.uniform(0.7, 1, (24, 1)) * rng.uniform(0.02, 0.2) * h
@@ -86,7 +86,7 @@ class Inputs:
         ]
         instances = self.utils.annotations_to_instances(moved, FRAME)
         few, boxes = instances[: self.count // 5 + 1], instances.gt_boxes
-        maps = torch.randn(len(few), 17, 56, 56, generator=torch.Generator().manual_seed(0))
+        maps = torch.randn(len(few), 17, 56, 56, generator=torch.Generator().manual_seed(13))
         images = [torch.zeros(3, *self.scaled(1 - i / 20)) for i in range(4)]
         rings = [[np.array(ring) for ring in each["segmentation"]] for each in objects]
         return SimpleNamespace(
@@ -96,7 +96,7 @@ class Inputs:
             instances=instances,
             few=few,
             boxes=boxes,
-            others=boxes[:100],
+            others=boxes[:90],
             corners=boxes.tensor.numpy(),
             polygons=instances.gt_masks,
             rings=rings,
@@ -150,12 +150,12 @@ class Inputs:
         T = self.T
         if crop:
             return T.TransformList([T.CropTransform(130, 100, 280, 200)]), (200, 280)
-        return T.TransformList([T.ResizeTransform(*FRAME, 800, 1066), T.HFlipTransform(1066)]), (800, 1066)
+        return T.TransformList([T.ResizeTransform(*FRAME, 800, 1199), T.HFlipTransform(1199)]), (800, 1199)
 
 
 def seeded(call: Call) -> Call:
     """For work that depends on what is drawn."""
-    return lambda: (np.random.seed(2), call())
+    return lambda: (np.random.seed(14), call())
 
 
 def one_by_one(x: Inputs, objects: list[dict[str, Any]], crop: bool = False) -> Call:
@@ -256,8 +256,8 @@ STRUCTURES: dict[str, Callable[..., object]] = {
 }
 
 MOVING: dict[str, Callable[[Any], Any]] = {
-    "ResizeTransform": lambda T: T.ResizeTransform(*FRAME, 800, 1066),
-    "RotationTransform": lambda T: T.RotationTransform(*FRAME, 20),
+    "ResizeTransform": lambda T: T.ResizeTransform(*FRAME, 800, 1199),
+    "RotationTransform": lambda T: T.RotationTransform(*FRAME, 27),
     "ExtentTransform": lambda T: T.ExtentTransform((-10, 20, 500, 380), FRAME),
 }
 # Detectron2 writes to the coordinates, so its users copy them.
@@ -287,10 +287,10 @@ OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     ),
     "pad": lambda x: x.augment(x.T.FixedSizeCrop(x.scaled(1.3))),
     "large-scale jitter": lambda x: seeded(x.augment(*x.jitter())),
-    "rotation": lambda x: x.augment(x.T.RandomRotation(20)),
-    "rotation of labels": lambda x: x.augment(x.T.RandomRotation(20, interp=0), image=x.labels),
-    "rotation, bicubic": lambda x: x.augment(x.T.RandomRotation(20, interp=2)),
-    "rotation of floats": lambda x: x.augment(x.T.RandomRotation(20), image=x.image.astype(np.float32)),
+    "rotation": lambda x: x.augment(x.T.RandomRotation(27)),
+    "rotation of labels": lambda x: x.augment(x.T.RandomRotation(27, interp=0), image=x.labels),
+    "rotation, bicubic": lambda x: x.augment(x.T.RandomRotation(27, interp=2)),
+    "rotation of floats": lambda x: x.augment(x.T.RandomRotation(27), image=x.image.astype(np.float32)),
     "extent": lambda x: seeded(x.augment(x.T.RandomExtent((1.1, 1.1), (0.2, 0.2)))),
     "brightness": lambda x: x.augment(x.T.RandomBrightness(1.2, 1.2)),
     "contrast": lambda x: x.augment(x.T.RandomContrast(1.2, 1.2)),

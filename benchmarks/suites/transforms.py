@@ -37,8 +37,10 @@ TIES = {
     "BitMasks.cat": "torch.cat",
     "Boxes.cat": "torch.cat",
     "Boxes.clone": "Tensor.clone",
-    "BitMasks, select": "one copy of the rows",
     "ImageList, index and move": "Tensor.to and indexing",
+    "Instances, pickle and back": "torch's pickling",
+    "crop": "NumPy's copy of a view",
+    "enlarge float labels": "F.interpolate",
     "Keypoints.cat": "torch.cat",
     "ColorTransform": "the user's function",
     "fvcore's blend, scale and grid sample": "fvcore's classes",
@@ -65,7 +67,7 @@ BEYOND_DETECTRON2: dict[str, Callable[[Inputs], Call]] = {
     "RandomChoice": lambda x: x.augment(x.T.RandomChoice([x.T.Resize(x.scaled(1.6))] * 2)),
     "crop by IoU": lambda x: seeded(x.augment(x.T.MinIoURandomCrop([0.01]), boxes=record_boxes(x)[:1])),
     "letterbox": lambda x: x.augment(x.T.Letterbox(x.scaled(1.6)[1])),
-    "affine": lambda x: x.augment(x.T.RandomAffine((20, 20), 0, (1.1, 1.1))),
+    "affine": lambda x: x.augment(x.T.RandomAffine((27, 27), 0, (1.1, 1.1))),
     "HSV jitter": lambda x: x.augment(x.T.RandomHSV()),
     "mosaic": lambda x: mixed(x, x.T.Mosaic(x.scaled(0.8))),
     "mixup": lambda x: mixed(x, x.T.MixUp()),
@@ -121,18 +123,18 @@ def with_torchvision(x: Inputs) -> dict[str, Call]:
         "flip": flip,
         "flip, vertical": v2.RandomVerticalFlip(1.0),
         "pad": v2.Pad([0, 0, round(0.3 * w), round(0.3 * h)], 128),
-        "rotation": v2.RandomRotation((20, 20), mode.BILINEAR, expand=True),
+        "rotation": v2.RandomRotation((27, 27), mode.BILINEAR, expand=True),
         "brightness": v2.ColorJitter(brightness=(1.2, 1.2)),
         "contrast": v2.ColorJitter(contrast=(1.2, 1.2)),
         "saturation": v2.ColorJitter(saturation=(1.2, 1.2)),
         "letterbox": v2.Compose([v2.Resize(large), v2.Pad([0, (large[1] - large[0]) // 2], 114)]),
-        "affine": v2.RandomAffine((20, 20), scale=(1.1, 1.1), interpolation=mode.BILINEAR),
+        "affine": v2.RandomAffine((27, 27), scale=(1.1, 1.1), interpolation=mode.BILINEAR),
         "HSV jitter": v2.ColorJitter(0.4, 0, 0.7, 0.015),
     }
     pad = v2.Pad([0, (w - h) // 2], 1)
     return {name: partial(transform, image) for name, transform in on_image.items()} | {
         "enlarge labels": partial(v2.Resize(large, mode.NEAREST_EXACT), labels),
-        "crop by IoU": lambda: (torch.default_generator.manual_seed(2), by_iou(image, first)[0].clone()),
+        "crop by IoU": lambda: (torch.default_generator.manual_seed(14), by_iou(image, first)[0].clone()),
         "mosaic": mosaic,
         "mixup": mixup,
         "copy-paste": copy_paste,
@@ -152,7 +154,7 @@ def with_opencv(x: Inputs) -> dict[str, Call]:
     top = (w - h) // 2
 
     def affine() -> object:
-        angle, scale, *shift = np.random.uniform((20, 1.1, 0, 0), (20, 1.1, 0, 0))
+        angle, scale, *shift = np.random.uniform((27, 1.1, 0, 0), (27, 1.1, 0, 0))
         matrix = cv2.getRotationMatrix2D((x.w / 2, x.h / 2), angle, scale)
         matrix[:, 2] += shift
         return cv2.warpAffine(x.image, matrix, (x.w, x.h), borderValue=(114,) * 3)
@@ -188,6 +190,7 @@ def run(name: str, size: str) -> Result:
                 peers["Detectron2"] = in_detectron2(prepare, name, size)
         note = f"{x.count} objects" if name in STRUCTURES else f"{x.h} x {x.w} or {x.count} objects"
         note += f"; a tie, as both run {TIES[name]}" if name in TIES else ""
+        note += "; ours is copied to be writable" if "PIL" in name else ""
         return compare((OPERATIONS | BEYOND_DETECTRON2)[name](x), 0.06, note, **peers)
 
 

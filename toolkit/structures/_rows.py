@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from toolkit import _C
+from toolkit.layers.native import is_unwatched
 from toolkit.utils.errors import InputError
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int64", "bool", "uint8")}
@@ -39,18 +39,8 @@ def plain_address(tensor: Tensor) -> int:
 
     Native code may then stand in for torch, whose every operation costs a microsecond or more.
     """
-    is_plain = (
-        not torch.compiler.is_compiling()
-        and type(tensor) is Tensor
-        and tensor.is_cpu
-        and not tensor.requires_grad
-        and forward_ad._current_level < 0
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_tracing()
-        and tensor.is_contiguous()
-    )
-    return tensor.data_ptr() if is_plain else 0
+    is_plain = is_unwatched() and type(tensor) is Tensor and tensor.is_cpu and not tensor.requires_grad
+    return tensor.data_ptr() if is_plain and tensor.is_contiguous() else 0
 
 
 def select_rows(tensor: Tensor, item: Any) -> Tensor:

@@ -127,3 +127,12 @@ def test_unlabelled_keypoints_may_be_nan():
 def test_bad_annotations_are_named(fields, message):
     with pytest.raises(InputError, match=message):
         utils.transform_annotations([annotation(**fields)], STEPS[0], (70, 45))
+
+
+def test_further_columns_and_float32_are_kept():
+    step = STEPS[1]
+    assert step.apply_coords(np.array([[1, 2, 1, 7]])).tolist() == [[2, 4, 1, 7]]
+    assert step.apply_coords(np.zeros((0, 3), np.float32)).dtype == np.float32
+    for each in step, Opaque(step):
+        moved = each.apply_rotated_box(np.array([[1, 2, 3, 4, 0, 0.5]], np.float32))
+        assert (moved.tolist(), moved.dtype) == ([[2, 4, 6, 8, 0, 0.5]], np.float32)

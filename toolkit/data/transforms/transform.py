@@ -73,24 +73,36 @@ def check_size(transform: Any, shape: Sequence[int]) -> None:
 class _Linear(Transform):
     """A transform that moves all points by one matrix."""
 
+    # Whether float32 coordinates stay so. All others become float64.
+    _keeps_float32 = True
+
     def _move(self) -> Move:
         raise NotImplementedError
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        return self._typed(_C.objects.move_points(coords, self._move()), coords)
+        return _moved(_C.objects.move_points, coords, 2, self._move(), self._keeps_float32)
 
     def apply_box(self, box: np.ndarray) -> np.ndarray:
         if type(self).apply_coords is not _LINEAR_COORDS:
             return super().apply_box(box)
-        return self._typed(_C.objects.move_boxes(box, [self._move()]), box)
-
-    @staticmethod
-    def _typed(moved: np.ndarray, given: Any) -> np.ndarray:
-        return moved.astype(np.float32) if getattr(given, "dtype", None) == _FLOAT32 else moved
+        return _moved(
+            _C.objects.move_boxes, np.asarray(box).reshape(-1, 4), 4, [self._move()], self._keeps_float32
+        )
 
 
 _LINEAR_COORDS = _Linear.apply_coords
-_FLOAT32 = np.dtype(np.float32)
+
+
+def _moved(
+    move: Callable[..., np.ndarray], rows: ArrayLike, width: int, how: Any, keep_float32: bool = True
+) -> np.ndarray:
+    """`move(rows, how)`. Columns beyond `width`, such as scores or visibilities, are passed on."""
+    rows = np.asarray(rows)
+    if rows.ndim == 2 and rows.shape[1] > width:
+        moved = np.hstack((move(rows[:, :width], how), rows[:, width:]))
+    else:
+        moved = move(rows, how)
+    return moved.astype(np.float32) if keep_float32 and rows.dtype.char == "f" else moved
 
 
 class ResizeTransform(_Linear):
@@ -128,6 +140,8 @@ class AffineTransform(_Linear):
         pad_value, seg_pad_value: what images and label maps get where nothing lands.
     """
 
+    _keeps_float32 = False
+
     def __init__(
         self,
         h: int,
@@ -156,10 +170,6 @@ class AffineTransform(_Linear):
 
     def _move(self) -> Move:
         return self.matrix.ravel().tolist()
-
-    @staticmethod
-    def _typed(moved: np.ndarray, given: Any) -> np.ndarray:
-        return moved
 
     def inverse(self) -> "AffineTransform":
         options = self._filter(self.interp), self.pad_value, self.seg_pad_value
@@ -340,7 +350,12 @@ def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.nd
     A box that is stretched or sheared keeps the direction of its height and the lengths of its sides.
     """
     if moves := as_moves([transform])[1]:
-        return _Linear._typed(_C.objects.move_rotated_boxes(rotated_boxes, moves), rotated_boxes)
+        return _moved(_C.objects.move_rotated_boxes, rotated_boxes, 5, moves)
+    return _moved(_probe_rotated_boxes, rotated_boxes, 5, transform)
+
+
+def _probe_rotated_boxes(rotated_boxes: np.ndarray, transform: Transform) -> np.ndarray:
+    """For any transform: see where it takes each centre, and a step from there along each side."""
     boxes = np.array(rotated_boxes, np.float64)
     centres, angles = boxes[:, :2], np.radians(boxes[:, 4])
     cos, sin = np.cos(angles), np.sin(angles)
@@ -351,7 +366,7 @@ def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.nd
     boxes[:, 2] *= np.hypot(*along)
     boxes[:, 3] *= np.hypot(*across)
     boxes[:, 4] = np.degrees(np.arctan2(*across))
-    return _Linear._typed(boxes, rotated_boxes)
+    return boxes
 
 
 Transform.register_type("rotated_box", _apply_rotated_box)
