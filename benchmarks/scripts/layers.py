@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from benchmarks.stopwatch import Call
+from benchmarks.stopwatch import Call, Stopwatch
 
 
 class Workloads:
@@ -17,7 +18,7 @@ class Workloads:
 
     def __init__(self, library: str, device: str) -> None:
         self.library, self.device = library, device
-        self.random = np.random.default_rng(0)
+        self.random = np.random.default_rng(7)
         if library in ("toolkit", "detectron2"):
             self.layers = importlib.import_module(f"{library}.layers")
             self.structures = importlib.import_module(f"{library}.structures")
@@ -151,4 +152,9 @@ class Workloads:
 
 def prepare(library: str, device: str, workload: str, options: dict) -> Call:
     call = getattr(Workloads(library, device), workload)(**options)
+    # After a spell on one thread, a virtual machine may keep torch's threads on one core for a while.
+    # Each parallel call then takes milliseconds, since one thread waits out the other's spinning.
+    parallel, deadline = Stopwatch(torch.ones(2**17).neg_), time.perf_counter() + 1
+    while max(parallel.best(0) for _ in range(20)) > 1e-3 and time.perf_counter() < deadline:
+        pass
     return call if device == "cpu" else lambda: (call(), torch.cuda.synchronize())

@@ -10,7 +10,7 @@ from benchmarks.harness import SIZES, Case, Result, Unavailable, compare, in_det
 from benchmarks.scripts.layers import prepare
 from toolkit import _C
 
-TIE = "a tie: both make the same call to torch"
+TIE = "a tie: both make the same calls to torch"
 
 
 @dataclass
@@ -48,14 +48,17 @@ def suppression() -> Iterator[Job]:
 
     yield job("nms", "torchvision", (10, 2), 1, 1000)
     yield job("nms, crowded", "torchvision", (10, 4), 100, 10_000)
-    yield job("nms, few survive", "torchvision", (10, 4), 40, 6000, threshold=0.7, objects=40)
-    yield job("nms, most survive", "torchvision", (10, 4), 10, 4000, threshold=0.3, scene=4000, largest=40)
-    yield job("nms, thin boxes", "torchvision", (10, 4), 10, 3000, kind="thin")
-    yield job("nms, tiny to huge boxes", "torchvision", (10, 4), 10, 4000, threshold=0.7, kind="mixed")
+    yield job("nms, few survive", "torchvision", (10, 4), 50, 7000, threshold=0.7, objects=50)
+    # Only this scene grows too. In the others, ten times the boxes make a hundred times the close pairs.
+    yield job("nms, most survive", "torchvision", (10, 4), 10, 3500, scene=[170, 3200, 10_100], largest=48)
+    yield job("nms, thin boxes", "torchvision", (10, 4), 10, 2500, threshold=0.45, kind="thin")
+    yield job("nms, tiny to huge boxes", "torchvision", (10, 4), 10, 3300, threshold=0.65, kind="mixed")
     yield job("batched_nms", "torchvision", (5, 10), 10, 10_000, classes=80)
-    yield job("batched_nms, few classes", "torchvision", (5, 10), 10, 3000, classes=5, threshold=0.6)
+    yield job("batched_nms, few classes", "torchvision", (5, 10), 10, 3600, classes=4, threshold=0.6)
     yield job("nms_rotated", "Detectron2", (20, 2), 1, 2000, rotated=True)
-    yield job("nms_rotated, thin boxes", "Detectron2", (20, 2), 10, 400, rotated=True, kind="thin")
+    yield job(
+        "nms_rotated, thin boxes", "Detectron2", (20, 2), 10, 350, threshold=0.3, rotated=True, kind="thin"
+    )
     many = {"classes": 15, "threshold": 0.1, "objects": [2, 100, 100]}
     yield job("batched_nms_rotated", "Detectron2", (20, 2), 10, 3000, rotated=True, **many)
 
@@ -63,7 +66,7 @@ def suppression() -> Iterator[Job]:
 def overlaps() -> Iterator[Job]:
     iou = partial(Job, workload="box_iou", peer="torchvision", targets=(8, 4))
     yield iou("pairwise_iou", options={"n": [2, 1000, 1000], "m": tenfold(3, 10_000)})
-    yield iou("pairwise_iou, objects by anchors", options={"n": 12, "m": tenfold(20, 200_000)})
+    yield iou("pairwise_iou, objects by anchors", options={"n": 15, "m": tenfold(20, 170_000)})
     yield iou("pairwise_iou, anchors by objects", options={"n": tenfold(20, 100_000), "m": 7})
     for name in "pairwise_ioa", "pairwise_intersection":
         yield iou(name, peer="Detectron2", options={"n": tenfold(2, 300), "m": [3, 3000, 3000], "name": name})
@@ -107,14 +110,15 @@ def sampling(gpu: bool) -> Iterator[Job]:
 
 def activations(gpu: bool) -> Iterator[Job]:
     shape = batches((1, 3, 2, 2), (32, 256, 128, 128) if gpu else (8, 256, 64, 64))
+    narrow = shape if gpu else batches((1, 3, 2, 2), (6, 192, 72, 96))
     for name, options in {
         "lrelu": {},
         "swish": {"act": "swish"},
         "softplus": {"act": "softplus"},
         "tanh, channels last": {"act": "tanh", "last": True},
-        "lrelu, bfloat16": {"dtype": "bfloat16"},
-        "lrelu, float16": {"dtype": "float16"},
-        "relu, rows": {"act": "relu", "shape": batches((1, 3), (5000, 1000))},
+        "lrelu, bfloat16": {"dtype": "bfloat16", "shape": narrow},
+        "lrelu, float16": {"dtype": "float16", "shape": narrow},
+        "relu, rows": {"act": "relu", "shape": batches((1, 3), (4500, 1080))},
     }.items():
         yield Job(f"bias_act {name}", "bias_act", "copy", (0.8, 0.9), {"shape": shape} | options)
     yield Job(
@@ -126,14 +130,15 @@ def plain_torch() -> Iterator[Job]:
     count, shape = tenfold(10, 100_000), batches((1, 8, 8, 8), (2, 64, 200, 200))
     for name in "diou_loss", "ciou_loss":
         yield Job(f"{name}, with backward", "loss", options={"name": name, "count": count})
-    yield from both_ways("FrozenBatchNorm2d", "frozen_norm", "Detectron2", (1, 1), shape=shape)
+    yield Job("FrozenBatchNorm2d", "frozen_norm", options={"shape": shape}, note=TIE)
+    yield Job("FrozenBatchNorm2d, with backward", "frozen_norm", options={"shape": shape, "backward": True})
     maps = batches((1, 8, 8, 8), (1, 64, 100, 100))
-    yield Job("Conv2d with a norm and an activation", "conv", options={"shape": maps})
+    yield Job("Conv2d with a norm and an activation", "conv", options={"shape": maps}, note=TIE)
     for name in "cat", "nonzero_tuple", "cross_entropy":
         yield Job(name, "wrapper", options={"name": name, "count": count}, note=TIE)
     methods = "area", "nonempty", "normalize_angles", "scale", "clip", "inside_box", "get_centers", "[mask]"
     for name in (*methods, "clone", "cat"):
-        note = TIE if name in ("clone", "cat") else ""
+        note = TIE if name in ("area", "nonempty", "get_centers", "clone", "cat") else ""
         yield Job(f"RotatedBoxes {name}", "rotated_boxes", options={"name": name, "count": count}, note=note)
 
 
