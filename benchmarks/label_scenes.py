@@ -54,7 +54,9 @@ def write_panoptic(root: Path, images: int, seed: int, size: Size | None = None,
         listed.append({"id": image, "file_name": f"{image}.jpg", "height": height, "width": width})
         true = rng.integers(0, classes, count + 1)
         crowds = {int(true[region]): region for region in rng.integers(1, count + 1, 2)}.values()
-        sides = zip(records, scene(rng, (height, width), count), (true, confused(rng, true, classes)), strict=True)
+        sides = zip(
+            records, scene(rng, (height, width), count), (true, confused(rng, true, classes)), strict=True
+        )
         for side, regions, numbers in sides:
             ids = np.append(0, rng.choice((1 << 24) - 1, count, replace=False) + 1).astype("<u4")
             save(root / side / f"{image}.png", ids[regions][..., None].view(np.uint8)[..., :3])
