@@ -3,11 +3,12 @@
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import torch
 
-from benchmarks.harness import CACHE, SLOW, Result, detectron2_python, run_command
+from benchmarks.harness import CACHE, Result, detectron2_python, run_command
 from benchmarks.scripts.tiny_job import CONFIG, OneBox
 from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.data.datasets.shapes import write_shapes
@@ -15,15 +16,17 @@ from toolkit.data.datasets.shapes import write_shapes
 TOOLKIT = (sys.executable, "-m", "toolkit")
 
 
+@cache
+def warm_detectron2() -> str:
+    """Its interpreter, once its libraries have been read from the disk, as ours have by now."""
+    run_command([detectron2_python(), "-c", "import detectron2.engine, detectron2.utils.visualizer"])
+    return detectron2_python()
+
+
 def race(ours: Sequence, note: str, **peers: Sequence) -> Result:
-    """Whole processes. Quick ones run twice, since a first run may have to read its libraries from disk."""
-    commands = [ours, *peers.values()]
-    runs = [[run_command(command)[0]] for command in commands]
-    for command, timings in zip(commands, runs, strict=True):
-        if timings[0].seconds < 2 * SLOW:
-            timings.append(run_command(command)[0])
-    own, *others = (min(timings, key=lambda timing: timing.seconds) for timings in runs)
-    return Result(own, dict(zip(peers, others, strict=True)), f"{note}, imports included")
+    """Run each command once."""
+    timings = {name: run_command(command)[0] for name, command in peers.items()}
+    return Result(run_command(ours)[0], timings, f"{note}, imports included")
 
 
 def shapes(count: int, size: tuple[int, int]) -> Path:
@@ -47,7 +50,7 @@ def on_config(command: str, count: int) -> Result:
                 DetectionCheckpointer(OneBox("toolkit"), values["output"]).save("model_final")
         options = ["-n", str(count), "-o", f"{folder}/sheet.jpg"] if command == "show" else []
         peer = (
-            detectron2_python(),
+            warm_detectron2(),
             "-m",
             "benchmarks.scripts.tiny_job",
             command,

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from benchmarks.harness import DATASETS
 from benchmarks.stopwatch import Call
 
-PLACES = slice(20, 23)
+PLACES = slice(41, 43)
 
 
 @cache

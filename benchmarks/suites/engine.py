@@ -71,7 +71,7 @@ def average(scale: int) -> Result:
 
 def detections(count: int, classes: int, views: int = 6) -> list[list[torch.Tensor]]:
     """Boxes from 0 to 1, scores and classes of the same objects in each view."""
-    torch.manual_seed(1)
+    torch.manual_seed(7)
     corners = torch.rand(count, 2) * 0.7 + 0.01
     boxes = torch.cat([corners, corners + 0.02 + torch.rand(count, 2) * 0.25], 1)
     noisy = [boxes + (torch.rand(count, 4) - 0.5) * 0.01 for _ in range(views)]
@@ -145,11 +145,14 @@ def cases(size: str) -> Iterator[Case]:
     scale = SCALE[size]
     for command in ("train", "test"):
         yield Case(f"toolkit {command}", partial(on_config, command, 20 * scale))
-    steps = {"small": 40, "large": 80, "tenfold": 800}[size]
-    for kind in ("Runner", "interleaved", "joint"):
-        yield Case(f"{kind} training, 10 ms step", partial(loops.training, kind, steps), OVERHEAD)
-    yield Case("Runner testing, 10 ms step", partial(loops.testing, steps), OVERHEAD)
+    steps = {"small": 40, "large": 60, "tenfold": 600}[size]
+    yield Case("Runner training, 10 ms step", partial(loops.training, "Runner", steps), OVERHEAD)
     yield Case("MultiTaskEvaluator, 10 ms step", partial(loops.multitask_evaluation, steps), OVERHEAD)
+    # These keep nothing from step to step that the two above do not, so more steps would only take longer.
+    if size != "tenfold":
+        for kind in ("interleaved", "joint"):
+            yield Case(f"{kind} training, 10 ms step", partial(loops.training, kind, steps), OVERHEAD)
+        yield Case("Runner testing, 10 ms step", partial(loops.testing, steps), OVERHEAD)
     yield Case("OptimWrapper, accumulated and clipped", partial(loops.clipped_step, scale))
     yield Case("YOLOv5OptimizerConstructor", partial(loops.yolo_groups, scale))
     yield Case("YOLOv5ParamSchedulerHook", partial(loops.yolo_schedule, scale))
@@ -165,4 +168,4 @@ def cases(size: str) -> Iterator[Case]:
         yield Case(name, partial(merging, (5 if masks else 30) * scale, merge, masks))
     yield Case("DetectionTTA, class scores", partial(merging_scores, 2 * scale))
     for name, (function, *arguments) in IN_BOTH.items():
-        yield Case(name, partial(beside_detectron2, function, scale, *arguments))
+        yield Case(name, partial(beside_detectron2, function, scale, *arguments, budget=0.12))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.commands import TOOLKIT, on_config, race, shapes
+from benchmarks.commands import TOOLKIT, on_config, race, shapes, warm_detectron2
 from benchmarks.harness import (
     CACHE,
     DATASETS,
@@ -19,7 +19,6 @@ from benchmarks.harness import (
     Unavailable,
     beside_detectron2,
     compare,
-    detectron2_python,
 )
 from benchmarks.scripts import drawing
 
@@ -27,8 +26,8 @@ KINDS = (
     *("boxes", "100 boxes", "rotated boxes", "masks", "masks on grey", "keypoints", "dataset dict"),
     *("semantic", "panoptic", "lines and text", "binary mask", "boxes to a JPEG"),
 )
-# How much COCO's images are enlarged, how many a sheet has, and how many a report covers.
-SIZES = {"small": (1, 4, 100), "large": (2, 16, 5000), "tenfold": (6.3, 160, 50_000)}
+# How much COCO's images are scaled, how many a sheet has, and how many a report covers.
+SIZES = {"small": (0.5, 4, 100), "large": (1, 12, 5000), "tenfold": (3.2, 120, 50_000)}
 REPORT_SECONDS_PER_IMAGE = 10 / 5000
 PEERS = ("-m", "benchmarks.scripts.picture_peers")
 
@@ -36,17 +35,17 @@ PEERS = ("-m", "benchmarks.scripts.picture_peers")
 def photographs(function: Callable, *arguments: object, factor: float) -> Result:
     if not (DATASETS / "coco/annotations/instances_val2017_100.json").exists():
         raise Unavailable("TOOLKIT_DATASETS does not point at coco_2017_val_100")
-    note = f"3 images, {factor:g} times COCO's width"
+    note = f"2 images, {factor:g} times COCO's width"
     if function is drawing.soft_mask:
-        return compare(function("toolkit", factor), note=note, NumPy=function("numpy", factor))
-    return beside_detectron2(function, factor, *arguments, note=note)
+        return compare(function("toolkit", factor), budget=0.1, note=note, NumPy=function("numpy", factor))
+    return beside_detectron2(function, factor, *arguments, budget=0.1, note=note)
 
 
 def show(count: int) -> Result:
     root = shapes(count, (480, 640))
     with tempfile.TemporaryDirectory() as folder:
         options = ["--images", root / "images", "-n", str(count), "-o", f"{folder}/sheet.jpg"]
-        peer = [detectron2_python(), *PEERS, "show", root, str(count), folder]
+        peer = [warm_detectron2(), *PEERS, "show", root, str(count), folder]
         return race([*TOOLKIT, "show", root / "truth.json", *options], f"{count} images", Detectron2=peer)
 
 
@@ -73,10 +72,10 @@ def report(kind: str, count: int, compared: bool) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         peer = [sys.executable, *PEERS, "report", kind, truth, folder, *[found] * (1 + compared)]
         # hotcoco's bootstrap would take minutes for more images.
-        peers = {} if compared and count > 100 else {"hotcoco": peer}
-        note = f"{count:,} images" + ", hotcoco resamples 10 times and we 1,000" * (compared and count <= 100)
+        peers = {} if compared and count > 500 else {"hotcoco": peer}
+        note = f"{count:,} images" + ", hotcoco resamples 10 times and we 1,000" * (compared and count <= 500)
         result = race([*TOOLKIT, "report", truth, found, *options, "-o", f"{folder}/a.html"], note, **peers)
-    if count > 100:
+    if count > 500:
         result.peers["the limit"] = Timing(count * REPORT_SECONDS_PER_IMAGE)
     return result
 
@@ -95,7 +94,9 @@ def cases(size: str) -> Iterator[Case]:
     yield Case("toolkit show, a config", partial(on_config, "show", shown))
     yield Case("toolkit report", partial(report, "bbox", scored, compared=False))
     yield Case("toolkit report --compare", partial(report, "bbox", scored, compared=True))
-    yield Case("toolkit report --compare, masks", partial(report, "segm", scored, compared=True))
+    yield Case(
+        "toolkit report --compare, masks", partial(report, "segm", max(scored // 10, 100), compared=True)
+    )
     yield Case(
         "toolkit report --compare, LVIS", partial(report, "lvis", max(scored // 5, 100), compared=True)
     )

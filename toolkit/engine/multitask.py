@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from toolkit.engine.batches import Batches
 from toolkit.engine.build import build, target_of, without
 from toolkit.engine.distributed import copy_from_first_rank
@@ -168,7 +166,7 @@ class MultiTaskBaseTrainer(Runner):
         return {**report, "learning_rate": self.optim_wrapper.param_groups[0]["lr"]}
 
     def run_step(self, batch: Mapping[str, Any]) -> dict[str, float]:
-        logs, total = {}, torch.zeros(())
+        logs, terms = {}, []
         for name, inputs in batch.items():
             task = self._tasks[name]
             if type(task).forward_step is Task.forward_step and not (
@@ -179,8 +177,9 @@ class MultiTaskBaseTrainer(Runner):
                 )
             with self._autocast():
                 logs[name] = task.forward_step(inputs, self._models[name], self._metrics[name].given)
-            total = total + self.multi_task.task_weight(name) * as_scalar(logs[name][task.loss])
-        self.optim_wrapper.backward(total)
+            loss, weight = as_scalar(logs[name][task.loss]), self.multi_task.task_weight(name)
+            terms.append(loss if weight == 1 else weight * loss)
+        self.optim_wrapper.backward(sum(terms[1:], terms[0]))
         numbers = self._record(logs, self.multi_task.task_weights)
         self.optim_wrapper.step_if_due()
         return numbers

@@ -39,7 +39,8 @@ class Grid {
 
   void move(Bounds from, Bounds to, int64_t cluster) {
     auto& cell = cell_of(from);
-    *std::find_if(cell.begin(), cell.end(), [&](const Entry& e) { return e.cluster == cluster; }) = cell.back();
+    const auto is_it = [&](const Entry& entry) { return entry.cluster == cluster; };
+    *std::find_if(cell.begin(), cell.end(), is_it) = cell.back();
     cell.pop_back();
     add(to, cluster);
   }
@@ -128,16 +129,17 @@ Clusters fuse(const double* boxes, int columns, const double* weights, const int
       }
       grid.reset(extent, label_end - next);
     }
-    const double least_shared = lenient * (columns == 5 ? box[2] * box[3] : (box[2] - box[0]) * (box[3] - box[1]));
+    const double area = columns == 5 ? box[2] * box[3] : (box[2] - box[0]) * (box[3] - box[1]);
     int64_t best = known;
     double most = threshold;
     grid.search(reach_of(own, columns, lenient), [&](const Grid::Entry& other) {
       const Bounds& b = other.bounds;
       const double across = std::min(own[2], b[2]) - std::max(own[0], b[0]);
       const double down = std::min(own[3], b[3]) - std::max(own[1], b[1]);
-      if ((across + std::fabs(across)) / 2 * down <= least_shared) return;
+      if ((across + std::fabs(across)) / 2 * down <= lenient * area) return;
       const double iou = overlap(box, &out.boxes[other.cluster * columns], columns);
-      if (iou > most || (iou == most && best != known && other.cluster < best)) most = iou, best = other.cluster;
+      const bool earlier_tie = iou == most && best != known && other.cluster < best;
+      if (iou > most || earlier_tie) most = iou, best = other.cluster;
     });
     out.of_box[row] = best;
     if (best == known) {
