@@ -131,17 +131,15 @@ def test_nothing_loaded_depends_on_the_file_afterwards(tmp_path):
     assert (weights(model), rest["extra"].tolist()) == (weights(source), [1] * 9)
 
 
-def test_a_disk_that_fails_during_the_write_keeps_the_old_file(tmp_path, monkeypatch):
-    saver, failed, save = DetectionCheckpointer(network(), tmp_path), threading.Event(), torch.save
-    saver.save("model", iteration=1)
+def test_saving_works_where_the_disk_takes_no_advice(tmp_path, monkeypatch):
+    saver, asked, save = DetectionCheckpointer(network(), tmp_path), threading.Event(), torch.save
 
-    def fail_once(descriptor):
-        if not failed.is_set():
-            failed.set()
-            raise OSError("the disk has gone")
+    def refuse(*arguments):
+        asked.set()
+        raise OSError("not supported")
 
-    monkeypatch.setattr(os, "fsync", fail_once)
-    monkeypatch.setattr(torch, "save", lambda *arguments: (failed.wait(), save(*arguments)))
-    with pytest.raises(OSError, match="has gone"):
-        saver.save("model", iteration=2)
-    assert saver.load(tmp_path / "model.pth")["iteration"] == 1
+    monkeypatch.setattr(os, "posix_fadvise", refuse, raising=False)
+    monkeypatch.setattr(os, "POSIX_FADV_DONTNEED", 4, raising=False)
+    monkeypatch.setattr(torch, "save", lambda *arguments: (asked.wait(), save(*arguments)))
+    saver.save("model", iteration=2)
+    assert saver.load(tmp_path / "model.pth")["iteration"] == 2

@@ -7,9 +7,8 @@ import threading
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -50,28 +49,28 @@ def _plain(value: Any, types_met: set[type]) -> Any:
 
 
 @contextmanager
-def _syncing(descriptor: int) -> Iterator[None]:
-    """Keep the disk at work while the block fills a file, so that little is left to wait for afterwards."""
+def _writing_behind(file: IO[bytes]) -> Iterator[None]:
+    """Keep the disk at work while the block fills `file`, so that the final sync has little to wait for."""
     done = threading.Event()
 
-    def sync() -> None:
-        while not done.wait(0.001):
-            os.fsync(descriptor)
+    def advise() -> None:
+        # On Linux this starts writing what is not yet on the disk. Without it, saving only takes longer.
+        with suppress(AttributeError, OSError, ValueError):
+            while not done.wait(0.001):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    with ThreadPoolExecutor(1) as pool:
-        syncs = pool.submit(sync)
-        try:
-            yield
-        finally:
-            done.set()
-    # The system reports a failed write to one sync only.
-    syncs.result()
+    (thread := threading.Thread(target=advise)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     types: set[type] = set()
-    with atomic_write(path) as file, nullcontext() if is_remote(path) else _syncing(file.fileno()):
+    with atomic_write(path) as file, _writing_behind(file):
         torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
     if types - _ORDINARY and not is_remote(path) and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
