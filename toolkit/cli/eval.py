@@ -9,8 +9,7 @@ import os
 from typing import Any
 
 from toolkit import evaluation
-from toolkit.evaluation.testing import headline_metrics
-from toolkit.evaluation.text import format_summary, format_table
+from toolkit.evaluation.text import format_summary, format_table, headline_metrics
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 

@@ -1,7 +1,6 @@
 """Score predictions from files, parsed JSON or annotation tables. Nothing here imports torch."""
 
 import inspect
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,10 +14,9 @@ from toolkit.evaluation.matching import Scorer, chosen_rows, require_keypoints, 
 from toolkit.evaluation.proposals import ProposalRecall
 from toolkit.evaluation.protocol import Protocol, coco_protocol, fields_for, lvis_protocol, voc_protocol
 from toolkit.evaluation.result import EvaluationResult
+from toolkit.evaluation.text import warn
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.paths import StrPath
-
-logger = logging.getLogger(__name__)
 
 Source = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | AnnotationTable
 
@@ -142,7 +140,8 @@ def _warn_if_partial(result: EvaluationResult, source: str) -> None:
     labelled[table.annotations.image[result.counted()]] = True
     predicted[result.records.image] = True
     if (bare := np.count_nonzero(labelled & ~predicted)) > 0.2 * labelled.sum():
-        logger.warning(
+        warn(
+            __name__,
             "%s: %d of the %d images with objects have no prediction, so those objects count as misses. "
             "To score only some images, give image_ids= or --image-ids.",
             *(source, bare, labelled.sum()),

@@ -1,7 +1,6 @@
 """What the panoptic, semantic and Cityscapes scores share. All are functions of counts of pairs of labels."""
 
 import io
-import logging
 import os
 from collections.abc import Iterable
 
@@ -9,11 +8,10 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.label_png import decode_label_png
+from toolkit.evaluation.text import warn
 from toolkit.utils.errors import InputError
 from toolkit.utils.heap import expect_large_arrays
 from toolkit.utils.paths import StrPath, open_binary
-
-logger = logging.getLogger(__name__)
 
 # A larger map is left to the general readers, which know what is too large.
 _PLAIN_PIXELS = 1 << 26
@@ -78,7 +76,7 @@ def warn_of_misses(missing: Iterable[object], total: int) -> None:
     """Say that the `missing` images, of `total`, have no prediction."""
     if names := list(missing):
         message = "%d of %d images have no prediction, such as %s. All that they show counts as missed."
-        logger.warning(message, len(names), total, names[0])
+        warn(__name__, message, len(names), total, names[0])
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

@@ -1,6 +1,5 @@
 """The first two stages of evaluation: match predictions image by image, and merge the records."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,10 +12,9 @@ from toolkit.annotations.columns import Ragged
 from toolkit.annotations.ids import id_order
 from toolkit.annotations.table import Annotations, AnnotationTable, Categories, Images
 from toolkit.evaluation.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, fields_for
+from toolkit.evaluation.text import warn
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
-
-logger = logging.getLogger(__name__)
 
 _MEASURES = {
     "bbox": "box",
@@ -162,7 +160,7 @@ class Scorer:
             require_masks(table, counted)
         elif kind != "keypoints" and (flat := counted & (objects.boxes[:, 2:] <= 0).any(1)).any():
             names = _named(table, np.flatnonzero(flat))
-            logger.warning("%s: nothing can match the empty box of %s.", table.source, names)
+            warn(__name__, "%s: nothing can match the empty box of %s.", table.source, names)
 
     def _only(self, predictions: Annotations, rows: np.ndarray) -> Annotations:
         """Leave the other rows out without copying masks, by giving them a category past the last."""
@@ -217,8 +215,11 @@ def require_masks(table: AnnotationTable, rows: np.ndarray | None = None) -> Non
     if len(lacking) and not has_mask.any() and table.annotations.scores is None:
         raise InputError(f'{table.source} has no masks, so only its boxes ("bbox") can be scored.')
     if len(lacking):
-        logger.warning(
-            "%s: the box stands in for the missing mask of %s.", table.source, _named(table, lacking)
+        warn(
+            __name__,
+            "%s: the box stands in for the missing mask of %s.",
+            table.source,
+            _named(table, lacking),
         )
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolkit.evaluation.testing import flatten_results_dict, headline_metrics
+from toolkit.evaluation.testing import flatten_results_dict
+from toolkit.evaluation.text import headline_metrics
 
 
 def scalar_results(results: Mapping[str, Any]) -> dict[str, float]:

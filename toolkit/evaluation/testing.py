@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from toolkit.evaluation.text import headline_metrics
+
 logger = logging.getLogger(__name__)
 
 
@@ -16,11 +18,6 @@ def flatten_results_dict(results: Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[name] = value
     return flat
-
-
-def headline_metrics(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """One task's metrics without the per-class ones, whose names hold a hyphen ("AP-person")."""
-    return {name: value for name, value in metrics.items() if "-" not in str(name)}
 
 
 def print_csv_format(results: Mapping[str, Any]) -> None:
