@@ -30,13 +30,15 @@ def encode_column(masks: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
         The masks, their (N,) int64 areas and their (N, 4) float64 boxes as x, y, width, height.
     """
     array = np.asarray(masks)
-    return _column(_C.masks.encode(_as_bytes(array), get_num_threads()), array.shape[1:])
+    return _column(_checked(_C.masks.encode, _as_bytes(array), get_num_threads()), array.shape[1:])
 
 
 def encode(masks: ArrayLike) -> Any:
     """The RLE of an (H, W) mask, or a list of them for (N, H, W)."""
     array = np.asarray(masks)
-    rles = _C.masks.encode_dicts(_as_bytes(array[None] if array.ndim == 2 else array), get_num_threads())
+    rles = _checked(
+        _C.masks.encode_dicts, _as_bytes(array[None] if array.ndim == 2 else array), get_num_threads()
+    )
     return rles[0] if array.ndim == 2 else rles
 
 
@@ -118,11 +120,9 @@ def polygons_to_bitmask(parts: Sequence[ArrayLike], height: int, width: int) -> 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
     if array.ndim != 3:
         raise InputError(f"Masks must be (H, W) or (N, H, W), but these are {array.shape}.")
-    _check_size(*array.shape[1:])
-    if array.itemsize != 1:
-        array = array != 0
-    if array.strides[2] != 1:
-        array = np.ascontiguousarray(array)
+    if array.itemsize != 1 or array.strides[2] != 1:
+        _check_size(*array.shape[1:])
+        array = np.ascontiguousarray(array if array.itemsize == 1 else array != 0)
     return array.view(np.uint8)
 
 

@@ -1,6 +1,7 @@
 #include "masks/dense.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "masks/dense_simd.h"
 
@@ -13,34 +14,36 @@ void encode_row_major(const uint8_t* mask, int64_t height, int64_t width, int64_
   if (height == 0 || width == 0) return writer.finish(0);
   struct Scratch {
     std::vector<uint64_t> above;
-    std::vector<uint32_t> columns, row_ends, column_ends, changes;
+    std::vector<Change> found;
+    std::vector<uint32_t> column_ends, changes;
     std::vector<uint8_t> blank;
   };
   static thread_local Scratch own;
   Scratch& s = own;
   s.above.assign((width + 63) / 64, 0);
   s.blank.resize(width);
-  s.row_ends.resize(height + 1);
-  const auto changed_columns = TOOLKIT_SIMD(changed_columns);
+  const auto find_changes = TOOLKIT_SIMD(find_changes);
   size_t count = 0;
-  for (int64_t y = 0; y <= height; ++y) {
+  const auto search = [&](const uint8_t* first, int64_t y, int64_t rows) {
+    if (s.found.size() < count + rows * width) s.found.resize(2 * count + rows * width);
+    count = find_changes(first, y, rows, width, row_stride, s.above.data(), s.found.data() + count) - s.found.data();
+  };
+  const int64_t step = width > 1 << 16 ? 1 : 8;  // each row needs room for a change in every column
+  for (int64_t y = 0; y < height; y += step) {
     // Most rows are blank, and change nothing below another such row.
-    if (row_stride == width && std::all_of(s.above.begin(), s.above.end(), [](uint64_t bits) { return !bits; })) {
-      const int64_t blank = TOOLKIT_SIMD(leading_zeros)(mask + y * width, (height - y) * width) / width;
-      std::fill_n(&s.row_ends[y], blank, uint32_t(count));
-      y += blank;
-    }
-    if (s.columns.size() < count + width) s.columns.resize(2 * (count + width));
-    const uint8_t* row = y < height ? mask + y * row_stride : s.blank.data();
-    count += changed_columns(row, width, s.above.data(), s.columns.data() + count);
-    s.row_ends[y] = uint32_t(count);
+    if (row_stride == width && std::all_of(s.above.begin(), s.above.end(), [](uint64_t bits) { return !bits; }))
+      y += TOOLKIT_SIMD(leading_zeros)(mask + y * width, (height - y) * width) / width;
+    search(mask + y * row_stride, y, std::min(step, height - y));
   }
+  search(s.blank.data(), height, 1);
   s.column_ends.assign(width + 1, 0);
-  for (size_t i = 0; i < count; ++i) ++s.column_ends[s.columns[i] + 1];
-  for (int64_t x = 0; x < width; ++x) s.column_ends[x + 1] += s.column_ends[x];
+  for (size_t i = 0; i < count; ++i) ++s.column_ends[s.found[i].x + 1];
+  std::partial_sum(s.column_ends.begin(), s.column_ends.end(), s.column_ends.begin());
   s.changes.resize(count);
-  for (size_t i = 0, y = 0; i < count; ++y)
-    for (; i < s.row_ends[y]; ++i) s.changes[s.column_ends[s.columns[i]]++] = uint32_t(s.columns[i] * height + y);
+  for (size_t i = 0; i < count; ++i) {
+    const auto [x, y] = s.found[i];
+    s.changes[s.column_ends[x]++] = uint32_t(x * height + y);
+  }
   for (size_t i = 0; i < count; i += 2) writer.add(s.changes[i], s.changes[i + 1]);
   writer.finish(height * width);
 }

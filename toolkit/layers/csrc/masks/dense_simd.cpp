@@ -36,23 +36,26 @@ inline uint64_t nonzero_bits(const uint8_t* p) {
 
 }  // namespace
 
-int64_t changed_columns(const uint8_t* row, int64_t width, uint64_t* above, uint32_t* columns) {
-  uint32_t* out = columns;
-  const auto compare = [&](int64_t x, uint64_t bits) {
-    for (uint64_t changed = bits ^ above[x / 64]; changed; changed &= changed - 1)
-      *out++ = uint32_t(x + __builtin_ctzll(changed));
+Change* find_changes(const uint8_t* row, int64_t y, int64_t rows, int64_t width, int64_t stride, uint64_t* above,
+                     Change* out) {
+  const auto compare = [&](uint64_t x, uint64_t bits) {
+    uint64_t changed = bits ^ above[x / 64];
+    if (__builtin_expect(!changed, 1)) return;
+    for (; changed; changed &= changed - 1) *out++ = {uint32_t(x + __builtin_ctzll(changed)), uint32_t(y)};
     above[x / 64] = bits;
   };
-  int64_t x = 0;
-  for (; x + 64 <= width; x += 64) compare(x, nonzero_bits(row + x));
-  if (width < 64) {
-    uint8_t padded[64] = {};
-    std::memcpy(padded, row, width);
-    compare(0, nonzero_bits(padded));
-  } else if (x < width) {
-    compare(x, nonzero_bits(row + width - 64) >> (x + 64 - width));
+  for (const int64_t end = y + rows; y < end; ++y, row += stride) {
+    int64_t x = 0;
+    for (; x + 64 <= width; x += 64) compare(x, nonzero_bits(row + x));
+    if (width < 64) {
+      uint8_t padded[64] = {};
+      std::memcpy(padded, row, width);
+      compare(0, nonzero_bits(padded));
+    } else if (x < width) {
+      compare(x, nonzero_bits(row + width - 64) >> (x + 64 - width));
+    }
   }
-  return out - columns;
+  return out;
 }
 
 int64_t leading_zeros(const uint8_t* bytes, int64_t count) {

@@ -7,12 +7,17 @@
 
 namespace toolkit::masks {
 
-TOOLKIT_SIMD_DECLARE(
-    // Writes to `columns` each x at which row[x] != 0 differs from bit x of `above`, and returns their number.
-    // `above`, of (width + 63) / 64 words, then holds this row's bits.
-    int64_t changed_columns(const uint8_t* row, int64_t width, uint64_t* above, uint32_t* columns);
+struct Change {
+  uint32_t x, y;
+};
 
-    // How many of `count` bytes at the start are 0, or up to 511 fewer.
+TOOLKIT_SIMD_DECLARE(
+    // Writes to `out` each pixel of `rows` rows, the first of which is row `y`, that is set unlike the one above it.
+    // Returns the end of those. `above`, of (width + 63) / 64 words, has the bits of the row before, then the last's.
+    Change* find_changes(const uint8_t* row, int64_t y, int64_t rows, int64_t width, int64_t stride, uint64_t* above,
+                         Change* out);
+
+    // How many of `count` bytes at the start are 0, or up to 255 fewer.
     int64_t leading_zeros(const uint8_t* bytes, int64_t count);
 
     // XORs each of `rows` rows of `count` bytes into the one below it, from the top.
