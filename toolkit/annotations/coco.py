@@ -10,6 +10,7 @@ import os
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -216,8 +217,8 @@ def _locate(
             predicate = f"describes image {images.ids[image[row]]} again. Keep one record for each image."
             reporter.error("repeated-label-map", listed.name(row), predicate)
     label_maps, names = [""] * len(images), listed.strings("name")
-    for row in np.flatnonzero(sound):
-        label_maps[image[row]] = names[row].replace("\\", "/")
+    for row, name in compress(zip(image.tolist(), names, strict=True), sound.tolist()):
+        label_maps[row] = name.replace("\\", "/")
     counts = np.maximum(counts, 0)
     sound = np.repeat(sound, counts) & coco_lists.report_faults(objects, reporter)
     for row in np.flatnonzero(sound & (objects.keys("id") == NO_KEY)):

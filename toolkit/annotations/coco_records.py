@@ -39,12 +39,12 @@ class Records:
 
     def column(self, name: str, dtype: DTypeLike, *row_shape: int) -> np.ndarray:
         """A column, which is zeros if no record has it."""
-        if name not in self:
+        if name not in self.columns:
             return np.zeros((len(self), *row_shape), dtype)
         return self.columns[name].view(dtype).reshape(len(self), *row_shape)
 
     def ragged(self, name: str, dtype: DTypeLike) -> Ragged:
-        if name not in self:
+        if name not in self.columns:
             return Ragged(np.empty(0, dtype), np.zeros(len(self) + 1, np.int64))
         values, offsets = self.columns[name]
         return Ragged(values.view(dtype), offsets)
@@ -53,13 +53,13 @@ class Records:
         return Strings(self.ragged(name, np.uint8))
 
     def keys(self, name: str) -> np.ndarray:
-        return self.columns[name] if name in self else np.full(len(self), NO_KEY)
+        return self.columns[name] if name in self.columns else np.full(len(self), NO_KEY)
 
     def flagged(self, *flags: str) -> np.ndarray:
         """The rows that the native reader gave any of `flags`."""
         if "flags" not in self.columns:
             return np.empty(0, np.int64)
-        return np.flatnonzero(self.columns["flags"] & sum(_C.json.FLAGS[flag] for flag in flags))
+        return (self.columns["flags"] & sum(map(_C.json.FLAGS.__getitem__, flags))).nonzero()[0]
 
     def id_of(self, key: int) -> Id:
         return self.ids(np.array([key])).item()

@@ -44,7 +44,8 @@ def id_order(ids: np.ndarray) -> np.ndarray:
     """The rows of `ids` in ascending order, integers before strings."""
     if ids.dtype != object:
         return np.argsort(ids, kind="stable")
-    return np.array(sorted(range(len(ids)), key=lambda row: (isinstance(ids[row], str), ids[row])), np.int64)
+    keys = [(isinstance(value, str), value) for value in ids.tolist()]
+    return np.array(sorted(range(len(ids)), key=keys.__getitem__), np.int64)
 
 
 class IdIndex:

@@ -16,7 +16,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, get_worker
 
 from toolkit.annotations.columns import offsets_of
 from toolkit.data.records import RecordList
-from toolkit.data.sample_context import current_retries, map_record
+from toolkit.data.sample_context import current_retries, mapped_dataset
 from toolkit.data.samplers.base import check_count
 from toolkit.data.statistics import UNKNOWN, orientations
 from toolkit.utils.errors import InputError
@@ -136,18 +136,21 @@ class MapDataset(Dataset):
 
     def __init__(self, dataset: Any, map_func: Callable[[Any], Any]) -> None:
         self._dataset = without_keeping(dataset)
-        self._map_func = PicklableWrapper(map_func)
+        self._map_func = map_func
         self.retries = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_map_func": PicklableWrapper(self._map_func)}
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> Any:
-        candidate = index = int(index)
+        sample = apply_mapper(self._map_func, self._dataset[index := int(index)], index, self._dataset)
+        return self._substitute(index) if sample is None else sample
+
+    def _substitute(self, index: int) -> Any:
         for attempt in range(MAX_ATTEMPTS):
-            sample = apply_mapper(self._map_func, self._dataset[candidate], candidate, self._dataset)
-            if sample is not None:
-                return sample
             policy = current_retries()
             if not policy.allowed:
                 raise rejected(self._dataset[index], index)
@@ -157,9 +160,12 @@ class MapDataset(Dataset):
                 name = describe(self._dataset[index], index)
                 log_every_n_seconds(logging.WARNING, f"The mapper rejected {name} and 3 substitutes.", n=60)
             candidate = self._draw_substitute(index, alike=attempt < 10)
+            sample = apply_mapper(self._map_func, self._dataset[candidate], candidate, self._dataset)
+            if sample is not None:
+                return sample
         raise InputError(
             f"The mapper returned None for {describe(self._dataset[index], index)} and for "
-            f"{MAX_ATTEMPTS - 1} others drawn in its place. Make it return a sample, or filter the dataset."
+            f"{MAX_ATTEMPTS} others drawn in its place. Make it return a sample, or filter the dataset."
         )
 
     def _draw_substitute(self, index: int, alike: bool) -> int:
@@ -208,13 +214,19 @@ def rejected(record: Any, index: int) -> InputError:
 
 
 def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset: Any = None) -> Any:
-    """`mapper(record)`. An error that does not name the record's file is raised again with that name."""
+    """`mapper(record)`, during which `draw_record` draws from `dataset`.
+
+    An error that does not name the record's file is raised again with that name.
+    """
+    token = mapped_dataset.set(dataset)
     try:
-        return map_record(mapper, record, dataset)
+        return mapper(record)
     except Exception as error:
         if isinstance(record, Mapping) and "file_name" in record and str(record["file_name"]) in str(error):
             raise
         raise _with_place(error, f"(while mapping {describe(record, index)})") from error
+    finally:
+        mapped_dataset.reset(token)
 
 
 def _with_place(error: Exception, place: str) -> Exception:

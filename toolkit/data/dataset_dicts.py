@@ -161,13 +161,17 @@ def get_detection_dataset_dicts(
 
     records: Any = RecordList() if any(isinstance(part, RecordList) for part in parts) else []
     classified = []
-    for number, (name, part) in enumerate(zip(names, parts, strict=True)):
+    for number, (name, whole) in enumerate(zip(names, parts, strict=True)):
+        part = whole
         if _has_annotations(part):
             part = _filter(name, part, filter_empty, min_keypoints)
             classified.append(name)
         if proposal_files is not None:
             load_proposals_into_dataset(part, proposal_files[number])
-        records.extend(part)
+        if len(parts) == 1 and part is not whole:
+            records = part
+        else:
+            records.extend(part)
     classes = [MetadataCatalog.get(name).get("thing_classes") for name in classified]
     if check_consistency and classes and all(known is not None for known in classes):
         check_metadata_consistency("thing_classes", classified)

@@ -1,6 +1,6 @@
 """What surrounds the mapping of one record: the dataset it is from, and whether it may be replaced."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ class Retries:
     count: int = 0
 
 
-_dataset: ContextVar[Any] = ContextVar("dataset", default=None)
+# What `draw_record` draws from.
+mapped_dataset: ContextVar[Any] = ContextVar("dataset", default=None)
 _retries: ContextVar[Retries] = ContextVar("retries")
 
 
@@ -38,18 +39,9 @@ def current_retries() -> Retries:
     return _retries.get(Retries())
 
 
-def map_record(mapper: Callable[[Any], Any], record: Any, dataset: Any) -> Any:
-    """`mapper(record)`, during which `draw_record` draws from `dataset`."""
-    token = _dataset.set(dataset)
-    try:
-        return mapper(record)
-    finally:
-        _dataset.reset(token)
-
-
 def draw_record() -> Any:
     """An unmapped record of the dataset being mapped, drawn with NumPy's global generator."""
-    dataset = _dataset.get()
+    dataset = mapped_dataset.get()
     if dataset is None:
         raise InputError(
             "An augmentation that mixes images needs an indexable dataset to draw from. "

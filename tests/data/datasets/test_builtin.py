@@ -103,6 +103,7 @@ def write_cityscapes(root):
         | {
             f"cityscapes/leftImg8bit/val/ulm/{stem}_leftImg8bit.png": (60, 40),
             "cityscapes/gtFine/cityscapes_panoptic_val.json": panoptic,
+            f"cityscapes/gtFine/cityscapes_panoptic_val/{stem}_gtFine_panoptic.png": (60, 40),
         },
     )
 
@@ -133,10 +134,10 @@ def registered(root, clean_catalogs):
 
 @pytest.fixture(scope="module")
 def oracle(root, detectron2_python):
-    # Its other loaders need packages that it does not install.
-    names = [name for name in LOADED if not name.startswith(("lvis", "cityscapes"))] + [
-        "cityscapes_fine_sem_seg_val"
-    ]
+    # Its LVIS and Cityscapes loaders need packages that it does not install.
+    probe = subprocess.run([detectron2_python, "-c", "import lvis, cityscapesscripts"], capture_output=True)
+    absent = ("lvis", "cityscapes_fine_instance", "cityscapes_fine_panoptic") if probe.returncode else ()
+    names = [name for name in LOADED if not name.startswith(absent)]
     command = [detectron2_python, "-c", ORACLE, root / "oracle.json", *names]
     subprocess.run(command, check=True, env=os.environ | {"DETECTRON2_DATASETS": str(root)})
     return json.loads((root / "oracle.json").read_text())
@@ -159,7 +160,12 @@ def test_names_metadata_and_records_are_detectron2s(registered, oracle):
     assert plain({name: MetadataCatalog.get(name).as_dict() for name in DatasetCatalog}) == oracle["metadata"]
     assert oracle["categories"] == [COCO_CATEGORIES, LVIS_CATEGORIES]
     for name, records in oracle["records"].items():
-        assert records and includes(plain(DatasetCatalog.get(name)), records), name
+        ours = plain(DatasetCatalog.get(name))
+        if name == "cityscapes_fine_instance_seg_val":
+            # The same outlines may start at other vertices.
+            for fields in ours[0]["annotations"] + records[0]["annotations"]:
+                fields["segmentation"] = rle.from_polygons(fields["segmentation"], 40, 60)
+        assert records and includes(ours, records), name
     export = convert_to_coco_dict("keypoints_coco_2017_val")
     assert all(
         includes(export[key], oracle["export"][key]) for key in ("images", "annotations", "categories")

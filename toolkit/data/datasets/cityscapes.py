@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections import defaultdict
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,13 +24,14 @@ IMAGE_ENDING = "_leftImg8bit.png"
 
 def find_images(image_dir: str, gt_dir: str) -> list[tuple[str, str]]:
     """Each image of `image_dir/<city>`, with the start that its files in `gt_dir/<city>` share."""
-    found = [
-        (os.path.join(image_dir, city, name), os.path.join(gt_dir, city, name.removesuffix(IMAGE_ENDING)))
-        for city in sorted(PathManager.ls(os.fspath(image_dir)))
-        if PathManager.isdir(os.path.join(image_dir, city))
-        for name in sorted(PathManager.ls(os.path.join(image_dir, city)))
-        if name.endswith(IMAGE_ENDING) and not name.startswith(".")
-    ]
+    found = []
+    for city in sorted(PathManager.ls(os.fspath(image_dir))):
+        images, labels = os.path.join(image_dir, city, ""), os.path.join(gt_dir, city, "")
+        found += [
+            (images + name, labels + name.removesuffix(IMAGE_ENDING))
+            for name in (sorted(PathManager.ls(images[:-1])) if PathManager.isdir(images[:-1]) else ())
+            if name.endswith(IMAGE_ENDING) and not name.startswith(".")
+        ]
     if not found:
         raise InputError(f"{image_dir}: no folder in it holds images named *{IMAGE_ENDING}. Check the path.")
     return found
@@ -82,33 +85,41 @@ def _from_polygons(start: str, number_of: dict[str, int]) -> dict[str, Any]:
         # The file lists objects from back to front.
         objects = [o for o in reversed(document["objects"]) if not o.get("deleted") and len(o["polygon"]) > 2]
         labels = [o["label"] for o in objects]
-        # Vertices name pixels, all of which belong to the object: move to their centres, and out by a half.
-        drawn = np.array([shapely.Polygon(np.add(o["polygon"], 0.5)) for o in objects], object)
-    except (ValueError, KeyError, TypeError) as error:
+        wanted = [i for i, label in enumerate(labels) if label.removesuffix("group") in number_of]
+        rings = [o["polygon"] for o in objects[: max(wanted, default=-1) + 1]]
+        vertices = np.array([*chain.from_iterable(rings)], float).reshape(sum(map(len, rings)), 2)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path}: this is not a Cityscapes polygon file ({error!r}). Download it again."
         ) from None
-    wanted = [i for i, label in enumerate(labels) if label.removesuffix("group") in number_of]
-    shapes = shapely.buffer(drawn[: max(wanted, default=-1) + 1], 0.5, quad_segs=4)
-    tree = shapely.STRtree(shapes)
-    annotations = []
-    for index in wanted:
-        visible = shapes[index]
-        for other in np.sort(tree.query(visible)):
-            if other < index:
-                visible = visible.difference(shapes[other])
-        if visible.is_empty:
-            continue
-        label = labels[index]
-        parts = [
-            shapely.get_coordinates(part.exterior).ravel().tolist() for part in shapely.get_parts(visible)
-        ]
-        annotations.append(
-            _annotation(
-                number_of[label.removesuffix("group")], label.endswith("group"), visible.bounds, parts
-            )
-        )
+    if not wanted:
+        return size | {"annotations": []}
+    # Vertices name pixels, all of which belong to the object: move to their centres, and out by a half.
+    drawn = shapely.linearrings(vertices + 0.5, indices=np.repeat(range(len(rings)), [*map(len, rings)]))
+    visible = _visible_parts(shapely.buffer(shapely.polygons(drawn), 0.5, quad_segs=4), np.array(wanted))
+    pieces, owners = shapely.get_parts(visible, return_index=True)
+    parts = defaultdict(list)
+    for owner, ring in zip(owners.tolist(), shapely.get_exterior_ring(pieces), strict=True):
+        if coordinates := shapely.get_coordinates(ring).ravel().tolist():
+            parts[owner].append(coordinates)
+    corners, annotations = shapely.bounds(visible).tolist(), []
+    for row, mask in parts.items():
+        name = (label := labels[wanted[row]]).removesuffix("group")
+        annotations.append(_annotation(number_of[name], name != label, tuple(corners[row]), mask))
     return size | {"annotations": annotations}
+
+
+def _visible_parts(shapes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """What the shapes before them leave of the `wanted` ones."""
+    import shapely
+
+    visible = shapes[wanted]
+    rows, others = shapely.STRtree(shapes).query(visible, "intersects")
+    covers = np.zeros((len(shapes), len(wanted)), bool)
+    covers[others, rows] = others < wanted[rows]
+    for other in np.flatnonzero(covers.any(axis=1)):
+        visible[covers[other]] = shapely.difference(visible[covers[other]], shapes[other])
+    return visible
 
 
 def _from_id_map(start: str, number_of: dict[int, int], to_polygons: bool) -> dict[str, Any]:

@@ -17,7 +17,9 @@ def load_cityscapes_panoptic(
 ) -> list[dict[str, Any]]:
     """Load one split, whose panoptic PNGs are in `gt_dir`. The id maps of `meta` number the classes."""
     semantic_dir = "gtFine".join(os.fspath(image_dir).rsplit("leftImg8bit", 1))
-    files = {os.path.basename(start): (image, start) for image, start in find_images(image_dir, semantic_dir)}
+    files = {
+        start.rpartition("/")[2]: (image, start) for image, start in find_images(image_dir, semantic_dir)
+    }
     records = load_coco_panoptic_json(gt_json, image_dir, gt_dir, meta)
     for record in records:
         if record["image_id"] not in files:

@@ -83,10 +83,12 @@ def read_panoptic_json(json_file: StrPath, image_dir: StrPath) -> AnnotationTabl
     label_maps = table.images.label_maps
     if label_maps is None:
         raise InputError(f'{table.source}: no annotation has "segments_info", so it is no panoptic file.')
-    names = zip(table.images.file_names, label_maps, strict=True)
-    file_names = Strings.from_rows(name or f"{os.path.splitext(png)[0]}.jpg" for name, png in names)
-    table = replace(table, images=replace(table.images, file_names=file_names))
-    return table.take_images(label_maps.data.lengths > 0)
+    if not table.images.file_names.data.lengths.all():
+        names = zip(table.images.file_names, label_maps, strict=True)
+        file_names = Strings.from_rows(name or f"{os.path.splitext(png)[0]}.jpg" for name, png in names)
+        table = replace(table, images=replace(table.images, file_names=file_names))
+    labelled = label_maps.data.lengths > 0
+    return table if labelled.all() else table.take_images(labelled)
 
 
 def load_coco_panoptic_json(

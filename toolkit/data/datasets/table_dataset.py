@@ -1,7 +1,6 @@
 """Detectron2's dataset dicts, built on demand from an annotation table."""
 
 import logging
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -55,7 +54,7 @@ class TableDataset:
     def _record(self, index: int, objects: list[dict[str, Any]]) -> dict[str, Any]:
         images = self.table.images
         record: dict[str, Any] = {
-            "file_name": os.path.join(self.table.image_root or "", images.file_names[index]),
+            "file_name": _below(self.table.image_root, images.file_names[index]),
             "image_id": images.ids.item(index),
             self.objects_key: objects,
         }
@@ -63,7 +62,7 @@ class TableDataset:
         if height and width:
             record["height"], record["width"] = height, width
         if images.label_maps is not None and (label_map := images.label_maps[index]):
-            record[self.label_map_key] = os.path.join(self.label_map_root, label_map)
+            record[self.label_map_key] = _below(self.label_map_root, label_map)
         if images.negative is not None:
             record["neg_category_ids"] = self.table.categories.ids[images.negative[index]].tolist()
         if images.not_exhaustive is not None:
@@ -150,12 +149,20 @@ class TableDataset:
 _PIXEL_CENTRE = np.array([0.5, 0.5, 0.0])
 
 
+def _below(root: str | None, name: str) -> str:
+    """`os.path.join`, which would take as long as the rest of a record."""
+    if not root or name[:1] == "/":
+        return name
+    return root + name if root[-1] == "/" else f"{root}/{name}"
+
+
 def prepare_table(table: AnnotationTable) -> AnnotationTable:
     """`table` as datasets serve it: images in order of id, each with its size. Logs what was repaired."""
     order = id_order(table.images.ids)
-    new_row = np.argsort(order).astype(np.int32)
-    annotations = replace(table.annotations, image=new_row[table.annotations.image])
-    table = fill_image_sizes(replace(table, images=table.images.take(order), annotations=annotations))
+    if (order[1:] < order[:-1]).any():
+        moved = replace(table.annotations, image=np.argsort(order).astype(np.int32)[table.annotations.image])
+        table = replace(table, images=table.images.take(order), annotations=moved)
+    table, annotations = fill_image_sizes(table), table.annotations
     logger.info("Loaded %d images and %d annotations from %s", len(order), len(annotations), table.source)
     for note, count in table.notes.items():
         logger.warning("%s: %s (%d)", table.source, note, count)
