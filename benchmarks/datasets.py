@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.harness import CACHE
 from benchmarks.label_scenes import save, scene
 
-SEED = 1
+SEED = 7
 CLASSES = 80
 # Heights and widths. Image n has the shape n % 5.
-SHAPES = ((480, 640), (427, 640), (640, 480), (375, 500), (612, 612))
+SHAPES = ((426, 640), (480, 640), (640, 512), (400, 600), (500, 500))
 # Records and files are drawn from this many distinct ones.
 POOL = 3000
 

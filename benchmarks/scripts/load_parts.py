@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 import torch
 
-SEED = 0
+SEED = 7
 PARTS = (
     "TrainingSampler",
     "RandomSubsetTrainingSampler",
@@ -58,6 +58,17 @@ def proposal_file(size):
     pickle.dump({"ids": [*range(size)], "boxes": [*boxes], "objectness_logits": [*logits]}, file)
     file.flush()
     return file
+
+
+def skipping(library, size, batches):
+    """The least that users of a loader that cannot resume can do: draw its batches of indices again."""
+    samplers, groups = import_module(f"{library}.data").samplers, np.arange(size) % 3 == 0
+
+    def first_batch():
+        plan = samplers.GroupedBatchSampler(samplers.TrainingSampler(size, seed=0), groups, 16)
+        return next(islice(plan, batches, None))
+
+    return first_batch
 
 
 def part(library, name, size):

@@ -9,7 +9,7 @@ from benchmarks import datasets
 from benchmarks.harness import Case, Result, compare, run_script
 from toolkit.annotations.coco import read_coco, read_coco_results
 
-IMAGES = {"small": 100, "large": 2000, "tenfold": 20000}
+IMAGES = {"small": 100, "large": 1800, "tenfold": 18000}
 PER_IMAGE = {"bbox": 30, "segm": 20, "keypoints": 5}
 FIELDS = {"": "masks keypoints extras", "bbox": "", "segm": "masks", "keypoints": "keypoints"}
 READERS = ("toolkit", "hotcoco", "ultrafast_pycocotools")

@@ -16,6 +16,7 @@ from benchmarks import datasets
 from benchmarks.harness import (
     CACHE,
     DATASETS,
+    SLOW,
     Case,
     Result,
     Timing,
@@ -23,9 +24,10 @@ from benchmarks.harness import (
     beside_detectron2,
     compare,
     detectron2_python,
+    in_detectron2,
     run_script,
 )
-from benchmarks.scripts.load_parts import PARTS, part
+from benchmarks.scripts.load_parts import PARTS, part, skipping
 from toolkit.utils.atomic import atomic_write
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -97,9 +99,17 @@ def consumer(size: str) -> Result:
     return Result(Timing(ours["consumer_seconds"]), {"budget": Timing(50e-6)}, "CPU time for an image")
 
 
+def quickest_start(library: str, files: tuple[Path, Path]) -> dict:
+    """Of up to three, since a virtual machine can take long to supply memory that it had handed back."""
+    runs: list[dict] = []
+    while len(runs) < 3 and sum(run["seconds"] for run in runs) < 2 * SLOW:
+        runs.append(load.__wrapped__(library, "start", files))
+    return min(runs, key=lambda run: run["seconds"])
+
+
 def start_up(count: int) -> Result:
     files = datasets.coco(count, "instances") / "truth.json", datasets.pictures(count) / "train"
-    ours, theirs = (load(library, "start", files) for library in ("toolkit", "detectron2"))
+    ours, theirs = (quickest_start(library, files) for library in ("toolkit", "detectron2"))
     note = f"{count:,} images; {ours['mb'] / theirs['mb']:.0%} of the peer's memory"
     return Result(timing(ours), {"Detectron2": timing(theirs)}, note)
 
@@ -137,22 +147,18 @@ def collate(count: int) -> Result:
 
 
 def resume(count: int) -> Result:
-    """Detectron2 and torchvision cannot resume. The least that their users can do is to skip indices."""
-    from torch.utils.data import BatchSampler, RandomSampler
-
     from toolkit.data import build_detection_train_loader
 
     records, skipped = [{"width": 2, "height": 1 + index % 3} for index in range(count)], 12 * count // 16
     loader = build_detection_train_loader(records, mapper=None, total_batch_size=16, seed=0)
     state = {**loader.state_dict(), "batches": skipped}
-    batches = BatchSampler(RandomSampler(records, num_samples=13 * count), 16, drop_last=True)
 
     def first_batch() -> None:
         loader.load_state_dict(state)
         next(iter(loader))
 
-    baseline = {"skipping in torch's BatchSampler": lambda: next(islice(batches, skipped, None))}
-    return compare(first_batch, BUDGET, f"past {16 * skipped:,} samples, which only ours groups", **baseline)
+    baseline = {"skipping in Detectron2's GroupedBatchSampler": in_detectron2(skipping, count, skipped)}
+    return compare(first_batch, BUDGET, f"past {16 * skipped:,} samples", **baseline)
 
 
 def cases(size: str) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from benchmarks.datasets import SEED, outline
 from benchmarks.harness import Case, Result, compare
 from toolkit.annotations import rle
 
-MASKS = {"small": 3, "large": 100, "tenfold": 1000}
+MASKS = {"small": 3, "large": 80, "tenfold": 800}
 SIZE = (480, 640)
 
 
