@@ -1,7 +1,6 @@
 """`toolkit eval`: score predictions against ground truth, without torch."""
 
 import argparse
-import atexit
 import gc
 import json
 import math
@@ -78,12 +77,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore-label", type=int, metavar="N", help="semantic: the label that is not scored (default: 255)")
 
 
-@collector_paused()
 def run(args: argparse.Namespace) -> None:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Collecting garbage during the imports and at the exit would take a seventh of a small run.
-    atexit.register(gc.freeze)
+    # Looking for garbage among the imported modules, now or at the exit, would take a fifth of a small run.
+    with collector_paused():
+        _score(args)
+        gc.freeze()
+
+
+def _score(args: argparse.Namespace) -> None:
     options = dict(vars(args))
     paths = options.pop("ground_truth"), options.pop("predictions")
     kind, as_json, per_class = options.pop("iou_type"), options.pop("json"), options.pop("per_class")
