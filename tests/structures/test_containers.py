@@ -273,3 +273,11 @@ def test_selection_by_tensors_is_tensor_indexing(dtype, shape):
     for item in (indices + 1, indices - 1, indices > 0):
         with pytest.raises(IndexError):
             Instances((1, 1), values=torch.zeros(9, 2))[item]
+
+
+def test_a_batch_in_huge_pages_carries_gradients(monkeypatch):
+    monkeypatch.setattr("toolkit.structures._rows._FRESH_BYTES", 1)
+    images = [torch.rand(3, 5, 2, requires_grad=True), torch.rand(3, 1, 7, requires_grad=True)]
+    batch = ImageList.from_tensors(images).tensor
+    batch.sum().backward()
+    assert batch.count_nonzero() == 51 and all((image.grad == 1).all() for image in images)

@@ -223,7 +223,7 @@ def annotations_to_instances_rotated(
 ) -> Instances:
     """Gather annotations into `gt_classes` and `gt_boxes`, as `RotatedBoxes` clipped to the image."""
     # A box of five numbers needs no "bbox_mode" here.
-    described = [{"bbox_mode": BoxMode.XYWHA_ABS, **anno} for anno in annos]
+    described = [anno if "bbox_mode" in anno else {"bbox_mode": BoxMode.XYWHA_ABS, **anno} for anno in annos]
     boxes = RotatedBoxes(torch.from_numpy(gather_boxes(described, BoxMode.XYWHA_ABS)))
     boxes.clip(image_size)
     return Instances(image_size, gt_boxes=boxes, gt_classes=_classes(annos))

@@ -1,5 +1,7 @@
 """What the structures that wrap one tensor share."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from toolkit import _C
 from toolkit.layers.native import is_unwatched
 from toolkit.utils.errors import InputError
 
+# From this size on, the allocator hands out memory that was never touched.
+_FRESH_BYTES = 1 << 25
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in ("float32", "float64", "int64", "bool", "uint8")}
 
 
@@ -41,6 +45,15 @@ def plain_address(tensor: Tensor) -> int:
     """
     is_plain = is_unwatched() and type(tensor) is Tensor and tensor.is_cpu and not tensor.requires_grad
     return tensor.data_ptr() if is_plain and tensor.is_contiguous() else 0
+
+
+def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """`like.new_empty(shape)`. Large ones come from NumPy, whose huge pages are far quicker to touch."""
+    if is_unwatched() and type(like) is Tensor and like.is_cpu:
+        size = math.prod(shape) * like.itemsize
+        if size >= _FRESH_BYTES:
+            return torch.from_numpy(np.empty(size, np.uint8)).view(like.dtype).view(shape).detach()
+    return like.new_empty(shape)
 
 
 def select_rows(tensor: Tensor, item: Any) -> Tensor:

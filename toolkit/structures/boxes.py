@@ -85,7 +85,8 @@ class Boxes:
 
     def get_centers(self) -> Tensor:
         """(N, 2) centres as x, y."""
-        return torch.lerp(*self.tensor.split_with_sizes((2, 2), 1), 0.5)
+        starts, ends = self.tensor.split_with_sizes((2, 2), 1)
+        return torch.lerp(starts, ends, 0.5)
 
     def scale(self, scale_x: float, scale_y: float) -> None:
         """Multiply the coordinates, in place."""

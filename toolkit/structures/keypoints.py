@@ -91,7 +91,9 @@ def heatmaps_to_keypoints(maps: Tensor, rois: Tensor) -> Tensor:
     widths = pixels[:, :1].long()
     cells = torch.stack((places % widths, places // widths), 2)
     positions = (cells + 0.5) * (sides / pixels)[:, None] + rois[:, None, :2]
-    scores = (maps.flatten(2) - logits[..., None]).exp_().sum(2).reciprocal_()
+    # A few objects at a time, so that no second copy of the maps is held.
+    parts = zip(maps.flatten(2).split(32), logits[..., None].split(32), strict=True)
+    scores = torch.cat([(cells - peak).exp_().sum(2) for cells, peak in parts]).reciprocal_()
     return torch.cat((positions.to(maps.dtype), logits[..., None], scores[..., None]), 2)
 
 

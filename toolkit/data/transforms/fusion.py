@@ -131,7 +131,8 @@ class PendingImage:
             out = band[:, columns.before : right]
         if not (rows.kept and columns.kept):
             return
-        if self._size is None and columns.kept.step > 0 and _is_interleaved(source) and _is_interleaved(out):
+        is_small_copy = self._size is None and columns.kept.step > 0 and out.size < 1 << 21
+        if is_small_copy and _is_interleaved(source) and _is_interleaved(out):
             # NumPy copies such rows whole, and sets out sooner.
             out[...] = source[_as_slice(rows.kept), _as_slice(columns.kept)]
         else:
