@@ -171,8 +171,8 @@ class Augmentation:
         """Transform `aug_input` in place, and return the transform, to be applied to other data."""
         if (names := self.input_args) is None:
             names = self.input_args = self._find_input_args()
-        if names == ("image",):
-            transform = self.get_transform(self._read_input(aug_input, "image"))
+        if names == ("image",) and type(aug_input) is AugInput and not aug_input._pending:
+            transform = self.get_transform(aug_input.image)
         else:
             transform = self.get_transform(*[self._read_input(aug_input, name) for name in names])
         if not isinstance(transform, Transform):
