@@ -28,7 +28,6 @@ KINDS = (
 )
 # How much COCO's images are scaled, how many a sheet has, and how many a report covers.
 SIZES = {"small": (0.5, 4, 100), "large": (1, 12, 5000), "tenfold": (3.2, 120, 50_000)}
-REPORT_SECONDS_PER_IMAGE = 10 / 5000
 PEERS = ("-m", "benchmarks.scripts.picture_peers")
 
 
@@ -76,7 +75,8 @@ def report(kind: str, count: int, compared: bool) -> Result:
         note = f"{count:,} images" + ", hotcoco resamples 10 times and we 1,000" * (compared and count <= 500)
         result = race([*TOOLKIT, "report", truth, found, *options, "-o", f"{folder}/a.html"], note, **peers)
     if count > 500:
-        result.peers["the limit"] = Timing(count * REPORT_SECONDS_PER_IMAGE)
+        # 10 s for up to 5,000 images, and in proportion beyond.
+        result.peers["the limit"] = Timing(10 * max(count / 5000, 1))
     return result
 
 

@@ -8,6 +8,7 @@ from toolkit.evaluation.result import EvaluationResult
 
 _MATRIX_CLASSES = 90
 _LISTED_CONFUSIONS = 15
+_RECALLS = np.linspace(0, 1, 101)
 
 
 def class_rows(result: EvaluationResult, other: EvaluationResult | None) -> list[dict[str, Any]]:
@@ -45,7 +46,7 @@ def _sample(scores: np.ndarray, precision: np.ndarray, recall: np.ndarray) -> tu
     """The best precision at or beyond each of 101 recalls, and the score that gives it."""
     precision = np.append(precision, 0)
     peaks = np.flatnonzero(precision == np.maximum.accumulate(precision[::-1])[::-1])
-    chosen = peaks[np.searchsorted(peaks, np.searchsorted(recall, np.linspace(0, 1, 101)))]
+    chosen = peaks[np.searchsorted(peaks, np.searchsorted(recall, _RECALLS))]
     return precision[chosen], np.append(scores, 0)[chosen]
 
 
