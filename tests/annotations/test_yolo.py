@@ -344,3 +344,8 @@ def test_polygons_of_one_length_are_not_taken_for_poses(tmp_path, vertices):
     rings = rng.uniform(0.4, 0.6, (9, 1, 2)) + rng.uniform(0.02, 0.3, (9, 1, 1)) * circles
     rows = "".join(f"0 {' '.join(map(str, ring.ravel()))}\n" for ring in rings)
     assert read_dataset(dataset(tmp_path, rows)).annotations.has_mask.all()
+
+
+def test_an_empty_list_of_classes_is_no_label_file(tmp_path):
+    write(tmp_path, {"classes.txt": "", "images/train/a.jpg": (200, 100), "labels/train/a.txt": ROWS})
+    assert [*read_dataset(tmp_path).categories.names] == ["0", "1"]

@@ -58,6 +58,8 @@ def _holds_rows(path: str) -> bool:
     with open(path, "rb") as file:
         # Even rows with commas or in UTF-16 count, so that they get their error.
         start = file.read(200).replace(b"\0", b"").lstrip(b"\xfe\xff")
+    if not start.strip() and os.path.basename(path).lower() in ("classes.txt", "labelmap.txt"):
+        return False
     return starts_with_row(start) or bool(re.match(rb"\W*(\d[\d.]*[ \t,;]+){2}", start))
 
 

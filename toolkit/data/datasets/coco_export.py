@@ -21,6 +21,7 @@ from toolkit.utils.paths import StrPath
 logger = logging.getLogger(__name__)
 
 _INFO = {"description": "Written by toolkit's convert_to_coco_json."}
+# Annotations are measured and written so many at a time, since all at once would double their memory.
 _PIECE = 1000
 _IMAGE_KEYS = ("height", "width", "neg_category_ids", "not_exhaustive_category_ids")
 
@@ -49,7 +50,6 @@ def convert_to_coco_json(dataset_name: str, output_file: StrPath, allow_cached: 
     encode = json.JSONEncoder(default=lambda value: value.tolist()).encode
     with atomic_write(path, "w") as file:
         file.write(f'{encode(document)[:-1]}, "annotations": [')
-        # In pieces, since the whole text would take as much memory again as the records.
         for first in range(0, len(annotations), _PIECE):
             file.write(", " * bool(first) + encode(annotations[first : first + _PIECE])[1:-1])
         file.write("]}")
@@ -79,7 +79,8 @@ def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | N
                 raise InputError(
                     f"{metadata.name}: an annotation of image {image_id!r} is malformed: {error}. Correct it."
                 ) from error
-    _measure_polygons([annotation for annotation in annotations if "area" not in annotation])
+    for first in range(0, len(annotations), _PIECE):
+        _measure_polygons([each for each in annotations[first : first + _PIECE] if "area" not in each])
 
     used = {annotation["category_id"] for annotation in annotations}
     names = metadata.get("thing_classes") or [*map(str, range(max(used, default=-1) + 1))]
