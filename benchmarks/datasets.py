@@ -16,8 +16,10 @@ SEED = 7
 CLASSES = 80
 # Heights and widths. Image n has the shape n % 5.
 SHAPES = ((426, 640), (480, 640), (640, 512), (400, 600), (500, 500))
-# Records and files are drawn from this many distinct ones.
+# Objects are drawn from this many distinct ones.
 POOL = 3000
+# Further text files are links, since each takes a block of the disk.
+DISTINCT_FILES = 40_000
 
 
 def cached(write: Callable[..., None]) -> Callable[..., Path]:
@@ -32,11 +34,11 @@ def cached(write: Callable[..., None]) -> Callable[..., Path]:
             write(folder, *args)
             done.touch()
         # Otherwise whoever is timed first would wait for the disk alone.
-        for place, _, names in os.walk(folder):
-            for name in names:
-                with open(os.path.join(place, name), "rb", buffering=0) as file:
-                    while file.read(1 << 16):
-                        pass
+        distinct = {entry.inode(): entry for place, _, _ in os.walk(folder) for entry in os.scandir(place)}
+        for entry in filter(os.DirEntry.is_file, distinct.values()):
+            with open(entry, "rb", buffering=0) as file:
+                while file.read(1 << 16):
+                    pass
         return folder
 
     return folder_for
@@ -169,6 +171,9 @@ def label_files(folder: Path, images: int, kind: str) -> None:
     labels.mkdir(parents=True, exist_ok=True)
     for n, rows in enumerate(_drawn(lambda rng: _row(kind, rng), images)):
         text = "".join(rows)
+        if kind != "voc" and n >= DISTINCT_FILES:
+            os.link(labels / f"{_stem(n % DISTINCT_FILES)}.txt", labels / f"{_stem(n)}.txt")
+            continue
         if kind == "voc":
             height, width = SHAPES[n % len(SHAPES)]
             text = (

@@ -16,7 +16,7 @@ import torch
 
 SHORT_EDGES = (640, 672, 704, 736, 768, 800)
 BATCH_SIZE = 16
-SECONDS = 1.5
+WARM_UP, SECONDS = 0.7, 1.5
 
 
 def own_mapper(T, utils, augmentations):
@@ -107,14 +107,20 @@ def torchvision_style(json_file, image_root):
 def throughput(build, workers):
     """Wall time and this process's CPU time for one image, once the workers are in their stride."""
     idle, batches = shared_out_mb(), iter(build(workers))
-    first = next(batches)
     # Workers deliver in bursts, so count whole rounds.
-    per_round = max(workers, 1) * BATCH_SIZE // len(first)
-    for _ in itertools.islice(batches, 2 * per_round - 1):
+    per_round = max(workers, 1) * BATCH_SIZE // len(next(batches))
+    for _ in itertools.islice(batches, per_round - 1):
         pass
-    count, start, cpu_start = 0, time.perf_counter(), time.process_time()
-    while time.perf_counter() - start < SECONDS:
-        count += sum(len(batch) for batch in itertools.islice(batches, per_round))
+
+    def images_within(seconds):
+        count, end = 0, time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            count += sum(len(batch) for batch in itertools.islice(batches, per_round))
+        return count
+
+    images_within(WARM_UP)
+    start, cpu_start = time.perf_counter(), time.process_time()
+    count = images_within(SECONDS)
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     return {"seconds": seconds / count, "consumer_seconds": cpu / count, "mb": shared_out_mb() - idle}
 

@@ -62,7 +62,7 @@ def proposal_file(size):
 
 def skipping(library, size, batches):
     """The least that users of a loader that cannot resume can do: draw its batches of indices again."""
-    samplers, groups = import_module(f"{library}.data").samplers, np.arange(size) % 3 == 0
+    samplers, groups = import_module(f"{library}.data").samplers, np.minimum(np.arange(size) % 3, 1)
 
     def first_batch():
         plan = samplers.GroupedBatchSampler(samplers.TrainingSampler(size, seed=0), groups, 16)
