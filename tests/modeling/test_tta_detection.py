@@ -236,7 +236,8 @@ def test_large_maps_are_merged_like_small_ones(monkeypatch, gradients):
     model.forward = lambda batch: [{"instances": found, "sem_seg": scores}] * 2
     tta, batch = DetectionTTA(model).eval(), [{"image": torch.zeros(3, 6, 8)}]
     [small] = tta(batch)
-    monkeypatch.setattr("toolkit.modeling.tta_views._FRESH_BYTES", 1)
+    for module in ("modeling.tta_views", "structures._rows"):
+        monkeypatch.setattr(f"toolkit.{module}._FRESH_BYTES", 1)
     [large] = tta(batch)
     assert torch.equal(large["instances"].pred_masks, small["instances"].pred_masks)
     assert torch.equal(large["sem_seg"], (scores + scores.flip(-1)) / 2)

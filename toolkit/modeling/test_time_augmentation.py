@@ -14,8 +14,9 @@ from toolkit.layers import batched_nms, batched_nms_rotated
 from toolkit.modeling.base import BaseModel, predict
 from toolkit.modeling.box_fusion import weighted_boxes_fusion
 from toolkit.modeling.tta_base import BaseTTAModel
-from toolkit.modeling.tta_views import DatasetMapperTTA, map_back, new_maps
+from toolkit.modeling.tta_views import DatasetMapperTTA, map_back
 from toolkit.structures import Instances, RotatedBoxes
+from toolkit.structures._rows import new_empty
 from toolkit.utils.errors import InputError
 
 __all__ = ["DatasetMapperTTA", "DetectionTTA"]
@@ -109,7 +110,7 @@ class DetectionTTA(BaseTTAModel):
             elif count == 2:
                 # The first view's scores may be the model's own tensor. Autograd takes no `out`.
                 watched = total.requires_grad or classes.requires_grad
-                total = torch.add(total, classes, out=None if watched else new_maps(total, total.shape))
+                total = torch.add(total, classes, out=None if watched else new_empty(total, total.shape))
             else:
                 total.add_(classes)
         if found:
@@ -136,7 +137,7 @@ class DetectionTTA(BaseTTAModel):
         else:
             merged, members = self._fuse(views, joined, limit)
         if has_masks:
-            merged.pred_masks = new_maps(views[0].pred_masks, (len(members), *merged.image_size))
+            merged.pred_masks = new_empty(views[0].pred_masks, (len(members), *merged.image_size))
             weights = joined.scores.tolist()
             for out, rows in zip(merged.pred_masks.unbind(), members, strict=True):
                 _vote([masks[row] for row in rows], [weights[row] for row in rows], out)

@@ -1,11 +1,9 @@
 """Make the flipped and scaled views of a sample, and map predictions on them back."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,10 +11,8 @@ from toolkit.config import configurable
 from toolkit.data import transforms as T
 from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
 from toolkit.structures import BitMasks, Instances, ROIMasks
+from toolkit.structures._rows import _FRESH_BYTES, new_empty
 from toolkit.utils.errors import InputError
-
-# From this size on, the C library takes each block afresh from the system.
-_FRESH_BYTES = 32 << 20
 
 
 class DatasetMapperTTA:
@@ -153,17 +149,9 @@ def _nearest(maps: Tensor, size: tuple[int, int]) -> Tensor:
     return maps
 
 
-def new_maps(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """`like.new_empty(shape)`. Large ones come from NumPy, whose huge pages are far quicker to touch."""
-    size = math.prod(shape) * like.itemsize
-    if size < _FRESH_BYTES or not like.is_cpu:
-        return like.new_empty(shape)
-    return torch.from_numpy(np.empty(size, np.uint8)).view(like.dtype).view(shape)
-
-
 def _mirrored(maps: Tensor) -> Tensor:
     if maps.nbytes >= _FRESH_BYTES and maps.is_cpu and maps.ndim == 3:
-        mirrored = new_maps(maps, maps.shape)
+        mirrored = new_empty(maps, maps.shape)
         for row in range(len(maps)):
             mirrored[row] = _mirrored(maps[row])
         return mirrored
