@@ -73,7 +73,7 @@ class Inputs:
     @cached_property
     def record(self) -> dict[str, Any]:
         """Its work grows with the pixels, so tenfold has no more objects than large."""
-        annotations = self.objects(min(self.count // 2 + 1, 10), self.h, self.w)
+        annotations = self.objects(min(self.count, 10), self.h, self.w)
         return {"file_name": self.saved(self.image, "photo.jpg"), "annotations": annotations}
 
     @cached_property

@@ -96,16 +96,23 @@ def transform_annotations(
 
 def is_visible(annotation: Annotation, size: Sequence[int]) -> bool:
     """Whether a transformed annotation's box has an area, and its centre in an image of `size`."""
-    x, y, w, h, *angle = annotation["bbox"].tolist()
-    if not angle:
-        x, y, w, h = (x + w) / 2, (y + h) / 2, w - x, h - y
+    box = annotation["bbox"].tolist()
+    if len(box) == 4:
+        x1, y1, x2, y2 = box
+        return x2 > x1 and y2 > y1 and 0 <= x1 + x2 <= 2 * size[1] and 0 <= y1 + y2 <= 2 * size[0]
+    x, y, w, h, _ = box
     return w > 0 and h > 0 and 0 <= x <= size[1] and 0 <= y <= size[0]
 
 
 def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.ndarray:
     """Every "bbox" as a row of one float64 array, in `mode`."""
     try:
-        boxes = [BoxMode.convert(each["bbox"], each["bbox_mode"], mode) for each in annotations]
+        boxes = [
+            each["bbox"]
+            if each["bbox_mode"] == mode
+            else BoxMode.convert(each["bbox"], each["bbox_mode"], mode)
+            for each in annotations
+        ]
     except KeyError as error:
         raise InputError(f'An annotation has no {error}. Each needs a "bbox" and a "bbox_mode".') from None
     return _C.objects.stack_boxes(boxes, 5 if mode == _XYWHA else 4)

@@ -21,7 +21,10 @@ def subtract_polygons(
     import shapely
 
     shapes = _shapes([*cover, *chain.from_iterable(objects)])
-    left = iter(shapely.difference(shapes[len(cover) :], shapely.union_all(shapes[: len(cover)])))
+    own, covers = shapes[len(cover) :], shapes[: len(cover)]
+    # Uniting is the costly step, so it leaves out the polygons whose boxes touch no object's.
+    near = np.unique(shapely.STRtree(own).query(covers)[0])
+    left = iter(shapely.difference(own, shapely.union_all(covers[near])))
     return [[piece for _ in rings for piece in _outlines(next(left))] for rings in objects]
 
 
