@@ -13,6 +13,8 @@ from .native import DTYPE_CODES
 
 IntOrPair = int | Sequence[int]
 
+_FLOATS = frozenset(DTYPE_CODES) - {torch.bool}
+
 
 def check_tensor(
     name: str, value: object, shape: tuple[int | str, ...], beside: Tensor | None = None
@@ -20,29 +22,21 @@ def check_tensor(
     """Require a real tensor of `shape`, in which a letter is any size, on the device of `beside`."""
     if not isinstance(value, Tensor):
         raise TypeError(f"`{name}` must be a tensor, not {type(value).__name__}.")
-    if not _fits(value.shape, shape):
-        raise InputError(
-            f"`{name}` must have shape ({', '.join(map(str, shape))}), not {tuple(value.shape)}."
-        )
+    sizes = value.shape
+    fits, axis = len(sizes) == len(shape), -1
+    for wanted in shape:
+        axis += 1
+        fits = fits and (type(wanted) is str or sizes[axis] == wanted)
+    if not fits:
+        raise InputError(f"`{name}` must have shape ({', '.join(map(str, shape))}), not {tuple(sizes)}.")
     if value.dtype.is_complex:
         raise TypeError(f"`{name}` must hold real numbers, not {value.dtype}.")
     if beside is not None and not (value.is_cpu and beside.is_cpu) and value.device != beside.device:
         raise InputError(f"`{name}` is on {value.device}, but the other arguments are on {beside.device}.")
 
 
-def _fits(sizes: Sequence[int], shape: tuple[int | str, ...]) -> bool:
-    if len(sizes) != len(shape):
-        return False
-    axis = -1
-    for wanted in shape:
-        axis += 1
-        if type(wanted) is not str and sizes[axis] != wanted:
-            return False
-    return True
-
-
 def check_float(name: str, value: Tensor) -> None:
-    if value.dtype not in DTYPE_CODES or value.dtype is torch.bool:
+    if value.dtype not in _FLOATS:
         raise TypeError(f"`{name}` must be float16, bfloat16, float32 or float64, not {value.dtype}.")
 
 

@@ -17,11 +17,11 @@ def sample_rois(
 ) -> Tensor:
     """Check the arguments and run the operator."""
     check_feature_map("input", input)
-    if input.dtype is not torch.bool:
+    if (dtype := input.dtype) is not torch.bool:
         check_float("input", input)
     check_tensor("rois", rois, ("K", columns), input)
     bins = as_pair("output_size", output_size)
-    rois = cast(detached(rois), real_dtype(input.dtype))
+    rois = cast(detached(rois), real_dtype(dtype))
     return _roi_align(input, rois, bins, float(scale), int(ratio), bool(aligned))
 
 

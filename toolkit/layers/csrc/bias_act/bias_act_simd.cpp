@@ -1,5 +1,6 @@
 #include "bias_act/bias_act.h"
 
+#include <numeric>
 #include <vector>
 
 #include "bias_act/blocks.h"
@@ -42,15 +43,18 @@ void respond_all(Cpu cpu, BiasLayout layout, const T* in, const R* bias, const T
   // Short runs are better served by writing their biases out until they repeat.
   const bool long_runs = layout.stride >= 16 * kSize;
   int64_t period = layout.channels * layout.stride;
-  std::vector<R> pattern;
+  std::vector<Block<R>> memory;
+  R* pattern = nullptr;
   if (!long_runs) {
-    const int64_t once = period;
-    period = std::min(layout.count, once * ceil_div(2048, once));
-    pattern.resize(period + kSize);
+    // If the pattern is whole blocks, each is read from an aligned address.
+    const int64_t once = period, whole = std::lcm(once, int64_t(kSize)), unit = whole <= 2048 ? whole : once;
+    period = std::min(layout.count, unit * ceil_div(768, unit));
+    memory.resize(period / kSize + 2);
+    pattern = (R*)memory.data();
     for (int64_t c = 0; c < layout.channels; ++c)
-      std::fill_n(&pattern[c * layout.stride], layout.stride, plain(bias[c]));
-    for (int64_t i = once, size = pattern.size(); i < size; i *= 2)
-      std::copy_n(&pattern[0], std::min(i, size - i), &pattern[i]);
+      std::fill_n(pattern + c * layout.stride, layout.stride, plain(bias[c]));
+    for (int64_t i = once, size = period + kSize; i < size; i *= 2)
+      std::copy_n(pattern, std::min(i, size - i), pattern + i);
   }
   const int64_t run = long_runs ? layout.stride : period;
 
@@ -72,7 +76,7 @@ void respond_all(Cpu cpu, BiasLayout layout, const T* in, const R* bias, const T
         for (int k = 0, size = int(std::min<int64_t>(rest, kSize)); k < kSize; ++k)
           block[k] = k < size ? own : following;
       }
-      const R* biases = long_runs ? block : &pattern[along];
+      const R* biases = long_runs ? block : pattern + along;
       int64_t blocks = long_runs ? std::max<int64_t>(rest / kSize, 1) : ceil_div(rest, kSize);
       blocks = std::min(blocks, (end - i) / kSize);
       if (blocks == 0) {
