@@ -155,7 +155,7 @@ def define_operator(
 
     def call(*args: Any) -> Any:
         first = args[0]
-        if reference and not has_kernels(first) and (reference_compiles or not is_compiling()):
+        if reference and not has_kernels(first) and (reference_compiles or is_unwatched()):
             warn_of_no_kernels(first)
             return reference(*args)
         # The dispatcher costs more than a small kernel does, so it is skipped unless something watches.
