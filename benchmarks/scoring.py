@@ -1,9 +1,12 @@
 """Score two paths in fresh processes: with our functions or our command, and with the peers."""
 
 import json
+import os
+import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from benchmarks.harness import SLOW, Case, Result, Timing, run_command
@@ -34,26 +37,23 @@ def run(library: str, kind: str, files: Files) -> Run:
     return Run(whole, Timing(report["seconds"], whole.peak_mb), report["figure"])
 
 
-# A slow peer runs once for all the cases on its files.
-first_run = cache(run)
-
-
-def race(kind: str, files: Mapping[str, Files], part: str, note: str = "") -> Result:
-    """Compare the quickest `part` of the runs of the first library of `files` with the others'."""
-    runs = {library: [first_run(library, kind, paths)] for library, paths in files.items()}
+@cache
+def race(kind: str, *entrants: tuple[str, Files]) -> dict[str, list[Run]]:
+    """The runs of each library on its files, in turns. The cases on the same files share them."""
+    # Whoever comes first must not be the one who waits for the disk.
+    for path in {path for _, files in entrants for path in files if path.is_file()}:
+        with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere)
+    runs = {library: [run(library, kind, files)] for library, files in entrants}
     for turn in range(1, ROUNDS):
-        for library, done in runs.items():
-            if turn * done[0].whole.seconds < SLOW / 2:
-                done.append(run(library, kind, files[library]))
+        for library, files in entrants:
+            if turn * runs[library][0].whole.seconds < SLOW / 2:
+                runs[library].append(run(library, kind, files))
     figures = {library: done[0].figure for library, done in runs.items()}
-    # Timings count only where all sides did the same job. Proposals are paired by overlap, not by score.
+    # Timings count only where all sides did the same job. The peers pair proposals by score, not by overlap.
     if kind != "proposals" and not max(figures.values()) - min(figures.values()) <= 1e-6:
         raise RuntimeError(f"The figures differ: {figures}")
-    best = {
-        name: min((getattr(r, part) for r in done), key=lambda t: t.seconds) for name, done in runs.items()
-    }
-    ours = best.pop(next(iter(files)))
-    return Result(ours, best, f"{note}; least peer memory {min(t.peak_mb for t in best.values()):.0f} MB")
+    return runs
 
 
 def from_paths(
@@ -65,18 +65,23 @@ def from_paths(
     target: float = 1,
     *,
     command: bool = True,
-) -> Iterator[Case]:
+) -> list[Case]:
     """A case for our function, without imports, and one for `toolkit eval` as a whole process.
 
     `peers` can map each to files of its own.
     """
-    theirs = peers if isinstance(peers, Mapping) else dict.fromkeys(peers, files)
+    sources = dict.fromkeys(["toolkit", "command"][: 1 + command], files)
+    sources |= peers if isinstance(peers, Mapping) else dict.fromkeys(peers, files)
 
     def timed(ours: str, part: str) -> Result:
-        return race(
-            kind, {library: paths() for library, paths in {ours: files, **theirs}.items()}, part, note
+        runs = race(kind, *((library, source()) for library, source in sources.items()))
+        best = {
+            key: min(map(attrgetter(part), done), key=attrgetter("seconds")) for key, done in runs.items()
+        }
+        least = min(best[peer].peak_mb for peer in peers)
+        return Result(
+            best[ours], {peer: best[peer] for peer in peers}, f"{note}; least peer memory {least:.0f} MB"
         )
 
-    yield Case(f"{name}, files", partial(timed, "toolkit", "scoring"), target)
-    if command:
-        yield Case(f"toolkit eval, {name}", partial(timed, "command", "whole"))
+    in_python = Case(f"{name}, files", partial(timed, "toolkit", "scoring"), target)
+    return [in_python, Case(f"toolkit eval, {name}", partial(timed, "command", "whole"))][: 1 + command]

@@ -25,7 +25,7 @@ def file_cases(size: str) -> Iterator[Case]:
     coco, lvis = workloads.coco, workloads.lvis
     # vernier refuses results without boxes, and there ultrafast-pycocotools is far behind hotcoco.
     for_boxes = ("hotcoco", "ultrafast_pycocotools", "vernier")
-    for_others = for_boxes[: 1 if size == "tenfold" else 2]
+    for_others = for_boxes[: 2 if size == "small" else 1]
     # On 100 images nothing may be slower than its peer.
     target = 1 if size == "small" else 2
 

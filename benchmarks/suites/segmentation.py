@@ -13,7 +13,7 @@ from PIL import Image
 
 from benchmarks import label_scenes
 from benchmarks.harness import CACHE, Case, Result, best_time, compare
-from benchmarks.scoring import first_run, from_paths
+from benchmarks.scoring import from_paths
 from benchmarks.scripts import score_files
 from benchmarks.scripts.score_files import SEMANTIC_CLASSES
 from benchmarks.stopwatch import Call
@@ -27,7 +27,7 @@ from toolkit.structures import Instances
 IMAGES = {"small": 10, "large": 200, "tenfold": 2000}
 # Frames past the large size are copies.
 FRAMES = {"small": 2, "large": 20, "tenfold": 200}
-SEED = 2
+SEED = 3
 PATHS = {
     "panoptic": ("truth.json", "found.json"),
     "semantic": ("truth", "found"),
@@ -104,8 +104,8 @@ def semantic_tensors(images: int, scores: bool) -> Result:
     return compare(ours, note=f"{count:,} images", hotcoco=by_hotcoco)
 
 
-def cityscapes_tensors(kind: str, frames: int) -> Result:
-    truth, found = files = generated(kind, frames)
+def cityscapes_tensors(kind: str, frames: int, from_files: Case) -> Result:
+    truth, found = generated(kind, frames)
     train_ids = np.full(256, 255, np.uint8)
     train_ids[[label.id for label in LABELS]] = range(len(LABELS))
 
@@ -127,7 +127,7 @@ def cityscapes_tensors(kind: str, frames: int) -> Result:
     metadata = {"gt_dir": str(truth), "thing_classes": [thing.name for thing in THINGS]}
     return Result(
         best_time(through(getattr(evaluation, name), samples, **metadata)),
-        {"cityscapesscripts": first_run("cityscapesscripts", kind, files).scoring},
+        from_files.run().peers,
         f"{frames} frames; the peer's predictions are already in files",
     )
 
@@ -146,5 +146,5 @@ def cases(size: str) -> Iterator[Case]:
     ):
         kind = f"cityscapes-{task}"
         files = partial(generated, kind, frames)
-        yield from from_paths(f"Cityscapes {task}", kind, files, ("cityscapesscripts",), f"{frames} frames")
-        yield Case(name, partial(cityscapes_tensors, kind, frames))
+        pair = from_paths(f"Cityscapes {task}", kind, files, ("cityscapesscripts",), f"{frames} frames")
+        yield from (*pair, Case(name, partial(cityscapes_tensors, kind, frames, pair[0])))

@@ -15,8 +15,9 @@ class ProposalRecall:
 
     def __init__(self, ground_truth: AnnotationTable, max_dets: Any = None, **options: Any) -> None:
         caps = (100, 1000) if max_dets is None else np.atleast_1d(max_dets).tolist()
-        protocol = coco_protocol(max_dets=caps, **options | {"class_agnostic": True})
-        self._scorer = Scorer(ground_truth, protocol)
+        self._scorer = Scorer(
+            ground_truth, replace(coco_protocol(max_dets=caps, **options), class_agnostic=True)
+        )
 
     def count(self, proposals: Annotations) -> np.ndarray:
         """(M, A) objects covered for each cap and area range, added up over the IoU thresholds."""
