@@ -89,6 +89,7 @@ def test_adding_to_a_list_in_place_changes_that_list():
     records, mine = RecordList([{"id": 1}]), [{"id": 0}]
     alias, total = mine, mine + records
     assert isinstance(total, RecordList)
+    assert sum([records], mine) == total
     assert mine == [{"id": 0}]
     mine += records
     assert mine is alias

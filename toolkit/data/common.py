@@ -310,7 +310,9 @@ class AspectRatioGroupedDataset(IterableDataset):
 
     def __iter__(self) -> Iterator[list[Any]]:
         # What `group_batches` does with `is_wide`, in half the time.
-        batch_size, wide, upright = self.batch_size, [], []
+        wide: list[Any] = []
+        upright: list[Any] = []
+        batch_size = self.batch_size
         for sample in self.dataset:
             try:
                 members = wide if sample["width"] > sample["height"] else upright

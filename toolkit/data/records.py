@@ -133,8 +133,10 @@ class RecordList(MutableSequence[Record]):
         # Python asks here before it lets a list extend itself, and other references to that list would miss
         # the new records. Only the caller's instruction tells `a_list += records` from `a_list + records`.
         caller = sys._getframe(1)
-        asked = next(each for each in dis.get_instructions(caller.f_code) if each.offset == caller.f_lasti)
-        if isinstance(other, list) and (asked.argrepr == "+=" or asked.opname == "INPLACE_ADD"):
+        if isinstance(other, list) and any(
+            step.offset == caller.f_lasti and (step.argrepr == "+=" or step.opname == "INPLACE_ADD")
+            for step in dis.get_instructions(caller.f_code)
+        ):
             return NotImplemented
         return RecordList(other) + self
 
