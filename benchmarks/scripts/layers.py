@@ -4,7 +4,7 @@ import importlib
 import math
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -47,8 +47,16 @@ class Workloads:
     def _pass(function: Callable, inputs: list[torch.Tensor], backward: bool) -> Call:
         if not backward:
             return lambda: function(*inputs)
-        grad = torch.ones_like(function(*(x.requires_grad_() for x in inputs)))
-        return lambda: torch.autograd.grad(function(*inputs), inputs, grad)
+        inputs, ones = (
+            [x.requires_grad_() for x in inputs],
+            cache(partial(torch.ones, device=inputs[0].device)),
+        )
+
+        def call() -> object:
+            out = function(*inputs)
+            return torch.autograd.grad(out, inputs, ones(out.shape))
+
+        return call
 
     def nms(
         self, count, threshold=0.5, classes=0, rotated=False, scene=800, largest=208, objects=0, kind=""

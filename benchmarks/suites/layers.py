@@ -50,17 +50,18 @@ def suppression() -> Iterator[Job]:
     yield job("nms, crowded", "torchvision", (10, 4), 100, 10_000)
     yield job("nms, few survive", "torchvision", (10, 4), 50, 7000, threshold=0.7, objects=50)
     # Only this scene grows too. In the others, ten times the boxes make a hundred times the close pairs.
-    yield job("nms, most survive", "torchvision", (10, 4), 10, 3500, scene=[170, 3200, 10_100], largest=48)
-    yield job("nms, thin boxes", "torchvision", (10, 4), 10, 2500, threshold=0.45, kind="thin")
-    yield job("nms, tiny to huge boxes", "torchvision", (10, 4), 10, 3300, threshold=0.65, kind="mixed")
+    yield job("nms, most survive", "torchvision", (10, 4), 10, 2500, scene=[170, 2700, 8540], largest=48)
+    yield job("nms, thin boxes", "torchvision", (10, 4), 10, 1800, threshold=0.45, kind="thin")
+    yield job("nms, tiny to huge boxes", "torchvision", (10, 4), 10, 2200, threshold=0.65, kind="mixed")
     yield job("batched_nms", "torchvision", (5, 10), 10, 10_000, classes=80)
     yield job("batched_nms, few classes", "torchvision", (5, 10), 10, 3600, classes=4, threshold=0.6)
-    yield job("nms_rotated", "Detectron2", (20, 2), 1, 2000, rotated=True)
+    # Ten times the pairs, since ten times the boxes take Detectron2 more than half a minute.
+    yield job("nms_rotated", "Detectron2", (20, 2), 1, 2000, rotated=True, count=[1, 2000, 6300])
     yield job(
-        "nms_rotated, thin boxes", "Detectron2", (20, 2), 10, 350, threshold=0.3, rotated=True, kind="thin"
+        "nms_rotated, thin boxes", "Detectron2", (20, 2), 10, 250, threshold=0.3, rotated=True, kind="thin"
     )
     many = {"classes": 15, "threshold": 0.1, "objects": [2, 100, 100]}
-    yield job("batched_nms_rotated", "Detectron2", (20, 2), 10, 3000, rotated=True, **many)
+    yield job("batched_nms_rotated", "Detectron2", (20, 2), 10, 1200, rotated=True, **many)
 
 
 def overlaps() -> Iterator[Job]:
@@ -73,9 +74,9 @@ def overlaps() -> Iterator[Job]:
     rotated = partial(Job, workload="rotated_iou", targets=(20, 2))
     yield rotated("pairwise_iou_rotated", options={"n": [1, 1000, 1000], "m": tenfold(1, 1000)})
     yield rotated(
-        "pairwise_iou_rotated, crowded", options={"n": tenfold(5, 300), "m": [5, 500, 500], "scene": 60}
+        "pairwise_iou_rotated, crowded", options={"n": tenfold(5, 90), "m": [5, 500, 500], "scene": 60}
     )
-    yield rotated("pairwise_iou_rotated, anchors", options={"n": tenfold(20, 30_000), "m": 5})
+    yield rotated("pairwise_iou_rotated, anchors", options={"n": tenfold(20, 9000), "m": 5})
 
 
 def sampling(gpu: bool) -> Iterator[Job]:
@@ -87,14 +88,14 @@ def sampling(gpu: bool) -> Iterator[Job]:
 
     tiny = (1, 4, 16, 16)
     yield from align("ROIAlign", tiny, (2, 256, 200, 200), 1000)
-    yield from align("ROIAlign, adaptive", (1, 256, 200, 200), (4, 96, 50, 68), 300, bins=14, ratio=0)
-    yield from align("ROIAlign, channels last", tiny, (1, 200, 100, 152), 400, last=True)
-    yield from align("ROIAlignRotated", tiny, (2, 256, 100, 100), 200, "Detectron2", rotated=True)
+    yield from align("ROIAlign, adaptive", (1, 256, 200, 200), (3, 96, 50, 68), 130, bins=14, ratio=0)
+    yield from align("ROIAlign, channels last", tiny, (1, 200, 100, 152), 140, last=True)
+    yield from align("ROIAlignRotated", tiny, (2, 128, 100, 100), 130, "Detectron2", rotated=True)
 
     for name, large, options in (
         ("DeformConv", (8, 256, 64, 64) if gpu else (2, 128, 64, 64), {}),
-        ("ModulatedDeformConv, strided", (3, 64, 75, 49), {"modulated": True, "stride": 2, "parts": 4}),
-        ("ModulatedDeformConv, grouped", (2, 96, 40, 40), {"modulated": True, "groups": 8}),
+        ("ModulatedDeformConv, strided", (1, 64, 75, 57), {"modulated": True, "stride": 2, "parts": 4}),
+        ("ModulatedDeformConv, grouped", (1, 96, 36, 32), {"modulated": True, "groups": 8}),
     ):
         shape = batches((1, 8, 4, 4), large)
         forward, backward = both_ways(name, "deform_conv", "torchvision", (3, 2), shape=shape, **options)
