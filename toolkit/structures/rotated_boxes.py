@@ -5,13 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from toolkit.layers.native import launch
 from toolkit.layers.rotated_boxes import pairwise_iou_rotated
-from toolkit.structures._rows import as_float32, select_rows
+from toolkit.structures._rows import as_float32, plain_address, select_rows
 from toolkit.structures.boxes import Boxes
 from toolkit.utils.errors import InputError
-
-# Torch would wrap a number in a new tensor at each use. These serve on any device.
-_HALF_TURN, _TURN = torch.tensor([180, 360], dtype=torch.float32, device="cpu")
 
 
 class RotatedBoxes(Boxes):
@@ -42,12 +40,16 @@ class RotatedBoxes(Boxes):
 
     def normalize_angles(self) -> None:
         """Bring the angles into [-180, 180). `tensor` is replaced, not written to."""
-        self.tensor = self.tensor.clone()
+        boxes = self.tensor
+        if boxes.dtype is torch.float32 and boxes.shape[1:] == (5,) and (address := plain_address(boxes)):
+            self.tensor = torch.empty_like(boxes)
+            launch("normalize_angles", boxes, address, boxes.shape[0], self.tensor.data_ptr())
+            return
+        self.tensor = boxes.clone()
         column = self.tensor.select(1, 4)
-        angles = column.contiguous()
         # Taking off whole turns is exact. Only an angle within rounding of 180 can lose one too many.
-        turns = (angles.detach() + _HALF_TURN).div_(_TURN).floor_()
-        column.copy_(angles.sub_(turns, alpha=360).clamp_(min=-180))
+        turns = (column.detach() + 180).div_(360).floor_()
+        column.copy_(column.sub(turns, alpha=360).clamp(min=-180))
 
     def clip(self, box_size: tuple[int, int], clip_angle_threshold: float = 1.0) -> None:
         """Normalise the angles, and limit the nearly upright boxes to an image of (height, width).

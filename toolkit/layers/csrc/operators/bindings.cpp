@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "boxes/angles.h"
 #include "operators/kernels.h"
 
 namespace toolkit {
@@ -94,6 +95,7 @@ py::object overlap_if_ready(py::handle boxes1, py::handle boxes2, int columns, i
 
 TOOLKIT_SUBMODULE(cpu, m) {
   m.def("overlap_if_ready", overlap_if_ready);
+  define(m, "normalize_angles", normalize_angles);
 #define DEFINE_CPU(name) define(m, #name, TOOLKIT_SIMD(name));
   TOOLKIT_CPU_KERNELS(DEFINE_CPU)
 }
