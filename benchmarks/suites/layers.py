@@ -154,7 +154,9 @@ def run(job: Job, device: str, size: str) -> Result:
     name = "eager" if job.peer == "copy" and size == "small" else job.peer
     peer = in_detectron2(prepare, *args) if name == "Detectron2" else prepare(name, *args)
     note = "; ".join(filter(None, [", ".join(f"{key}={value}" for key, value in sized.items()), job.note]))
-    return compare(prepare("toolkit", *args), 0.1 if size == "small" else 0.2, note, **{name: peer})
+    # These use torch's threads at any size, so a turn must outlast the wait that `prepare` describes.
+    budget = 0.8 if job.workload in ("conv", "frozen_norm") else 0.1 if size == "small" else 0.2
+    return compare(prepare("toolkit", *args), budget, note, **{name: peer})
 
 
 def cases(size: str) -> Iterator[Case]:
