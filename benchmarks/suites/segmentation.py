@@ -86,8 +86,10 @@ def semantic_tensors(images: int, scores: bool) -> Result:
     from hotcoco.semantic import SemanticEval
 
     (truth, found), count = generated("semantic", images), max(images // 50, 1) if scores else images
-    records = [{"file_name": str(i), "sem_seg_file_name": truth / f"{i}.png"} for i in range(count)]
-    outputs = [torch.from_numpy(read_label_map(found / f"{i}.png")) for i in range(1 if scores else count)]
+    # Scores are large, so one image's stand for all.
+    files = [f"{0 if scores else i}.png" for i in range(count)]
+    records = [{"file_name": str(i), "sem_seg_file_name": truth / name} for i, name in enumerate(files)]
+    outputs = [torch.from_numpy(read_label_map(found / name)) for name in files]
     if scores:
         noise = torch.rand(SEMANTIC_CLASSES, *outputs[0].shape)
         outputs = [noise.scatter_(0, outputs[0][None].long(), 2.0)] * count
