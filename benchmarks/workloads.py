@@ -17,7 +17,7 @@ from benchmarks.harness import CACHE, DATASETS, Unavailable
 from toolkit.annotations import rle
 
 # Nothing is tuned to this seed.
-SEED = 2
+SEED = 4
 DISTINCT = 5000
 Files = tuple[Path, Path]
 Scene = tuple[dict, list[dict], list[dict]]
