@@ -20,10 +20,11 @@ def help_text() -> Result:
 
 
 def importing(package: str) -> Result:
-    """What it adds to importing torch, whose own time depends on how it was built."""
+    """What all its names add to importing torch, whose own time depends on how it was built."""
 
     def after_torch(python: str, library: str) -> Timing:
-        script = f"import time, torch; s = time.time(); import {library}.{package}; print(time.time() - s)"
+        statement = f"from {library}.{package} import *"
+        script = f"import time, torch; start = time.time(); {statement}; print(time.time() - start)"
         return Timing(min(float(run_command([python, "-c", script])[1]) for _ in range(2)))
 
     peers = {"Detectron2": after_torch(detectron2_python(), "detectron2"), "limit": Timing(0.3)}

@@ -9,7 +9,11 @@ PYBIND11_MODULE(_C, m) {
 #else
   m.attr("with_cuda") = false;
 #endif
+#ifdef __clang__
   m.attr("compiler") = __VERSION__;
+#else
+  m.attr("compiler") = "GCC " __VERSION__;
+#endif
   for (const auto& [name, define] : toolkit::submodules()) {
     auto submodule = m.def_submodule(name);
     define(submodule);
