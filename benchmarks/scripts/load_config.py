@@ -47,7 +47,7 @@ def yacs(library: str, action: str, copies: int) -> Call:
     cfg = config.get_cfg()
     cfg.PROJECT = config.CfgNode({f"KEY_{n}": [n, 0.5] for n in range(10 * copies)})
     (folder := CACHE / "config").mkdir(parents=True, exist_ok=True)
-    (path := folder / "yacs.yaml").write_text(config.CfgNode({"PROJECT": cfg.PROJECT}).dump())
+    (path := folder / "yacs.yaml").write_text(config.CfgNode({"VERSION": 2, "PROJECT": cfg.PROJECT}).dump())
     return {
         "merge_from_file": partial(cfg.merge_from_file, str(path)),
         "get_cfg": config.get_cfg,

@@ -29,7 +29,11 @@ def inputs(count: int) -> SimpleNamespace:
 OPERATIONS: dict[str, tuple[Callable, Callable]] = {
     "encode": (lambda x: rle.encode(x.dense), lambda peer, x: peer.encode(x.columns)),
     "decode": (lambda x: rle.decode(x.rles), lambda peer, x: peer.decode(x.rles)),
-    "area": (lambda x: rle.area(x.rles), lambda peer, x: peer.area(x.rles)),
+    # pycocotools fails on more than 255 masks at once.
+    "area": (
+        lambda x: rle.area(x.rles),
+        lambda peer, x: [peer.area(x.rles[start : start + 255]) for start in range(0, len(x.rles), 255)],
+    ),
     "to_bbox": (lambda x: rle.to_bbox(x.rles), lambda peer, x: peer.toBbox(x.rles)),
     "merge": (lambda x: rle.merge(x.rles), lambda peer, x: peer.merge(x.rles)),
     "iou": (lambda x: rle.iou(x.rles, x.rles), lambda peer, x: peer.iou(x.rles, x.rles, [0] * len(x.rles))),

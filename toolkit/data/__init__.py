@@ -1,7 +1,6 @@
 """Catalogs, samplers, mappers and loaders. Registering and reading datasets does not import torch."""
 
-import importlib.util
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from toolkit.data import datasets
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from .loading import Loader as Loader
     from .records import RecordList as RecordList
 
-_export, _lazy = lazy_exports(
+__getattr__, _lazy = lazy_exports(
     __name__,
     {
         "build": [
@@ -51,9 +50,3 @@ __all__ = [
     "transforms",
 ]
 __all__ += _lazy
-
-
-def __getattr__(name: str) -> Any:
-    if name.isidentifier() and importlib.util.find_spec(module := f"{__name__}.{name}"):
-        return importlib.import_module(module)
-    return _export(name)

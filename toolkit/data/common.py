@@ -18,6 +18,7 @@ from toolkit.annotations.columns import offsets_of
 from toolkit.data.records import RecordList
 from toolkit.data.sample_context import current_retries, mapped_dataset
 from toolkit.data.samplers.base import check_count
+from toolkit.data.samplers.grouped import group_batches
 from toolkit.data.statistics import UNKNOWN, orientations
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
@@ -27,10 +28,6 @@ __all__ = ["AspectRatioGroupedDataset", "DatasetFromList", "MapDataset", "ToIter
 
 # A mapper that rejects nine samples in ten stays within this limit; one that rejects all ends in seconds.
 MAX_ATTEMPTS = 1000
-_NO_SIZE = (
-    'Grouping by aspect ratio needs samples that are dicts with "width" and "height". '
-    "Add those, or pass aspect_ratio_grouping=False."
-)
 
 
 def is_stream(dataset: Any) -> bool:
@@ -295,7 +292,10 @@ def is_wide(sample: Any) -> bool:
     try:
         return sample["width"] > sample["height"]
     except (LookupError, TypeError):
-        raise InputError(_NO_SIZE) from None
+        raise InputError(
+            'Grouping by aspect ratio needs samples that are dicts with "width" and "height". '
+            "Add those, or pass aspect_ratio_grouping=False."
+        ) from None
 
 
 class AspectRatioGroupedDataset(IterableDataset):
@@ -309,16 +309,4 @@ class AspectRatioGroupedDataset(IterableDataset):
         self.batch_size = check_count("batch_size", batch_size)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        # What `group_batches` does with `is_wide`, in half the time.
-        wide: list[Any] = []
-        upright: list[Any] = []
-        batch_size = self.batch_size
-        for sample in self.dataset:
-            try:
-                members = wide if sample["width"] > sample["height"] else upright
-            except (LookupError, TypeError):
-                raise InputError(_NO_SIZE) from None
-            members.append(sample)
-            if len(members) == batch_size:
-                yield members.copy()
-                members.clear()
+        return group_batches(self.dataset, is_wide, self.batch_size)

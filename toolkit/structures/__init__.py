@@ -3,42 +3,46 @@
 Records hold a `BoxMode`, so that one name comes without importing torch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from toolkit.structures.box_mode import BoxMode
+from toolkit.utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from toolkit.structures._with_torch import *  # noqa: F403
-else:
+    from .boxes import Boxes as Boxes
+    from .boxes import matched_pairwise_iou as matched_pairwise_iou
+    from .boxes import pairwise_intersection as pairwise_intersection
+    from .boxes import pairwise_ioa as pairwise_ioa
+    from .boxes import pairwise_iou as pairwise_iou
+    from .boxes import pairwise_point_box_distance as pairwise_point_box_distance
+    from .image_list import ImageList as ImageList
+    from .instances import Instances as Instances
+    from .keypoints import Keypoints as Keypoints
+    from .keypoints import heatmaps_to_keypoints as heatmaps_to_keypoints
+    from .masks import BitMasks as BitMasks
+    from .masks import PolygonMasks as PolygonMasks
+    from .masks import ROIMasks as ROIMasks
+    from .masks import polygons_to_bitmask as polygons_to_bitmask
+    from .rotated_boxes import RotatedBoxes as RotatedBoxes
+    from .rotated_boxes import pairwise_iou as pairwise_iou_rotated  # noqa: F401
 
-    def __getattr__(name: str) -> Any:
-        if not name.startswith("_"):
-            # This also makes the modules, such as `boxes`, attributes of the package.
-            loaded = vars(importlib.import_module(f"{__name__}._with_torch"))
-            globals().update({each: loaded[each] for each in __all__ if each in loaded})
-        if name not in globals():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals()[name]
-
-
-# ruff: noqa: F405
-__all__ = [
-    "BitMasks",
-    "BoxMode",
-    "Boxes",
-    "ImageList",
-    "Instances",
-    "Keypoints",
-    "PolygonMasks",
-    "ROIMasks",
-    "RotatedBoxes",
-    "heatmaps_to_keypoints",
-    "matched_pairwise_iou",
-    "pairwise_intersection",
-    "pairwise_ioa",
-    "pairwise_iou",
-    "pairwise_iou_rotated",
-    "pairwise_point_box_distance",
-    "polygons_to_bitmask",
-]
+__getattr__, _lazy = lazy_exports(
+    __name__,
+    {
+        "boxes": [
+            "Boxes",
+            "matched_pairwise_iou",
+            "pairwise_intersection",
+            "pairwise_ioa",
+            "pairwise_iou",
+            "pairwise_point_box_distance",
+        ],
+        "image_list": ["ImageList"],
+        "instances": ["Instances"],
+        "keypoints": ["Keypoints", "heatmaps_to_keypoints"],
+        "masks": ["BitMasks", "PolygonMasks", "ROIMasks", "polygons_to_bitmask"],
+        "rotated_boxes": ["RotatedBoxes", "pairwise_iou as pairwise_iou_rotated"],
+    },
+)
+__all__ = ["BoxMode"]
+__all__ += _lazy
