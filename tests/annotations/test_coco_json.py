@@ -200,12 +200,12 @@ def test_nesting_up_to_the_limit(read):
 
 def test_refusals_need_little_memory_and_time(tmp_path):
     script = """
-import pathlib, resource, pytest
+import pathlib, resource, sys, pytest
 from toolkit.annotations import rle
 from toolkit.annotations.coco import read_coco
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-path = pathlib.Path("deep.json")
+path = pathlib.Path(sys.argv[1])
 path.write_text('{"images": [], "info": ' + "[" * 10**7)
 pytest.raises(ValueError, read_coco, path).match("limit of 512")
 mask = {"size": [10**6, 10**6], "counts": [10**9] * 1000}
@@ -214,6 +214,5 @@ pytest.raises(ValueError, read_coco, data).match("limit of 2,147,483,647 pixels"
 for far in range(1000):
     assert rle.area(rle.from_polygons([[0, 0, 4e8 + far, 0, 4e8, 4e8, 0, 4e8]], 480, 640)) == 480 * 640
 """
-    root = os.path.dirname(os.path.dirname(os.path.dirname(coco_records.__file__)))
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": root}
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=environment)
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "deep.json"], check=True, env=environment)
