@@ -21,8 +21,8 @@ from typing import Any
 Call = Callable[[], object]
 
 
-def _resident_mb(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+def resident_mb(field: str, file: str = "self/status") -> float:
+    return int(re.findall(rf"^{field}:\s*(\d+)", Path("/proc", file).read_text(), re.M)[0]) / 1024
 
 
 class Stopwatch:
@@ -36,9 +36,9 @@ class Stopwatch:
             # Memory that the allocator kept from earlier calls would hide what this one needs.
             ctypes.CDLL(None).malloc_trim(0)
             Path("/proc/self/clear_refs").write_text("5")
-            before = _resident_mb("VmRSS")
+            before = resident_mb("VmRSS")
         seconds = self.best(0)
-        return seconds, None if before is None else max(0, _resident_mb("VmHWM") - before)
+        return seconds, None if before is None else max(0, resident_mb("VmHWM") - before)
 
     def best(self, budget: float) -> float:
         """The seconds of the quickest call, of at least one and as many as fit in `budget`."""

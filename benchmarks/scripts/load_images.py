@@ -14,6 +14,8 @@ import time
 import numpy as np
 import torch
 
+from benchmarks.stopwatch import resident_mb
+
 SHORT_EDGES = (640, 672, 704, 736, 768, 800)
 BATCH_SIZE = 16
 WARM_UP, SECONDS = 0.7, 1.5
@@ -125,15 +127,10 @@ def throughput(build, workers):
     return {"seconds": seconds / count, "consumer_seconds": cpu / count, "mb": shared_out_mb() - idle}
 
 
-def resident_mb(field, file="self/status"):
-    with open(f"/proc/{file}") as lines:
-        return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
-
-
 def shared_out_mb():
     """The memory of this process and its workers, counting each shared page once."""
     processes = [multiprocessing.current_process(), *multiprocessing.active_children()]
-    return sum(resident_mb("Pss:", f"{process.pid}/smaps_rollup") for process in processes)
+    return sum(resident_mb("Pss", f"{process.pid}/smaps_rollup") for process in processes)
 
 
 def start_up(build, workers):

@@ -100,7 +100,9 @@ def test_a_kernel_gets_its_tensors_gpu_and_stream(two_gpus, monkeypatch):
     assert [native.launch("nms", tensor_on(index), 7) for index in (1, 0)] == [(1, 1, 11, 7), (0, 0, 10, 7)]
 
 
-def test_a_gpu_that_cannot_run_the_build_has_no_kernels(two_gpus, monkeypatch):
+@pytest.fixture
+def probed(two_gpus, monkeypatch):
+    """The GPUs that were tried, of which the second cannot run the build."""
     probed = []
 
     def probe(index, stream):
@@ -109,6 +111,10 @@ def test_a_gpu_that_cannot_run_the_build_has_no_kernels(two_gpus, monkeypatch):
             raise RuntimeError("CUDA error: no kernel image.")
 
     monkeypatch.setattr(_C, "cuda", SimpleNamespace(probe=probe), raising=False)
+    return probed
+
+
+def test_a_gpu_that_cannot_run_the_build_has_no_kernels(probed):
     compiled = torch.compile(lambda x: x + bool(native.gpu_problem(1)), fullgraph=True, backend="eager")
     assert compiled(torch.zeros(())) == 1
     assert [native.has_kernels(tensor_on(index)) for index in (0, 1, 0, 1)] == [True, False, True, False]
@@ -117,15 +123,7 @@ def test_a_gpu_that_cannot_run_the_build_has_no_kernels(two_gpus, monkeypatch):
         native.warn_of_no_kernels(tensor_on(1))
 
 
-def test_env_tells_which_gpu_cannot_run_the_kernels(two_gpus, monkeypatch, capsys):
-    probed = []
-
-    def probe(index, stream):
-        probed.append(index)
-        if index == 1:
-            raise RuntimeError("CUDA error: no kernel image.")
-
-    monkeypatch.setattr(_C, "cuda", SimpleNamespace(probe=probe), raising=False)
+def test_env_tells_which_gpu_cannot_run_the_kernels(probed, monkeypatch, capsys):
     monkeypatch.setattr(_C, "with_cuda", True)
     monkeypatch.setattr(torch.cuda, "get_device_name", str)
     for count, status in enumerate(["finds no GPU", "run on each GPU", "cannot run on GPU 1: CUDA error"]):

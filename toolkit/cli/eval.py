@@ -1,15 +1,14 @@
 """`toolkit eval`: score predictions against ground truth, without torch."""
 
 import argparse
-import gc
 import json
 import math
 import os
 from typing import Any
 
 from toolkit import evaluation
+from toolkit.cli.startup import lasting_imports
 from toolkit.evaluation.text import format_summary, format_table, headline_metrics
-from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 
 DETECTION = ("bbox", "segm", "keypoints", "boundary", "rotated")
@@ -81,9 +80,8 @@ def run(args: argparse.Namespace) -> None:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Looking for garbage among the imported modules, now or at the exit, would take a fifth of a small run.
-    with collector_paused():
+    with lasting_imports():
         _score(args)
-        gc.freeze()
 
 
 def _score(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""What the commands that run a config share."""
+"""What commands share as they start."""
 
 import argparse
 import gc
@@ -20,7 +20,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 def lasting_imports() -> Iterator[None]:
     """Keep the garbage collector away from what the block imports.
 
-    It would walk torch's objects several times while they load, and again at exit.
+    It would walk the modules' objects several times while they load, and again at exit.
     """
     # A program that has torch already is not ours to tune.
     own_process = "torch" not in sys.modules
