@@ -92,10 +92,10 @@ class BuildNative(build_ext):
             jobs = [
                 pool.submit(self.compile_cpp, ext, source, path)
                 for path in VECTOR_PATHS
-                for source in sorted(CSRC.glob("*/*.cpp" if path == "portable" else "*/*_simd.cpp"))
+                for source in sorted(CSRC.glob("*/**/*.cpp" if path == "portable" else "**/*_simd.cpp"))
             ]
             if nvcc:
-                jobs += [pool.submit(self.compile_cuda, nvcc, s) for s in sorted(CSRC.glob("*/*.cu"))]
+                jobs += [pool.submit(self.compile_cuda, nvcc, s) for s in sorted(CSRC.rglob("*.cu"))]
             ext.extra_objects = [job.result() for job in jobs]
         self.force = True
         super().build_extension(ext)

@@ -18,9 +18,9 @@ from benchmarks.scripts.dataset_files import loader
 from benchmarks.suites.json_reading import IMAGES
 from benchmarks.suites.loading import RECORDS, photographs
 from toolkit.annotations import read_dataset, read_predictions
-from toolkit.annotations.check import check_dataset
+from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.convert import convert_dataset
-from toolkit.annotations.images import read_label_map, read_pixels
+from toolkit.io.images import read_label_map, read_pixels
 
 BUDGET = 0.15
 # Each loader's input, and how many of IMAGES make one of its images.

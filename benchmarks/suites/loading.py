@@ -28,7 +28,7 @@ from benchmarks.harness import (
     run_script,
 )
 from benchmarks.scripts.load_parts import PARTS, part, skipping
-from toolkit.utils.atomic import atomic_write
+from toolkit.io.storage import atomic_write
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 RECORDS = {"small": 1_200, "large": 12_000, "tenfold": 120_000}

@@ -19,9 +19,9 @@ from benchmarks.scripts.score_files import SEMANTIC_CLASSES
 from benchmarks.stopwatch import Call
 from benchmarks.workloads import Files
 from toolkit import evaluation
-from toolkit.annotations.images import read_label_map, read_segment_ids
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.evaluation.cityscapes import LABELS, THINGS
+from toolkit.evaluation.segmentation.cityscapes import LABELS, THINGS
+from toolkit.io.images import read_label_map, read_segment_ids
 from toolkit.structures import Instances
 
 IMAGES = {"small": 10, "large": 200, "tenfold": 2000}

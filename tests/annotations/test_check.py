@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from tests.annotations.files import coco, run_capped, voc_xml, write
-from toolkit.annotations.check import check_dataset
+from toolkit.annotations.check.dataset import check_dataset
 from toolkit.cli import main
 
 

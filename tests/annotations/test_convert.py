@@ -7,9 +7,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from tests.annotations.files import coco, objects, voc_xml, write
-from toolkit.annotations import read_dataset, rle, writing
-from toolkit.annotations.check import check_dataset
+from toolkit.annotations import read_dataset, rle
+from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.convert import convert_dataset
+from toolkit.annotations.formats.common import writing
 from toolkit.cli import main
 from toolkit.utils.errors import InputError
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.annotations.files import coco, objects, voc_xml, write
 from toolkit.annotations import read_dataset, read_predictions, rle
-from toolkit.annotations.check import check_dataset
+from toolkit.annotations.check.dataset import check_dataset
 from toolkit.evaluation import evaluate_coco
 from toolkit.utils.errors import InputError
 

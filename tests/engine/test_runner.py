@@ -331,9 +331,9 @@ def test_a_lazy_config_with_detectron2s_keys(caplog):
     cfg = DictConfig(contents, flags={"allow_objects": True})
     before = copy.deepcopy(cfg)
     with caplog.at_level(logging.WARNING):
-        logging.getLogger("toolkit.engine.config").addHandler(caplog.handler)
+        logging.getLogger("toolkit.engine.assembly.config").addHandler(caplog.handler)
         runner = Runner.from_cfg(cfg)
-        logging.getLogger("toolkit.engine.config").removeHandler(caplog.handler)
+        logging.getLogger("toolkit.engine.assembly.config").removeHandler(caplog.handler)
     assert {record.getMessage()[-31:] for record in caplog.records} == {"Did you mean train.eval_period?"}
     assert runner.train()["fit"]["count"] == 4
     assert [(g["lr"], g["weight_decay"]) for g in runner.optim_wrapper.param_groups] == [

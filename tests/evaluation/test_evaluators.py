@@ -10,9 +10,9 @@ import pytest
 import torch
 from pycocotools.coco import COCO
 
-from tests.evaluation.label_data import run
 from tests.evaluation.oracles import assert_same, coco_objects, pycocotools_eval
 from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, model_outputs, only
+from tests.evaluation.segmentation.label_data import run
 from toolkit.config import get_cfg
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import (

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch.distributed as dist
 
-from tests.evaluation.label_data import run
 from tests.evaluation.scenes import federate, make_scenes, model_outputs
+from tests.evaluation.segmentation.label_data import run
 from toolkit.evaluation import COCOEvaluator, LVISEvaluator, PascalVOCDetectionEvaluator
 from toolkit.structures import Instances
 

@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "json/text.h"
+#include "io/json/text.h"
 
 using namespace toolkit::json;
 

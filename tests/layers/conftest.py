@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from toolkit import _C
-from toolkit.layers import native
+from toolkit.layers.ops import native
 
 EMULATION = Path(__file__).parent / "emulation"
 CSRC = Path(__file__).parents[2] / "toolkit/layers/csrc"
@@ -33,7 +33,7 @@ def emulated_launch(tmp_path_factory):
     compiler = shlex.split(f"{os.environ.get('CXX', 'c++')} {os.environ.get('CXXFLAGS', '')}")
     flags = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", f"-I{EMULATION}", f"-I{CSRC}", "-xc++"]
     subprocess.run(
-        [*compiler, *flags, EMULATION / "runtime.cpp", *CSRC.glob("*/*.cu"), "-o", built], check=True
+        [*compiler, *flags, EMULATION / "runtime.cpp", *CSRC.rglob("*.cu"), "-o", built], check=True
     )
     library = ctypes.CDLL(str(built))
 

@@ -7,7 +7,7 @@ from torchvision import ops
 from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, upright_boxes
 from toolkit.layers import pairwise_intersection, pairwise_ioa, pairwise_iou, pairwise_iou_rotated
 from toolkit.layers.box_iou import box_overlap_reference
-from toolkit.layers.native import overlap_if_ready
+from toolkit.layers.ops.native import overlap_if_ready
 from toolkit.layers.rotated_boxes import box_iou_rotated_reference
 
 

@@ -4,8 +4,9 @@ import torch.nn.functional as F
 from torchvision import ops
 
 from tests.layers.helpers import FLOATS, WILD, assert_near, strided, with_gradients
-from toolkit.layers import DeformConv, ModulatedDeformConv, deform_sampling
+from toolkit.layers import DeformConv, ModulatedDeformConv
 from toolkit.layers.deform_conv import deform_conv, modulated_deform_conv
+from toolkit.layers.ops import deform_sampling
 
 
 def problem(

@@ -12,7 +12,7 @@ import torch
 
 from toolkit import _C
 from toolkit.cli import main
-from toolkit.layers import native
+from toolkit.layers.ops import native
 from toolkit.utils.collect_env import collect_env_info
 
 

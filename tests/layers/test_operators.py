@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.layers.helpers import assert_near, rotated_boxes, upright_boxes, with_gradients
 from toolkit import _C, layers
-from toolkit.layers import native
 from toolkit.layers.deform_conv import modulated_deform_conv
+from toolkit.layers.ops import native
 
 
 def operator_samples(device):

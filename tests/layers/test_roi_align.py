@@ -14,7 +14,7 @@ from tests.layers.helpers import (
     with_gradients,
 )
 from toolkit.layers import ROIAlign, ROIAlignRotated, roi_align, roi_align_rotated
-from toolkit.layers.roi_reference import roi_align_backward_reference, roi_align_reference
+from toolkit.layers.ops.roi_reference import roi_align_backward_reference, roi_align_reference
 
 
 def make_rois(count, images, rotated=False, scene=60, largest=50):

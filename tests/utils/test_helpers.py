@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from toolkit.cli import main
+from toolkit.io.storage import atomic_write
 from toolkit.utils import logger
-from toolkit.utils.atomic import atomic_write
 from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import import_extra
 from toolkit.utils.memory import retry_if_cuda_oom

@@ -2,10 +2,10 @@ from collections.abc import Sequence
 from enum import Enum
 
 import numpy as np
+from toolkit.evaluation.matching import Records
 
 from toolkit.annotations.columns import Ragged
 from toolkit.annotations.table import Annotations, AnnotationTable
-from toolkit.evaluation.matching import Records
 
 class Measure(Enum):
     box = 0

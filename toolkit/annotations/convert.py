@@ -12,18 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from toolkit.annotations.classes import renumber_classes
-from toolkit.annotations.coco_writer import write_coco
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
-from toolkit.annotations.folders import Layout
+from toolkit.annotations.formats.coco.writer import write_coco
+from toolkit.annotations.formats.common.folders import Layout
+from toolkit.annotations.formats.common.writing import NOT_COPIED, Output
+from toolkit.annotations.formats.voc.writer import write_voc
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.table import AnnotationTable
-from toolkit.annotations.voc_writer import write_voc
-from toolkit.annotations.writing import NOT_COPIED, Output
-from toolkit.utils.atomic import atomic_write
+from toolkit.io.storage import StrPath, atomic_write
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError, unknown_name
-from toolkit.utils.paths import StrPath
 
 FORMATS = ("coco", "voc", "yolo")
 TASKS = ("detect", "segment", "obb", "pose")
@@ -149,7 +148,7 @@ def _count_coco_losses(table: AnnotationTable, output: Output) -> None:
 
 
 def _segments_as_objects(table: AnnotationTable) -> AnnotationTable:
-    from toolkit.annotations.label_maps import with_segment_masks
+    from toolkit.annotations.formats.label_maps import with_segment_masks
 
     annotations = with_segment_masks(table).annotations
     return replace(table, annotations=replace(annotations, ids=np.arange(1, len(annotations) + 1)))
@@ -168,7 +167,7 @@ def _write_folder(tables: dict[str, AnnotationTable], output: Output, to: str, t
     if to == "voc":
         write_voc(tables, output)
     elif to == "yolo":
-        from toolkit.annotations.yolo_writer import write_yolo
+        from toolkit.annotations.formats.yolo.writer import write_yolo
 
         write_yolo(tables, output, task or _richest_task(tables))
     else:

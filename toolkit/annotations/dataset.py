@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from toolkit.annotations.classes import all_classes, renumber_classes
-from toolkit.annotations.coco import FIELDS, read_coco, read_coco_results
-from toolkit.annotations.coco_files import coco_layout
-from toolkit.annotations.folders import NO_SPLIT, Layout, split_kind
+from toolkit.annotations.formats.coco.files import coco_layout
+from toolkit.annotations.formats.coco.reader import FIELDS, read_coco, read_coco_results
+from toolkit.annotations.formats.common.folders import NO_SPLIT, Layout, split_kind
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
+from toolkit.io.storage import StrPath, is_local
 from toolkit.utils.errors import InputError, unknown_name
-from toolkit.utils.paths import StrPath, is_remote
 
 _LABEL_ENDINGS = (".yaml", ".yml", ".data", ".names", ".xml", ".txt")
 
@@ -58,7 +58,7 @@ def read_predictions(
     path = os.fspath(path)
     if not os.path.isdir(path) and not path.lower().endswith(".txt"):
         return read_coco_results(path, table, fields=fields)
-    from toolkit.annotations.detection import read_text_predictions
+    from toolkit.annotations.formats.detection import read_text_predictions
 
     return read_text_predictions(path, table, fields)
 
@@ -68,12 +68,12 @@ def find_layout(path: StrPath, images: StrPath | None = None) -> Layout:
     path = os.fspath(path)
     if images is not None:
         images = os.fspath(images)
-        if not is_remote(images) and not os.path.isdir(images := os.path.abspath(images)):
+        if is_local(images) and not os.path.isdir(images := os.path.abspath(images)):
             raise InputError(f"{images}: there is no such folder of images. Check the path.")
     if not os.path.isdir(path) and not path.lower().endswith(_LABEL_ENDINGS):
         return coco_layout({NO_SPLIT: path}, images)
     # Scoring a COCO file should not wait for the other readers to be imported.
-    from toolkit.annotations.detection import detect_layout
+    from toolkit.annotations.formats.detection import detect_layout
 
     return detect_layout(path, images)
 

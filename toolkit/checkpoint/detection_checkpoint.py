@@ -11,11 +11,10 @@ from torch import nn
 
 from toolkit.checkpoint.c2_model_loading import align_and_update_state_dicts
 from toolkit.checkpoint.files import read_checkpoint, write_checkpoint
+from toolkit.io.storage import StrPath, atomic_write, is_local
 from toolkit.utils import comm
-from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
-from toolkit.utils.paths import StrPath, is_remote
 
 LAST = "last_checkpoint"
 
@@ -78,7 +77,7 @@ class DetectionCheckpointer(Checkpointer):
             return {}
         path = os.path.expanduser(path)
         self.logger.info("Loading %s", path)
-        if not is_remote(path) and not os.path.isfile(path):
+        if is_local(path) and not os.path.isfile(path):
             raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
         contents = self._load_file(PathManager.get_local_path(path))
         own = self.model.state_dict()

@@ -14,10 +14,9 @@ import numpy as np
 import torch
 from omegaconf import Container, OmegaConf
 
-from toolkit.utils.array_pickles import ArrayUnpickler, numpy_globals
-from toolkit.utils.atomic import atomic_write
+from toolkit.io.array_pickles import ArrayUnpickler, numpy_globals
+from toolkit.io.storage import atomic_write, is_local
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import is_remote
 
 FORMAT_VERSION = 1
 _ORDINARY = {dict, OrderedDict, list, tuple, torch.Tensor, str, int, float, bool, type(None)}
@@ -72,7 +71,7 @@ def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     types: set[type] = set()
     with atomic_write(path) as file, _writing_behind(file):
         torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
-    if types - _ORDINARY and not is_remote(path) and (classes := _refused_classes(path)):
+    if types - _ORDINARY and is_local(path) and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
 
 

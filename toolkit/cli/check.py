@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from toolkit.annotations.check import check_dataset
-from toolkit.annotations.check_text import report_lines
+from toolkit.annotations.check.dataset import check_dataset
+from toolkit.annotations.check.text import report_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from toolkit.layers.native import gpu_problem
+from toolkit.layers.ops.native import gpu_problem
 from toolkit.utils.collect_env import collect_env_info
 
 

@@ -115,7 +115,7 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _detections(ground_truth: str, predictions: str, iou_type: str, options: dict[str, Any]) -> Any:
-    from toolkit.evaluation.protocol import fields_for
+    from toolkit.evaluation.detection.protocol import fields_for
 
     table = _read(ground_truth, fields_for(iou_type), options)
     return evaluation.evaluate_detections(table, predictions, iou_type, **options)

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
                 "such as train.seed=1."
             )
         with lasting_imports():
-            from toolkit.engine.config import load_config
+            from toolkit.engine.assembly.config import load_config
             from toolkit.engine.preview import draw_config
         sheet = draw_config(load_config(args.source, args.overrides), **layout)
     elif args.overrides:

@@ -6,17 +6,17 @@ from fvcore.common.config import CfgNode as _FvcoreCfgNode
 
 from toolkit.config.configurable import configurable
 from toolkit.config.defaults import DEFAULTS, MODEL_SECTIONS
-from toolkit.utils.file_io import PathManager
+from toolkit.io.storage import open_binary
 
 __all__ = ["CfgNode", "configurable", "get_cfg", "global_cfg", "set_global_cfg"]
 
 
 class CfgNode(_FvcoreCfgNode):
-    """A yacs node whose files are read through PathManager and may inherit from another with `_BASE_`."""
+    """A yacs node whose files may lie in any store, and inherit from another with `_BASE_`."""
 
     @classmethod
     def _open_cfg(cls, filename: str) -> IO[Any]:
-        return PathManager.open(filename, "rb")
+        return open_binary(filename)
 
     def merge_from_file(self, cfg_filename: Any, allow_unsafe: bool = True) -> None:
         """Merge a YAML file. With `allow_unsafe`, its Python tags run code, as Detectron2's files need."""

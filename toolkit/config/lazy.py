@@ -13,8 +13,8 @@ from toolkit.config import overrides as _overrides
 from toolkit.config import python_file, yaml_file
 from toolkit.config.instantiate import TARGET, ConfigError
 from toolkit.config.nodes import to_node
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import unknown_name
-from toolkit.utils.paths import StrPath
 from toolkit.utils.registry import import_path
 
 Keys = str | tuple[str, ...] | None

@@ -12,8 +12,7 @@ from omegaconf import Container, OmegaConf
 
 from toolkit.config.instantiate import TARGET, ConfigError
 from toolkit.config.nodes import to_node
-from toolkit.utils.file_io import PathManager
-from toolkit.utils.paths import is_remote
+from toolkit.io import storage
 from toolkit.utils.registry import import_path
 
 _SETTING_TYPES = (Container, dict, list, tuple, str, int, float, os.PathLike, type(None))
@@ -24,8 +23,7 @@ def run(path: str, importers: tuple[str, ...] = ()) -> dict[str, Any]:
     """The variables of the file at `path`. `importers` are the files whose imports led here."""
     if path in importers:
         raise ConfigError(f"These configs import each other: {' -> '.join((*importers, path))}.")
-    with PathManager.open(path, "rb") as file:
-        source = file.read()
+    source = storage.read_bytes(path)
     try:
         code = compile(source, path, "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -52,18 +50,18 @@ def run(path: str, importers: tuple[str, ...] = ()) -> dict[str, Any]:
 
 def _import_relative(name: str, wanted: Sequence[str], level: int, importers: tuple[str, ...]) -> Any:
     importer = importers[-1]
-    folder = os.path.dirname(importer if is_remote(importer) else os.path.abspath(importer))
+    folder = os.path.dirname(storage.absolute(importer))
     for _ in range(level - 1):
         folder = os.path.dirname(folder)
     stem = os.path.join(folder, *name.split("."))
 
     def read(stem: str) -> types.SimpleNamespace:
-        if not PathManager.isfile(f"{stem}.py"):
+        if not storage.is_file(f"{stem}.py"):
             raise ConfigError(f"{importer} imports {stem}.py, which does not exist.")
         variables = run(f"{stem}.py", importers)
         return types.SimpleNamespace(**{k: exported(v) for k, v in variables.items() if k[:2] != "__"})
 
-    if not PathManager.isfile(f"{stem}.py") and PathManager.isdir(stem):
+    if not storage.is_file(f"{stem}.py") and storage.is_folder(stem):
         return types.SimpleNamespace(**{file: read(os.path.join(stem, file)) for file in wanted})
     imported = read(stem)
     if missing := [key for key in wanted if key != "*" and not hasattr(imported, key)]:

@@ -19,8 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.config.instantiate import TARGET, ConfigError, child_path, config_error, key_path
 from toolkit.config.nodes import to_node
-from toolkit.utils.atomic import atomic_write
-from toolkit.utils.file_io import PathManager
+from toolkit.io.storage import atomic_write, open_binary
 from toolkit.utils.registry import import_path, locate
 
 FORMAT_VERSION = 1
@@ -62,7 +61,7 @@ _Dumper.add_representer(_Name, lambda y, name: y.represent_scalar(f"{_TAG}python
 
 
 def read(path: str) -> dict[str, Any]:
-    with PathManager.open(path, "rb") as file:
+    with open_binary(path) as file:
         try:
             content = yaml.load(file, Loader)
         except (yaml.YAMLError, ImportError) as error:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .common import ToIterableDataset as ToIterableDataset
     from .dataset_mapper import DatasetMapper as DatasetMapper
     from .loading import Loader as Loader
-    from .records import RecordList as RecordList
+    from .records.record_list import RecordList as RecordList
 
 __getattr__, _lazy = lazy_exports(
     __name__,
@@ -37,7 +37,7 @@ __getattr__, _lazy = lazy_exports(
         "common": ["DatasetFromList", "MapDataset", "ToIterableDataset"],
         "dataset_mapper": ["DatasetMapper"],
         "loading": ["Loader"],
-        "records": ["RecordList"],
+        "records.record_list": ["RecordList"],
     },
 )
 __all__ = [

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolkit.data.build import build_batch_data_loader
 from toolkit.data.common import DatasetFromList, MapDataset
-from toolkit.data.records import RecordList
+from toolkit.data.records.record_list import RecordList
 from toolkit.data.samplers import TrainingSampler
 from toolkit.utils import comm
 

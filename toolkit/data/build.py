@@ -9,17 +9,17 @@ import torch
 from toolkit.config import configurable
 from toolkit.data.collate import trivial_batch_collator
 from toolkit.data.common import DatasetFromList, MapDataset, is_stream
-from toolkit.data.dataset_dicts import (
+from toolkit.data.dataset_mapper import DatasetMapper
+from toolkit.data.detection_utils import check_metadata_consistency
+from toolkit.data.loading import Loader
+from toolkit.data.records.dataset_dicts import (
     filter_images_with_few_keypoints,
     filter_images_with_only_crowd_annotations,
     get_detection_dataset_dicts,
     load_proposals_into_dataset,
     print_instances_class_histogram,
 )
-from toolkit.data.dataset_mapper import DatasetMapper
-from toolkit.data.detection_utils import check_metadata_consistency
-from toolkit.data.loading import Loader
-from toolkit.data.records import RecordList
+from toolkit.data.records.record_list import RecordList
 from toolkit.data.samplers import (
     InferenceSampler,
     RandomSubsetTrainingSampler,

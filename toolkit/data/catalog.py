@@ -11,7 +11,7 @@ import numpy as np
 from toolkit.utils.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
-    from toolkit.data.datasets.table_dataset import TableDataset
+    from toolkit.data.records.table_dataset import TableDataset
 
 __all__ = ["DatasetCatalog", "Metadata", "MetadataCatalog", "TableSource"]
 

@@ -15,11 +15,11 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, get_worker_info
 
 from toolkit.annotations.columns import offsets_of
-from toolkit.data.records import RecordList
+from toolkit.data.records.record_list import RecordList
+from toolkit.data.records.statistics import UNKNOWN, orientations
 from toolkit.data.sample_context import current_retries, mapped_dataset
 from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
-from toolkit.data.statistics import UNKNOWN, orientations
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper

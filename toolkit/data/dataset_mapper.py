@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from toolkit.annotations.images import read_label_map, read_segment_ids
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
@@ -17,6 +16,7 @@ from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.transform import flatten
+from toolkit.io.images import read_label_map, read_segment_ids
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
 from toolkit.utils.errors import InputError, unknown_name

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from toolkit.annotations import images, rle
+from toolkit.annotations import rle
 from toolkit.data import transforms as T
 from toolkit.data.catalog import MetadataCatalog
 from toolkit.data.transforms.annotations import (
@@ -23,6 +23,8 @@ from toolkit.data.transforms.annotations import (
 from toolkit.data.transforms.color import LUMA
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.data.transforms.transform import Transforms, as_moves, flatten
+from toolkit.io import images
+from toolkit.io.storage import StrPath
 from toolkit.structures import (
     BitMasks,
     Boxes,
@@ -36,7 +38,6 @@ from toolkit.structures import (
 from toolkit.utils import buffers
 from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError, unknown_name
-from toolkit.utils.paths import StrPath
 
 __all__ = [
     "SizeMismatchError",

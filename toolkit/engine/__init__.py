@@ -1,23 +1,23 @@
 """The Runner with its hooks, optimisers, schedules and checkpoints, and multitask training."""
 
 from toolkit.checkpoint import DetectionCheckpointer
-from toolkit.engine.build import EVALUATORS, HOOKS, OPTIMIZERS, build_optim_wrapper
-from toolkit.engine.config import build_train_loader, load_config
+from toolkit.engine.assembly.build import EVALUATORS, HOOKS, OPTIMIZERS, build_optim_wrapper
+from toolkit.engine.assembly.config import build_train_loader, load_config
 from toolkit.engine.distributed import DistributedModel
-from toolkit.engine.ema import ModelEMA
 from toolkit.engine.finite import NonFiniteLossError
 from toolkit.engine.hooks import Hook
-from toolkit.engine.multitask import MultiTask, MultiTaskBaseTrainer, MultiTaskInterleavingTrainer
-from toolkit.engine.options import RunOptions
-from toolkit.engine.runner import Runner
-from toolkit.engine.task_samplers import (
+from toolkit.engine.multitask.samplers import (
     AnnealingTaskSampler,
     ProportionalTaskSampler,
     TaskSampler,
     UniformTaskSampler,
     get_task_sampler,
 )
-from toolkit.engine.yolov5 import YOLOv5OptimizerConstructor, YOLOv5ParamSchedulerHook
+from toolkit.engine.multitask.trainers import MultiTask, MultiTaskBaseTrainer, MultiTaskInterleavingTrainer
+from toolkit.engine.options import RunOptions
+from toolkit.engine.recipes.ema import ModelEMA
+from toolkit.engine.recipes.yolov5 import YOLOv5OptimizerConstructor, YOLOv5ParamSchedulerHook
+from toolkit.engine.runner import Runner
 from toolkit.solver import OptimWrapper
 
 __all__ = [

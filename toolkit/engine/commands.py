@@ -15,14 +15,14 @@ from toolkit.config import LazyConfig
 from toolkit.config.instantiate import ConfigError, config_error
 from toolkit.config.yaml_file import VERSION_KEY
 from toolkit.data.datasets import check_same_classes
-from toolkit.engine.config import load_config
+from toolkit.engine.assembly.config import load_config
 from toolkit.engine.runner import Runner
-from toolkit.engine.work_dir import initial_weights_of
+from toolkit.engine.state.work_dir import initial_weights_of
 from toolkit.evaluation.results_table import format_results
+from toolkit.io.storage import StrPath
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import setup_logger
-from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from toolkit.config import instantiate
 from toolkit.data import MetadataCatalog
-from toolkit.engine.config import build_train_loader
-from toolkit.engine.parts import build_task_loader
+from toolkit.engine.assembly.config import build_train_loader
+from toolkit.engine.assembly.parts import build_task_loader
 from toolkit.visualization.sheet import draw_batches
 
 

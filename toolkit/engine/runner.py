@@ -16,29 +16,36 @@ from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.config import MODELS
 from toolkit.config.instantiate import ArgumentError
-from toolkit.engine import progress
-from toolkit.engine.batches import Batches, epoch_length
-from toolkit.engine.build import HOOKS, as_list, build, build_dataloader, build_optim_wrapper, without
-from toolkit.engine.config import build_trainer, runner_arguments
+from toolkit.engine.assembly.build import (
+    HOOKS,
+    as_list,
+    build,
+    build_dataloader,
+    build_optim_wrapper,
+    without,
+)
+from toolkit.engine.assembly.config import build_trainer, runner_arguments
+from toolkit.engine.assembly.parts import Parts
 from toolkit.engine.distributed import DistributedModel, copy_from_first_rank, first_ranks_buffers, join_ranks
-from toolkit.engine.ema import ModelEMA
 from toolkit.engine.finite import check_weights, checked_means
 from toolkit.engine.hooks import HookList
 from toolkit.engine.options import RunOptions
-from toolkit.engine.parts import Parts
-from toolkit.engine.rng import derive_seed, separate_rng
-from toolkit.engine.schedules import LRSchedulerHook, build_schedules
+from toolkit.engine.recipes.ema import ModelEMA
+from toolkit.engine.recipes.schedules import LRSchedulerHook, build_schedules
+from toolkit.engine.state import progress
+from toolkit.engine.state.batches import Batches, epoch_length
+from toolkit.engine.state.rng import derive_seed, separate_rng
+from toolkit.engine.state.work_dir import WorkDir, local_folder
 from toolkit.engine.validation import score_predictions, validation_losses
-from toolkit.engine.work_dir import WorkDir, local_folder
 from toolkit.evaluation.results_table import format_results, scalar_results
+from toolkit.io.storage import StrPath
 from toolkit.modeling.base import compute_losses, unwrap_model
-from toolkit.modeling.tta_base import BaseTTAModel
+from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.solver import OptimWrapper
 from toolkit.utils import comm
 from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.events import EventStorage, EventWriter
-from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 

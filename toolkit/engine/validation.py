@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from toolkit.engine.parts import Parts
+from toolkit.engine.assembly.parts import Parts
 from toolkit.evaluation import inference_context, inference_on_dataset
 from toolkit.modeling.base import BaseModel, compute_losses
 from toolkit.utils import comm

@@ -7,29 +7,31 @@ from toolkit.utils.lazy import lazy_exports
 if TYPE_CHECKING:
     from .cityscapes_evaluation import CityscapesInstanceEvaluator as CityscapesInstanceEvaluator
     from .cityscapes_evaluation import CityscapesSemSegEvaluator as CityscapesSemSegEvaluator
-    from .cityscapes_instances import evaluate_cityscapes_instances as evaluate_cityscapes_instances
-    from .cityscapes_pixels import evaluate_cityscapes_sem_seg as evaluate_cityscapes_sem_seg
     from .coco_evaluation import COCOEvaluator as COCOEvaluator
     from .coco_evaluation import instances_to_coco_json as instances_to_coco_json
+    from .detection.files import evaluate_coco as evaluate_coco
+    from .detection.files import evaluate_detections as evaluate_detections
+    from .detection.files import evaluate_proposals as evaluate_proposals
+    from .detection.result import EvaluationResult as EvaluationResult
     from .evaluator import DatasetEvaluator as DatasetEvaluator
     from .evaluator import DatasetEvaluators as DatasetEvaluators
     from .evaluator import inference_context as inference_context
     from .evaluator import inference_on_dataset as inference_on_dataset
-    from .files import evaluate_coco as evaluate_coco
-    from .files import evaluate_detections as evaluate_detections
-    from .files import evaluate_proposals as evaluate_proposals
     from .lvis_evaluation import LVISEvaluator as LVISEvaluator
     from .multitask.evaluator import MultiTaskEvaluator as MultiTaskEvaluator
     from .multitask.task import DatasetTask as DatasetTask
     from .multitask.task import Task as Task
     from .multitask.task import TaskConfig as TaskConfig
-    from .panoptic import evaluate_panoptic as evaluate_panoptic
     from .panoptic_evaluation import COCOPanopticEvaluator as COCOPanopticEvaluator
     from .pascal_voc_evaluation import PascalVOCDetectionEvaluator as PascalVOCDetectionEvaluator
-    from .result import EvaluationResult as EvaluationResult
     from .results_table import format_results as format_results
     from .rotated_coco_evaluation import RotatedCOCOEvaluator as RotatedCOCOEvaluator
-    from .sem_seg import evaluate_sem_seg as evaluate_sem_seg
+    from .segmentation.cityscapes_instances import (
+        evaluate_cityscapes_instances as evaluate_cityscapes_instances,
+    )
+    from .segmentation.cityscapes_pixels import evaluate_cityscapes_sem_seg as evaluate_cityscapes_sem_seg
+    from .segmentation.panoptic import evaluate_panoptic as evaluate_panoptic
+    from .segmentation.sem_seg import evaluate_sem_seg as evaluate_sem_seg
     from .sem_seg_evaluation import SemSegEvaluator as SemSegEvaluator
     from .testing import print_csv_format as print_csv_format
     from .testing import verify_results as verify_results
@@ -39,17 +41,17 @@ __getattr__, __all__ = lazy_exports(
     {
         "evaluator": ["DatasetEvaluator", "DatasetEvaluators", "inference_context", "inference_on_dataset"],
         "cityscapes_evaluation": ["CityscapesInstanceEvaluator", "CityscapesSemSegEvaluator"],
-        "cityscapes_instances": ["evaluate_cityscapes_instances"],
-        "cityscapes_pixels": ["evaluate_cityscapes_sem_seg"],
-        "panoptic": ["evaluate_panoptic"],
+        "segmentation.cityscapes_instances": ["evaluate_cityscapes_instances"],
+        "segmentation.cityscapes_pixels": ["evaluate_cityscapes_sem_seg"],
+        "segmentation.panoptic": ["evaluate_panoptic"],
         "panoptic_evaluation": ["COCOPanopticEvaluator"],
-        "sem_seg": ["evaluate_sem_seg"],
+        "segmentation.sem_seg": ["evaluate_sem_seg"],
         "sem_seg_evaluation": ["SemSegEvaluator"],
         "coco_evaluation": ["COCOEvaluator", "instances_to_coco_json"],
-        "files": ["evaluate_coco", "evaluate_detections", "evaluate_proposals"],
+        "detection.files": ["evaluate_coco", "evaluate_detections", "evaluate_proposals"],
         "lvis_evaluation": ["LVISEvaluator"],
         "pascal_voc_evaluation": ["PascalVOCDetectionEvaluator"],
-        "result": ["EvaluationResult"],
+        "detection.result": ["EvaluationResult"],
         "rotated_coco_evaluation": ["RotatedCOCOEvaluator"],
         "multitask.evaluator": ["MultiTaskEvaluator"],
         "multitask.task": ["DatasetTask", "Task", "TaskConfig"],

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from toolkit.data import MetadataCatalog
-from toolkit.evaluation import cityscapes_instances, cityscapes_pixels
-from toolkit.evaluation.cityscapes import LABELS, THINGS, files_by_frame, frame_of, require_known
-from toolkit.evaluation.label_maps import count_pairs, encode_png
-from toolkit.evaluation.per_image import PerImageEvaluator, predicted_classes
+from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_classes
+from toolkit.evaluation.segmentation import cityscapes_instances, cityscapes_pixels
+from toolkit.evaluation.segmentation.cityscapes import LABELS, THINGS, files_by_frame, frame_of, require_known
+from toolkit.evaluation.segmentation.label_maps import count_pairs, encode_png
+from toolkit.io.storage import StrPath
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 from toolkit.utils.threads import map_in_threads
 
 

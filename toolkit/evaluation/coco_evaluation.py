@@ -4,11 +4,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolkit.evaluation.instance_evaluation import InstanceEvaluator
-from toolkit.evaluation.instances import instances_to_coco_json
-from toolkit.evaluation.protocol import Protocol, coco_protocol
+from toolkit.evaluation.common.instance_evaluation import InstanceEvaluator
+from toolkit.evaluation.common.instances import instances_to_coco_json
+from toolkit.evaluation.detection.protocol import Protocol, coco_protocol
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 
 __all__ = ["COCOEvaluator", "instances_to_coco_json"]
 

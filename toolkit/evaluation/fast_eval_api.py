@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from toolkit.annotations.table import AnnotationTable
-from toolkit.evaluation.files import read_ground_truth, read_predictions, score
-from toolkit.evaluation.protocol import COCO_SIGMAS, coco_protocol, fields_for
-from toolkit.evaluation.result import EvaluationResult
+from toolkit.evaluation.detection.files import read_ground_truth, read_predictions, score
+from toolkit.evaluation.detection.protocol import COCO_SIGMAS, coco_protocol, fields_for
+from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.evaluation.text import format_summary
 from toolkit.utils.errors import InputError
 

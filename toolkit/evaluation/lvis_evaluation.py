@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolkit.evaluation.instance_evaluation import InstanceEvaluator
-from toolkit.evaluation.protocol import Protocol, lvis_protocol
-from toolkit.utils.paths import StrPath
+from toolkit.evaluation.common.instance_evaluation import InstanceEvaluator
+from toolkit.evaluation.detection.protocol import Protocol, lvis_protocol
+from toolkit.io.storage import StrPath
 
 
 class LVISEvaluator(InstanceEvaluator):

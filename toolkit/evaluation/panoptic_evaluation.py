@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.evaluation.label_maps import count_pairs, encode_png
-from toolkit.evaluation.panoptic import VOID, PanopticTruth
-from toolkit.evaluation.per_image import PerImageEvaluator
+from toolkit.evaluation.common.per_image import PerImageEvaluator
+from toolkit.evaluation.segmentation.label_maps import count_pairs, encode_png
+from toolkit.evaluation.segmentation.panoptic import VOID, PanopticTruth
+from toolkit.io.storage import StrPath
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 
 
 class COCOPanopticEvaluator(PerImageEvaluator):

@@ -9,13 +9,13 @@ from urllib.parse import quote
 import numpy as np
 
 from toolkit.annotations.classes import renumber_classes
+from toolkit.annotations.formats.voc.reader import read_voc_split
 from toolkit.annotations.table import Annotations
-from toolkit.annotations.voc import read_voc_split
 from toolkit.data.catalog import MetadataCatalog
-from toolkit.evaluation.ground_truth import GroundTruth
-from toolkit.evaluation.instance_evaluation import InstanceEvaluator
-from toolkit.evaluation.protocol import Protocol, voc_protocol
-from toolkit.utils.paths import StrPath
+from toolkit.evaluation.common.ground_truth import GroundTruth
+from toolkit.evaluation.common.instance_evaluation import InstanceEvaluator
+from toolkit.evaluation.detection.protocol import Protocol, voc_protocol
+from toolkit.io.storage import StrPath
 
 logger = logging.getLogger(__name__)
 

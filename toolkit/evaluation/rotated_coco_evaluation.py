@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from toolkit.evaluation.coco_evaluation import COCOEvaluator, instances_to_coco_json
-from toolkit.evaluation.protocol import Protocol
+from toolkit.evaluation.detection.protocol import Protocol
 
 
 class RotatedCOCOEvaluator(COCOEvaluator):

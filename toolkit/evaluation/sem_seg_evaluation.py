@@ -11,13 +11,13 @@ import torch
 from numpy.typing import DTypeLike
 
 from toolkit.annotations import rle
-from toolkit.annotations.images import read_label_map
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.evaluation.label_maps import count_pairs, read_labels, warn_of_misses
-from toolkit.evaluation.per_image import PerImageEvaluator, predicted_classes
-from toolkit.evaluation.sem_seg import count_classes, summarize_classes
+from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_classes
+from toolkit.evaluation.segmentation.label_maps import count_pairs, read_labels, warn_of_misses
+from toolkit.evaluation.segmentation.sem_seg import count_classes, summarize_classes
+from toolkit.io.images import read_label_map
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 from toolkit.utils.threads import map_in_threads
 
 

@@ -13,7 +13,7 @@ from torch.backends import cudnn
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError, unknown_name
 
-from .native import cast, widened
+from .ops.native import cast, widened
 
 _STATE = ("weight", "bias", "running_mean", "running_var")
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from toolkit.utils.errors import InputError
 
-from .checks import check_float, check_tensor
-from .native import DTYPE_CODES, address, cast, define_operator, launch, real_dtype, widened
+from .ops.checks import check_float, check_tensor
+from .ops.native import DTYPE_CODES, address, cast, define_operator, launch, real_dtype, widened
 
 
 class EasyDict(dict):

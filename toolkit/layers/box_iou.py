@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .checks import check_tensor
-from .native import DTYPE_CODES, define_operator, is_unwatched, launch, overlap_if_ready, widened
+from .ops.checks import check_tensor
+from .ops.native import DTYPE_CODES, define_operator, is_unwatched, launch, overlap_if_ready, widened
 
 OF_UNION, OF_SECOND, AREA = range(3)
 

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from toolkit.utils.errors import InputError
 
-from .checks import IntOrPair, as_pair, check_feature_map, check_float, check_tensor
-from .deform_sampling import deform_conv_operator
-from .native import cast, real_dtype
+from .ops.checks import IntOrPair, as_pair, check_feature_map, check_float, check_tensor
+from .ops.deform_sampling import deform_conv_operator
+from .ops.native import cast, real_dtype
 from .wrappers import norm_then_activate
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from toolkit.utils.errors import InputError
 
-from .native import widened
+from .ops.native import widened
 
 
 def diou_loss(boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7) -> Tensor:

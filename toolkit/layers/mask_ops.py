@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .checks import as_pair, check_tensor
-from .native import DTYPE_CODES, define_operator, detached, launch, widened
+from .ops.checks import as_pair, check_tensor
+from .ops.native import DTYPE_CODES, define_operator, detached, launch, widened
 
 
 def paste_masks_in_image(

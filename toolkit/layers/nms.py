@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from .box_iou import box_overlap_reference
-from .checks import check_tensor
-from .native import (
+from .ops.checks import check_tensor
+from .ops.native import (
     DTYPE_CODES,
     address,
     cast,

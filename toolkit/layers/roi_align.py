@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .checks import IntOrPair, check_tensor
-from .native import widened
-from .roi_sampling import sample_rois
+from .ops.checks import IntOrPair, check_tensor
+from .ops.native import widened
+from .ops.roi_sampling import sample_rois
 
 
 def roi_align(

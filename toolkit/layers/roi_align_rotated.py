@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from .checks import IntOrPair
-from .roi_sampling import sample_rois
+from .ops.checks import IntOrPair
+from .ops.roi_sampling import sample_rois
 
 
 def roi_align_rotated(

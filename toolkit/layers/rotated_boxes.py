@@ -3,8 +3,16 @@
 import torch
 from torch import Tensor
 
-from .checks import check_tensor
-from .native import DTYPE_CODES, define_operator, detached, is_unwatched, launch, overlap_if_ready, widened
+from .ops.checks import check_tensor
+from .ops.native import (
+    DTYPE_CODES,
+    define_operator,
+    detached,
+    is_unwatched,
+    launch,
+    overlap_if_ready,
+    widened,
+)
 
 
 def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
@@ -24,7 +32,7 @@ def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 
 def box_iou_rotated_reference(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    """The method of csrc/boxes/rotated_iou.h: clamp one outline into the other box and take its area."""
+    """The method of csrc/ops/boxes/rotated_iou.h: clamp one outline into the other box and take its area."""
     a, b = _usable(boxes1)[:, None], _usable(boxes2)[None]
     half_w, half_h = a[..., 2:3] / 2, a[..., 3:4] / 2
     centre_x, centre_y = _turn(b[..., 0:1] - a[..., 0:1], b[..., 1:2] - a[..., 1:2], -a[..., 4:])

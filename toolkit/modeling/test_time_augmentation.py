@@ -12,9 +12,9 @@ from toolkit.config import MODELS
 from toolkit.data.collate import pseudo_collate
 from toolkit.layers import batched_nms, batched_nms_rotated
 from toolkit.modeling.base import BaseModel, predict
-from toolkit.modeling.box_fusion import weighted_boxes_fusion
-from toolkit.modeling.tta_base import BaseTTAModel
-from toolkit.modeling.tta_views import DatasetMapperTTA, map_back
+from toolkit.modeling.tta.base import BaseTTAModel
+from toolkit.modeling.tta.box_fusion import weighted_boxes_fusion
+from toolkit.modeling.tta.views import DatasetMapperTTA, map_back
 from toolkit.structures import Instances, RotatedBoxes
 from toolkit.structures._rows import new_empty
 from toolkit.utils.errors import InputError

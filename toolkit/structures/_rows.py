@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from toolkit import _C
-from toolkit.layers.native import is_unwatched
+from toolkit.layers.ops.native import is_unwatched
 from toolkit.utils.errors import InputError
 
 # From this size on, the allocator hands out memory that was never touched.

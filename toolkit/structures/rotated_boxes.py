@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from toolkit.layers.native import launch
+from toolkit.layers.ops.native import launch
 from toolkit.layers.rotated_boxes import pairwise_iou_rotated
 from toolkit.structures._rows import as_float32, plain_address, select_rows
 from toolkit.structures.boxes import Boxes

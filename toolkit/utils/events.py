@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from fvcore.common.history_buffer import HistoryBuffer
 
+from toolkit.io.storage import StrPath, open_log
 from toolkit.utils.errors import import_extra, unknown_name
-from toolkit.utils.paths import StrPath
 
 __all__ = [
     "CommonMetricPrinter",
@@ -202,11 +202,7 @@ class JSONWriter(EventWriter):
     """Appends a line such as `{"iteration": 19, "lr": 0.01, "total_loss": 1.2}` for each iteration."""
 
     def __init__(self, json_file: StrPath, window_size: int = 20) -> None:
-        from toolkit.utils.file_io import PathManager
-
-        path = os.fspath(json_file)
-        PathManager.mkdirs(os.path.dirname(path) or ".")
-        self._file = PathManager.open(path, "a", encoding="utf-8")
+        self._file = open_log(json_file)
         self._scalars = _NewScalars(window_size)
 
     def write(self) -> None:

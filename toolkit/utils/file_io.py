@@ -1,10 +1,7 @@
-"""The PathManager that every path goes through. Register a handler on it to read from other storage."""
+"""Detectron2's path to the PathManager. A handler that is registered on it is honoured everywhere."""
 
-from iopath.common.file_io import HTTPURLHandler, PathHandler
-from iopath.common.file_io import PathManager as _PathManager
+from iopath.common.file_io import PathHandler
+
+from toolkit.io.path_manager import PathManager
 
 __all__ = ["PathHandler", "PathManager"]
-
-PathManager = _PathManager()
-PathManager.register_handler(HTTPURLHandler())
-PathManager.set_logging(False)  # iopath's telemetry hook, which would run on every call

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import IO
 
-from toolkit.utils.paths import StrPath
+from toolkit.io.storage import StrPath, open_log
 
 _COLOURS = {logging.WARNING: "33", logging.ERROR: "31", logging.CRITICAL: "31"}
 _counts: Counter[Hashable] = Counter()
@@ -71,15 +71,12 @@ def setup_logger(
     if configure_stdout and distributed_rank == 0:
         logger.addHandler(_Handler(None, color, (name, abbrev_name or name)))
     if output is not None:
-        from toolkit.utils.file_io import PathManager
-
         path = os.fspath(output)
         if not path.endswith((".txt", ".log")):
             path = os.path.join(path, "log.txt")
         if distributed_rank:
             path += f".rank{distributed_rank}"
-        PathManager.mkdirs(os.path.dirname(path) or ".")
-        logger.addHandler(_Handler(PathManager.open(path, "a", encoding="utf-8"), False, (name, name)))
+        logger.addHandler(_Handler(open_log(path), False, (name, name)))
     return logger
 
 

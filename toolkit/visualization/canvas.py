@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image
 
 from toolkit import _C
+from toolkit.io.storage import StrPath, atomic_write
 from toolkit.utils.arrays import as_array
-from toolkit.utils.atomic import atomic_write
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 from toolkit.visualization.inputs import Color, as_rgb, as_rgb_image
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from toolkit.annotations.images import read_pixels
+from toolkit.io.images import read_pixels
+from toolkit.io.storage import StrPath, is_local
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError, unknown_name
-from toolkit.utils.paths import StrPath, is_remote
 from toolkit.visualization.fonts import render_text
 from toolkit.visualization.visualizer import ColorMode, Visualizer, _create_text_labels
 
@@ -62,7 +62,7 @@ def draw_dataset(
     name = os.fspath(source)
     with ExitStack() as stack:
         if is_path := name not in DatasetCatalog:
-            if not is_remote(name) and not os.path.exists(name):
+            if is_local(name) and not os.path.exists(name):
                 raise unknown_name("file, folder or registered dataset", name, DatasetCatalog)
             loadable = register_dataset(name, source, images, split=split)
             for registered in {name, *loadable}:

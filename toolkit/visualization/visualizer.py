@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from toolkit.annotations.images import read_label_map, read_segment_ids
+from toolkit.io.images import read_label_map, read_segment_ids
 from toolkit.utils.arrays import as_array, distinct_labels
 from toolkit.utils.errors import InputError
 from toolkit.visualization.canvas import VisImage

@@ -9,7 +9,6 @@ from PIL import Image
 
 from tests.annotations.files import coco, voc_xml, write
 from toolkit.annotations import rle
-from toolkit.annotations.images import read_label_map
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import builtin, load_sem_seg, prepare
 from toolkit.data.datasets.builtin_meta import COCO_CATEGORIES
@@ -17,6 +16,7 @@ from toolkit.data.datasets.cityscapes import load_cityscapes_instances
 from toolkit.data.datasets.coco import convert_to_coco_dict
 from toolkit.data.datasets.lvis_v1_categories import LVIS_CATEGORIES
 from toolkit.data.datasets.shapes import write_shapes
+from toolkit.io.images import read_label_map
 from toolkit.utils.errors import InputError
 
 LOADED = [

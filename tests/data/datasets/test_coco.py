@@ -7,11 +7,11 @@ import pytest
 
 from tests.annotations.files import coco, write
 from toolkit.annotations import rle
-from toolkit.annotations.images import read_label_map, read_pixels
 from toolkit.data import DatasetCatalog, DatasetMapper, MetadataCatalog
 from toolkit.data.datasets import convert_to_coco_json, load_coco_json, register_coco_instances
 from toolkit.data.datasets.coco import convert_to_coco_dict
 from toolkit.data.datasets.shapes import register_shapes
+from toolkit.io.images import read_label_map, read_pixels
 from toolkit.structures import BoxMode
 from toolkit.utils.errors import InputError
 

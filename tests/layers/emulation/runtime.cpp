@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "operators/kernels.h"
+#include "ops/kernels.h"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 

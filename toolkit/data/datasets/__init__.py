@@ -7,7 +7,7 @@ from toolkit.data.datasets.from_path import check_same_classes, register_dataset
 from toolkit.data.datasets.lvis import get_lvis_instances_meta, load_lvis_json, register_lvis_instances
 from toolkit.data.datasets.pascal_voc import load_voc_instances, register_pascal_voc
 from toolkit.data.datasets.semantic import load_sem_seg, register_sem_seg
-from toolkit.data.datasets.table_dataset import TableDataset
+from toolkit.data.records.table_dataset import TableDataset
 
 __all__ = [
     "TableDataset",

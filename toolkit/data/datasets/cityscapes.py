@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from toolkit.annotations import rle
-from toolkit.annotations.images import read_label_map
 from toolkit.annotations.outlines import outlines
-from toolkit.annotations.sizes import read_sizes
 from toolkit.data.datasets.builtin_meta import read_categories
+from toolkit.io.headers import read_sizes
+from toolkit.io.images import read_label_map
 from toolkit.structures import BoxMode
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager

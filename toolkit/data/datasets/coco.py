@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
+from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_coco_json
 from toolkit.data.datasets.semantic import load_sem_seg
-from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
-from toolkit.utils.paths import StrPath
+from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.io.storage import StrPath
 
 __all__ = [
     "convert_to_coco_dict",

@@ -11,12 +11,11 @@ import numpy as np
 from toolkit.annotations import geometry, rle
 from toolkit.annotations.columns import Ragged
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
+from toolkit.io.storage import StrPath, atomic_write
 from toolkit.structures import BoxMode
-from toolkit.utils.atomic import atomic_write
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
-from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 

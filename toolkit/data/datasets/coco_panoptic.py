@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from toolkit.annotations.coco import read_coco
 from toolkit.annotations.columns import Strings
+from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import panoptic_metadata
 from toolkit.data.datasets.class_numbers import numbers_by_id
 from toolkit.data.datasets.coco import load_coco_table
 from toolkit.data.datasets.semantic import register_sem_seg
-from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 
 _THING_IDS, _STUFF_IDS = "thing_dataset_id_to_contiguous_id", "stuff_dataset_id_to_contiguous_id"
 

@@ -9,16 +9,16 @@ from typing import Any
 
 from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
-from toolkit.annotations.folders import NO_SPLIT, split_name
+from toolkit.annotations.formats.common.folders import NO_SPLIT, split_name
 from toolkit.annotations.keypoints import describe_keypoints
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPOINT_CONNECTION_RULES
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_panoptic import PanopticDataset, describe_segments
-from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.io.storage import StrPath, is_local
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath, is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def register_dataset(
 
 def _anchored(path: StrPath) -> str:
     """The same place, whatever the working directory is when the dataset is loaded."""
-    return os.fspath(path) if is_remote(path) else os.path.abspath(path)
+    return os.fspath(path) if not is_local(path) else os.path.abspath(path)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from toolkit.annotations.coco import read_coco
-from toolkit.annotations.coco_files import names_from_urls
+from toolkit.annotations.formats.coco.files import names_from_urls
+from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
 from toolkit.data.datasets.class_numbers import numbers_by_id
-from toolkit.data.datasets.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
-from toolkit.utils.paths import StrPath
 
 
 def load_lvis_table(

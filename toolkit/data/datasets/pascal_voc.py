@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from toolkit.annotations.classes import renumber_classes
-from toolkit.annotations.voc import read_voc_split
+from toolkit.annotations.formats.voc.reader import read_voc_split
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
-from toolkit.data.datasets.table_dataset import TableDataset
+from toolkit.data.records.table_dataset import TableDataset
+from toolkit.io.storage import StrPath
 from toolkit.structures import BoxMode
-from toolkit.utils.paths import StrPath
 
 CLASS_NAMES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),

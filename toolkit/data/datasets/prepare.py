@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from toolkit.annotations.images import read_label_map, read_segment_ids
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
-from toolkit.utils.atomic import atomic_write
+from toolkit.io.images import read_label_map, read_segment_ids
+from toolkit.io.storage import atomic_write
 from toolkit.utils.errors import InputError, ToolkitError
 from toolkit.utils.threads import map_in_threads
 

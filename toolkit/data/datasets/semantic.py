@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 from toolkit.utils.file_io import PathManager
-from toolkit.utils.paths import StrPath
 
 logger = logging.getLogger(__name__)
 

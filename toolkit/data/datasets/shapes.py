@@ -15,8 +15,7 @@ from toolkit.data.datasets.builtin_meta import (
     KEYPOINT_CONNECTION_RULES,
 )
 from toolkit.data.datasets.coco import register_coco_instances
-from toolkit.utils.atomic import atomic_write
-from toolkit.utils.paths import StrPath
+from toolkit.io.storage import StrPath, atomic_write
 
 SHAPE_NAMES = ("ellipse", "rectangle", "triangle")
 SHAPE_COLORS = ((220, 60, 60), (60, 190, 80), (70, 100, 230))

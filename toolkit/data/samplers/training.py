@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from toolkit.data.records.statistics import categories_by_image
 from toolkit.data.samplers.base import SeededSampler, check_count
-from toolkit.data.statistics import categories_by_image
 from toolkit.utils.errors import InputError
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.evaluation.result import EvaluationResult
+from toolkit.evaluation.detection.result import EvaluationResult
 
 _MATRIX_CLASSES = 90
 _LISTED_CONFUSIONS = 15

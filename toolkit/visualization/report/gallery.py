@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from PIL import Image
 
-from toolkit.annotations.images import read_pixels
 from toolkit.annotations.table import Annotations
-from toolkit.evaluation.result import EvaluationResult
+from toolkit.evaluation.detection.result import EvaluationResult
+from toolkit.io.images import read_pixels
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 from toolkit.visualization.masks import GenericMask

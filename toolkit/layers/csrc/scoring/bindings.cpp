@@ -6,7 +6,7 @@
 #include <string>
 
 #include "common/binding.h"
-#include "json/buffer.h"
+#include "io/json/buffer.h"
 #include "scoring/curves.h"
 #include "scoring/matcher.h"
 

@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "boxes/rotated_iou.h"
+#include "ops/boxes/rotated_iou.h"
 #include "masks/rle.h"
 
 namespace toolkit::scoring {

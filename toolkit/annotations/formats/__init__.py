@@ -1,0 +1,1 @@
+"""The dataset formats, a file or a folder each."""

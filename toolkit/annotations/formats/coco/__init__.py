@@ -1,0 +1,1 @@
+"""COCO's JSON, with LVIS's and the panoptic variants."""

@@ -1,0 +1,110 @@
+"""Find the COCO files in a folder, and the images and panoptic PNGs that they name."""
+
+import mmap
+import os
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from toolkit.annotations.columns import Strings
+from toolkit.annotations.formats.coco.reader import read_coco
+from toolkit.annotations.formats.common.folders import NO_SPLIT, Layout, split_kind, split_name, split_of
+from toolkit.annotations.problems import Problem
+from toolkit.annotations.sizes import fill_image_sizes
+from toolkit.annotations.table import AnnotationTable, Images
+from toolkit.io.storage import is_local
+
+
+def coco_layout(paths: dict[str, str], images: str | None) -> Layout:
+    """The layout of one file for each split."""
+    return Layout("COCO", {split: partial(_read, path, split, images) for split, path in paths.items()})
+
+
+def find_coco_files(root: str, names: list[str]) -> dict[str, str]:
+    """The ground truth among the JSON files `names` below `root`, by split."""
+    # COCO's own folder has keypoints, captions and more for the same images.
+    instances = [name for name in names if os.path.basename(name).startswith("instances_")]
+    names = [name for name in instances or names if _lists_images(os.path.join(root, name))]
+    if len(names) == 1 and not split_name(split_kind(_split_of_file(names[0]))):
+        return {NO_SPLIT: os.path.join(root, names[0])}
+    for splits in ([_split_of_file(name) for name in names], [name[:-5] for name in names]):
+        if len(set(splits)) == len(names):
+            break
+    return {split: os.path.join(root, name) for split, name in zip(splits, names, strict=True)}
+
+
+def _split_of_file(name: str) -> str:
+    stem = os.path.basename(name)[:-5]
+    if stem.startswith("instances_"):
+        return stem.removeprefix("instances_")
+    return split_of(os.path.dirname(name)) or split_of(re.sub(r"[_.]", "/", stem)) or stem
+
+
+def _lists_images(path: str) -> bool:
+    with open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return False
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            # NUL bytes are those of UTF-16 or UTF-32, which the reader is left to judge.
+            return b"\0" in text[:4] or text.find(b'"images"') >= 0
+
+
+def _read(
+    path: str, split: str, images: str | None, fields: Collection[str], problems: list[Problem] | None
+) -> AnnotationTable:
+    table = read_coco(path, fields=fields, problems=problems)
+    listed = table.images
+    if listed.extras is not None and (
+        listed.negative is not None or not listed.file_names.data.lengths.all()
+    ):
+        listed = names_from_urls(listed)
+    folder, stem = os.path.split(os.path.splitext(path if not is_local(path) else os.path.abspath(path))[0])
+    above = os.path.dirname(folder)
+    split = _split_of_file(f"{stem}.json") if split == NO_SPLIT else split
+    if images is None:
+        below = ("", "images", "data", "JPEGImages", split, f"images/{split}", stem)
+        candidates = [os.path.join(base, name) for base in (folder, above) for name in below]
+        candidates += [os.path.join(above, name) for name in (re.sub(r"_\d+$", "", split), "coco")]
+    else:
+        candidates = [
+            os.path.join(images, name) for name in (f"{split}/images", split, f"images/{split}", "")
+        ]
+    if listed.label_maps is not None:
+        own = [os.path.join(base, stem) for base in (folder, above)]
+        root = _folder_with(listed.label_maps, [*own, folder]) or own[0]
+        paths = Strings.from_rows(name and os.path.join(root, name) for name in listed.label_maps)
+        listed = replace(listed, label_maps=paths)
+        candidates = [candidate for candidate in candidates if candidate not in own]
+    image_root = _folder_with(listed.file_names, candidates)
+    if image_root is None and len(listed) and "/" in listed.file_names[0]:
+        # The names may begin with folders of the machine that wrote them.
+        bare = [name.rpartition("/")[2] for name in listed.file_names]
+        if len(set(bare)) == len(bare) and (image_root := _folder_with(Strings.from_rows(bare), candidates)):
+            listed = replace(listed, file_names=Strings.from_rows(bare))
+    return fill_image_sizes(replace(table, images=listed, image_root=image_root or images))
+
+
+def _folder_with(names: Strings, candidates: list[str]) -> str | None:
+    """The candidate that holds the most of a few of `names`, if it holds any."""
+    sample = [names[row] for row in range(0, len(names), len(names) // 8 + 1)]
+    counts = {
+        os.path.normpath(folder): sum(os.path.isfile(os.path.join(folder, name)) for name in sample)
+        for folder in candidates
+        if os.path.isdir(folder)
+    }
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
+
+
+def names_from_urls(images: Images) -> Images:
+    """LVIS names an image by the end of its "coco_url", such as "val2017/000000000139.jpg"."""
+    if images.extras is None:
+        return images
+    urls = (extras.get("coco_url") for extras in images.extras)
+    names = (
+        "/".join(url.split("/")[-2:])
+        if isinstance(url, str) and ("cocodataset.org/" in url or not name)
+        else name
+        for url, name in zip(urls, images.file_names, strict=True)
+    )
+    return replace(images, file_names=Strings.from_rows(names))

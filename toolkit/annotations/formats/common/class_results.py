@@ -1,0 +1,73 @@
+"""Read predictions in the form of the VOC and DOTA challenges: a text file for each class.
+
+A row is an image's stem, a score, and VOC's two corners or DOTA's four.
+"""
+
+import re
+
+import numpy as np
+
+from toolkit.annotations import geometry
+from toolkit.annotations.columns import Polygons, Ragged
+from toolkit.annotations.formats.common.label_files import LabelFiles, images_named
+from toolkit.annotations.formats.common.text_rows import Rows, reject
+from toolkit.annotations.problems import Reporter
+from toolkit.annotations.table import Annotations, AnnotationTable
+
+CLASS_FILE = re.compile(r"(?:.*/)?(?:comp\d_(?:.*_)?det_[^_]+|Task[12])_(.+)\.txt")
+
+
+def read_class_results(folder: str, names: list[str], ground_truth: AnnotationTable) -> AnnotationTable:
+    """Read the files `names`, such as "comp4_det_test_cat.txt" or "Task1_plane.txt"."""
+    reporter = Reporter(folder, None)
+    row_of = {name: row for row, name in enumerate(ground_truth.categories.names)}
+    category = np.array([row_of.get(CLASS_FILE.sub(r"\1", name), -1) for name in names], np.int32)
+    stems, contents = [], []
+    for text in LabelFiles(folder, None, names, names, names).read(reporter):
+        cells = [[*line.split(None, 1), b"", b""] for line in text.splitlines()]
+        stems += [line[0].decode("utf-8", "replace") for line in cells if line[0]]
+        contents.append(b"\n".join(b"0 " + line[1] if line[0] else b"" for line in cells))
+    rows = Rows.parse(contents, names)
+    is_oriented = all("Task1_" in name for name in names)
+    width, image = 10 if is_oriented else 6, images_named(stems, ground_truth.images)
+
+    sound = np.ones(len(stems), bool)
+    faulty = (rows.cells.lengths != width) | (rows.count_per_row(np.isnan(rows.cells.values)) > 0)
+    reject(
+        sound,
+        faulty,
+        reporter,
+        "bad-row",
+        rows.name,
+        f"is not an image, a score and {width - 2} coordinates.",
+    )
+    predicate = f"is not in {ground_truth.source}. Check that both are for the same split."
+    reject(sound, image < 0, reporter, "missing-image", rows.name, f"names an image that {predicate}")
+    reject(
+        sound,
+        category[rows.file] < 0,
+        reporter,
+        "missing-category",
+        rows.name,
+        f"is for a class that {predicate}",
+    )
+
+    values = rows.cells.values.reshape(-1, width)
+    corners = np.ascontiguousarray(values[:, 2:])
+    if not any("Task" in name for name in names):
+        corners[:, :2] -= 1  # VOC counts from 1.
+    rings = Ragged(corners.ravel(), np.arange(len(values) + 1) * (width - 2))
+    boxes = geometry.bounds(rings)
+    found = Annotations(
+        image,
+        category[rows.file],
+        boxes,
+        areas=geometry.ring_areas(rings) if is_oriented else boxes[:, 2] * boxes[:, 3],
+        iscrowd=np.zeros(len(boxes), bool),
+        scores=values[:, 1].copy(),
+        polygons=Polygons(rings, np.arange(len(boxes) + 1)) if is_oriented else None,
+        rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)) if is_oriented else None,
+    )
+    return AnnotationTable(
+        ground_truth.images, ground_truth.categories, found, folder, ground_truth.image_root
+    )

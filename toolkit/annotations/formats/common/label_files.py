@@ -1,0 +1,189 @@
+"""What the formats with one label file for each image share: pairing labels with images, and reading them."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+
+import numpy as np
+
+from toolkit.annotations.columns import Strings
+from toolkit.annotations.formats.common.folders import (
+    IMAGE_ENDINGS,
+    Tree,
+    by_split,
+    is_label_folder,
+    split_name,
+)
+from toolkit.annotations.ids import id_array
+from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.table import Images
+from toolkit.io import storage
+
+_IMAGE_FOLDERS = ("images", "JPEGImages", "Images", "image", "imgs", "img", "img_dir")
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    """The files of one split, in step: a stem, a label file and an image. "" stands for a missing file.
+
+    Labels are relative to `label_root`, and images to `image_root`. A stem is either path without its ending.
+    """
+
+    label_root: str
+    image_root: str | None
+    stems: list[str]
+    labels: list[str]
+    images: list[str]
+    recorded_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The (height, width) of images that are absent, or are labelled as stored despite their EXIF data."""
+    namesakes: list[str] = field(default_factory=list)
+    """Images that are left out, because one with another ending has their stem."""
+
+    def only(self, stems: Iterable[str]) -> "LabelFiles":
+        """The distinct `stems` that a split's list names, in its order. They may carry an image's ending."""
+        row_of = dict(zip(self.stems, range(len(self.stems)), strict=True))
+        wanted = [
+            *dict.fromkeys(
+                s if s in row_of or not s.lower().endswith(IMAGE_ENDINGS) else stem_of(s) for s in stems
+            )
+        ]
+        rows = [row_of.get(stem, -1) for stem in wanted]
+        labels, images = [*self.labels, ""], [*self.images, ""]
+        return replace(self, stems=wanted, labels=[labels[r] for r in rows], images=[images[r] for r in rows])
+
+    def reporter(self, source: str, problems: list[Problem] | None) -> Reporter:
+        reporter = Reporter(
+            self.label_root, problems, f"Run `toolkit check {shlex.quote(source)}` to list every such record."
+        )
+        note = "images were left out, as another differs from them only in its extension"
+        predicate = "is left out, as another image differs from it only in its extension. Rename one."
+        reporter.repaired("same-stem", note, len(self.namesakes), self.namesakes, predicate)
+        return reporter
+
+    def read(self, reporter: Reporter) -> list[bytes]:
+        """The contents of each label file, which are empty where there is none."""
+        contents = storage.read_many(self.label_root, self.labels)
+        for name, content in zip(self.labels, contents, strict=True):
+            if isinstance(content, OSError):
+                reporter.error("unreadable-label", name, f"cannot be read: {content.strerror or content}.")
+        return [content if isinstance(content, bytes) else b"" for content in contents]
+
+    def table_images(self, names: Sequence[str], sizes: np.ndarray) -> Images:
+        """The table's images, of (N, 2) heights and widths. Their ids are the files' stems."""
+        for stems in ([stem.rpartition("/")[2] for stem in self.stems], self.stems, range(1, len(names) + 1)):
+            if len(set((ids := id_array(stems)).tolist())) == len(ids):
+                break
+        heights, widths = sizes.astype(np.int32).reshape(-1, 2).T.copy()
+        return Images(ids, Strings.from_rows(names), heights, widths)
+
+    def image_names(self) -> list[str]:
+        """The name of each image. One that was not found is taken to be a JPEG."""
+        return [image or f"{stem}.jpg" for stem, image in zip(self.stems, self.images, strict=True)]
+
+
+def stem_of(name: str) -> str:
+    return name[: name.rfind(".")]
+
+
+def images_named(stems: list[str], images: Images) -> np.ndarray:
+    """The int32 row of the image that each stem names, with or without its folders. -1 for none or several.
+
+    An image without a file name goes by its id.
+    """
+    row_of: dict[str, int] = {}
+    for row, (name, image_id) in enumerate(zip(images.file_names, images.ids.tolist(), strict=True)):
+        stem = stem_of(name) if name.lower().endswith(IMAGE_ENDINGS) else name or str(image_id)
+        for key in {stem, stem.rpartition("/")[2]}:
+            row_of[key] = -1 if key in row_of else row
+    return np.array([row_of.get(stem, row_of.get(stem.rpartition("/")[2], -1)) for stem in stems], np.int32)
+
+
+def pair(
+    label_root: str, labels: list[str], image_root: str | None, images: list[str], *, unlabelled: bool
+) -> LabelFiles:
+    """Match labels with the images of the same stem. With `unlabelled`, the other images are included."""
+    stems = [stem_of(name) for name in labels]
+    image_of = {stem_of(name): name for name in reversed(images)}
+    namesakes = sorted({*images} - {*image_of.values()}) if len(image_of) < len(images) else []
+    found = [image_of.pop(stem, "") for stem in stems]
+    if image_of and not all(found):
+        # One side may have subfolders that the other lacks.
+        bare = [stem.rpartition("/")[2] for stem in image_of]
+        counts = Counter(bare) + Counter(
+            s.rpartition("/")[2] for s, name in zip(stems, found, strict=True) if not name
+        )
+        full_stem = dict(zip(bare, image_of, strict=True))
+        for row, stem in enumerate(stems):
+            if not found[row] and counts[name := stem.rpartition("/")[2]] == 2 and name in full_stem:
+                found[row] = image_of.pop(full_stem[name])
+    if unlabelled:
+        rest = sorted(image_of)
+        stems, labels, found = stems + rest, labels + [""] * len(rest), found + [image_of[s] for s in rest]
+    return LabelFiles(label_root, image_root, stems, labels, found, namesakes=namesakes)
+
+
+def pair_with_best(
+    tree: Tree, label_root: str, labels: list[str], candidates: Iterable[str], *, unlabelled: bool = False
+) -> LabelFiles:
+    """Pair labels with the images of the first of the `candidates` folders that has any of theirs."""
+    for folder in candidates:
+        if images := tree.find(folder, IMAGE_ENDINGS):
+            files = pair(label_root, labels, folder, images, unlabelled=unlabelled)
+            if not labels or any(files.images[: len(labels)]):
+                return files
+    return pair(label_root, labels, None, [], unlabelled=False)
+
+
+def image_folders(label_root: str, split: str, images: str | None) -> Iterator[str]:
+    """Where the images of a folder of labels may be, the likeliest first. `images` is the user's answer."""
+    if images is not None:
+        yield from (
+            os.path.join(images, *below) for below in ((split, "images"), (split,), ("images", split))
+        )
+        yield images
+        return
+    parts = PurePath(label_root).parts
+    for place in reversed(range(len(parts))):
+        if is_label_folder(parts[place]):
+            yield from (os.path.join(*parts[:place], name, *parts[place + 1 :]) for name in _IMAGE_FOLDERS)
+            break
+    yield label_root
+    yield from (os.path.join(os.path.dirname(label_root), name) for name in _IMAGE_FOLDERS)
+
+
+def label_folders(root: str, labels: list[str]) -> dict[str, tuple[str, list[str]]]:
+    """For each split among the `labels` below `root`: its folder, and its labels relative to that."""
+    folders = {}
+    for split, names in by_split(labels).items():
+        common = PurePath(os.path.commonpath({name.rpartition("/")[0] for name in names})).parts
+        # Folders below "labels/train" are part of the names, since the images have them too.
+        named = [depth + 1 for depth, part in enumerate(common) if split_name(part) or is_label_folder(part)]
+        parts = common[: max(named, default=len(common))]
+        skipped = sum(len(part) + 1 for part in parts)
+        folders[split] = os.path.join(root, *parts), [name[skipped:] for name in names]
+    return folders
+
+
+def join(parts: Sequence[LabelFiles]) -> LabelFiles:
+    """One split from several folders."""
+    if len(parts) == 1:
+        return parts[0]
+    label_root = os.path.commonpath([part.label_root for part in parts])
+    image_root = os.path.commonpath([part.image_root or part.label_root for part in parts])
+    joined = LabelFiles(label_root, image_root, [], [], [])
+    for part in parts:
+        to_labels = _prefix(part.label_root, label_root)
+        to_images = _prefix(part.image_root or part.label_root, image_root)
+        joined.stems.extend(to_images + stem for stem in part.stems)
+        joined.labels.extend(name and to_labels + name for name in part.labels)
+        joined.images.extend(name and to_images + name for name in part.images)
+        joined.namesakes.extend(to_images + name for name in part.namesakes)
+        joined.recorded_sizes.update({to_images + name: size for name, size in part.recorded_sizes.items()})
+    return joined
+
+
+def _prefix(folder: str, root: str) -> str:
+    return "".join(f"{part}/" for part in PurePath(folder).relative_to(root).parts)

@@ -1,0 +1,104 @@
+"""Read DOTA's text files, whose rows are four corners in pixels, a class name and a difficulty."""
+
+import re
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+
+from toolkit.annotations import geometry
+from toolkit.annotations.classes import categories_of
+from toolkit.annotations.columns import Polygons, Ragged
+from toolkit.annotations.formats.common.folders import Layout, Reader, Tree, find_class_list, nearby
+from toolkit.annotations.formats.common.label_files import (
+    LabelFiles,
+    image_folders,
+    label_folders,
+    pair_with_best,
+)
+from toolkit.annotations.formats.common.text_rows import Rows, byte_rows, not_a_number, reject
+from toolkit.annotations.problems import Problem
+from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.io.headers import read_sizes
+
+_HEADER = re.compile(rb"(?im)^[ \t'\"]*(?:imagesource|gsd|acquisition dates?)['\"]?\s*:[^\r\n]*")
+
+
+def looks_like_dota(start: bytes) -> bool:
+    """Whether a label file that begins with `start` is DOTA's and not YOLO's."""
+    cells = next((line.split() for line in start.splitlines() if line.split() and b"#" not in line), [])
+    if _HEADER.search(start):
+        return True
+    numbers = Rows.parse([b" ".join(cells)], [""]).cells.values
+    if len(numbers) < 9 or np.isnan(numbers[:8]).any():
+        return False
+    return bool(np.isnan(numbers[8]) or (len(numbers) <= 10 and (numbers[:8] > 2).sum() > 4))
+
+
+def dota_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> Layout:
+    """The splits among the `labels` below `root`."""
+    splits: dict[str, Reader] = {}
+    for split, (label_root, names) in label_folders(root, labels).items():
+        files = pair_with_best(tree, label_root, names, image_folders(label_root, split, images))
+        splits[split] = partial(read_dota, root, files)
+    return Layout("DOTA", splits, True, tuple(find_class_list(tree, nearby(root)) or ()))
+
+
+def read_dota(
+    source: str, files: LabelFiles, fields: Collection[str], problems: list[Problem] | None
+) -> AnnotationTable:
+    """Read one split. Each object has its corners as a polygon, and the smallest rotated box around them."""
+    reporter = files.reporter(source, problems)
+    contents = [_HEADER.sub(b"", text) if b":" in text else text for text in files.read(reporter)]
+    rows = Rows.parse(contents, files.labels)
+    values, starts, lengths = rows.cells.values, rows.cells.offsets[:-1], rows.cells.lengths
+    sound = np.ones(len(starts), bool)
+    first_word = np.searchsorted(rows.word_cells, starts)
+    worded = np.searchsorted(rows.word_cells, starts + np.minimum(lengths, 8)) > first_word
+    reject(
+        sound,
+        worded & (lengths > 8),
+        reporter,
+        "bad-number",
+        rows.name,
+        lambda row: not_a_number(rows.first_word(row)),
+    )
+    predicate = (
+        "is not a DOTA row: x1 y1 x2 y2 x3 y3 x4 y4, a class name and, optionally, 0 or 1 for difficult."
+    )
+    reject(sound, lengths < 9, reporter, "bad-row", rows.name, predicate)
+
+    last = values[starts + lengths - 1]
+    has_difficulty = (lengths > 9) & ~np.isnan(last)
+    predicate = (
+        "ends in a fraction where 0 or 1 for difficult belongs. These may be predictions, not ground truth."
+    )
+    reject(sound, has_difficulty & (last != np.floor(last)), reporter, "bad-row", rows.name, predicate)
+    words = [*byte_rows(rows.words), b""]
+    names = [words[word] for word in first_word.tolist()]
+    name_lengths = lengths - 8 - has_difficulty
+    for row in np.flatnonzero(
+        sound & ((name_lengths > 1) | ~np.isnan(values[np.minimum(starts + 8, len(values) - 1)]))
+    ):
+        # A name with spaces, or one that is a number.
+        line = contents[rows.file[row]].splitlines()[rows.line[row] - 1]
+        names[row] = b" ".join(line.split()[8 : 8 + name_lengths[row]])
+
+    kept = np.flatnonzero(sound)
+    categories, category = categories_of([names[row] for row in kept.tolist()], files.label_root)
+    corners = values[starts[kept, None] + np.arange(8)]
+    rings = Ragged(corners.ravel(), np.arange(len(kept) + 1) * 8)
+    annotations = Annotations(
+        rows.file[kept],
+        category,
+        geometry.bounds(rings),
+        areas=geometry.ring_areas(rings),
+        iscrowd=np.zeros(len(kept), bool),
+        ids=np.arange(1, len(kept) + 1),
+        ignore=(has_difficulty & (last > 0))[kept],
+        polygons=Polygons(rings, np.arange(len(kept) + 1)) if "masks" in fields else None,
+        rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)),
+    )
+    file_names = [image or f"{stem}.png" for stem, image in zip(files.stems, files.images, strict=True)]
+    images = files.table_images(file_names, read_sizes(files.images, files.image_root or ""))
+    return AnnotationTable(images, categories, annotations, source, files.image_root, {}, reporter.notes)

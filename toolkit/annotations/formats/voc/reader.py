@@ -1,0 +1,224 @@
+"""Read Pascal VOC's XML files.
+
+VOC counts pixels from 1 and includes both ends, so a box has x = xmin - 1 and width = xmax - xmin + 1.
+"""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from toolkit import _C
+from toolkit.annotations.classes import categories_of
+from toolkit.annotations.columns import Extras, Ragged, Strings
+from toolkit.annotations.formats.coco.coordinates import are_fractions
+from toolkit.annotations.formats.common.folders import (
+    IMAGE_ENDINGS,
+    NO_SPLIT,
+    Layout,
+    Reader,
+    Tree,
+    find_class_list,
+    nearby,
+    read_lines,
+)
+from toolkit.annotations.formats.common.label_files import (
+    LabelFiles,
+    image_folders,
+    label_folders,
+    pair_with_best,
+    stem_of,
+)
+from toolkit.annotations.formats.common.text_rows import byte_rows, reject
+from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.sizes import fill_image_sizes
+from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.io.storage import local_path
+
+_OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")
+
+
+def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> Layout:
+    """The splits among the XML `labels` below `root`: their folders, or the lists in ImageSets/Main."""
+    folders = label_folders(root, labels)
+    lists = _split_lists(tree, os.path.join(root, "ImageSets", "Main"))
+    if lists and all(name.startswith("Annotations/") for name in labels):
+        names = [name.removeprefix("Annotations/") for name in labels]
+        # Where the lists name subfolders, those are no splits, whatever they are called.
+        if {stem_of(name) for name in names if "/" in name}.intersection(chain(*lists.values())):
+            folders = {NO_SPLIT: (os.path.join(root, "Annotations"), names)}
+    files = {split: _paired(tree, *folder, split, images) for split, folder in folders.items()}
+    unlisted: set[str] = set()
+    if lists and len(files) == 1:
+        (every,) = files.values()
+        files = {split: every.only(stems) for split, stems in lists.items()}
+        unlisted = set(every.labels).difference(*(some.labels for some in files.values()))
+    splits: dict[str, Reader] = {split: partial(read_voc, root, some) for split, some in files.items()}
+    places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
+    classes = find_class_list(tree, [*places, root]) or []
+    return Layout("Pascal VOC", splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
+
+
+def _split_lists(tree: Tree, folder: str) -> dict[str, list[str]]:
+    """The names that each split lists."""
+    names = {name[:-4] for name in tree.entries(folder)[0] if name.endswith(".txt")}
+    lists = {}
+    for name in sorted(names):
+        path = os.path.join(folder, f"{name}.txt")
+        if name.rpartition("_")[2] in names - {name}:
+            # Lists such as "cat_train" say which images of a split show one class, with 1, 0 or -1.
+            with open(path, "rb") as file:
+                if re.search(rb"^\s*$|\s(-?1|0)\s*$", file.readline()):
+                    continue
+        lists[name] = [line.replace("\\", "/") for line in read_lines(path)]
+    return lists
+
+
+def _paired(tree: Tree, label_root: str, labels: list[str], split: str, images: str | None) -> LabelFiles:
+    candidates = [*image_folders(label_root, split, images)]
+    files = pair_with_best(tree, label_root, labels, candidates)
+    if files.image_root is not None:
+        return files
+    # No image is named after its label, so only <filename> can tell which it is.
+    return replace(files, image_root=next((f for f in candidates if tree.find(f, IMAGE_ENDINGS)), None))
+
+
+def read_voc_split(root: str, split: str) -> AnnotationTable:
+    """One split in the layout of the VOC challenge, without listing its folders."""
+    local = local_path(root)
+    stems = [*dict.fromkeys(read_lines(os.path.join(local, "ImageSets", "Main", f"{split}.txt")))]
+    labels, images = [f"{stem}.xml" for stem in stems], [f"{stem}.jpg" for stem in stems]
+    files = LabelFiles(
+        os.path.join(local, "Annotations"), os.path.join(root, "JPEGImages"), stems, labels, images
+    )
+    return read_voc(root, files, (), None)
+
+
+def read_voc(
+    source: str, files: LabelFiles, fields: Collection[str], problems: list[Problem] | None
+) -> AnnotationTable:
+    """Read one split. Elements that have no column, such as <pose> and <part>, become extras."""
+    reporter = files.reporter(source, problems)
+    for stem, label, image in zip(files.stems, files.labels, files.images, strict=True):
+        if not label and not image:
+            reporter.error(
+                "missing-label",
+                stem,
+                "is in the list of its split, but has no XML file. Add one, or unlist it.",
+            )
+    parsed = _parse(files, "extras" in fields, reporter)
+    texts = {key: Strings(Ragged(*parsed[key])) for key in ("file_names", "image_extras", "names", "extras")}
+
+    # The image beside a label is surer than <filename>, which keeps its old value when both are renamed.
+    names = [
+        image or _beside(stem, written)
+        for stem, image, written in zip(files.stems, files.images, texts["file_names"], strict=True)
+    ]
+    sizes = np.nan_to_num(parsed["sizes"]).clip(0, 2**31 - 1).round()
+    images = files.table_images(names, sizes)
+
+    file, corners = parsed["file"], parsed["corners"].reshape(-1, 4)
+    sound = np.ones(len(file), bool)
+
+    def name(row: int) -> str:
+        return f"{files.labels[file[row]]} object {row - np.searchsorted(file, file[row]) + 1}"
+
+    reject(
+        sound,
+        texts["names"].data.lengths == 0,
+        reporter,
+        "no-category",
+        name,
+        "has no <name>. Add its class.",
+    )
+    predicate = (
+        "has no <bndbox> with a number in each of <xmin>, <ymin>, <xmax> and <ymax>. "
+        "Write decimals with a point."
+    )
+    reject(sound, np.isnan(corners).any(axis=1), reporter, "bad-box", name, predicate)
+    if are_fractions(corners[sound]):
+        predicate = (
+            "every coordinate is between 0 and 1, so they look normalised, but VOC's are pixels. "
+            "Multiply them by each image's width and height."
+        )
+        reporter.error("normalised", "", predicate)
+    # A box under one pixel wide has its minimum up to 1 above its maximum.
+    backwards = corners[:, :2] - corners[:, 2:] > 1
+    low, high = np.hsplit(np.where(np.tile(backwards, 2), corners[:, [2, 3, 0, 1]], corners), 2)
+    swapped = np.flatnonzero(sound & backwards.any(axis=1))
+    note = "boxes with a minimum above their maximum were put in order"
+    reporter.repaired(
+        "swapped-corners", note, len(swapped), map(name, swapped.tolist()), "has its corners swapped."
+    )
+    boxes = np.hstack([low - 1, high - low + 1])[sound]
+    categories, category = categories_of(byte_rows(texts["names"].take(sound)), files.label_root)
+    annotations = Annotations(
+        file[sound],
+        category,
+        boxes,
+        areas=boxes[:, 2] * boxes[:, 3],
+        iscrowd=np.zeros(len(boxes), bool),
+        ids=np.arange(1, len(boxes) + 1),
+        ignore=parsed["difficult"].view(bool)[sound],
+    )
+    if "extras" in fields:
+        images = replace(images, extras=Extras(texts["image_extras"]))
+        annotations = replace(
+            annotations, extras=Extras(texts["extras"] if sound.all() else texts["extras"].take(sound))
+        )
+    table = AnnotationTable(images, categories, annotations, source, files.image_root, {}, reporter.notes)
+    return fill_image_sizes(table)
+
+
+def _beside(stem: str, written: str) -> str:
+    """The name of an image that was not found: <filename>, in the subfolder of its label."""
+    name = written.replace("\\", "/").rpartition("/")[2]
+    return stem[: stem.rfind("/") + 1] + name if "." in name else f"{stem}.jpg"
+
+
+def _parse(files: LabelFiles, with_extras: bool, reporter: Reporter) -> dict[str, Any]:
+    """The native parser takes plain UTF-8 XML. ElementTree rewrites any other file as such, or refuses it."""
+    contents = files.read(reporter)
+    given = [text if text.isascii() or _is_utf8(text) else b"" for text in contents]
+    parsed = _C.label_files.parse_voc(given, with_extras)
+    unusual = [row for row in np.flatnonzero(parsed["understood"] == 0).tolist() if files.labels[row]]
+    if not unusual:
+        return parsed
+    for row in unusual:
+        given[row] = _plain_xml(contents[row], files.labels[row], reporter)
+    parsed = _C.label_files.parse_voc(given, with_extras)
+    for row in unusual:
+        if given[row] and not parsed["understood"][row]:
+            reporter.error(
+                "bad-xml", files.labels[row], "nests its elements more than 64 deep. Export it again."
+            )
+    return parsed
+
+
+def _is_utf8(text: bytes) -> bool:
+    return not _OTHER_ENCODING.match(text) and text.decode("utf-8", "ignore").encode() == text
+
+
+def _plain_xml(text: bytes, name: str, reporter: Reporter) -> bytes:
+    """The same elements without attributes, namespaces, comments and entities. Empty after an error."""
+    try:
+        # ElementTree never fetches external entities, and expat refuses internal ones that balloon.
+        root = ElementTree.fromstring(text.lstrip(b" \t\r\n"))
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+            element.attrib.clear()
+        if root.tag == "annotation":
+            return ElementTree.tostring(root, "unicode").encode()
+        predicate = (
+            f"is not a Pascal VOC file: its root is <{root.tag}>, not <annotation>. Export VOC or COCO."
+        )
+    except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
+        predicate = f"is not valid XML ({error}). Export it again, or repair it and save it as UTF-8."
+    reporter.error("bad-xml", name, predicate)
+    return b""

@@ -1,0 +1,1 @@
+"""YOLO's text files, in Ultralytics' and Darknet's layouts."""

@@ -1,0 +1,245 @@
+"""Read the rows of YOLO label files: boxes, polygons, oriented boxes and poses, with or without scores."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from toolkit.annotations import geometry
+from toolkit.annotations.classes import numbered_categories
+from toolkit.annotations.columns import Extras, Polygons, Ragged, offsets_of
+from toolkit.annotations.formats.common.label_files import LabelFiles, images_named, stem_of
+from toolkit.annotations.formats.common.text_rows import Rows, not_a_number, reject
+from toolkit.annotations.formats.yolo.rows import YoloSpec, settled
+from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.sizes import fill_image_sizes
+from toolkit.annotations.table import Annotations, AnnotationTable, Images
+from toolkit.io.headers import read_sizes
+
+MAX_CLASSES = 100_000
+"""The limit on class numbers where no file lists the classes."""
+
+
+def read_yolo(
+    source: str,
+    files: LabelFiles,
+    spec: YoloSpec,
+    others: Callable[[], list[Ragged]],
+    fields: Collection[str],
+    problems: list[Problem] | None,
+) -> AnnotationTable:
+    """Read one split. The sizes of its images turn the fractions in the files into pixels.
+
+    `others` gives the cells of the dataset's other splits, for when the meaning of the rows is in doubt.
+    """
+    reporter = files.reporter(source, problems)
+    names = files.image_names()
+    recorded = files.recorded_sizes
+    sizes = read_sizes(["" if name in recorded else name for name in files.images], files.image_root or "")
+    for row, name in enumerate(files.images if recorded else ()):
+        sizes[row] = recorded.get(name, sizes[row])
+    _report_unknown_sizes(files, sizes, reporter)
+    images = files.table_images(names, sizes)
+
+    if not any(files.labels):
+        note = "images are in a split without any label file, so they have no objects"
+        reporter.repaired(
+            "no-labels", note, len(names), [files.label_root], "holds no label file for any image."
+        )
+    rows = Rows.parse(files.read(reporter), files.labels)
+    spec = settled(spec, rows.cells, others, reporter)
+    annotations = _annotations(rows, rows.file, images, spec, fields, reporter, scored=False)
+    class_names = spec.names or [str(n) for n in range(annotations.category.max(initial=-1) + 1)]
+    categories = numbered_categories(class_names)
+    if spec.keypoint_names:
+        extras = [
+            {"keypoints": n} if (n := spec.keypoint_names.get(c)) else {} for c in range(len(class_names))
+        ]
+        categories = replace(categories, extras=Extras.from_rows(extras))
+    annotations = replace(annotations, ids=np.arange(1, len(annotations) + 1))
+    top: dict[str, Any] = {"flip_idx": spec.flip_idx} if spec.flip_idx else {}
+    return AnnotationTable(images, categories, annotations, source, files.image_root, top, reporter.notes)
+
+
+def read_yolo_predictions(
+    folder: str, labels: list[str], ground_truth: AnnotationTable, fields: Collection[str]
+) -> AnnotationTable:
+    """Read files that are named after the images, and whose rows end in a score.
+
+    A row's class is a position among the categories of `ground_truth`, in order of id.
+    """
+    reporter = Reporter(folder, None)
+    images = fill_image_sizes(ground_truth).images
+    files = LabelFiles(folder, None, [stem_of(name) for name in labels], labels, [""] * len(labels))
+    image = images_named(files.stems, images)
+    sound = np.ones(len(labels), bool)
+    predicate = f"is named after no image of {ground_truth.source}, or after several. Check the split."
+    reject(sound, image < 0, reporter, "missing-image", labels.__getitem__, predicate)
+    sized = np.append(images.heights * images.widths.astype(np.int64) > 0, False)[image]
+    predicate = "is for an image of unknown size. Give the ground truth its sizes or its images."
+    reject(sound, ~sized, reporter, "no-size", labels.__getitem__, predicate)
+    contents = [text if ok else b"" for text, ok in zip(files.read(reporter), sound.tolist(), strict=True)]
+    rows = Rows.parse(contents, labels)
+
+    truth = ground_truth.annotations
+    spec = YoloSpec([*ground_truth.categories.names], "segment" if truth.rotated is None else "obb")
+    if truth.keypoints is not None and (count := int(truth.keypoints.lengths.max(initial=0)) // 3):
+        for dimensions in (2, 3):
+            if (rows.cells.lengths == 6 + count * dimensions).all():
+                spec = replace(spec, keypoint_shape=(count, dimensions))
+    found = _annotations(rows, image[rows.file], images, spec, fields, reporter, scored=True)
+    return AnnotationTable(
+        images, ground_truth.categories, found, folder, ground_truth.image_root, {}, reporter.notes
+    )
+
+
+def _report_unknown_sizes(files: LabelFiles, sizes: np.ndarray, reporter: Reporter) -> None:
+    remedy = "YOLO coordinates are fractions of the image's size, so the images are needed."
+    if files.stems and not any(files.images):
+        reporter.hint = ""
+        reporter.error(
+            "missing-image",
+            "",
+            "the images of these labels were not found. "
+            f"{remedy} Name their folder with --images (images= in Python).",
+        )
+        return
+    for row in np.flatnonzero(sizes[:, 0] == 0).tolist():
+        if image := files.images[row]:
+            reporter.error(
+                "unreadable-image", image, f"in {files.image_root} cannot be read. Replace or remove it."
+            )
+        else:
+            predicate = f"has no image in {files.image_root}. {remedy} Add the image, or remove this entry."
+            reporter.error("missing-image", files.labels[row] or files.stems[row], predicate)
+
+
+def _annotations(
+    rows: Rows,
+    image: np.ndarray,
+    images: Images,
+    spec: YoloSpec,
+    fields: Collection[str],
+    reporter: Reporter,
+    *,
+    scored: bool,
+) -> Annotations:
+    """The sound rows as annotations in pixels. Images of unknown size keep their fractions."""
+    shape = spec.keypoint_shape
+    sound = _sound_rows(rows, spec.names, shape, reporter, scored=scored)
+    cells, image = (rows.cells, image) if sound.all() else (rows.cells.take(sound), image[sound])
+    values, starts, counts = cells.values, cells.offsets[:-1], cells.lengths - 1 - scored
+    scale = np.maximum(np.column_stack([images.widths, images.heights]), 1).astype(np.float64)[image]
+
+    boxes = values[starts[:, None] + np.arange(1, 5)] * np.tile(scale, 2)
+    boxes[:, :2] -= boxes[:, 2:] / 2
+    found = Annotations(
+        image,
+        values[starts].astype(np.int32),
+        boxes,
+        areas=boxes[:, 2] * boxes[:, 3],
+        iscrowd=np.zeros(len(cells), bool),
+        scores=values[cells.offsets[1:] - 1] if scored else None,
+    )
+    if shape:
+        if "keypoints" not in fields:
+            return found
+        points = values[starts[:, None] + np.arange(5, 5 + shape[0] * shape[1])].reshape(len(cells), *shape)
+        return _with_keypoints(found, points, scale)
+    outlined = counts > 4
+    if not outlined.any():
+        return found
+
+    is_coordinate = np.repeat(outlined, cells.lengths)
+    is_coordinate[starts] = False
+    if scored:
+        is_coordinate[cells.offsets[1:] - 1] = False
+    points = values[is_coordinate].reshape(-1, 2)
+    is_oriented = spec.task == "obb" and (counts == 8).all()
+    points *= np.repeat(scale[outlined], counts[outlined] // 2, axis=0)
+    rings = Ragged(points.ravel(), offsets_of(counts[outlined]))
+    found.boxes[outlined], found.areas[outlined] = geometry.bounds(rings), geometry.ring_areas(rings)
+    return replace(
+        found,
+        polygons=Polygons(rings, offsets_of(outlined)) if "masks" in fields else None,
+        rotated=geometry.enclosing_rotated_boxes(points.reshape(-1, 4, 2)) if is_oriented else None,
+    )
+
+
+def _sound_rows(
+    rows: Rows,
+    names: Sequence[str] | None,
+    shape: tuple[int, int] | None,
+    reporter: Reporter,
+    *,
+    scored: bool,
+) -> np.ndarray:
+    """Report what is wrong with each row. Returns (N,) bool: the rows that can be used."""
+    values, lengths = rows.cells.values, rows.cells.lengths
+    sound, counts, classes = (
+        np.ones(len(lengths), bool),
+        lengths - 1 - scored,
+        values[rows.cells.offsets[:-1]],
+    )
+    worded = rows.count_per_row(np.isnan(values)) > 0
+    reject(sound, worded, reporter, "bad-number", rows.name, lambda row: not_a_number(rows.first_word(row)))
+
+    if shape:
+        expected = f"a box and {shape[0]} keypoints of {shape[1]} numbers"
+        fits = counts == 4 + shape[0] * shape[1]
+    else:
+        expected, fits = "a box (4 numbers) or the x, y pairs of a polygon", (counts >= 4) & (counts % 2 == 0)
+        short = sound & ((counts == 0) | (counts == 2)) & (counts > 4).any()
+        note, predicate = (
+            "polygons with under three points were dropped",
+            "has under three points, and is dropped.",
+        )
+        reporter.repaired(
+            "short-polygon", note, int(short.sum()), map(rows.name, np.flatnonzero(short).tolist()), predicate
+        )
+        sound &= ~short
+    if scored:
+        expected += ", and a score. Ultralytics writes scores with save_conf=True"
+    elif not shape:
+        expected += ". If the last is a score, these are predictions and not ground truth"
+    reject(
+        sound,
+        ~fits,
+        reporter,
+        "bad-row",
+        rows.name,
+        lambda row: f"has {lengths[row]} numbers, but a row is a class, then {expected}.",
+    )
+
+    limit = len(names) if names else MAX_CLASSES
+    unknown = ~((classes >= 0) & (classes < limit) & (classes == np.floor(classes)))
+    reject(
+        sound,
+        unknown,
+        reporter,
+        "missing-category",
+        rows.name,
+        lambda row: (
+            f"has class {classes[row]:g}, but classes are whole numbers from 0 to {limit - 1}. "
+            "Correct it, or the list of names."
+        ),
+    )
+
+    large = np.abs(values) > 2
+    large[rows.cells.offsets[:-1]] = False
+    in_pixels = rows.count_per_row(large) * 2 >= (np.minimum(counts, 4) if shape else counts)
+    predicate = (
+        "has coordinates in pixels, but YOLO's are fractions. Divide them by the image's width and height."
+    )
+    reject(sound, in_pixels, reporter, "not-normalised", rows.name, predicate)
+    return sound
+
+
+def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -> Annotations:
+    if points.shape[2] == 2:
+        labelled = (points.min(axis=2) >= 0) & (points.max(axis=2) > 0)
+        points = np.dstack([points, np.full(labelled.shape, 2)]) * labelled[..., None]
+    points[..., :2] *= scale[:, None]
+    keypoints = Ragged(points.ravel(), np.arange(len(points) + 1) * points.shape[1] * 3)
+    return replace(found, keypoints=keypoints, num_keypoints=(points[..., 2] > 0).sum(axis=1, dtype=np.int32))

@@ -1,0 +1,172 @@
+"""Write annotation tables in the layout of Ultralytics' YOLO."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import yaml
+
+from toolkit.annotations import geometry, rle
+from toolkit.annotations.columns import Polygons, Ragged
+from toolkit.annotations.formats.common.folders import split_kind, split_name
+from toolkit.annotations.formats.common.label_files import stem_of
+from toolkit.annotations.formats.common.writing import Output, format_rows
+from toolkit.annotations.formats.yolo.layout import SIZES_FILE
+from toolkit.annotations.keypoints import describe_keypoints
+from toolkit.annotations.outlines import join_rings, outlines
+from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.utils.errors import InputError
+
+# A ten-thousandth of a pixel on the largest images.
+_DECIMALS = 9
+
+
+def write_yolo(tables: Mapping[str, AnnotationTable], output: Output, task: str) -> None:
+    """Write data.yaml, labels/SPLIT and images/SPLIT. The tables share their categories.
+
+    Args:
+        task: "detect", "segment", "obb" or "pose": what a row holds.
+    """
+    config: dict[str, Any] = {}
+    layouts = [layout for table in tables.values() if (layout := describe_keypoints(table))]
+    if task == "pose" and not layouts:
+        raise InputError(
+            "No annotation has keypoints, so there are no poses to write. Choose another --task."
+        )
+    pose = max(layouts, key=lambda layout: len(layout.names)) if task == "pose" else None
+    for split, table in zip(_split_names([*tables], output), tables.values(), strict=True):
+        config[split] = f"images/{split}"
+        _write_split(table, split, task, len(pose.names) if pose else 0, output)
+    classes = [*next(iter(tables.values())).categories.names]
+    config |= {"task": task, "names": dict(enumerate(classes))}
+    if pose:
+        config |= {
+            "kpt_shape": [len(pose.names), 3],
+            "flip_idx": pose.flip_idx,
+            "kpt_names": {number: [*pose.names] for number in range(len(classes))},
+        }
+    output.write("data.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+def _split_names(splits: list[str], output: Output) -> list[str]:
+    """Ultralytics knows "train", "val" and "test"."""
+    names: list[str] = []
+    for position, split in enumerate(splits):
+        choices = (split_kind(split), split.lower(), "train" if len(splits) == 1 else "", f"test{position}")
+        names.append(next(name for name in choices if split_name(name) and name not in names))
+        if len(splits) > 1 and names[-1] not in choices[:2]:
+            output.lose(f"split, {split}, is now called {names[-1]}", 1)
+    return names
+
+
+def _write_split(table: AnnotationTable, split: str, task: str, num_keypoints: int, output: Output) -> None:
+    images = table.images
+    sizes = np.column_stack([images.widths, images.heights])
+    if len(unknown := np.flatnonzero(~sizes.all(axis=1))):
+        raise InputError(
+            f"{table.source}: image {images.ids[unknown[0]]} has no size, which YOLO's coordinates are "
+            "fractions of. Name the folder of the images with --images."
+        )
+    crowds = table.annotations.iscrowd
+    if crowds.any():
+        output.lose("crowds were left out", crowds.sum())
+        table = replace(table, annotations=table.annotations.take(~crowds))
+    annotations = table.annotations
+    cells = _cells(annotations, sizes[annotations.image].astype(np.float64), task, num_keypoints, output)
+    lines = [f"{number} {row}\n" for number, row in zip(annotations.category.tolist(), cells, strict=True)]
+
+    # Readers find a label by changing the last "images" of its image's path.
+    names = output.file_names(table, {"classes"}, ("images", "Images", "JPEGImages"))
+    rows, bounds = table.by_image.values.tolist(), table.by_image.offsets.tolist()
+    for image, name in enumerate(names):
+        text = "".join([lines[row] for row in rows[bounds[image] : bounds[image + 1]]])
+        output.write(f"labels/{split}/{stem_of(name)}.txt", text)
+    headers = output.copy_images(table, names, f"images/{split}")
+    upright = np.where(headers[:, 2:] >= 5, headers[:, :2], headers[:, 1::-1])
+    if len(differing := np.flatnonzero((upright != sizes).any(axis=1))) or not names:
+        recorded = {names[row]: sizes[row].tolist() for row in differing.tolist()}
+        output.write(f"labels/{split}/{SIZES_FILE}", json.dumps(recorded))
+    note = (
+        "images are labelled as stored, but other YOLO readers turn them by their EXIF data; remove that data"
+    )
+    output.lose(note, np.count_nonzero(headers[differing, 2] >= 5))
+    _count_losses(table, task, output)
+
+
+def _cells(
+    annotations: Annotations, sizes: np.ndarray, task: str, num_keypoints: int, output: Output
+) -> list[str]:
+    """Each row after its class. `sizes` is the (N, 2) width and height of each object's image."""
+    boxes = annotations.boxes
+    fractions = np.hstack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:]]) / np.tile(sizes, 2)
+    if task == "obb":
+        corners = _corners(annotations) / sizes[:, None]
+        return format_rows(corners.reshape(-1, 8).round(_DECIMALS), " ")
+    if task == "pose":
+        points = np.zeros((len(boxes), num_keypoints * 3))
+        if (keypoints := annotations.keypoints) is not None:
+            points[np.arange(points.shape[1]) < keypoints.lengths[:, None]] = keypoints.values
+        scale = np.tile(np.column_stack([sizes, np.ones(len(sizes))]), num_keypoints)
+        fractions = np.hstack([fractions, points / scale])
+    cells = format_rows(fractions.round(_DECIMALS), " ")
+    if task == "segment":
+        for rows, rings in _rings(annotations, output):
+            values = rings.values.reshape(-1, 2) / np.repeat(sizes[rows], rings.lengths // 2, axis=0)
+            texts = format_rows(Ragged(values.ravel().round(_DECIMALS), rings.offsets), " ")
+            for row, text in zip(rows.tolist(), texts, strict=True):
+                cells[row] = text or cells[row]
+    return cells
+
+
+def _rings(annotations: Annotations, output: Output) -> list[tuple[np.ndarray, Ragged]]:
+    """Groups of rows, with one ring for the mask of each. That of an empty mask is empty."""
+    groups = []
+    if (polygons := annotations.polygons) is not None:
+        counts = np.diff(polygons.offsets)
+        single, several = np.flatnonzero(counts == 1), np.flatnonzero(counts > 1)
+        groups.append((single, polygons.parts.take(polygons.offsets[single])))
+        groups.append((several, Ragged.from_rows([join_rings(polygons[row]) for row in several.tolist()])))
+        output.lose("masks of several polygons were joined into one", len(several))
+        gaps = np.abs(geometry.bounds(groups[0][1]) - annotations.boxes[single])
+        output.lose(
+            "boxes became those around their polygons, more than a pixel away", (gaps > 1).any(axis=1).sum()
+        )
+    if (rles := annotations.rles) is not None:
+        rows = np.flatnonzero(rles.counts.data.lengths)
+        traced = (outlines(rle.decode(rles[row] or {}), holes=True) for row in rows.tolist())
+        groups.append((rows, Ragged.from_rows([join_rings(rings) if rings else [] for rings in traced])))
+        output.lose("run-length masks were traced into polygons", len(rows))
+    output.lose("objects have no mask, so their rows are boxes", np.count_nonzero(~annotations.has_mask))
+    return groups
+
+
+def _corners(annotations: Annotations) -> np.ndarray:
+    """(N, 4, 2): an object's polygon if that has four corners, else the corners of its box."""
+    boxes, polygons = annotations.boxes, annotations.polygons or Polygons.from_rows([[]] * len(annotations))
+    upright = np.column_stack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:], np.zeros(len(boxes))])
+    corners = geometry.rotated_box_corners(upright if annotations.rotated is None else annotations.rotated)
+    rows = np.flatnonzero(_is_quadrilateral(polygons))
+    corners[rows] = polygons.take(rows).parts.values.reshape(-1, 4, 2)
+    return corners
+
+
+def _is_quadrilateral(polygons: Polygons) -> np.ndarray:
+    return (np.diff(polygons.offsets) == 1) & (np.diff(polygons.parts.offsets[polygons.offsets]) == 8)
+
+
+def _count_losses(table: AnnotationTable, task: str, output: Output) -> None:
+    annotations = table.annotations
+    if task != "segment":
+        kept = _is_quadrilateral(annotations.polygons).sum() if task == "obb" and annotations.polygons else 0
+        output.lose("masks were left out", annotations.has_mask.sum() - kept)
+    if task != "pose" and annotations.keypoints is not None:
+        output.lose("objects lost their keypoints", np.count_nonzero(annotations.keypoints.lengths))
+    if task != "obb" and annotations.rotated is not None:
+        output.lose("objects lost their rotated boxes", len(annotations))
+    if annotations.ignore is not None:
+        output.lose("objects lost their mark as difficult or ignored", annotations.ignore.sum())
+    for noun, extras in {"images": table.images.extras, "objects": annotations.extras}.items():
+        if extras is not None:
+            output.lose(f"{noun} lost their extra fields", np.count_nonzero(extras.text.data.lengths))

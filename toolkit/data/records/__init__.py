@@ -1,0 +1,1 @@
+"""Dataset dicts, which stay in their annotation table until they are touched."""

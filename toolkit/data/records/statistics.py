@@ -1,0 +1,125 @@
+"""Facts about all records of a dataset at once: from columns where a table backs it, else from its dicts."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from toolkit.data.records.record_list import Record, RecordList
+
+if TYPE_CHECKING:
+    from toolkit.data.records.table_dataset import TableDataset
+
+# The values of `orientations`.
+UNKNOWN, LANDSCAPE, UPRIGHT = range(3)
+
+
+def _per_image(
+    records: Sequence[Any],
+    of_table: Callable[["TableDataset"], np.ndarray],
+    of_records: Callable[[Sequence[Any]], Any],
+) -> np.ndarray:
+    """(N,) with one value for each record, given how to compute them from either form."""
+    if not isinstance(records, RecordList):
+        return np.asarray(of_records(records))
+    values = np.empty(len(records), np.int64)
+    tables, built = records.split()
+    for dataset, positions, rows in tables:
+        values[positions] = of_table(dataset)[rows]
+    values[built] = of_records(records.take(built))
+    return values
+
+
+def _orientation(record: Any) -> int:
+    try:
+        return LANDSCAPE if record.get("width") > record.get("height") else UPRIGHT
+    except (AttributeError, TypeError):
+        return UNKNOWN
+
+
+def orientations(records: Sequence[Any]) -> np.ndarray:
+    """(N,) uint8: LANDSCAPE for a record wider than high, UPRIGHT for another, UNKNOWN without a size."""
+
+    def of_table(dataset: "TableDataset") -> np.ndarray:
+        widths, heights = dataset.table.images.widths, dataset.table.images.heights
+        return np.where(
+            np.minimum(widths, heights) > 0, np.where(widths > heights, LANDSCAPE, UPRIGHT), UNKNOWN
+        )
+
+    return _per_image(records, of_table, lambda some: bytearray(map(_orientation, some))).astype(np.uint8)
+
+
+def _annotations(record: Record) -> Sequence[Record]:
+    return record.get("annotations", ())
+
+
+def have_objects(records: Sequence[Record]) -> np.ndarray:
+    """(N,) bool: whether each record has an annotation that is not a crowd."""
+
+    def of_table(dataset: "TableDataset") -> np.ndarray:
+        annotations = dataset.table.annotations
+        counted = ~annotations.iscrowd & (dataset.objects_key == "annotations")
+        return np.bincount(annotations.image[counted], minlength=len(dataset))
+
+    def of_records(some: Sequence[Record]) -> bytearray:
+        # Plain loops, since a call or an any() for each record takes several times as long.
+        found = []
+        for record in some:
+            for annotation in record.get("annotations", ()):
+                if not annotation.get("iscrowd"):
+                    found.append(1)
+                    break
+            else:
+                found.append(0)
+        return bytearray(found)
+
+    return _per_image(records, of_table, of_records) > 0
+
+
+def keypoint_counts(records: Sequence[Record]) -> np.ndarray:
+    """(N,) int64: each record's labelled keypoints."""
+
+    def of_table(dataset: "TableDataset") -> np.ndarray:
+        annotations = dataset.table.annotations
+        if (keypoints := annotations.keypoints) is None:
+            return np.zeros(len(dataset), np.int64)
+        image_of_point = np.repeat(annotations.image, keypoints.lengths // 3)
+        return np.bincount(image_of_point[keypoints.values[2::3] > 0], minlength=len(dataset))
+
+    def of_record(record: Record) -> int:
+        return sum(v > 0 for a in _annotations(record) for v in a.get("keypoints", ())[2::3])
+
+    return _per_image(records, of_table, lambda some: np.fromiter(map(of_record, some), np.int64))
+
+
+def objects(records: Sequence[Record], *, crowds: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Two (M,) int64 arrays with an entry for each annotation: its record's position, its "category_id"."""
+    owners, classes = [], []
+    built = np.arange(len(records))
+    if isinstance(records, RecordList):
+        tables, built = records.split()
+        records = records.take(built)
+        for dataset, positions, rows in tables:
+            if dataset.objects_key == "annotations":
+                annotations, members = dataset.table.annotations, dataset.table.by_image.take(rows)
+                counted = slice(None) if crowds else ~annotations.iscrowd[members.values]
+                owners.append(np.repeat(positions, members.lengths)[counted])
+                classes.append(dataset.class_ids[annotations.category[members.values[counted]]])
+    found = [[a["category_id"] for a in _annotations(r) if crowds or not a.get("iscrowd")] for r in records]
+    owners.append(np.repeat(built, [len(ids) for ids in found]))
+    classes.append(np.array([class_id for ids in found for class_id in ids], np.int64))
+    return np.concatenate(owners), np.concatenate(classes)
+
+
+def categories_by_image(records: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs of a record's position and a category in it, with the categories numbered from 0."""
+    owners, classes = objects(records, crowds=True)
+    known = _distinct(classes)
+    pairs = _distinct(owners * len(known) + np.searchsorted(known, classes))
+    return np.divmod(pairs, max(len(known), 1))
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    # np.unique hashes, which is many times slower than sorting when most values are distinct.
+    ordered = np.sort(values)
+    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) > 0]

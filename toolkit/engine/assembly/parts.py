@@ -1,0 +1,98 @@
+"""A Runner's loaders and evaluators, each built when it is first needed."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from torch import nn
+
+from toolkit import evaluation
+from toolkit.config import MODELS
+from toolkit.engine.assembly.build import EVALUATORS, as_list, build, build_dataloader
+from toolkit.engine.state.rng import derive_seed, separate_rng
+from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
+from toolkit.utils.errors import InputError
+
+
+class Parts:
+    """Loaders and evaluators by split. Validation without its own uses those of "test"."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        seed: int | None,
+        loaders: Mapping[str, Any],
+        evaluators: Mapping[str, Any],
+        tta: Any,
+    ) -> None:
+        self._model, self._seed, self._tta = model, seed, tta
+        self._takes_lists = not isinstance(model, BaseModel) or getattr(model, "takes_lists", False)
+        self._loader_specs = {split: spec for split, spec in loaders.items() if spec is not None}
+        self._evaluator_specs = {split: spec for split, spec in evaluators.items() if spec is not None}
+        self._loaders: dict[str, Any] = {}
+        self._evaluators: dict[str, list[Any]] = {}
+
+    def predictor(self, split: str) -> nn.Module:
+        """The model, which for "test" is inside its test-time augmentation."""
+        if split != "test" or self._tta is None:
+            return self._model
+        if not isinstance(self._tta, Mapping) or isinstance(self._model, BaseTTAModel):
+            raise InputError(
+                "`tta` holds arguments such as flip=True, for a model that has no augmentation yet."
+            )
+        spec = self._tta if "_target_" in self._tta else {"type": DetectionTTA, **self._tta}
+        return build(spec, MODELS, module=self._model)
+
+    def has_loader(self, split: str) -> bool:
+        return _source(split, self._loader_specs) in self._loader_specs
+
+    def loader(self, split: str) -> Any:
+        if not self.has_loader(split):
+            raise InputError(
+                f"This needs a loader: `dataloader.{split}` in a config, or {split}_dataloader=."
+            )
+        split = _source(split, self._loader_specs)
+        if split not in self._loaders:
+            self._loaders[split] = build_loader(
+                self._loader_specs[split], split, self._seed, self._takes_lists
+            )
+        return self._loaders[split]
+
+    def build_for_validation(self) -> None:
+        for split in filter(self.has_loader, ("val", "val_loss")):
+            self.loader(split)
+            self.evaluators(split)
+
+    def evaluators(self, split: str) -> list[Any]:
+        # The test evaluator knows the test set's ground truth, so it does not fit another loader.
+        if split not in self._loader_specs:
+            split = _source(split, self._evaluator_specs)
+        if split not in self._evaluators:
+            specs = as_list(self._evaluator_specs.get(split))
+            built = [build(spec, EVALUATORS, evaluation) for spec in specs]
+            for one in built:
+                if not all(hasattr(one, method) for method in ("reset", "process", "evaluate")):
+                    raise InputError(f"An evaluator has reset, process and evaluate, unlike {one!r:.80}.")
+            self._evaluators[split] = built
+        return self._evaluators[split]
+
+
+def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> Any:
+    """With a `seed`, the loader is the same whatever was built before it."""
+    defaults: dict[str, Any] = {"collate_fn": None} if takes_lists else {}
+    if split == "train":
+        defaults["sampler"] = {"type": "DefaultSampler", "shuffle": True}
+    with nullcontext() if seed is None or seed < 0 else separate_rng(derive_seed(seed, 2)):
+        loader = build_dataloader(spec, None, split == "train", **defaults)
+    if isinstance(loader, str) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
+        raise InputError(f"The {split} loader is an iterable of batches or its config, not {loader!r:.80}.")
+    return loader
+
+
+def build_task_loader(spec: Any, seed: int | None, place: int) -> Any:
+    """The training loader of the task at `place`. Tasks on one dataset get different orders."""
+    return build_loader(spec, "train", None if seed is None or seed < 0 else derive_seed(seed, place), True)
+
+
+def _source(split: str, specs: Mapping[str, Any]) -> str:
+    return "test" if split == "val" and split not in specs else split

@@ -1,0 +1,1 @@
+"""Joint and interleaved training of several tasks."""

@@ -1,0 +1,1 @@
+"""Schedules, weight averaging and YOLOv5's recipe."""

@@ -1,0 +1,146 @@
+"""Learning-rate schedules of fvcore and PyTorch, carried out by hooks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from fvcore.common import param_scheduler
+from fvcore.common.param_scheduler import ParamScheduler
+from torch.optim import Optimizer, lr_scheduler
+
+from toolkit import solver
+from toolkit.engine.assembly.build import HOOKS, as_list, build, resolve, target_of, without
+from toolkit.engine.hooks import Hook
+from toolkit.engine.options import RunOptions
+from toolkit.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from toolkit.engine.runner import Runner
+
+_SOURCES = HOOKS, solver, param_scheduler, lr_scheduler
+
+
+class MultiplierHook(Hook):
+    """Sets each group's learning rate to its initial one times `multiplier(iteration / max_iter)`."""
+
+    priority = 10
+
+    def __init__(self, multiplier: ParamScheduler | Callable[[float], float]) -> None:
+        self.multiplier = multiplier
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if runner.max_iter is None:
+            raise InputError(
+                "A learning-rate schedule needs to know the length. Give max_iter or max_epochs."
+            )
+        factor = float(self.multiplier(runner.iter / runner.max_iter))
+        for group in runner.optim_wrapper.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+
+class LRSchedulerHook(Hook):
+    """Steps one of PyTorch's schedulers after every epoch, or after every iteration.
+
+    ReduceLROnPlateau steps after each validation during training instead, on the run's `best_metric`.
+    """
+
+    priority = 70
+
+    def __init__(self, scheduler: Any, by_epoch: bool, goal: str) -> None:
+        self.scheduler, self.by_epoch, self._goal = scheduler, by_epoch, goal
+        self._on_plateau = isinstance(scheduler, lr_scheduler.ReduceLROnPlateau)
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        if self.by_epoch or self._on_plateau:
+            return
+        if runner.iter:
+            self.scheduler.step()
+            return
+        # PyTorch suspects a mistake if the first iteration only accumulates, or the scaler skips it.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
+            self.scheduler.step()
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        if self.by_epoch and not self._on_plateau:
+            self.scheduler.step()
+
+    def note_result(self, value: float) -> None:
+        """Take the `best_metric` of a validation during training."""
+        if self._on_plateau:
+            self.scheduler.step(value)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.scheduler.state_dict() | ({"goal": self._goal} if self._on_plateau else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.get("goal", self._goal) == self._goal:
+            self.scheduler.load_state_dict(without(state, "goal"))
+
+
+def build_schedules(specs: Any, optimizer: Optimizer, options: RunOptions) -> list[Hook]:
+    """The hooks that carry out one schedule or several."""
+    hooks: list[Hook] = []
+    for spec in as_list(specs):
+        schedule = _build_schedule(spec, optimizer, options)
+        if isinstance(schedule, Hook):
+            hooks.append(schedule)
+        elif isinstance(schedule, lr_scheduler.LRScheduler):
+            _check_scheduler(schedule, optimizer, options)
+            hooks.append(
+                LRSchedulerHook(schedule, _steps_by_epoch(schedule, options.max_epochs), options.goal)
+            )
+        elif callable(schedule):
+            hooks.append(MultiplierHook(schedule))
+        else:
+            raise InputError(
+                f"A schedule is a scheduler of fvcore or PyTorch, or a Hook, not {schedule!r:.80}."
+            )
+    setters = [hook for hook in hooks if isinstance(hook, MultiplierHook)]
+    if setters and len(setters) + sum(isinstance(hook, LRSchedulerHook) for hook in hooks) > 1:
+        raise InputError(
+            "Only one fvcore scheduler can set the rate, and it would undo a PyTorch scheduler's work. "
+            "Join them with CompositeParamScheduler, or PyTorch's with SequentialLR."
+        )
+    return hooks
+
+
+def _build_schedule(spec: Any, optimizer: Optimizer, options: RunOptions) -> Any:
+    """PyTorch's schedulers get the optimiser, and so do those within SequentialLR and ChainedScheduler."""
+    if not isinstance(spec, Mapping):
+        return spec
+    kind = target_of(spec) or resolve(spec.get("type"), *_SOURCES)
+    if not (isinstance(kind, type) and issubclass(kind, lr_scheduler.LRScheduler)):
+        return build(spec, *_SOURCES)
+    needs: dict[str, Any] = {"optimizer": optimizer}
+    if issubclass(kind, lr_scheduler.ReduceLROnPlateau):
+        needs["mode"] = options.best_direction
+    if "schedulers" in spec:
+        spec = {
+            **spec,
+            "schedulers": [_build_schedule(one, optimizer, options) for one in spec["schedulers"]],
+        }
+    return build(spec, *_SOURCES, **needs)
+
+
+def _check_scheduler(scheduler: Any, optimizer: Optimizer, options: RunOptions) -> None:
+    if scheduler.optimizer is not optimizer:
+        raise InputError(
+            f"The {type(scheduler).__name__} belongs to another optimiser than the one that trains. "
+            "Give both as objects, or both as configs."
+        )
+    if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau) and not (
+        options.best_metric and options.eval_period and scheduler.mode == options.best_direction
+    ):
+        raise InputError("ReduceLROnPlateau needs eval_period, best_metric, and its own mode as best_mode.")
+
+
+def _steps_by_epoch(scheduler: Any, max_epochs: int | None) -> bool:
+    """Those that are made for iterations step by them, also in a run that counts epochs."""
+    if max_epochs is None or isinstance(scheduler, (solver.LRMultiplier, lr_scheduler.CyclicLR)):
+        return False
+    return not isinstance(scheduler, lr_scheduler.OneCycleLR) or scheduler.total_steps <= max_epochs

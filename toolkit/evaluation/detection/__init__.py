@@ -1,0 +1,1 @@
+"""Average precision: match, merge, summarise. Nothing here imports torch."""

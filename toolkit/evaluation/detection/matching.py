@@ -1,0 +1,275 @@
+"""The first two stages of evaluation: match predictions image by image, and merge the records."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolkit import _C
+from toolkit.annotations.columns import Ragged
+from toolkit.annotations.ids import id_order
+from toolkit.annotations.table import Annotations, AnnotationTable, Categories, Images
+from toolkit.evaluation.detection.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, fields_for
+from toolkit.evaluation.text import warn
+from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
+
+_MEASURES = {
+    "bbox": "box",
+    "segm": "mask",
+    "boundary": "mask",
+    "keypoints": "keypoints",
+    "rotated": "rotated",
+}
+
+
+class Records(NamedTuple):
+    """All that evaluation keeps of N predictions. Records of different images merge in any order.
+
+    Attributes:
+        image, category: (N,) int32 rows of the ground truth's images and categories.
+        scores: (N,) float64.
+        rank: (N,) int32 place among the predictions that share a detection cap, or -1 if it is not scored.
+        partner: (N,) int32 row of the annotation matched at the first threshold and area range, or -1.
+        hits, false_alarms: (N * words,) uint64, with a bit for each of the protocol's lanes. A prediction
+            that is neither is ignored.
+    """
+
+    image: np.ndarray
+    category: np.ndarray
+    scores: np.ndarray
+    rank: np.ndarray
+    partner: np.ndarray
+    hits: np.ndarray
+    false_alarms: np.ndarray
+
+    @classmethod
+    def merge(cls, parts: Sequence["Records"]) -> "Records":
+        empty = [np.empty(0, dtype) for dtype in ("i4", "i4", "f8", "i4", "i4", "u8", "u8")]
+        return cls(*(np.concatenate(column) for column in zip(empty, *parts, strict=True)))
+
+    def take(self, kept: np.ndarray) -> "Records":
+        """The records that a (N,) bool array selects."""
+        if kept.all():
+            return self
+        return Records(*(column.reshape(len(kept), -1)[kept].ravel() for column in self))
+
+    def outcome(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
+        """(N,) bool hits and false alarms in one lane, before any cap."""
+        words = max(len(self.hits) // max(len(self.image), 1), 1)
+        word, bit = lane // 64, np.uint64(1 << lane % 64)
+        return (self.hits[word::words] & bit) != 0, (self.false_alarms[word::words] & bit) != 0
+
+
+class Scorer:
+    """Ground truth made ready for a protocol.
+
+    Attributes:
+        class_of: (C,) int32 class that each category is scored in, or -1.
+        class_rows: (K,) the category row of each class. None where all are one class.
+        ignored: (N,) bool, the annotations that nobody has to find, such as crowds.
+        crowded: whether some image has more objects than the detection cap. Matching then has no cap.
+    """
+
+    def __init__(self, ground_truth: AnnotationTable, protocol: Protocol) -> None:
+        objects = ground_truth.annotations
+        if protocol.iou_type == "keypoints":
+            protocol = replace(protocol, sigmas=_checked_sigmas(ground_truth, protocol.sigmas))
+        if protocol.rules == "lvis":
+            ground_truth = _federated(ground_truth)
+        self.ground_truth, self.protocol = ground_truth, protocol
+
+        chosen = np.flatnonzero(chosen_rows(ground_truth, ground_truth.categories, protocol.category_ids))
+        self.class_rows = None if protocol.class_agnostic else chosen
+        self.class_of = np.full(len(ground_truth.categories), -1, np.int32)
+        self.class_of[chosen] = 0 if protocol.class_agnostic else np.arange(len(chosen))
+
+        none = np.zeros(len(objects), bool)
+        flagged = none if objects.ignore is None or protocol.rules == "coco" else objects.ignore
+        self._crowd = objects.iscrowd if protocol.rules == "coco" else none
+        self._absent = objects.areas <= 0 if protocol.rules == "lvis" else none
+        self.ignored = flagged | objects.iscrowd | self._absent | (self.class_of[objects.category] < 0)
+        if protocol.iou_type == "keypoints" and objects.num_keypoints is not None:
+            self.ignored |= objects.num_keypoints == 0
+        self.crowded = bool(np.bincount(objects.image[~self.ignored]).max(initial=0) > protocol.max_dets[-1])
+        cap = UNCAPPED if self.crowded else protocol.max_dets[-1]
+        self._native = self._matcher(protocol, self.class_of, self._absent, cap)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorer, (self.ground_truth, self.protocol)
+
+    @property
+    def num_classes(self) -> int:
+        return 1 if self.class_rows is None else len(self.class_rows)
+
+    @cached_property
+    def image_place(self) -> np.ndarray:
+        """(I,) int32 place of each image in order of id, which settles equal scores."""
+        return np.argsort(id_order(self.ground_truth.images.ids)).astype(np.int32)
+
+    def counted(self, area_index: int = 0) -> np.ndarray:
+        """(N,) bool: the annotations that are there to be found in one area range."""
+        least, greatest = [*self.protocol.area_ranges.values()][area_index]
+        areas = self.ground_truth.annotations.areas
+        return ~self.ignored & (areas >= least) & (areas <= greatest)
+
+    def match(self, predictions: Annotations) -> Records:
+        """Match predictions, which must include all those of any image that they touch."""
+        return self._records(self._native, predictions)
+
+    def rank(self, records: Records, lanes: int | None = None) -> Ragged:
+        """Each class's rows of `records`, best first. Image id and then rank settle equal scores."""
+        classes = self.class_of.tolist(), self.num_classes
+        lanes = lanes or self.protocol.lanes
+        return Ragged(*_C.scoring.rank(records, lanes, *classes, self.image_place, get_num_threads()))
+
+    def match_at(self, predictions: Annotations, rows: np.ndarray, iou: float) -> Records:
+        """Match the predictions that `rows` selects at just one threshold, with no cap."""
+        matcher = self._matcher(replace(self.protocol, iou_thresholds=(iou,)), self.class_of, self._absent)
+        return self._records(matcher, self._only(predictions, rows))
+
+    def match_across_classes(
+        self, predictions: Annotations, rows: np.ndarray, iou: float, objects: np.ndarray
+    ) -> np.ndarray:
+        """The `partner` of the same, if a prediction may take the (N,) bool `objects` of any class."""
+        return self._across_classes(iou, objects).partners(self._only(predictions, rows), get_num_threads())
+
+    def nearest(self, predictions: Annotations, least: float, objects: np.ndarray) -> list[np.ndarray]:
+        """Each prediction's most similar of the (N,) bool `objects`, in its own class and in any other.
+
+        Returns:
+            (2, P) float64 similarities and (2, P) int32 annotation rows. Both are -1 below `least`.
+        """
+        matcher, classes = self._across_classes(least, objects), [*self.class_of.tolist(), -1]
+        flat = matcher.nearest(predictions, classes, get_num_threads())
+        return [column.reshape(2, len(predictions)) for column in flat]
+
+    def cover(self, predictions: Annotations) -> np.ndarray:
+        """(caps, lanes) objects that are covered when pairs are made by overlap alone, the largest first."""
+        caps = self.protocol.max_dets
+        counts = self._native.cover(predictions, caps, get_num_threads())
+        return counts.reshape(len(caps), -1)[:, : self.protocol.lanes]
+
+    def warn_of_unmatchable(self) -> None:
+        """Name the objects that cannot be found, or not in the way that the protocol asks."""
+        table, kind = self.ground_truth, self.protocol.iou_type
+        objects, counted = table.annotations, self.counted()
+        if "masks" in fields_for(kind):
+            require_masks(table, counted)
+        elif kind != "keypoints" and (flat := counted & (objects.boxes[:, 2:] <= 0).any(1)).any():
+            names = _named(table, np.flatnonzero(flat))
+            warn(__name__, "%s: nothing can match the empty box of %s.", table.source, names)
+
+    def _only(self, predictions: Annotations, rows: np.ndarray) -> Annotations:
+        """Leave the other rows out without copying masks, by giving them a category past the last."""
+        category = np.full(len(predictions), len(self.class_of), np.int32)
+        category[rows] = predictions.category[rows]
+        return replace(predictions, category=category)
+
+    def _records(self, matcher: _C.scoring.Matcher, predictions: Annotations) -> Records:
+        try:
+            outcomes = matcher.match(predictions, get_num_threads())
+        except ValueError as error:
+            raise InputError(f"Scoring against {self.ground_truth.source}: {error}") from None
+        return Records(predictions.image, predictions.category, np.asarray(predictions.scores), *outcomes)
+
+    def _across_classes(self, iou: float, objects: np.ndarray) -> _C.scoring.Matcher:
+        protocol = replace(self.protocol, rules="coco", iou_thresholds=(iou,), area_ranges=EVERY_AREA)
+        return self._matcher(protocol, np.minimum(self.class_of, 0), ~objects)
+
+    def _matcher(
+        self, protocol: Protocol, class_of: np.ndarray, absent: np.ndarray, cap: int = UNCAPPED
+    ) -> _C.scoring.Matcher:
+        native = _C.scoring.Protocol(
+            getattr(_C.scoring.Measure, _MEASURES[protocol.iou_type]),
+            getattr(_C.scoring.Rules, protocol.rules),
+            protocol.iou_thresholds,
+            [*protocol.area_ranges.values()],
+            cap,
+            [*class_of.tolist(), -1],
+            protocol.sigmas,
+            protocol.dilation_ratio if protocol.iou_type == "boundary" else 0,
+        )
+        return _C.scoring.Matcher(self.ground_truth, absent, self.ignored, self._crowd, native)
+
+
+def chosen_rows(table: AnnotationTable, part: Images | Categories, ids: Iterable[Any] | None) -> np.ndarray:
+    """A bool for each of the images or categories of `table`: whether it is among `ids`. None chooses all."""
+    chosen = np.full(len(part), ids is None)
+    if ids is not None:
+        ids = list(ids)
+        rows = part.index.rows(ids)
+        if (rows < 0).any():
+            kind = "image" if isinstance(part, Images) else "category"
+            raise InputError(f"{table.source} has no {kind} with the id {ids[int(rows.argmin())]}.")
+        chosen[rows] = True
+    return chosen
+
+
+def require_masks(table: AnnotationTable, rows: np.ndarray | None = None) -> None:
+    """Warn of the (N,) bool `rows` that have no mask. Ground truth without any is an error."""
+    has_mask = table.annotations.has_mask
+    lacking = np.flatnonzero(~has_mask if rows is None else rows & ~has_mask)
+    if len(lacking) and not has_mask.any() and table.annotations.scores is None:
+        raise InputError(f'{table.source} has no masks, so only its boxes ("bbox") can be scored.')
+    if len(lacking):
+        warn(
+            __name__,
+            "%s: the box stands in for the missing mask of %s.",
+            table.source,
+            _named(table, lacking),
+        )
+
+
+def require_keypoints(table: AnnotationTable, count: int, *, or_none: bool = False) -> None:
+    """Check that every row has `count` keypoints."""
+    keypoints = table.annotations.keypoints
+    lengths = np.zeros(len(table.annotations), int) if keypoints is None else keypoints.lengths
+    if len(wrong := np.flatnonzero((lengths != 3 * count) & ((lengths > 0) | (not or_none)))):
+        raise InputError(
+            f"{table.source}: {_named(table, wrong[:1])} has {lengths[wrong[0]] // 3} keypoints, but there "
+            f"are {count} sigmas. Every pose needs one keypoint for each sigma."
+        )
+
+
+def _checked_sigmas(table: AnnotationTable, sigmas: tuple[float, ...]) -> tuple[float, ...]:
+    keypoints = table.annotations.keypoints
+    count = 0 if keypoints is None else int(keypoints.lengths.max(initial=0)) // 3
+    if len(table.annotations) and not count:
+        raise InputError(f"{table.source} has no keypoints, so keypoints cannot be scored.")
+    if not sigmas and count not in (0, len(COCO_SIGMAS)):
+        raise InputError(
+            f"{table.source} has {count} keypoints an object, and COCO's sigmas are for 17. Give one for "
+            "each: `sigmas=` or `--sigmas` for files, and for an evaluator `kpt_oks_sigmas=` or the "
+            'metadata `keypoint_sigmas`. An evaluator with `tasks=["bbox"]` leaves keypoints out.'
+        )
+    require_keypoints(table, len(sigmas or COCO_SIGMAS), or_none=True)
+    return sigmas or COCO_SIGMAS
+
+
+def _federated(table: AnnotationTable) -> AnnotationTable:
+    images = table.images
+    no_classes = Ragged(np.empty(0, "i4"), np.zeros(len(images) + 1, "i8"))
+    if images.negative is None and not len(table.annotations):
+        # The test splits list only images and categories.
+        images = replace(images, negative=no_classes)
+    if images.negative is None:
+        raise InputError(
+            f'{table.source} is not LVIS ground truth: its images have no "neg_category_ids". '
+            "Score it by COCO's rules."
+        )
+    if images.not_exhaustive is None:
+        images = replace(images, not_exhaustive=no_classes)
+    return replace(table, images=images)
+
+
+def _named(table: AnnotationTable, rows: np.ndarray) -> str:
+    """Such as "annotation 7", or "12 annotations (7, 9, ...)". Predictions go by their place in the list."""
+    ids = table.annotations.ids
+    kind, label = ("prediction", "at index ") if ids is None else ("annotation", "")
+    shown = ", ".join(map(str, (rows if ids is None else ids[rows])[:10].tolist()))
+    if len(rows) == 1:
+        return f"{kind} {label}{shown}"
+    return f"{len(rows)} {kind}s ({label}{shown}{', ...' if len(rows) > 10 else ''})"

@@ -1,0 +1,211 @@
+"""The result of an evaluation: its summary, and the diagnostics that say why it is what it is."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolkit.annotations.table import Annotations
+from toolkit.evaluation.detection.matching import Records, Scorer
+from toolkit.evaluation.detection.summary import Summary
+from toolkit.evaluation.diagnostics.bootstrap import Comparison, paired_bootstrap
+from toolkit.evaluation.diagnostics.tide import ErrorBreakdown, break_down_errors
+from toolkit.utils.errors import InputError, unknown_name
+
+
+class OperatingPoint(NamedTuple):
+    """What keeping the predictions that score `threshold` or more gives, as fractions."""
+
+    threshold: float
+    f1: float
+    precision: float
+    recall: float
+
+
+class Curve(NamedTuple):
+    """(P,) float64 raw precision and recall at each distinct score, from the highest score down."""
+
+    scores: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+
+    def best_f1(self) -> OperatingPoint:
+        """The point with the best F1. Without any hit, the threshold is NaN and the rest is 0."""
+        if not (self.precision > 0).any():
+            return OperatingPoint(math.nan, 0.0, 0.0, 0.0)
+        f1 = 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-300)
+        best = f1.argmax()
+        return OperatingPoint(*(float(c[best]) for c in (self.scores, f1, self.precision, self.recall)))
+
+
+class Matches(NamedTuple):
+    """What became of each row of the predictions (P) and of the ground truth (N) at one threshold.
+
+    Attributes:
+        hit, false_alarm: (P,) bool. A prediction that is neither is ignored, over the cap or below the score.
+        partner: (P,) int32 annotation row of each hit, else -1.
+        missed: (N,) bool objects that no hit found.
+        ignored: (N,) bool annotations that did not have to be found.
+    """
+
+    hit: np.ndarray
+    false_alarm: np.ndarray
+    partner: np.ndarray
+    missed: np.ndarray
+    ignored: np.ndarray
+
+
+class EvaluationResult(Summary):
+    """A `Summary` with diagnostics. These are for the first area range and the largest detection cap.
+
+    Attributes:
+        predictions: the columns that `records` came from, row for row, if they were kept.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        records: Records,
+        image_ids: Iterable[Any] | None = None,
+        predictions: Annotations | None = None,
+    ) -> None:
+        super().__init__(scorer, records, image_ids)
+        self.predictions = predictions
+
+    def subset(self, image_ids: Iterable[Any]) -> "EvaluationResult":
+        """The result on some images of the ground truth, without matching again."""
+        return EvaluationResult(self.scorer, self.records, image_ids, self.predictions)
+
+    def per_class(self) -> dict[str, np.ndarray]:
+        """(K,) columns: "name", "AP", "AP50", "AP75", "AR" (percent or NaN), "objects", "predictions"."""
+        return {
+            "name": np.array(self.class_names, object),
+            "AP": self.class_means("AP") * 100,
+            "AP50": self.class_means("AP", 0.5) * 100,
+            "AP75": self.class_means("AP", 0.75) * 100,
+            "AR": self.class_means("AR") * 100,
+            "objects": self.objects[:, 0],
+            "predictions": self.ranking.lengths,
+        }
+
+    def pr_curve(self, name: str | int | None = None, iou: float = 0.5) -> Curve:
+        """The curve of one class, by name or by its index in `class_names`, or of all classes pooled."""
+        hit, false_alarm = self._outcome(iou)
+        if name is None:
+            rows, objects = np.flatnonzero(hit | false_alarm), self.objects[:, 0].sum()
+            rows = rows[np.argsort(-self.records.scores[rows])]
+        else:
+            if isinstance(name, str) and name not in self.class_names:
+                raise unknown_name("class", name, self.class_names)
+            k = range(len(self.class_names))[self.class_names.index(name) if isinstance(name, str) else name]
+            rows, objects = self.ranking[k], self.objects[k, 0]
+            rows = rows[hit[rows] | false_alarm[rows]]
+        scores = self.records.scores[rows]
+        # No threshold separates equal scores, so they make one point.
+        ends = np.flatnonzero(np.diff(scores, append=-np.inf))
+        hits = np.cumsum(hit[rows])[ends]
+        return Curve(scores[ends], hits / (ends + 1), hits / max(objects, 1))
+
+    def best_f1(self, name: str | int | None = None, iou: float = 0.5) -> OperatingPoint:
+        """The score threshold with the best F1, for one class or for all classes pooled."""
+        return self.pr_curve(name, iou).best_f1()
+
+    def matches(self, score_threshold: float = -math.inf) -> Matches:
+        """Hits, false alarms and misses by row, at the protocol's first IoU threshold."""
+        hit, false_alarm = self._outcome(self.protocol.iou_thresholds[0], score_threshold)
+        counted = self.counted()
+        missed = counted.copy()
+        missed[self.records.partner[hit]] = False
+        return Matches(hit, false_alarm, np.where(hit, self.records.partner, -1), missed, ~counted)
+
+    def per_image(self, score_threshold: float = -math.inf, iou: float = 0.5) -> dict[str, np.ndarray]:
+        """Columns "image_id", "hits", "false_alarms" and "misses", in the order of the ground truth."""
+        table = self.ground_truth
+        images = [self.records.image[chosen] for chosen in self._outcome(iou, score_threshold)]
+        images.append(table.annotations.image[self.counted()])
+        hits, false_alarms, objects = (np.bincount(rows, minlength=len(table.images)) for rows in images)
+        columns = {
+            "image_id": table.images.ids,
+            "hits": hits,
+            "false_alarms": false_alarms,
+            "misses": objects - hits,
+        }
+        return {name: column[self.images] for name, column in columns.items()}
+
+    def confusion_matrix(self, score_threshold: float = 0.5, iou: float = 0.5) -> np.ndarray:
+        """(K + 1, K + 1) int64 counts, with the true class as the row and background last.
+
+        The diagonal holds AP's hits. Its false alarms then take its missed objects, whatever their class,
+        best score first. A prediction that AP ignores, such as one on a crowd, is left out.
+        """
+        scorer, predictions = self.scorer, self._kept_predictions()
+        chosen = self._scored & (self.records.scores >= score_threshold)
+        # Records name the matched object only at the first threshold.
+        own = (
+            self.records
+            if self.protocol.threshold_index(iou) == 0
+            else scorer.match_at(predictions, chosen, iou)
+        )
+        hit, false_alarm = (np.flatnonzero(bits & chosen) for bits in own.outcome(0))
+        missed = self.counted()
+        missed[own.partner[hit]] = False
+        partner = scorer.match_across_classes(predictions, false_alarm, iou, missed)[false_alarm]
+
+        background, size = scorer.num_classes, scorer.num_classes + 1
+        # The last entry is what a partner of -1 finds.
+        true = np.append(scorer.class_of[self.ground_truth.annotations.category], background)
+        predicted = scorer.class_of[predictions.category[false_alarm]]
+        # Pascal VOC's rules can leave a false alarm beside a missed object of its own class.
+        partner[true[partner] == predicted] = -1
+        missed[partner[partner >= 0]] = False
+        cells = [
+            true[own.partner[hit]] * (size + 1),
+            true[partner] * size + predicted,
+            true[:-1][missed] * size + background,
+        ]
+        return np.bincount(np.concatenate(cells), minlength=size * size).reshape(size, size)
+
+    def errors(self, background_iou: float = 0.1) -> ErrorBreakdown:
+        """TIDE's breakdown at the first IoU threshold: what fixing each kind of error would gain."""
+        return break_down_errors(self, self._kept_predictions(), background_iou)
+
+    def compare(
+        self, other: "EvaluationResult", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
+    ) -> Comparison:
+        """This AP minus that of `other`, with a paired bootstrap interval over images."""
+        return paired_bootstrap(self, other, resamples, confidence, seed)
+
+    @cached_property
+    def _scored(self) -> np.ndarray:
+        scored = np.zeros(len(self.records.image), bool)
+        scored[self.ranking.values] = True
+        return scored
+
+    @cached_property
+    def _outcomes(self) -> dict[int, list[np.ndarray]]:
+        return {}
+
+    def _outcome(self, iou: float, score_threshold: float = -math.inf) -> list[np.ndarray]:
+        """(P,) bool hits and false alarms among the predictions that AP counts."""
+        if (lane := self.protocol.threshold_index(iou)) is None:
+            known = ", ".join(f"{t:g}" for t in self.protocol.iou_thresholds)
+            raise InputError(
+                f"Matching ran at IoU {known}. Add {iou} to iou_thresholds, or choose one of those."
+            )
+        if lane not in self._outcomes:
+            self._outcomes[lane] = [bits & self._scored for bits in self.records.outcome(lane)]
+            for bits in self._outcomes[lane]:
+                bits.flags.writeable = False
+        if score_threshold == -math.inf:
+            return self._outcomes[lane]
+        return [bits & (self.records.scores >= score_threshold) for bits in self._outcomes[lane]]
+
+    def _kept_predictions(self) -> Annotations:
+        if self.predictions is None:
+            raise InputError(
+                "This compares predictions with objects of other classes, but only their records were kept. "
+                "Build the evaluator with keep_predictions=True."
+            )
+        return self.predictions

@@ -1,0 +1,1 @@
+"""Why AP is what it is, and whether a difference is real. Nothing here imports torch."""

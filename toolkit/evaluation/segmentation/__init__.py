@@ -1,0 +1,1 @@
+"""Panoptic, semantic and Cityscapes scores. Nothing here imports torch."""

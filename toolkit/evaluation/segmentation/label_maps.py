@@ -1,0 +1,98 @@
+"""What the panoptic, semantic and Cityscapes scores share. All are functions of counts of pairs of labels."""
+
+import io
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from toolkit import _C
+from toolkit.evaluation.text import warn
+from toolkit.io.label_png import decode_label_png
+from toolkit.io.storage import StrPath, open_binary
+from toolkit.utils.errors import InputError
+from toolkit.utils.heap import expect_large_arrays
+
+# A larger map is left to the general readers, which know what is too large.
+_PLAIN_PIXELS = 1 << 26
+
+
+def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
+    """Compare two (H, W) maps of integer labels, for the image that messages call `name`.
+
+    Returns:
+        (N, 3) int64 rows in ascending order: a true label, a predicted one, and the pixels that have both.
+    """
+    if truth.shape != predicted.shape:
+        raise InputError(
+            f"{name}: the prediction's size is {predicted.shape}, but the ground truth's is {truth.shape}. "
+            "Resize predictions to the original image's height and width."
+        )
+    expect_large_arrays()
+    return _C.labels.count_pairs(_native(truth, name), _native(predicted, name)).reshape(-1, 3)
+
+
+def _native(labels: np.ndarray, name: object) -> np.ndarray:
+    if labels.dtype.kind not in "biu":
+        raise InputError(f"{name}: labels must be integers, but these are {labels.dtype}.")
+    if labels.dtype == bool:
+        labels = labels.view(np.uint8)
+    kept = labels.dtype in (np.uint8, np.uint16, np.int32)
+    return np.ascontiguousarray(labels, None if kept else np.int64)
+
+
+def read_labels(path: StrPath, *, segments: bool = False) -> np.ndarray:
+    """`read_label_map`, or `read_segment_ids`, with a missing file as an error for the user."""
+    try:
+        with open_binary(path) as file:
+            plain = decode_label_png(file.read(), _PLAIN_PIXELS)
+        if plain is not None and (plain.dtype == np.int32) == segments:
+            return plain
+        # Importing Pillow takes longer than scoring dozens of plain files.
+        from toolkit.io.images import read_label_map, read_segment_ids
+
+        return read_segment_ids(path) if segments else read_label_map(path)
+    except OSError as error:
+        raise InputError(
+            f"{os.fspath(path)}: {error.strerror or error}. Check the label maps' folder."
+        ) from error
+
+
+def list_files(folder: StrPath, suffixes: tuple[str, ...]) -> list[str]:
+    """The visible files at any depth whose names end in one of `suffixes`, in any case. Sorted."""
+    if not os.path.isdir(folder):
+        raise InputError(f"{os.fspath(folder)} is not a folder. Give the one that holds the label maps.")
+    found, endings = [], tuple(suffix.lower() for suffix in suffixes)
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if name[0] != "."]
+        prefix = os.path.join(parent, "")
+        found += [prefix + n for n in names if n[0] != "." and n.lower().endswith(endings)]
+    if not found:
+        raise InputError(f"{os.fspath(folder)} has no file whose name ends in {' or '.join(suffixes)}.")
+    return sorted(found)
+
+
+def warn_of_misses(missing: Iterable[object], total: int) -> None:
+    """Say that the `missing` images, of `total`, have no prediction."""
+    if names := list(missing):
+        message = "%d of %d images have no prediction, such as %s. All that they show counts as missed."
+        warn(__name__, message, len(names), total, names[0])
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    """A PNG file of uint8 (H, W) or (H, W, 3) pixels."""
+    from PIL import Image
+
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole`, and NaN where `whole` is 0."""
+    return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
+
+
+def mean_percent(values: np.ndarray) -> float:
+    """100 times the mean of the values that are not NaN. NaN if there is none."""
+    defined = values[~np.isnan(values)]
+    return 100 * float(defined.mean()) if len(defined) else float("nan")

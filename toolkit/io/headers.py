@@ -1,0 +1,38 @@
+"""The sizes of many images, from their headers."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from toolkit import _C
+from toolkit.io import storage
+from toolkit.io.local import encode_paths
+from toolkit.utils.threads import get_num_threads, map_in_threads
+
+
+def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
+    """(N, 3) int32: each image's stored height, width and EXIF orientation, or zeros if it cannot be read."""
+    headers = np.zeros((len(names), 3), np.int32)
+    if local := storage.by_store(root, names).get(storage.LOCAL):
+        rows, paths = local
+        headers[rows] = _C.label_files.read_image_headers(encode_paths(paths), get_num_threads()).reshape(
+            -1, 3
+        )
+    if rest := [row for row in np.flatnonzero(headers[:, 0] == 0).tolist() if names[row]]:
+        headers[rest] = map_in_threads(_read_header, [storage.join(root, names[row]) for row in rest])
+    return headers
+
+
+def _read_header(path: str) -> tuple[int, int, int]:
+    from toolkit.io.images import read_header  # Pillow is slow to import, and most datasets do without it.
+
+    with suppress(OSError, ValueError):
+        return read_header(path)
+    return 0, 0, 0
+
+
+def read_sizes(names: Sequence[str], root: str = "") -> np.ndarray:
+    """(N, 2) int32: each image's upright height and width, or zeros if it cannot be read."""
+    headers = read_headers(names, root)
+    return np.where(headers[:, 2:] >= 5, headers[:, 1::-1], headers[:, :2])

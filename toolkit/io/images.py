@@ -1,0 +1,248 @@
+"""Decode images and label maps into arrays, and read their sizes from their headers.
+
+The kind of a file is told from its bytes, never from its name. Sizes are (height, width).
+
+EXIF: some labelling tools draw on the upright picture and some on the pixels as stored. Where the size that
+the annotations record fits only the stored pixels, they stay as stored. Otherwise they are turned upright.
+"""
+
+import io
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from toolkit import _C
+from toolkit.io.label_png import decode_label_png
+from toolkit.io.storage import StrPath, open_binary
+from toolkit.utils.errors import InputError, unknown_name
+
+MAX_IMAGE_PIXELS = 1 << 30
+"""A larger image is refused from its header. The largest aerial images of DOTA have three quarters of it."""
+
+# EXIF orientation -> how the stored pixels become upright: (swap the axes, row step, column step).
+_UPRIGHT = {
+    1: (False, 1, 1),
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+_MODES = {None, "BGR", *Image.MODES}
+_PILLOW_LIMIT_LOCK = threading.RLock()
+
+Size = tuple[int, int]
+
+
+class ImageHeader(NamedTuple):
+    """The size of the stored pixels, and the EXIF orientation: 1 (upright) to 8."""
+
+    height: int
+    width: int
+    orientation: int = 1
+
+    def orientation_for(self, recorded_size: Size | None) -> int:
+        """The orientation to apply, given the size that the annotations record."""
+        if self.orientation < 5 or recorded_size is None or self.height == self.width:
+            return self.orientation
+        return 1 if tuple(recorded_size) == (self.height, self.width) else self.orientation
+
+    def size(self, recorded_size: Size | None = None) -> Size:
+        """The size of the decoded image."""
+        swapped = self.orientation_for(recorded_size) >= 5
+        return (self.width, self.height) if swapped else (self.height, self.width)
+
+
+def read_header(path: StrPath) -> ImageHeader:
+    """The stored size and the orientation of an image, without decoding it."""
+    with open_binary(path) as file, _open_image(file, path) as (_, header):
+        return header
+
+
+def read_pixels(path: StrPath, mode: str | None = "RGB", recorded_size: Size | None = None) -> np.ndarray:
+    """Decode an image of any kind that Pillow knows.
+
+    Args:
+        mode: "RGB", "BGR" or another Pillow mode. Alpha is dropped, and 16 bits are scaled to 8, unless the
+            mode can hold them. None keeps the file's own channels, palette indices and depth.
+        recorded_size: the (height, width) in the annotations, which settles the EXIF frame.
+
+    Returns:
+        A writable, contiguous (H, W, C) array, or (H, W) for one channel. It is uint8 for 8-bit modes.
+
+    Raises:
+        OSError: the file cannot be opened.
+        InputError: it is no image, is damaged, or has more than `MAX_IMAGE_PIXELS`.
+    """
+    if mode not in _MODES:
+        raise unknown_name("image mode", mode, filter(None, _MODES))
+    return _decode(_read_bytes(path), path, mode, recorded_size)
+
+
+def _decode(data: bytes, path: StrPath, mode: str | None, recorded_size: Size | None) -> np.ndarray:
+    pixels = _decode_jpeg(data, mode)
+    if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
+        return pixels
+    with _open_image(io.BytesIO(data), path) as (image, header):
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and mode in ("RGB", "BGR"):
+            pixels = _decode_colour_png(data, mode)
+        if pixels is None:
+            pixels = _decode_with_pillow(image, mode)
+    if image.format == "TIFF" and header.orientation != 1:
+        # Pillow turns a TIFF upright while it decodes.
+        swap, rows, columns = _UPRIGHT[header.orientation]
+        pixels = pixels[::rows, ::columns].swapaxes(0, int(swap))
+    swap, rows, columns = _UPRIGHT[header.orientation_for(recorded_size)]
+    return np.ascontiguousarray(pixels.swapaxes(0, int(swap))[::rows, ::columns])
+
+
+def read_label_map(path: StrPath, recorded_size: Size | None = None) -> np.ndarray:
+    """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32."""
+    data = _read_bytes(path)
+    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype != np.int32:
+        return plain
+    labels = _decode(data, path, None, recorded_size)
+    if labels.ndim == 3:
+        if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
+            raise InputError(
+                f"{os.fspath(path)}: this label map holds colours, which say nothing of class ids. "
+                "Save it as a grey or palette PNG whose values are the ids."
+            )
+        labels = np.ascontiguousarray(labels[..., 0])
+    return labels.astype(np.uint8) if labels.dtype == bool else labels
+
+
+def read_segment_ids(path: StrPath, recorded_size: Size | None = None) -> np.ndarray:
+    """The segment id of each pixel of a panoptic PNG, R + 256 G + 65536 B: (H, W) int32.
+
+    A grey file holds the ids themselves.
+    """
+    data = _read_bytes(path)
+    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype == np.int32:
+        return plain
+    with _open_image(io.BytesIO(data), path) as (image, _):
+        grey = image.mode in ("L", "I") or image.mode.startswith("I;16")
+    if grey:
+        return _decode(data, path, None, recorded_size).astype(np.int32)
+    packed = _decode(data, path, "RGBX", recorded_size).view("<i4")[..., 0]
+    return np.bitwise_and(packed, 0xFFFFFF, out=packed)
+
+
+def _read_bytes(path: StrPath) -> bytes:
+    with open_binary(path) as file:
+        return file.read()
+
+
+@contextmanager
+def _open_image(file: IO[bytes], path: StrPath) -> Iterator[tuple[Image.Image, ImageHeader]]:
+    """Open an image within the pixel limit. Failures to decode it, in the block too, name `path`."""
+    try:
+        with ExitStack() as stack:
+            try:
+                image = Image.open(file)
+            except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+                stack.enter_context(_without_pillow_limit())
+                image = Image.open(file)
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise InputError(
+                    f"{os.fspath(path)}: {image.width} x {image.height} is above the limit of "
+                    f"{MAX_IMAGE_PIXELS:,} pixels. Cut the image into tiles."
+                )
+            yield image, _header(image)
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        cause = "it is not an image of a known kind" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(
+            f"{os.fspath(path)}: the image cannot be read ({cause}). Replace it, or drop it from the dataset."
+        ) from error
+
+
+@contextmanager
+def _without_pillow_limit() -> Iterator[None]:
+    """Pillow's own limit is global, and lower than aerial images need. Lift it for one image only."""
+    with _PILLOW_LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _header(image: Image.Image) -> ImageHeader:
+    try:
+        # The base method, because PNG's own decodes the whole image to look for misplaced EXIF data.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (OSError, ValueError, SyntaxError, struct.error):
+        orientation = 1  # Viewers and labelling tools ignore damaged EXIF data too.
+    if image.format == "TIFF":
+        width, height = (
+            image.getexif()[tag] for tag in (ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength)
+        )
+    else:
+        width, height = image.size
+    return ImageHeader(height, width, int(orientation) if orientation in _UPRIGHT else 1)
+
+
+def _decode_jpeg(data: bytes, mode: str | None) -> np.ndarray | None:
+    """Pillow's pixels in less time, or None if this is no plain JPEG wanted in colour."""
+    if mode not in ("RGB", "BGR") or not data.startswith(b"\xff\xd8"):
+        return None
+    try:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+        is_plain = colors not in ("CMYK", "YCCK") and height * width <= MAX_IMAGE_PIXELS
+        return simplejpeg.decode_jpeg(data, mode) if is_plain else None
+    except (ValueError, KeyError):
+        return None  # Pillow forgives harmless flaws, such as stray bytes, and refuses a truncated file.
+
+
+def _decode_colour_png(data: bytes, mode: str) -> np.ndarray | None:
+    """Pillow's pixels in less time, or None if this is no plain PNG of 8 bits."""
+    if (packed := decode_label_png(data, MAX_IMAGE_PIXELS)) is None:
+        return None
+    pixels = np.empty((*packed.shape, 3), np.uint8)
+    # NumPy copies a channel at a time far faster than a pixel at a time.
+    for channel, letter in enumerate(mode):
+        pixels[..., channel] = packed.view(np.uint8)[:, "RGB".index(letter) :: 4]
+    return pixels
+
+
+def _as_bytes(image: Image.Image) -> np.ndarray:
+    """Deep grey values as uint8. Files of 32 bits hold any range, which only the values can tell."""
+    values = np.asarray(image)
+    tags = image.getexif() if image.format == "TIFF" else {}
+    if image.mode != "F" and tags.get(ExifTags.Base.BitsPerSample) not in (32, (32,)):
+        return (values >> 8).clip(0, 255).astype(np.uint8)
+    if image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, 1) in (1, (1,)):
+        values = values.view(np.uint32)
+    values = np.nan_to_num(values, posinf=0)
+    if (highest := values.max()) <= 1 and image.mode == "F":
+        values = np.rint(values * 255)
+    # Filtering overshoots, so a range counts as outgrown only at twice its end.
+    step = next((1 << bits for bits in (0, 8, 16) if highest < 512 << bits), 1 << 24)
+    return (values / step).clip(0, 255).astype(np.uint8)
+
+
+def _decode_with_pillow(image: Image.Image, mode: str | None) -> np.ndarray:
+    if mode not in (None, "I", "F", image.mode) and image.mode[0] in "IF":
+        # Pillow's conversion would clip, which turns nearly every pixel white.
+        image = Image.fromarray(_as_bytes(image))
+    wanted = "RGB" if mode == "BGR" else mode or image.mode
+    if image.mode != wanted:
+        if wanted != "RGBA":
+            image.info.pop("transparency", None)
+        image = image.convert(wanted)
+    if mode == "BGR":
+        pixels = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8)
+        return pixels.reshape(image.height, image.width, 3).copy()
+    pixels = np.asarray(image)
+    return pixels.astype(pixels.dtype.newbyteorder("="))

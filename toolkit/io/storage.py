@@ -1,0 +1,156 @@
+"""Open, list and write paths, whichever store holds them. Nothing else touches users' files."""
+
+import importlib
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from toolkit.io.local import LocalStore
+from toolkit.io.store import Store
+from toolkit.utils.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+LOCAL = LocalStore()
+STORES: list[Store] = [LOCAL]
+"""A path belongs to the first of these that holds it."""
+
+
+def register_store(store: Store) -> None:
+    """Add a store, ahead of those that are there."""
+    STORES.insert(0, store)
+
+
+def store_of(path: str) -> Store:
+    for store in STORES:
+        if store.holds(path):
+            return store
+    # iopath, whose handler reads the web, is slow to import.
+    importlib.import_module("toolkit.io.path_manager")
+    for store in STORES:
+        if store.holds(path):
+            return store
+    raise InputError(
+        f"No store reads paths that begin with {path.partition('://')[0]}://. Add one with "
+        "toolkit.io.register_store, or register a handler on PathManager."
+    )
+
+
+def is_local(path: StrPath) -> bool:
+    """Whether `path` is one of this machine's own, which other libraries and native code can open."""
+    return store_of(os.fspath(path)) is LOCAL
+
+
+def absolute(path: StrPath) -> str:
+    """`path` without "." and "..", and from the root if it was relative."""
+    scheme, mark, rest = os.fspath(path).partition("://")
+    if not mark:
+        return os.path.abspath(path) if is_local(path) else os.path.normpath(path)
+    return f"{scheme}://{os.path.normpath(rest) if rest else ''}"
+
+
+def join(root: StrPath, name: str) -> str:
+    """The path of `name` below `root`. A name that is absolute or has a scheme stands as it is."""
+    return name if "://" in name else os.path.join(root, name)
+
+
+def exists(path: StrPath) -> bool:
+    return store_of(path := os.fspath(path)).kind(path) is not None
+
+
+def is_file(path: StrPath) -> bool:
+    """Whether `path` can be opened. A pipe counts as a file."""
+    return store_of(path := os.fspath(path)).kind(path) == "file"
+
+
+def is_folder(path: StrPath) -> bool:
+    return store_of(path := os.fspath(path)).kind(path) == "folder"
+
+
+def entries(folder: StrPath) -> tuple[list[str], list[str]]:
+    """The sorted names of the files and of the folders in `folder`."""
+    files, folders = store_of(folder := os.fspath(folder)).entries(folder)
+    return sorted(files), sorted(folders)
+
+
+def open_binary(path: StrPath) -> IO[bytes]:
+    """Open a file for reading."""
+    return store_of(path := os.fspath(path)).open(path)
+
+
+def local_path(path: StrPath) -> str:
+    """`path`, or a copy of its file on this machine, for libraries that open paths themselves."""
+    return store_of(path := os.fspath(path)).local_path(path)
+
+
+def read_bytes(path: StrPath, start: int = 0, stop: int | None = None) -> bytes:
+    """A file's bytes from `start` up to `stop`, or to its end."""
+    return store_of(path := os.fspath(path)).read(path, start, stop)
+
+
+def read_text(path: StrPath) -> str:
+    """A UTF-8 file without its byte order mark, and with "\\n" for every kind of line end."""
+    try:
+        with io.TextIOWrapper(open_binary(path), encoding="utf-8-sig") as file:
+            return file.read()
+    except UnicodeDecodeError:
+        raise InputError(f"{os.fspath(path)}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_many(root: StrPath, names: Sequence[str]) -> list[bytes | OSError]:
+    """The contents of each file below `root`, or why it could not be read. An empty name gives no bytes."""
+    results: list[bytes | OSError] = [b""] * len(names)
+    for store, (rows, paths) in by_store(root, names).items():
+        for row, result in zip(rows, store.read_many(paths), strict=True):
+            results[row] = result
+    return results
+
+
+def by_store(root: StrPath, names: Sequence[str]) -> dict[Store, tuple[list[int], list[str]]]:
+    """For each store, the rows and paths of the `names` below `root` that it holds, if not empty."""
+    prefix = os.path.join(root, "")
+    rows = [row for row, name in enumerate(names) if name]
+    paths = [name if name[0] == "/" or "://" in name else prefix + name for name in names if name]
+    stores = [*map(store_of, paths)]
+    if len(distinct := {*stores}) == 1:
+        return {stores[0]: (rows, paths)}
+    groups: dict[Store, tuple[list[int], list[str]]] = {store: ([], []) for store in distinct}
+    for row, path, store in zip(rows, paths, stores, strict=True):
+        groups[store][0].append(row)
+        groups[store][1].append(path)
+    return groups
+
+
+@contextmanager
+def atomic_write(path: StrPath, mode: str = "wb") -> Iterator[IO[Any]]:
+    """Write a file so that readers, and a crash, see either the old contents or all of the new.
+
+    Missing folders are made. Text (`mode="w"`) is UTF-8.
+    """
+    with store_of(path := os.fspath(path)).write(path) as file:
+        if "b" in mode:
+            yield file
+            return
+        text = io.TextIOWrapper(file, encoding="utf-8")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+def open_log(path: StrPath) -> IO[str]:
+    """Open a UTF-8 file to add to its end. It and its folders are made if need be."""
+    return io.TextIOWrapper(store_of(path := os.fspath(path)).append(path), encoding="utf-8")
+
+
+def remove(path: StrPath) -> None:
+    """Delete a file, if it is there."""
+    with suppress(FileNotFoundError):
+        store_of(path := os.fspath(path)).remove(path)
+
+
+def make_folder(path: StrPath) -> None:
+    """Make a folder and those above it, if they are missing."""
+    store_of(path := os.fspath(path)).make_folder(path)

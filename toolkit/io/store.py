@@ -1,0 +1,85 @@
+"""The interface of a place where files lie."""
+
+import atexit
+import errno
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import IO, Literal
+
+from toolkit.utils.threads import map_in_threads
+
+Kind = Literal["file", "folder"]
+
+
+class Store(ABC):
+    """Opens, lists and reads the paths that it holds, and may write them. `register_store` adds one.
+
+    Paths are strings with "/" between their parts. Failures are `OSError`s that name the path, and
+    `FileNotFoundError` where nothing is there. A store that only reads needs the four abstract methods.
+    """
+
+    @abstractmethod
+    def holds(self, path: str) -> bool:
+        """Whether `path` is for this store, such as by its prefix. It is asked for every path."""
+
+    @abstractmethod
+    def kind(self, path: str) -> Kind | None:
+        """What lies at `path`, or None if nothing does."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> tuple[list[str], list[str]]:
+        """The names of the files and of the folders in `folder`, in any order."""
+
+    @abstractmethod
+    def open(self, path: str) -> IO[bytes]:
+        """A file to read from and seek in."""
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        """The bytes from `start` up to `stop`, or to the end."""
+        with self.open(path) as file:
+            if start:
+                file.seek(start)
+            return file.read() if stop is None else file.read(max(stop - start, 0))
+
+    def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
+        """The contents of each file, or why it could not be read."""
+
+        def attempt(path: str) -> bytes | OSError:
+            try:
+                return self.read(path)
+            except OSError as error:
+                return error
+
+        return map_in_threads(attempt, paths)
+
+    def local_path(self, path: str) -> str:
+        """A file on this machine with the same contents, for libraries that open paths themselves."""
+        import tempfile
+
+        descriptor, copy = tempfile.mkstemp(suffix=os.path.splitext(path)[1])
+        atexit.register(os.remove, copy)
+        with open(descriptor, "wb") as target, self.open(path) as source:
+            shutil.copyfileobj(source, target)
+        return copy
+
+    def write(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """A file that takes the place of `path` if the block ends without an error. Folders are made."""
+        raise _read_only(path)
+
+    def append(self, path: str) -> IO[bytes]:
+        """A file that adds to the end of `path`, for logs. It and its folders are made if need be."""
+        raise _read_only(path)
+
+    def remove(self, path: str) -> None:
+        """Delete a file."""
+        raise _read_only(path)
+
+    def make_folder(self, path: str) -> None:  # noqa: B027
+        """Make a folder and those above it. A store without empty folders has nothing to do."""
+
+
+def _read_only(path: str) -> OSError:
+    return OSError(errno.EROFS, os.strerror(errno.EROFS), path)

@@ -1,0 +1,286 @@
+// These read Python's lists themselves, since converting them would take longer than the work does.
+#include <string>
+
+#include "common/parallel.h"
+#include "masks/arguments.h"
+#include "masks/objects/objects.h"
+
+namespace toolkit::objects {
+namespace {
+
+using masks::Items;
+using masks::require;
+using std::to_string;
+
+[[noreturn]] void refuse(const std::string& message) {
+  py::set_error(py::module_::import("toolkit.utils.errors").attr("InputError"), message.c_str());
+  throw py::error_already_set();
+}
+
+Move read_move(py::handle given) {
+  const Items numbers(given);
+  require(numbers.size() == 6 || numbers.size() == 8, "A move has six numbers, or eight for a crop.");
+  double v[8] = {0, 0, 0, 0, 0, 0, -1, -1};
+  for (int64_t i = 0; i < numbers.size(); ++i) v[i] = PyFloat_AsDouble(numbers[i].ptr());
+  if (PyErr_Occurred()) throw py::error_already_set();
+  return {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]};
+}
+
+Moves read_moves(const py::list& given) {
+  Moves moves;
+  moves.reserve(given.size());
+  for (py::handle each : given) moves.push_back(read_move(each));
+  return moves;
+}
+
+// Appends a list, an array or a tensor, which is `what` of object `index`. Returns how many numbers it had.
+int64_t read_numbers(py::handle values, const char* what, int64_t index, std::vector<double>& out) {
+  const size_t start = out.size();
+  const bool is_tensor = !PyList_Check(values.ptr()) && !py::isinstance<py::array>(values) && py::hasattr(values, "tolist");
+  try {
+    masks::append_numbers(is_tensor ? values.attr("tolist")() : py::reinterpret_borrow<py::object>(values), out);
+  } catch (const std::invalid_argument&) {
+    refuse(std::string(what) + " of object " + to_string(index) + " holds NaN or infinity, or what is no number.");
+  }
+  return out.size() - start;
+}
+
+Items polygons_of(py::handle mask, int64_t index) {
+  if (!PyList_Check(mask.ptr()) && !PyTuple_Check(mask.ptr()))
+    refuse("The mask of object " + to_string(index) + " must be a list of polygons, not a " +
+           Py_TYPE(mask.ptr())->tp_name + ".");
+  return Items(mask);
+}
+
+void read_ring(py::handle ring, int64_t index, std::vector<double>& out) {
+  const int64_t size = read_numbers(ring, "A polygon", index, out);
+  if (size < 6 || size % 2)
+    refuse("A polygon of object " + to_string(index) + " has " + to_string(size) +
+           " coordinates. It needs x and y of three or more points.");
+}
+
+Array<double> copy_of(const double* values, py::array::ShapeContainer shape) {
+  Array<double> array(std::move(shape));
+  std::copy_n(values, array.size(), array.mutable_data());
+  return array;
+}
+
+// The fields of a PackedPolygons.
+struct Packed {
+  std::vector<double> coords;
+  py::list ring_offsets, instance_offsets;
+
+  Packed() { end_ring(), end_object(); }
+  void end_ring() { ring_offsets.append(coords.size()); }
+  void end_object() { instance_offsets.append(ring_offsets.size() - 1); }
+  py::tuple fields() const {
+    return py::make_tuple(copy_of(coords.data(), {coords.size()}), ring_offsets, instance_offsets);
+  }
+};
+
+py::tuple pack_polygons(py::handle masks) {
+  const Items objects(masks);
+  Packed packed;
+  for (int64_t i = 0; i < objects.size(); ++i) {
+    const Items rings = polygons_of(objects[i], i);
+    for (int64_t j = 0; j < rings.size(); ++j) read_ring(rings[j], i, packed.coords), packed.end_ring();
+    packed.end_object();
+  }
+  return packed.fields();
+}
+
+// Calls visit(first, last) on the coordinates of each polygon of one object of a PackedPolygons.
+template <class Visit>
+void for_rings(const Array<double>& coords, const py::list& rings, const py::list& instances, size_t object,
+               Visit visit) {
+  for (auto r = instances[object].cast<size_t>(), end = instances[object + 1].cast<size_t>(); r < end; ++r) {
+    const auto first = rings[r].cast<size_t>(), last = rings[r + 1].cast<size_t>();
+    require(first <= last && last <= size_t(coords.size()), "The offsets are out of range.");
+    visit(coords.data() + first, coords.data() + last);
+  }
+}
+
+py::tuple select_polygons(const Array<double>& coords, const py::list& rings, const py::list& instances,
+                          const py::list& chosen) {
+  Packed packed;
+  for (py::handle index : chosen) {
+    for_rings(coords, rings, instances, index.cast<size_t>(), [&](const double* first, const double* last) {
+      packed.coords.insert(packed.coords.end(), first, last), packed.end_ring();
+    });
+    packed.end_object();
+  }
+  return packed.fields();
+}
+
+Array<double> polygon_areas(const Array<double>& coords, const py::list& rings, const py::list& instances) {
+  Array<double> areas(py::ssize_t(instances.size()) - 1);
+  for (py::ssize_t i = 0; i < areas.size(); ++i) {
+    double& area = areas.mutable_data()[i] = 0;
+    for_rings(coords, rings, instances, i,
+              [&](const double* first, const double* last) { area += ring_area(first, (last - first) / 2); });
+  }
+  return areas;
+}
+
+py::list moved_polygons(py::handle masks, const py::list& given, py::handle cut_tangled) {
+  const Moves moves = read_moves(given);
+  const Items objects(masks);
+  py::list moved(objects.size());
+  const Untangle untangle = [&](const Ring& ring, const Move& crop, std::vector<Ring>& pieces) {
+    for (py::handle piece : cut_tangled(copy_of(ring.data(), {ring.size()}), crop.width, crop.height))
+      masks::append_numbers(piece, pieces.emplace_back());
+  };
+  std::vector<Ring> rings;
+  for (int64_t i = 0; i < objects.size(); ++i) {
+    const Items parts = polygons_of(objects[i], i);
+    rings.resize(parts.size());
+    for (size_t j = 0; j < rings.size(); ++j) rings[j].clear(), read_ring(parts[j], i, rings[j]);
+    move_polygons(rings, moves, untangle);
+    py::list arrays;
+    for (const Ring& ring : rings) arrays.append(copy_of(ring.data(), {ring.size()}));
+    moved[i] = arrays;
+  }
+  return moved;
+}
+
+Array<double> stack_boxes(py::handle boxes, int64_t width) {
+  const Items rows(boxes);
+  std::vector<double> values;
+  values.reserve(rows.size() * width);
+  for (int64_t i = 0; i < rows.size(); ++i)
+    if (const int64_t size = read_numbers(rows[i], "The \"bbox\"", i, values); size != width)
+      refuse("The \"bbox\" of object " + to_string(i) + " has " + to_string(size) + " numbers, not " +
+             to_string(width) + ". Check its \"bbox_mode\".");
+  return copy_of(values.data(), {rows.size(), width});
+}
+
+// The shape (N, width) of a flat or nested table of `what`.
+py::array::ShapeContainer rows_of(const Array<double>& values, int64_t width, const char* what) {
+  if (const int64_t size = values.ndim() > 1 && values.size() ? values.shape(values.ndim() - 1) : values.size(); size % width)
+    refuse(std::string(what) + " have " + to_string(width) + " numbers each, unlike a row of " + to_string(size) + ".");
+  return {int64_t(values.size()) / width, width};
+}
+
+Array<double> moved_points(const Array<double>& values, py::handle move) {
+  Array<double> points(rows_of(values, 2, "Points"));
+  TOOLKIT_SIMD(move_points)(values.data(), points.mutable_data(), points.shape(0), read_move(move));
+  return points;
+}
+
+template <bool kRotated>
+Array<double> moved_boxes(const Array<double>& values, const py::list& moves) {
+  Array<double> boxes = copy_of(values.data(), rows_of(values, kRotated ? 5 : 4, kRotated ? "Rotated boxes" : "Boxes"));
+  const auto move = kRotated ? TOOLKIT_SIMD(move_rotated_boxes) : TOOLKIT_SIMD(move_boxes);
+  move(boxes.mutable_data(), boxes.shape(0), read_moves(moves));
+  return boxes;
+}
+
+Array<double> clipped_boxes(const Array<double>& values, const py::list& moves, double height, double width) {
+  Array<double> boxes = moved_boxes<false>(values, moves);
+  for (double *box = boxes.mutable_data(), *end = box + boxes.size(); box < end; box += 4) {
+    for (int i = 0; i < 4; ++i) box[i] = std::min(std::max(box[i], 0.0), i % 2 ? height : width);
+    for (int i = 0; i < 2; ++i)
+      if (box[i] > box[i + 2]) std::swap(box[i], box[i + 2]);
+  }
+  return boxes;
+}
+
+Array<double> moved_keypoints(const Array<double>& values, const py::list& moves, double height, double width) {
+  Array<double> points = copy_of(values.data(), rows_of(values, 3, "Keypoints"));
+  TOOLKIT_SIMD(move_keypoints)(points.mutable_data(), points.shape(0), read_moves(moves), height, width);
+  return points;
+}
+
+// The rows of a contiguous tensor that `count` flags, or else int64 indices, select. None if they do not fit it.
+py::object take_rows(uintptr_t address, const py::tuple& sides, const py::dtype& dtype, uintptr_t selection,
+                     int64_t count, bool are_flags, int threads) {
+  std::vector<py::ssize_t> shape;
+  for (py::handle side : sides) shape.push_back(side.cast<py::ssize_t>());
+  if (shape.empty() || (are_flags && count != shape[0])) return py::none();
+  std::vector<int64_t> rows(count);
+  int64_t taken = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = are_flags ? i : reinterpret_cast<const int64_t*>(selection)[i];
+    if (row < -shape[0] || row >= shape[0]) return py::none();
+    rows[taken] = row < 0 ? row + shape[0] : row;
+    taken += !are_flags || reinterpret_cast<const uint8_t*>(selection)[i];
+  }
+  shape[0] = taken;
+  py::array out(dtype, std::move(shape));
+  if (out.size() == 0) return std::move(out);
+  const int64_t bytes = out.nbytes() / taken;
+  auto copy = [&, to = static_cast<char*>(out.mutable_data())](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i)
+      std::memcpy(to + i * bytes, reinterpret_cast<const char*>(address) + rows[i] * bytes, bytes);
+  };
+  if (constexpr int64_t kGrain = 1 << 20; taken * bytes < kGrain) {
+    copy(0, taken, 0);
+  } else {
+    py::gil_scoped_release unlocked;
+    parallel_for(taken, kGrain / bytes, threads, copy);
+  }
+  return std::move(out);
+}
+
+// The rest take the address of `count` contiguous float32 boxes. `measure` gives one value for each.
+struct Box {
+  float x1, y1, x2, y2;
+  float area() const { return (x2 - x1) * (y2 - y1); }
+};
+const Box* boxes_at(uintptr_t address) { return reinterpret_cast<const Box*>(address); }
+
+template <class Measure>
+auto for_boxes(uintptr_t address, int64_t count, Measure measure) {
+  py::array_t<decltype(measure(Box{}, 0))> values(count);
+  auto* out = values.mutable_data();
+  for (int64_t i = 0; i < count; ++i) out[i] = measure(boxes_at(address)[i], i);
+  return values;
+}
+
+py::object clip_boxes(uintptr_t address, int64_t count, float height, float width) {
+  py::array_t<float> clipped({count, int64_t(4)});
+  const float limits[4] = {width, height, width, height}, *in = reinterpret_cast<const float*>(address);
+  float *out = clipped.mutable_data(), zeros[4] = {};
+  for (int64_t i = 0; i < 4 * count; i += 4)
+    for (int k = 0; k < 4; ++k) zeros[k] += in[i + k] * 0, out[i + k] = std::min(std::max(in[i + k], 0.f), limits[k]);
+  return zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0 ? py::object(clipped) : py::none();
+}
+
+}  // namespace
+
+TOOLKIT_SUBMODULE(objects, m) {
+  m.def("pack_polygons", &pack_polygons);
+  m.def("select_polygons", &select_polygons);
+  m.def("polygon_areas", &polygon_areas);
+  m.def("stack_boxes", &stack_boxes);
+  m.def("move_points", &moved_points);
+  m.def("move_boxes", &moved_boxes<false>);
+  m.def("move_and_clip_boxes", &clipped_boxes);
+  m.def("move_rotated_boxes", &moved_boxes<true>);
+  m.def("move_keypoints", &moved_keypoints);
+  m.def("move_polygons", &moved_polygons);
+
+  m.def("take_rows", &take_rows);
+  m.def("clip_boxes", &clip_boxes);
+  m.def("box_areas", [](uintptr_t address, int64_t count) {
+    return for_boxes(address, count, [](Box b, int64_t) { return b.area(); });
+  });
+  m.def("nonempty_boxes", [](uintptr_t address, int64_t count, float least) {
+    return for_boxes(address, count, [=](Box b, int64_t) -> bool { return (b.x2 - b.x1 > least) & (b.y2 - b.y1 > least); });
+  });
+  m.def("boxes_inside", [](uintptr_t address, int64_t count, float start, float right, float bottom) {
+    return for_boxes(address, count, [=](Box b, int64_t) -> bool {
+      return (b.x1 >= start) & (b.y1 >= start) & (b.x2 < right) & (b.y2 < bottom);
+    });
+  });
+  m.def("matched_iou", [](uintptr_t address, int64_t count, uintptr_t others) {
+    return for_boxes(address, count, [=](Box a, int64_t i) {
+      const Box b = boxes_at(others)[i];
+      const float width = std::min(a.x2, b.x2) - std::max(a.x1, b.x1), height = std::min(a.y2, b.y2) - std::max(a.y1, b.y1);
+      const float common = std::max(width, 0.f) * std::max(height, 0.f), all = a.area() + b.area() - common;
+      return common > 0 || all != all ? common / all : 0.f;
+    });
+  });
+}
+
+}  // namespace toolkit::objects

@@ -1,0 +1,1 @@
+"""The parts of test-time augmentation: views, and the merging of their predictions."""
