@@ -12,6 +12,6 @@ def test_narrower_vector_paths(path, tmp_path):
     here = Path(__file__).parent
     tests = [here / "annotations/test_rle.py", here / "io/test_label_png.py"]
     tests.append(f"{here}/annotations/formats/test_coco_json.py::test_numbers_are_rounded_as_python_does")
-    tests.append(f"{here.parent}/evaluation/test_count_pairs.py")
+    tests.append(f"{here}/evaluation/segmentation/test_count_pairs.py")
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", f"--basetemp={tmp_path}/inner", *tests]
     subprocess.run(command, check=True, env={**os.environ, "TOOLKIT_VECTOR_PATH": path})
