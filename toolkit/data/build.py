@@ -28,8 +28,8 @@ from toolkit.data.samplers import (
 )
 from toolkit.data.samplers.base import SeededSampler
 from toolkit.utils import comm
-from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.seeding import worker_init_reset_seed
 
 __all__ = [
     "build_batch_data_loader",
@@ -232,8 +232,3 @@ def build_detection_test_loader(
     return Loader(
         dataset, sampler, batch_size, num_workers=num_workers, collate_fn=collate_fn, training=False, **kwargs
     )
-
-
-def worker_init_reset_seed(worker_id: int) -> None:
-    """A `worker_init_fn` that gives each worker of a torch DataLoader its own NumPy and `random` seed."""
-    seed_all_rng(torch.initial_seed() % 2**31 + worker_id)

@@ -34,7 +34,6 @@ from toolkit.engine.recipes.ema import ModelEMA
 from toolkit.engine.recipes.schedules import LRSchedulerHook, build_schedules
 from toolkit.engine.state import progress
 from toolkit.engine.state.batches import Batches, epoch_length
-from toolkit.engine.state.rng import derive_seed, separate_rng
 from toolkit.engine.state.work_dir import WorkDir, local_folder
 from toolkit.engine.validation import score_predictions, validation_losses
 from toolkit.evaluation.results_table import format_results, scalar_results
@@ -43,9 +42,9 @@ from toolkit.modeling.base import compute_losses, unwrap_model
 from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.solver import OptimWrapper
 from toolkit.utils import comm
-from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.events import EventStorage, EventWriter
+from toolkit.utils.seeding import derive_seed, run_seeds, seed_globals, separate_rng
 
 logger = logging.getLogger(__name__)
 
@@ -248,7 +247,7 @@ class Runner:
 
     def _seed(self, *keys: int) -> None:
         if (seed := self.options.seed) is not None and seed >= 0:
-            seed_all_rng(derive_seed(seed, *keys))
+            seed_globals(run_seeds(derive_seed(seed, *keys)), gpus=True)
 
     def _load_initial_weights(self) -> None:
         if self._has_weights:

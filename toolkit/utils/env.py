@@ -1,20 +1,9 @@
-"""Seed the global generators."""
+"""Detectron2's names for torch's version and for seeding."""
 
-import logging
-import random
-
-import numpy as np
 import torch
 
+from toolkit.utils.seeding import seed_all_rng
+
+__all__ = ["TORCH_VERSION", "seed_all_rng"]
+
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
-
-
-def seed_all_rng(seed: int | None = None) -> None:
-    """Seed the global generators of torch, NumPy and `random`. Without `seed`, draw one and log it."""
-    if seed is None:
-        seed = random.SystemRandom().getrandbits(31)
-        logging.getLogger(__name__).info("Random seed: %d", seed)
-    seed = int(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)

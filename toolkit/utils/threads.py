@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -24,26 +25,8 @@ def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R
     threads = min(get_num_threads(), len(items))
     if threads <= 1:
         return [*map(function, items)]
-    # Importing concurrent.futures would take a third of the time of a small job, and leave this thread idle.
-    from threading import Thread
-
-    results: list[Any] = [None] * len(items)
-    errors: dict[int, BaseException] = {}
-    places = iter(range(len(items)))
-
-    def work() -> None:
-        while not errors and (place := next(places, None)) is not None:
-            try:
-                results[place] = function(items[place])
-            except BaseException as error:
-                errors[place] = error
-
-    helpers = [Thread(target=work) for _ in range(threads - 1)]
-    for helper in helpers:
-        helper.start()
-    work()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[min(errors)]
-    return results
+    # With a future for each item, millions of them would take gigabytes.
+    size = 1 + len(items) // 4096
+    chunks = (items[first : first + size] for first in range(0, len(items), size))
+    with ThreadPoolExecutor(threads) as pool:
+        return [result for part in pool.map(lambda chunk: [*map(function, chunk)], chunks) for result in part]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from toolkit.data.common import apply_mapper, describe, rejected, unmapped_record
-from toolkit.data.loading.seeding import seed_globals
 from toolkit.data.sample_context import Retries, retry_policy
+from toolkit.utils.seeding import loader_seeds, seed_globals
 
 
 class Task(NamedTuple):
@@ -39,7 +39,7 @@ class Job:
         with retry_policy(Retries(allowed=self.training)) as retries:
             for number, (position, item) in enumerate(zip(task.positions, task.items, strict=True), 1):
                 progress[0] = number
-                seed_globals("sample", *task.key, position)
+                seed_globals(loader_seeds("sample", *task.key, position))
                 samples.append(self._load(position, item))
         progress[0] = 0
         return (samples if self.collate_fn is None else self.collate_fn(samples)), retries.count

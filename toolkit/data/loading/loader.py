@@ -15,12 +15,12 @@ from toolkit.data.common import known_orientations
 from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped_batches
 from toolkit.data.loading.job import Job, Task
 from toolkit.data.loading.pinning import pin_ahead
-from toolkit.data.loading.seeding import globals_preserved, seed_globals
 from toolkit.data.loading.source import Bookmark, StreamSource, length_of, open_source
 from toolkit.data.loading.workers import WorkerPool
 from toolkit.data.samplers.base import SeededSampler, check_count
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import loader_seeds, separate_rng
 
 logger = logging.getLogger(__name__)
 
@@ -239,15 +239,14 @@ class Loader:
     def _run_here(self, tasks: Iterator[Task]) -> Iterator[tuple[Any, int]]:
         job = self._job()
         for task in tasks:
-            with globals_preserved():
+            with separate_rng(gpu=False):
                 result = job.run(task, [0])
             yield result
 
     def _collate_here(self, samples: list[Any], *key: int) -> Any:
         if self.collate_fn is trivial_batch_collator:
             return samples
-        with globals_preserved():
-            seed_globals("collate", *key)
+        with separate_rng(loader_seeds("collate", *key), gpu=False):
             return self.collate_fn(samples)
 
     def _layout(self) -> dict[str, Any]:

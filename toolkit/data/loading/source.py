@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 from toolkit.data.common import MapDataset, MapIterableDataset, ToIterableDataset, is_stream, without_keeping
-from toolkit.data.loading.seeding import globals_preserved, seed_globals
 from toolkit.data.loading.transport import fingerprint, snapshot
 from toolkit.data.samplers import DefaultSampler
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import loader_seeds, separate_rng
 
 logger = logging.getLogger(__name__)
 
@@ -79,8 +79,7 @@ class SampledSource:
         for number in itertools.count():
             size = self.size()
             near_end = size is not None and 0 <= size - drawn <= _PIECE + self._batch_size
-            with globals_preserved():
-                seed_globals("sampler", *key, number)
+            with separate_rng(loader_seeds("sampler", *key, number), gpu=False):
                 length = _PIECE + self._batch_size + 1 if near_end else _PIECE
                 piece = [_plain(index) for index in itertools.islice(indices, length)]
             if not piece:
@@ -117,9 +116,10 @@ class StreamSource:
         records = _lazily(self.order)
         for first in itertools.count(start.position, self._piece):
             bookmark = self.bookmark(first)
-            with globals_preserved():
-                # The rank comes last in `key`. Ranks that share a stream out must all see the same one.
-                seed_globals("stream", *(key[:-1] if self.shard or first == 0 else key), first)
+            # The rank comes last in `key`. The ranks begin alike, so that a stream that shuffles as it starts
+            # has one order. They stay alike if the loader shares it out.
+            seeds = loader_seeds("stream", *(key[:-1] if self.shard or first == 0 else key), first)
+            with separate_rng(seeds, gpu=False):
                 piece = list(map(self._held, range(self._piece), records))
             if self.shard is None:
                 self.shard = len(set(comm.all_gather(fingerprint(piece)))) == 1

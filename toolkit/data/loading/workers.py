@@ -1,5 +1,6 @@
 """Worker processes that run a job's tasks and give the results back in order."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -22,12 +23,11 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 
 from toolkit.data.loading.job import Job, Task
-from toolkit.data.loading.seeding import seed_globals
 from toolkit.data.loading.shared_memory import SharedFile
 from toolkit.data.loading.transport import Channel, Parcel, dump
 from toolkit.utils import buffers
 from toolkit.utils.errors import ToolkitError
-from toolkit.utils.heap import keep_freed_memory
+from toolkit.utils.seeding import loader_seeds, seed_globals
 
 
 class WorkerError(ToolkitError, RuntimeError):
@@ -60,6 +60,14 @@ def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse the memory of images, which it would otherwise unmap and fault in for each one."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 256 << 20)
+        mallopt(mmap_threshold, 32 << 20)
 
 
 def _as_torch_worker(job: Job, number: int, count: int) -> Job:
@@ -97,12 +105,12 @@ def _serve(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # The collector would write to each inherited object, and so copy the parent's pages.
     gc.freeze()
-    keep_freed_memory()
+    _keep_freed_memory()
     torch.set_num_threads(1)
     job, init_fn, seed = parcel.value
     channel, progress = Channel(connection, results, tasks), _progress(results)
     buffers.set_allocator(channel.lender.allocate)
-    seed_globals("worker", seed, number)
+    seed_globals(loader_seeds("worker", seed, number))
     job = _as_torch_worker(job, number, count)
     inbox: deque[bytes] = deque()
     with suppress(EOFError, ConnectionError):

@@ -1,6 +1,5 @@
 """Samplers that make one pass over a dataset."""
 
-import hashlib
 from collections.abc import Iterator, Sized
 
 import numpy as np
@@ -9,6 +8,7 @@ from torch.utils.data import Sampler
 
 from toolkit.data.samplers.base import SeededSampler, check_count
 from toolkit.utils import comm
+from toolkit.utils.seeding import epoch_seed
 
 
 class InferenceSampler(Sampler[int]):
@@ -49,9 +49,7 @@ class DefaultSampler(SeededSampler):
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
-        # With seed + epoch, runs with neighbouring seeds would share their orders.
-        digest = hashlib.blake2b(f"{self._seed} {self.epoch}".encode(), digest_size=4).digest()
-        generator = torch.Generator().manual_seed(int.from_bytes(digest, "little"))
+        generator = torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch))
         order = self._order(self._size, generator).numpy()
         if self._total > self._size:
             order = np.resize(order, self._total)

@@ -9,9 +9,9 @@ from torch import nn
 from toolkit import evaluation
 from toolkit.config import MODELS
 from toolkit.engine.assembly.build import EVALUATORS, as_list, build, build_dataloader
-from toolkit.engine.state.rng import derive_seed, separate_rng
 from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import derive_seed, equal_seeds, separate_rng
 
 
 class Parts:
@@ -82,7 +82,7 @@ def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> 
     defaults: dict[str, Any] = {"collate_fn": None} if takes_lists else {}
     if split == "train":
         defaults["sampler"] = {"type": "DefaultSampler", "shuffle": True}
-    with nullcontext() if seed is None or seed < 0 else separate_rng(derive_seed(seed, 2)):
+    with nullcontext() if seed is None or seed < 0 else separate_rng(equal_seeds(derive_seed(seed, 2))):
         loader = build_dataloader(spec, None, split == "train", **defaults)
     if isinstance(loader, str) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise InputError(f"The {split} loader is an iterable of batches or its config, not {loader!r:.80}.")

@@ -1,7 +1,6 @@
 """How often each task is trained in interleaved training."""
 
 import bisect
-import hashlib
 import itertools
 import math
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import Any
 
 from toolkit.engine.assembly.build import without
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import step_fraction
 
 
 class TaskSampler:
@@ -35,7 +35,7 @@ class TaskSampler:
 
     def task_at(self, global_step: int) -> str:
         """The task of a step. It depends on nothing else, so all ranks and a resumed run agree."""
-        draw = int.from_bytes(hashlib.blake2s(b"%d" % global_step, digest_size=6).digest(), "big") / 2**48
+        draw = step_fraction(global_step)
         return list(self.task_weights)[bisect.bisect(self.task_cumulative_distribution(global_step), draw)]
 
 

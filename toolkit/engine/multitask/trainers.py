@@ -12,7 +12,6 @@ from toolkit.engine.finite import checked_means
 from toolkit.engine.multitask.samplers import TaskSampler, get_task_sampler
 from toolkit.engine.runner import Runner
 from toolkit.engine.state.batches import Batches
-from toolkit.engine.state.rng import derive_seed
 from toolkit.evaluation.multitask.evaluator import MultiTaskEvaluator
 from toolkit.evaluation.multitask.metrics import Mean, MetricSet
 from toolkit.evaluation.multitask.task import (
@@ -28,6 +27,7 @@ from toolkit.evaluation.multitask.task import (
 from toolkit.evaluation.results_table import scalar_results
 from toolkit.solver.losses import as_scalar
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import derive_seed
 
 
 class MultiTask:

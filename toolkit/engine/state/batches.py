@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from toolkit.data.loading.source import length_of
-from toolkit.engine.state.rng import derive_seed, separate_rng
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import derive_seed, equal_seeds, run_seeds, separate_rng
 
 logger = logging.getLogger(__name__)
 _END = object()
@@ -40,6 +40,7 @@ class Batches:
     def __init__(self, loader: Any, seed: int) -> None:
         self.loader = loader
         self._seed, self._passes, self._taken = seed, 0, 0
+        self._equal_seeds = False
         self._length = length_of(loader)
         self._stateful = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._iterator: Iterator[Any] | None = None
@@ -71,7 +72,8 @@ class Batches:
         for part in self._parts:
             if hasattr(part, "set_epoch") and not (self._stateful and self._taken and part is self.loader):
                 part.set_epoch(self._passes)
-        with separate_rng(derive_seed(self._seed, self._passes, comm.get_rank())):
+        seed = derive_seed(self._seed, self._passes, comm.get_rank())
+        with separate_rng(equal_seeds(seed) if self._equal_seeds else run_seeds(seed)):
             self._iterator = iter(self.loader)
             # Samplers draw their order with the first batch.
             if not self._taken:
@@ -99,6 +101,7 @@ class Batches:
     def state_dict(self) -> dict[str, Any]:
         return {
             "position": (self._seed, self._passes, self._taken),
+            "equal seeds": self._equal_seeds,
             "generators": self._generator_states,
             "loader": self.loader.state_dict() if self._stateful else None,
         }
@@ -108,6 +111,8 @@ class Batches:
             raise InputError("The checkpoint comes from another kind of loader, so it cannot be resumed.")
         self._iterator = None
         self._seed, self._passes, self._taken = state["position"]
+        # A run that release 0.1.0 began gave all generators one seed, and keeps to that.
+        self._equal_seeds = state.get("equal seeds", True)
         for generator, saved in zip(self._generators, state["generators"], strict=False):
             generator.set_state(saved)
         self._note_generators()

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from toolkit.engine.hooks import HookList
 from toolkit.engine.state.batches import Batches
-from toolkit.engine.state.rng import get_rng_state, set_rng_state
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
+from toolkit.utils.seeding import get_rng_state, set_rng_state
 
 if TYPE_CHECKING:
     from toolkit.engine.runner import Runner

@@ -11,7 +11,6 @@ from toolkit.evaluation.text import warn
 from toolkit.io.label_png import decode_label_png
 from toolkit.io.storage import StrPath, open_binary
 from toolkit.utils.errors import InputError
-from toolkit.utils.heap import expect_large_arrays
 
 # A larger map is left to the general readers, which know what is too large.
 _PLAIN_PIXELS = 1 << 26
@@ -28,7 +27,6 @@ def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.nd
             f"{name}: the prediction's size is {predicted.shape}, but the ground truth's is {truth.shape}. "
             "Resize predictions to the original image's height and width."
         )
-    expect_large_arrays()
     return _C.labels.count_pairs(_native(truth, name), _native(predicted, name)).reshape(-1, 3)
 
 
