@@ -173,3 +173,16 @@ def test_colour_pngs_have_pillows_pixels(tmp_path, channels):
     Image.fromarray(pixels).save(tmp_path / "a.png", optimize=True)
     assert (images.read_pixels(tmp_path / "a.png", "RGB") == PIXELS).all()
     assert (images.read_pixels(tmp_path / "a.png", "BGR") == PIXELS[..., ::-1]).all()
+
+
+@pytest.mark.parametrize(
+    "read", [images.read_header, images.read_pixels, images.read_label_map, images.read_segment_ids]
+)
+@pytest.mark.parametrize("ending", ["png", "jpg", "tif"])
+def test_bytes_decode_like_their_file_and_are_named_in_errors(tmp_path, read, ending):
+    Image.fromarray(np.arange(48, dtype=np.uint8).reshape(6, 8)).save(path := tmp_path / f"a.{ending}")
+    assert np.array_equal(read(path.read_bytes()), read(path))
+    with pytest.raises(InputError, match="<image of 4 bytes>: the image cannot be read"):
+        read(b"text")
+    with pytest.raises(InputError, match="row 7: the image cannot be read"):
+        read(b"text", name="row 7")

@@ -7,6 +7,7 @@ from . import label_files as label_files
 from . import labels as labels
 from . import masks as masks
 from . import objects as objects
+from . import png as png
 from . import predictions as predictions
 from . import scoring as scoring
 

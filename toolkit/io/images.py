@@ -1,6 +1,7 @@
 """Decode images and label maps into arrays, and read their sizes from their headers.
 
-The kind of a file is told from its bytes, never from its name. Sizes are (height, width).
+An image is a path that storage opens, or the bytes of its file. `name` is what errors call it, by default its
+path. The kind of a file is told from its bytes, never from its name. Sizes are (height, width).
 
 EXIF: some labelling tools draw on the upright picture and some on the pixels as stored. Where the size that
 the annotations record fits only the stored pixels, they stay as stored. Otherwise they are turned upright.
@@ -12,7 +13,7 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -20,7 +21,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit import _C
 from toolkit.io.label_png import decode_label_png
-from toolkit.io.storage import StrPath, open_binary
+from toolkit.io.storage import StrPath, open_binary, read_bytes
 from toolkit.utils.errors import InputError, unknown_name
 
 MAX_IMAGE_PIXELS = 1 << 30
@@ -41,6 +42,7 @@ _MODES = {None, "BGR", *Image.MODES}
 _PILLOW_LIMIT_LOCK = threading.RLock()
 
 Size = tuple[int, int]
+ImageSource = StrPath | bytes
 
 
 class ImageHeader(NamedTuple):
@@ -62,13 +64,20 @@ class ImageHeader(NamedTuple):
         return (self.width, self.height) if swapped else (self.height, self.width)
 
 
-def read_header(path: StrPath) -> ImageHeader:
+def read_header(image: ImageSource, *, name: str | None = None) -> ImageHeader:
     """The stored size and the orientation of an image, without decoding it."""
-    with open_binary(path) as file, _open_image(file, path) as (_, header):
+    file = io.BytesIO(image) if isinstance(image, bytes) else open_binary(image)
+    with file, _open_image(file, name or image_name(image)) as (_, header):
         return header
 
 
-def read_pixels(path: StrPath, mode: str | None = "RGB", recorded_size: Size | None = None) -> np.ndarray:
+def read_pixels(
+    image: ImageSource,
+    mode: str | None = "RGB",
+    recorded_size: Size | None = None,
+    *,
+    name: str | None = None,
+) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
     Args:
@@ -85,14 +94,14 @@ def read_pixels(path: StrPath, mode: str | None = "RGB", recorded_size: Size | N
     """
     if mode not in _MODES:
         raise unknown_name("image mode", mode, filter(None, _MODES))
-    return _decode(_read_bytes(path), path, mode, recorded_size)
+    return _decode(_contents(image), name or image_name(image), mode, recorded_size)
 
 
-def _decode(data: bytes, path: StrPath, mode: str | None, recorded_size: Size | None) -> np.ndarray:
+def _decode(data: bytes, name: str, mode: str | None, recorded_size: Size | None) -> np.ndarray:
     pixels = _decode_jpeg(data, mode)
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
         return pixels
-    with _open_image(io.BytesIO(data), path) as (image, header):
+    with _open_image(io.BytesIO(data), name) as (image, header):
         if image.format == "PNG" and image.mode in ("RGB", "RGBA") and mode in ("RGB", "BGR"):
             pixels = _decode_colour_png(data, mode)
         if pixels is None:
@@ -105,46 +114,60 @@ def _decode(data: bytes, path: StrPath, mode: str | None, recorded_size: Size | 
     return np.ascontiguousarray(pixels.swapaxes(0, int(swap))[::rows, ::columns])
 
 
-def read_label_map(path: StrPath, recorded_size: Size | None = None) -> np.ndarray:
+def read_label_map(
+    image: ImageSource, recorded_size: Size | None = None, *, name: str | None = None
+) -> np.ndarray:
     """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32."""
-    data = _read_bytes(path)
+    data, name = _contents(image), name or image_name(image)
     if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype != np.int32:
         return plain
-    labels = _decode(data, path, None, recorded_size)
+    labels = _decode(data, name, None, recorded_size)
     if labels.ndim == 3:
         if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
             raise InputError(
-                f"{os.fspath(path)}: this label map holds colours, which say nothing of class ids. "
+                f"{name}: this label map holds colours, which say nothing of class ids. "
                 "Save it as a grey or palette PNG whose values are the ids."
             )
         labels = np.ascontiguousarray(labels[..., 0])
     return labels.astype(np.uint8) if labels.dtype == bool else labels
 
 
-def read_segment_ids(path: StrPath, recorded_size: Size | None = None) -> np.ndarray:
+def read_segment_ids(
+    image: ImageSource, recorded_size: Size | None = None, *, name: str | None = None
+) -> np.ndarray:
     """The segment id of each pixel of a panoptic PNG, R + 256 G + 65536 B: (H, W) int32.
 
     A grey file holds the ids themselves.
     """
-    data = _read_bytes(path)
+    data, name = _contents(image), name or image_name(image)
     if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype == np.int32:
         return plain
-    with _open_image(io.BytesIO(data), path) as (image, _):
-        grey = image.mode in ("L", "I") or image.mode.startswith("I;16")
+    with _open_image(io.BytesIO(data), name) as (opened, _):
+        grey = opened.mode in ("L", "I") or opened.mode.startswith("I;16")
     if grey:
-        return _decode(data, path, None, recorded_size).astype(np.int32)
-    packed = _decode(data, path, "RGBX", recorded_size).view("<i4")[..., 0]
+        return _decode(data, name, None, recorded_size).astype(np.int32)
+    packed = _decode(data, name, "RGBX", recorded_size).view("<i4")[..., 0]
     return np.bitwise_and(packed, 0xFFFFFF, out=packed)
 
 
-def _read_bytes(path: StrPath) -> bytes:
-    with open_binary(path) as file:
-        return file.read()
+def image_name(image: ImageSource) -> str:
+    """What messages call an image."""
+    return f"<image of {len(image):,} bytes>" if isinstance(image, bytes) else os.fspath(image)
+
+
+def encode_image(pixels: np.ndarray, format: str = "PNG", **options: Any) -> bytes:
+    """The file of uint8 (H, W) or (H, W, 3) pixels. The format and the options are Pillow's."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def _contents(image: ImageSource) -> bytes:
+    return image if isinstance(image, bytes) else read_bytes(image)
 
 
 @contextmanager
-def _open_image(file: IO[bytes], path: StrPath) -> Iterator[tuple[Image.Image, ImageHeader]]:
-    """Open an image within the pixel limit. Failures to decode it, in the block too, name `path`."""
+def _open_image(file: IO[bytes], name: str) -> Iterator[tuple[Image.Image, ImageHeader]]:
+    """Open an image within the pixel limit. Failures to decode it, in the block too, name it."""
     try:
         with ExitStack() as stack:
             try:
@@ -154,7 +177,7 @@ def _open_image(file: IO[bytes], path: StrPath) -> Iterator[tuple[Image.Image, I
                 image = Image.open(file)
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise InputError(
-                    f"{os.fspath(path)}: {image.width} x {image.height} is above the limit of "
+                    f"{name}: {image.width} x {image.height} is above the limit of "
                     f"{MAX_IMAGE_PIXELS:,} pixels. Cut the image into tiles."
                 )
             yield image, _header(image)
@@ -163,7 +186,7 @@ def _open_image(file: IO[bytes], path: StrPath) -> Iterator[tuple[Image.Image, I
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         cause = "it is not an image of a known kind" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
-            f"{os.fspath(path)}: the image cannot be read ({cause}). Replace it, or drop it from the dataset."
+            f"{name}: the image cannot be read ({cause}). Replace it, or drop it from the dataset."
         ) from error
 
 

@@ -43,4 +43,4 @@ def decode_label_png(data: bytes, max_pixels: int) -> np.ndarray | None:
     except (deflate.DeflateError, ValueError):
         return None
     labels = np.empty((height, width), dtype)
-    return labels if _C.labels.unfilter_png(np.frombuffer(rows, np.uint8), pixel_size, labels) else None
+    return labels if _C.png.unfilter(np.frombuffer(rows, np.uint8), pixel_size, labels) else None

@@ -31,17 +31,6 @@ py::array_t<int64_t> tally(const Array<int64_t>& pairs, int64_t classes, int64_t
   return to_array(tally_classes(pairs.data(), pairs.size() / 3, classes, ignored));
 }
 
-bool unfilter(const Array<uint8_t>& rows, int pixel_size, py::array labels) {
-  if (labels.ndim() != 2 || pixel_size < 1 || pixel_size > 4 ||
-      view_of(labels).item_size != (pixel_size < 3 ? pixel_size : 4))
-    throw std::invalid_argument("labels must be (H, W), of the type that holds a pixel");
-  const int64_t height = labels.shape(0), width = labels.shape(1);
-  if (rows.size() != height * (1 + width * pixel_size)) return false;
-  void* out = labels.mutable_data();
-  py::gil_scoped_release release;
-  return TOOLKIT_SIMD(unfilter_png)(rows.data(), height, width, pixel_size, out);
-}
-
 py::object argmax(const Array<float>& scores, int threads) {
   if (scores.ndim() != 3) throw std::invalid_argument("scores must be (C, H, W)");
   const int64_t classes = scores.shape(0), pixels = scores.shape(1) * scores.shape(2);
@@ -63,6 +52,5 @@ py::object argmax(const Array<float>& scores, int threads) {
 TOOLKIT_SUBMODULE(labels, m) {
   m.def("count_pairs", &toolkit::labels::pairs);
   m.def("tally_classes", &toolkit::labels::tally);
-  m.def("unfilter_png", &toolkit::labels::unfilter);
   m.def("best_classes", &toolkit::labels::argmax);
 }

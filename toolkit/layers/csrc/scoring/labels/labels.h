@@ -35,10 +35,6 @@ TOOLKIT_SIMD_DECLARE(
     // Sets a bit for each of 64 * `words` labels from `begin` that differs from the next.
     void mark_run_ends(LabelView labels, int64_t begin, int64_t words, uint64_t* bits);
 
-    // Undoes PNG's row filters. `rows` is the inflated data, in which a pixel is `pixel_size` bytes: 1 for uint8
-    // labels, 2 for uint16, and 3 or 4 for int32 labels of R + 256 G + 65536 B. False for an unknown filter.
-    bool unfilter_png(const uint8_t* rows, int64_t height, int64_t width, int pixel_size, void* labels);
-
     // Writes the class with the highest score, or the first of several, for `pixels` pixels. The scores of one
     // class are contiguous and `stride` from the next's. Returns whether all are numbers.
     bool best_classes(const float* scores, int64_t classes, int64_t stride, int64_t pixels, int32_t* best);)

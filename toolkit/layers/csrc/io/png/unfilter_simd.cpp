@@ -4,14 +4,15 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
-#include "scoring/labels/labels.h"
+#include "io/png/png.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
-namespace toolkit::labels::TOOLKIT_PATH {
+namespace toolkit::png::TOOLKIT_PATH {
 namespace {
 
 enum Filter { kNone, kSub, kUp, kAverage, kPaeth };
@@ -132,4 +133,4 @@ bool unfilter_png(const uint8_t* rows, int64_t height, int64_t width, int pixel_
   return unfilter<4>(rows, height, width, static_cast<int32_t*>(labels));
 }
 
-}  // namespace toolkit::labels::TOOLKIT_PATH
+}  // namespace toolkit::png::TOOLKIT_PATH
