@@ -19,8 +19,8 @@ from benchmarks.scripts.score_files import SEMANTIC_CLASSES
 from benchmarks.stopwatch import Call
 from benchmarks.workloads import Files
 from toolkit import evaluation
+from toolkit.annotations.formats.cityscapes.labels import LABELS, THINGS
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.evaluation.segmentation.cityscapes import LABELS, THINGS
 from toolkit.io.images import read_label_map, read_segment_ids
 from toolkit.structures import Instances
 

@@ -1,16 +1,17 @@
 """Cityscapes' two benchmarks on a model's outputs."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from toolkit.annotations.formats.cityscapes.labels import LABELS, THINGS
 from toolkit.data import MetadataCatalog
 from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_classes
 from toolkit.evaluation.segmentation import cityscapes_instances, cityscapes_pixels
-from toolkit.evaluation.segmentation.cityscapes import LABELS, THINGS, files_by_frame, frame_of, require_known
-from toolkit.evaluation.segmentation.label_maps import count_pairs, encode_png
+from toolkit.evaluation.segmentation.cityscapes import files_by_frame, frame_of, require_known
+from toolkit.evaluation.segmentation.label_maps import count_pairs
+from toolkit.io.images import encode_image
 from toolkit.io.storage import StrPath
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
@@ -35,7 +36,7 @@ class CityscapesEvaluator(PerImageEvaluator):
         self._metadata = MetadataCatalog.get(dataset_name)
         self._truths = files_by_frame(self._metadata.gt_dir, self._truth_suffix)
 
-    def _locate(self, sample: Mapping[str, Any]) -> tuple[str, Path]:
+    def _locate(self, sample: Mapping[str, Any]) -> tuple[str, str]:
         """An input's frame and ground truth."""
         frame = frame_of(sample["file_name"])
         require_known([frame], self._truths, self._metadata.gt_dir)
@@ -64,7 +65,7 @@ class CityscapesInstanceEvaluator(CityscapesEvaluator):
             found = self._predictions(output["instances"], frame) if "instances" in output else []
             self._records[frame] = cityscapes_instances.match_instances(truth, found)
             if self._output_dir:
-                pngs = map_in_threads(lambda one: encode_png(one[0] * np.uint8(255)), found)
+                pngs = map_in_threads(lambda one: encode_image(one[0] * np.uint8(255)), found)
                 files = {f"cityscapes_instances/masks/{frame}_{i}.png": png for i, png in enumerate(pngs)}
                 lines = [
                     f"masks/{frame}_{i}.png {label} {score!r}\n" for i, (_, label, score) in enumerate(found)
@@ -112,7 +113,7 @@ class CityscapesSemSegEvaluator(CityscapesEvaluator):
             labels = _label_ids(predicted_classes(output["sem_seg"], frame), frame)
             self._records[frame] = cityscapes_pixels.count_pixels(truth, labels)
             if self._output_dir:
-                self._encoded[frame] = {f"cityscapes_sem_seg/{frame}_pred.png": encode_png(labels)}
+                self._encoded[frame] = {f"cityscapes_sem_seg/{frame}_pred.png": encode_image(labels)}
 
     def evaluate(self) -> dict[str, Any] | None:
         if (counts := self._gather_and_write()) is None:
@@ -126,7 +127,6 @@ def _label_ids(train_ids: np.ndarray, frame: str) -> np.ndarray:
         raise InputError(
             f"{frame}: class {min(unknown)} is predicted, but train ids are 0 to {len(LABELS) - 1}."
         )
-    lookup = bytes(label.id for label in LABELS).ljust(256, b"\0")
-    return np.frombuffer(train_ids.astype(np.uint8).tobytes().translate(lookup), np.uint8).reshape(
-        train_ids.shape
-    )
+    lookup = np.zeros(256, np.uint8)
+    lookup[: len(LABELS)] = [label.id for label in LABELS]
+    return lookup.take(train_ids)

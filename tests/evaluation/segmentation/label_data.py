@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from toolkit.annotations.formats.cityscapes.labels import LABELS, THINGS
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.evaluation.segmentation.cityscapes import LABELS, THINGS
 from toolkit.io.images import read_label_map, read_segment_ids
 
 

@@ -1,7 +1,6 @@
 """The categories and metadata of the built-in datasets.
 
-`COCO_CATEGORIES`, `CITYSCAPES_CATEGORIES` and `ADE20K_SEM_SEG_CATEGORIES` are read from `categories/` on
-first use.
+`COCO_CATEGORIES`, `CITYSCAPES_CATEGORIES` and `ADE20K_SEM_SEG_CATEGORIES` are made on first use.
 """
 
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from toolkit.annotations.formats.cityscapes.labels import LABELS, THINGS
 from toolkit.utils.errors import unknown_name
 
 _PAIRED_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
@@ -26,7 +26,6 @@ KEYPOINT_CONNECTION_RULES = [
 
 _COLUMN_TYPES: dict[str, Callable[[str], Any]] = {
     "id": int,
-    "trainId": int,
     "isthing": int,
     "color": lambda text: list(bytes.fromhex(text)),
     "synonyms": lambda text: text.split("|"),
@@ -36,6 +35,11 @@ _COLUMN_TYPES: dict[str, Callable[[str], Any]] = {
 @cache
 def read_categories(dataset: str) -> list[dict[str, Any]]:
     """The categories of "coco", "cityscapes", "ade20k", "lvis_v0.5" or "lvis_v1", in order of id."""
+    if dataset == "cityscapes":
+        return [
+            {"id": c.id, "trainId": n, "name": c.name, "isthing": int(c in THINGS), "color": list(c.color)}
+            for n, c in enumerate(LABELS)
+        ]
     text = (Path(__file__).parent / "categories" / f"{dataset}.tsv").read_text("utf-8")
     _credit, columns, *rows = (line.split("\t") for line in text.splitlines())
     return [
@@ -105,8 +109,8 @@ _FAMILIES: dict[str, Callable[[], dict[str, Any]]] = {
         "keypoint_connection_rules": KEYPOINT_CONNECTION_RULES,
     },
     "cityscapes": lambda: {
-        "thing_classes": [c["name"] for c in read_categories("cityscapes") if c["isthing"]],
-        "stuff_classes": [c["name"] for c in read_categories("cityscapes")],
+        "thing_classes": [label.name for label in THINGS],
+        "stuff_classes": [label.name for label in LABELS],
     },
     "cityscapes_panoptic": lambda: panoptic_metadata(read_categories("cityscapes")),
     "ade20k": lambda: {"stuff_classes": [category["name"] for category in read_categories("ade20k")]},

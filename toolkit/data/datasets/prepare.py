@@ -6,15 +6,13 @@ python -m toolkit.data.datasets.prepare coco_2017_val_panoptic
 
 import argparse
 import os
-from functools import partial
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from toolkit.annotations.formats.common.folders import Tree
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
-from toolkit.io.images import read_label_map, read_segment_ids
-from toolkit.io.storage import atomic_write
+from toolkit.io.images import encode_image, read_label_map, read_segment_ids
+from toolkit.io.storage import atomic_write, join
 from toolkit.utils.errors import InputError, ToolkitError
 from toolkit.utils.threads import map_in_threads
 
@@ -22,17 +20,18 @@ from toolkit.utils.threads import map_in_threads
 def prepare_ade20k() -> None:
     """ADE20K numbers its classes from 1, and 0 is unlabelled. Training numbers them from 0, with 255."""
 
-    def write(source: Path, folder: Path) -> None:
-        _save(read_label_map(source).astype(np.uint8) - np.uint8(1), folder / source.name)
+    def write(paths: tuple[str, str]) -> None:
+        _save(read_label_map(paths[0]).astype(np.uint8) - np.uint8(1), paths[1])
 
     for split in ("train", "val"):
-        target = Path(MetadataCatalog.get(f"ade20k_sem_seg_{split}").sem_seg_root)
-        folder = target.parent.with_name("annotations") / target.name
-        if not (sources := sorted(folder.glob("*.png"))):
+        target = MetadataCatalog.get(f"ade20k_sem_seg_{split}").sem_seg_root
+        labels, split_folder = os.path.split(target)
+        folder = os.path.join(os.path.dirname(labels), "annotations", split_folder)
+        if not (names := Tree().files(folder, ".png")):
             raise InputError(
                 f"{folder} holds no label maps. Unpack ADEChallengeData2016 in the datasets' root."
             )
-        map_in_threads(partial(write, folder=target), sources)
+        map_in_threads(write, [(join(folder, name), join(target, name)) for name in names])
 
 
 def prepare_panoptic_stuff(name: str) -> None:
@@ -46,14 +45,14 @@ def prepare_panoptic_stuff(name: str) -> None:
         labels = np.full(ids.shape, 255, np.uint8)
         for segment in record["segments_info"]:
             labels[ids == segment["id"]] = 0 if segment["isthing"] else label_of[segment["category_id"]]
-        _save(labels, Path(separated.sem_seg_root, os.path.basename(record["pan_seg_file_name"])))
+        _save(labels, join(separated.sem_seg_root, os.path.basename(record["pan_seg_file_name"])))
 
     map_in_threads(write, DatasetCatalog.get(name))
 
 
-def _save(labels: np.ndarray, path: Path) -> None:
+def _save(labels: np.ndarray, path: str) -> None:
     with atomic_write(path) as file:
-        Image.fromarray(labels).save(file, "PNG")
+        file.write(encode_image(labels))
 
 
 if __name__ == "__main__":

@@ -1,23 +1,17 @@
 """Cityscapes' instance-level task: average precision of masks, by that benchmark's own rules."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from toolkit.evaluation.segmentation.cityscapes import (
-    INSTANCE_FACTOR,
-    LABELS,
-    NUM_LABEL_IDS,
-    THINGS,
-    files_by_frame,
-    require_known,
-)
+from toolkit.annotations.formats.cityscapes.labels import INSTANCE_FACTOR, LABELS, NUM_LABEL_IDS, THINGS
+from toolkit.evaluation.segmentation.cityscapes import files_by_frame, require_known
 from toolkit.evaluation.segmentation.label_maps import count_pairs, mean_percent, read_labels, warn_of_misses
-from toolkit.io.images import read_pixels
-from toolkit.io.storage import StrPath
+from toolkit.io.images import read_label_map, read_pixels
+from toolkit.io.storage import StrPath, join, read_bytes
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 
@@ -45,7 +39,7 @@ class InstanceMatches(NamedTuple):
     errors: np.ndarray
 
 
-def match_instances(truth: Path, predictions: Iterable[tuple[np.ndarray, int, float]]) -> InstanceMatches:
+def match_instances(truth: str, predictions: Iterable[tuple[np.ndarray, int, float]]) -> InstanceMatches:
     """Match (mask, label id, score) triples with an `instanceIds` file. A mask is (H, W), 0 outside."""
     ids = read_labels(truth)
     area_of = {id_: pixels for id_, _, pixels in count_pairs(ids, ids, truth).tolist()}
@@ -88,7 +82,7 @@ def _judge(overlaps: Mapping[int, int], label: int, area_of: Mapping[int, int]) 
 
 
 def summarize_instances(
-    matches: Mapping[str, InstanceMatches], truths: Mapping[str, Path]
+    matches: Mapping[str, InstanceMatches], truths: Mapping[str, str]
 ) -> dict[str, float]:
     """AP and AP50 in percent. The instances of a frame without matches are missed."""
     missing = [frame for frame in truths if frame not in matches]
@@ -131,8 +125,8 @@ def evaluate_cityscapes_instances(ground_truth: StrPath, predictions: StrPath) -
     return {"segm": summarize_instances(dict(zip(frames, matches, strict=True)), truths)}
 
 
-def _read_instances(path: Path) -> Iterator[tuple[np.ndarray, int, float]]:
-    for number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").splitlines(), 1):
+def _read_instances(path: str) -> Iterator[tuple[np.ndarray, int, float]]:
+    for number, line in enumerate(read_bytes(path).decode("utf-8-sig", "surrogateescape").splitlines(), 1):
         if not line.strip():
             continue
         try:
@@ -140,13 +134,13 @@ def _read_instances(path: Path) -> Iterator[tuple[np.ndarray, int, float]]:
             label_id, confidence = int(float(label)), float(score)
         except (ValueError, OverflowError):
             raise InputError(f"{path}, line {number}: write a mask's file, a label id and a score.") from None
-        yield _read_mask(path.parent / name.replace("\\", "/")), label_id, confidence
+        mask = join(os.path.dirname(path), os.path.normpath(name.replace("\\", "/")))
+        yield read_labels(mask, _read_mask), label_id, confidence
 
 
-def _read_mask(path: Path) -> np.ndarray:
+def _read_mask(path: StrPath) -> np.ndarray:
+    data, name = read_bytes(path), os.fspath(path)
     try:
-        return read_labels(path)
+        return read_label_map(data, name=name)
     except InputError:
-        if not path.is_file():
-            raise
-        return read_pixels(path, "L")  # a mask in colour
+        return read_pixels(data, "L", name=name)  # a mask in colour

@@ -1,18 +1,12 @@
 """Cityscapes' pixel-level task: IoU, and iIoU, which weighs pixels so that each instance counts alike."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from toolkit.evaluation.segmentation.cityscapes import (
-    INSTANCE_FACTOR,
-    LABELS,
-    NUM_LABEL_IDS,
-    files_by_frame,
-    require_known,
-)
+from toolkit.annotations.formats.cityscapes.labels import INSTANCE_FACTOR, LABELS, NUM_LABEL_IDS
+from toolkit.evaluation.segmentation.cityscapes import files_by_frame, require_known
 from toolkit.evaluation.segmentation.label_maps import (
     count_pairs,
     mean_percent,
@@ -40,7 +34,7 @@ class PixelCounts(NamedTuple):
     weighted: np.ndarray
 
 
-def count_pixels(truth: Path, predicted: np.ndarray | None) -> PixelCounts:
+def count_pixels(truth: str, predicted: np.ndarray | None) -> PixelCounts:
     """Compare (H, W) label ids with a `labelIds` file and the `instanceIds` file beside it."""
     labels = read_labels(truth)
     predicted = np.zeros_like(labels) if predicted is None else predicted
@@ -53,7 +47,7 @@ def count_pixels(truth: Path, predicted: np.ndarray | None) -> PixelCounts:
     counts = PixelCounts(np.zeros((NUM_LABEL_IDS,) * 2, np.int64), np.zeros((NUM_LABEL_IDS,) * 2))
     counts.plain[pairs[:, 0], pairs[:, 1]] = pairs[:, 2]
 
-    beside = truth.with_name(truth.name[: -len(TRUTH_SUFFIX)] + "_instanceIds.png")
+    beside = truth[: -len(TRUTH_SUFFIX)] + "_instanceIds.png"
     pairs = count_pairs(read_labels(beside), predicted, beside)
     label = pairs[:, 0] // INSTANCE_FACTOR
     instance, found, pixels = pairs[(label > 0) & (label < NUM_LABEL_IDS)].T
@@ -64,7 +58,7 @@ def count_pixels(truth: Path, predicted: np.ndarray | None) -> PixelCounts:
     return counts
 
 
-def summarize_pixels(counts: Mapping[str, PixelCounts], truths: Mapping[str, Path]) -> dict[str, float]:
+def summarize_pixels(counts: Mapping[str, PixelCounts], truths: Mapping[str, str]) -> dict[str, float]:
     """IoU and iIoU in percent, over classes and over their groups (`_sup`). Other frames are missed."""
     missing = [frame for frame in truths if frame not in counts]
     warn_of_misses(missing, len(truths))

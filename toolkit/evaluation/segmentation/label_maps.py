@@ -1,19 +1,16 @@
 """What the panoptic, semantic and Cityscapes scores share. All are functions of counts of pairs of labels."""
 
-import io
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from toolkit import _C
+from toolkit.annotations.formats.common.folders import Tree
 from toolkit.evaluation.text import warn
-from toolkit.io.label_png import decode_label_png
-from toolkit.io.storage import StrPath, open_binary
+from toolkit.io.images import read_label_map
+from toolkit.io.storage import StrPath, is_folder, join
 from toolkit.utils.errors import InputError
-
-# A larger map is left to the general readers, which know what is too large.
-_PLAIN_PIXELS = 1 << 26
 
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
@@ -39,17 +36,10 @@ def _native(labels: np.ndarray, name: object) -> np.ndarray:
     return np.ascontiguousarray(labels, None if kept else np.int64)
 
 
-def read_labels(path: StrPath, *, segments: bool = False) -> np.ndarray:
-    """`read_label_map`, or `read_segment_ids`, with a missing file as an error for the user."""
+def read_labels(path: StrPath, read: Callable[[StrPath], np.ndarray] = read_label_map) -> np.ndarray:
+    """`read(path)`, with a missing file as an error for the user."""
     try:
-        with open_binary(path) as file:
-            plain = decode_label_png(file.read(), _PLAIN_PIXELS)
-        if plain is not None and (plain.dtype == np.int32) == segments:
-            return plain
-        # Importing Pillow takes longer than scoring dozens of plain files.
-        from toolkit.io.images import read_label_map, read_segment_ids
-
-        return read_segment_ids(path) if segments else read_label_map(path)
+        return read(path)
     except OSError as error:
         raise InputError(
             f"{os.fspath(path)}: {error.strerror or error}. Check the label maps' folder."
@@ -58,15 +48,12 @@ def read_labels(path: StrPath, *, segments: bool = False) -> np.ndarray:
 
 def list_files(folder: StrPath, suffixes: tuple[str, ...]) -> list[str]:
     """The visible files at any depth whose names end in one of `suffixes`, in any case. Sorted."""
-    if not os.path.isdir(folder):
-        raise InputError(f"{os.fspath(folder)} is not a folder. Give the one that holds the label maps.")
-    found, endings = [], tuple(suffix.lower() for suffix in suffixes)
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if name[0] != "."]
-        prefix = os.path.join(parent, "")
-        found += [prefix + n for n in names if n[0] != "." and n.lower().endswith(endings)]
+    if not is_folder(folder := os.fspath(folder)):
+        raise InputError(f"{folder} is not a folder. Give the one that holds the label maps.")
+    endings = tuple(suffix.lower() for suffix in suffixes)
+    found = [join(folder, name) for name in Tree().find(folder, "") if name.lower().endswith(endings)]
     if not found:
-        raise InputError(f"{os.fspath(folder)} has no file whose name ends in {' or '.join(suffixes)}.")
+        raise InputError(f"{folder} has no file whose name ends in {' or '.join(suffixes)}.")
     return sorted(found)
 
 
@@ -75,14 +62,6 @@ def warn_of_misses(missing: Iterable[object], total: int) -> None:
     if names := list(missing):
         message = "%d of %d images have no prediction, such as %s. All that they show counts as missed."
         warn(__name__, message, len(names), total, names[0])
-
-
-def encode_png(pixels: np.ndarray) -> bytes:
-    """A PNG file of uint8 (H, W) or (H, W, 3) pixels."""
-    from PIL import Image
-
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

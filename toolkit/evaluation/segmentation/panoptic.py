@@ -16,7 +16,8 @@ from toolkit.evaluation.segmentation.label_maps import (
     read_labels,
     warn_of_misses,
 )
-from toolkit.io.storage import StrPath
+from toolkit.io.images import read_segment_ids
+from toolkit.io.storage import StrPath, join
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 
@@ -66,7 +67,7 @@ class PanopticTruth:
         name = f"Image {self.table.images.ids[row]}"
         if not self.label_maps[row]:
             raise InputError(f'{self.table.source} has no annotation with a "file_name" for {name.lower()}.')
-        true_ids = read_labels(os.path.join(self.folder, self.label_maps[row]), segments=True)
+        true_ids = read_labels(join(self.folder, self.label_maps[row]), read_segment_ids)
         pairs = count_pairs(true_ids, ids, name).tolist()
         objects, crowds = self._segments(row)
 
@@ -178,8 +179,8 @@ def evaluate_panoptic(
     names = list(found.images.label_maps or ()) if found.annotations.scores is None else []
 
     def match(row: int) -> PanopticMatches:
-        path, categories = os.path.join(folder, names[row]), segment_categories(found, row)
-        outcome, drawn = truth.match(row, read_labels(path, segments=True), categories)
+        path, categories = join(folder, names[row]), segment_categories(found, row)
+        outcome, drawn = truth.match(row, read_labels(path, read_segment_ids), categories)
         if absent := categories.keys() - drawn - {VOID}:
             raise InputError(
                 f"{path} has no pixel of segment {absent.pop()}, which {found.source} lists for it."
