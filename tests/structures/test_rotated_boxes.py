@@ -38,15 +38,6 @@ def test_normalising_is_exact_and_leaves_the_given_tensor_alone():
     assert ((angles >= -180) & (angles < 180)).all() and given[4, 4] == 725
 
 
-def test_normalising_natively_and_in_torch_agree():
-    given = torch.randn(20_001, 5) * 500
-    given[:7, 4] = torch.tensor([180, -180, 179.99998, -180.00002, 540, float("nan"), float("inf")])
-    native, plain = RotatedBoxes(given), RotatedBoxes(given.clone().requires_grad_())
-    native.normalize_angles()
-    plain.normalize_angles()
-    torch.testing.assert_close(native.tensor, plain.tensor.detach(), rtol=0, atol=0, equal_nan=True)
-
-
 def test_only_nearly_upright_boxes_are_clipped():
     boxes = RotatedBoxes([[0, 9, 4, 4, 360.5], [0, 9, 4, 4, 2]])
     boxes.clip((10, 20))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from toolkit import _C
 from toolkit.annotations.columns import Ragged
 
 _ROWS_IN_CACHE = 512
@@ -20,14 +21,7 @@ def bounds(rings: Ragged) -> np.ndarray:
 
 def ring_areas(rings: Ragged) -> np.ndarray:
     """(N,) the area that each ring encloses."""
-    if not len(rings):
-        return np.zeros(0)
-    x, y, ends = rings.values[0::2], rings.values[1::2], rings.offsets // 2
-    first, last = ends[:-1], ends[1:] - 1
-    cross = np.empty(len(x))
-    np.subtract(x[:-1] * y[1:], y[:-1] * x[1:], out=cross[:-1])
-    cross[last] = x[last] * y[first] - y[last] * x[first]
-    return np.abs(np.add.reduceat(cross, first)) / 2
+    return _C.objects.ring_areas(rings.values, rings.offsets)
 
 
 def enclosing_rotated_boxes(corners: np.ndarray) -> np.ndarray:

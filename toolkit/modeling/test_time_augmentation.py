@@ -16,7 +16,6 @@ from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.modeling.tta.box_fusion import weighted_boxes_fusion
 from toolkit.modeling.tta.views import DatasetMapperTTA, map_back
 from toolkit.structures import Instances, RotatedBoxes
-from toolkit.structures._rows import new_empty
 from toolkit.utils.errors import InputError
 
 __all__ = ["DatasetMapperTTA", "DetectionTTA"]
@@ -108,9 +107,8 @@ class DetectionTTA(BaseTTAModel):
             elif total is None:
                 total = classes.float()
             elif count == 2:
-                # The first view's scores may be the model's own tensor. Autograd takes no `out`.
-                watched = total.requires_grad or classes.requires_grad
-                total = torch.add(total, classes, out=None if watched else new_empty(total, total.shape))
+                # The first view's scores may be the model's own tensor.
+                total = total + classes
             else:
                 total.add_(classes)
         if found:
@@ -137,7 +135,7 @@ class DetectionTTA(BaseTTAModel):
         else:
             merged, members = self._fuse(views, joined, limit)
         if has_masks:
-            merged.pred_masks = new_empty(views[0].pred_masks, (len(members), *merged.image_size))
+            merged.pred_masks = views[0].pred_masks.new_empty(len(members), *merged.image_size)
             weights = joined.scores.tolist()
             for out, rows in zip(merged.pred_masks.unbind(), members, strict=True):
                 _vote([masks[row] for row in rows], [weights[row] for row in rows], out)

@@ -49,21 +49,14 @@ class BoxMode(IntEnum):
             name = BoxMode(from_mode).name
             raise InputError(f"A box in mode {name} has {width} numbers, but the shape given is {shape}.")
         if isinstance(box, (list, tuple)):
-            if type(box[0]) not in (float, int) and np.ndim(box[0]):
+            if not isinstance(box[0], (float, int)) and np.ndim(box[0]):
                 raise InputError("A list or tuple must be one box. Give several boxes as an array or tensor.")
             return type(box)(_convert_columns(box, from_mode, to_mode, np))
         if not isinstance(box, np.ndarray):
             import torch
 
-            if _XYWHA in (from_mode, to_mode):
-                return torch.stack(_convert_columns(box.unbind(-1), from_mode, to_mode, torch), -1)
-            start, rest = box.split_with_sizes((2, 2), -1)
-            return torch.cat((start, rest + start if to_mode == _XYXY else rest - start), -1)
-        columns = _convert_columns([box[..., i] for i in range(width)], from_mode, to_mode, np)
-        converted = np.empty((*shape[:-1], len(columns)), np.result_type(*columns))
-        for i, column in enumerate(columns):
-            converted[..., i] = column
-        return converted
+            return torch.stack(_convert_columns(box.unbind(-1), from_mode, to_mode, torch), -1)
+        return np.stack(_convert_columns(np.moveaxis(box, -1, 0), from_mode, to_mode, np), -1)
 
 
 _ABSOLUTE = frozenset({BoxMode.XYXY_ABS, BoxMode.XYWH_ABS, BoxMode.XYWHA_ABS})

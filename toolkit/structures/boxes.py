@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from toolkit import _C
 from toolkit.layers import box_iou
-from toolkit.structures._rows import as_float32, plain_address, select_rows
+from toolkit.structures._rows import as_float32, select_rows
 from toolkit.structures.box_mode import BoxMode
 from toolkit.utils.errors import InputError
 
@@ -47,46 +46,31 @@ class Boxes:
 
     def area(self) -> Tensor:
         """(N,) areas."""
-        if raw := _raw(self.tensor):
-            return torch.from_numpy(_C.objects.box_areas(*raw))
         x1, y1, x2, y2 = self.tensor.unbind(1)
         return (x2 - x1) * (y2 - y1)
 
     def clip(self, box_size: tuple[int, int]) -> None:
         """Limit the boxes to an image of (height, width). `tensor` is replaced, not written to."""
         height, width = box_size
-        if (raw := _raw(self.tensor)) and (clipped := _C.objects.clip_boxes(*raw, height, width)) is not None:
-            self.tensor = torch.from_numpy(clipped)
-            return
-        # Times zero, only finite numbers sum to zero.
-        if (self.tensor.detach() * 0).sum().item() != 0:
+        if not self.tensor.isfinite().all():
             raise InputError("Cannot clip boxes that hold NaN or infinity. Has training diverged?")
         limit = self.tensor.new_tensor((width, height, width, height))
         self.tensor = self.tensor.clamp(min=0).clamp(max=limit)
 
     def nonempty(self, threshold: float = 0.0) -> Tensor:
         """bool (N,): whether both sides are longer than `threshold`."""
-        if type(threshold) is not Tensor and (raw := _raw(self.tensor)):
-            return torch.from_numpy(_C.objects.nonempty_boxes(*raw, threshold))
         x1, y1, x2, y2 = self.tensor.unbind(1)
         return torch.minimum(x2 - x1, y2 - y1) > threshold
 
     def inside_box(self, box_size: tuple[int, int], boundary_threshold: int = 0) -> Tensor:
         """bool (N,): whether a box is within an image of (height, width) grown by `boundary_threshold`."""
-        start, right, bottom = (
-            -boundary_threshold,
-            box_size[1] + boundary_threshold,
-            box_size[0] + boundary_threshold,
-        )
-        if raw := _raw(self.tensor):
-            return torch.from_numpy(_C.objects.boxes_inside(*raw, start, right, bottom))
+        height, width = (size + boundary_threshold for size in box_size)
         x1, y1, x2, y2 = self.tensor.unbind(1)
-        return (torch.minimum(x1, y1) >= start) & (x2 < right) & (y2 < bottom)
+        return (torch.minimum(x1, y1) >= -boundary_threshold) & (x2 < width) & (y2 < height)
 
     def get_centers(self) -> Tensor:
         """(N, 2) centres as x, y."""
-        starts, ends = self.tensor.split_with_sizes((2, 2), 1)
-        return torch.lerp(starts, ends, 0.5)
+        return torch.lerp(self.tensor[:, :2], self.tensor[:, 2:], 0.5)
 
     def scale(self, scale_x: float, scale_y: float) -> None:
         """Multiply the coordinates, in place."""
@@ -111,15 +95,6 @@ class Boxes:
         return f"Boxes({self.tensor})"
 
 
-def _raw(tensor: Tensor) -> tuple[int, int] | None:
-    """The address and the number of boxes that native code can read, in a fraction of torch's time."""
-    if (address := plain_address(tensor)) and tensor.dtype is torch.float32:
-        shape = tensor.shape
-        if len(shape) == 2 and shape[1] == 4:
-            return address, shape[0]
-    return None
-
-
 def pairwise_intersection(boxes1: Boxes, boxes2: Boxes) -> Tensor:
     """(N, M) areas that each of N boxes has in common with each of M boxes."""
     return box_iou.pairwise_intersection(boxes1.tensor, boxes2.tensor)
@@ -140,8 +115,6 @@ def matched_pairwise_iou(boxes1: Boxes, boxes2: Boxes) -> Tensor:
     if len(boxes1) != len(boxes2):
         raise InputError(f"Cannot pair {len(boxes1)} boxes with {len(boxes2)}. Use pairwise_iou for that.")
     first, second = boxes1.tensor, boxes2.tensor
-    if (raw := _raw(first)) and (others := _raw(second)):
-        return torch.from_numpy(_C.objects.matched_iou(*raw, others[0]))
     _, _, right, bottom = torch.minimum(first, second).unbind(1)
     left, top, _, _ = torch.maximum(first, second).unbind(1)
     common = (right - left).relu_() * (bottom - top).relu_()

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from toolkit.structures._rows import new_empty
 from toolkit.utils.errors import InputError
 
 
@@ -66,7 +65,7 @@ class ImageList:
         if (step := constraints.get("size_divisibility", size_divisibility)) > 1:
             height, width = height + -height % step, width + -width % step
 
-        batch = new_empty(tensors[0], (len(tensors), *leading, height, width))
+        batch = tensors[0].new_empty(len(tensors), *leading, height, width)
         # On a CPU, writing each pixel once is what counts; on a GPU, the number of kernels.
         fill_margins = batch.is_cpu
         if not fill_margins:

@@ -23,10 +23,9 @@ class Instances:
 
     def __init__(self, image_size: tuple[int, int], **kwargs: Any) -> None:
         """Start with the image's (height, width) and any fields."""
-        own = self.__dict__
-        own["_image_size"] = image_size
-        own["_fields"] = kwargs
-        if len(set(map(_length, kwargs.values()))) > 1:
+        self._image_size = image_size
+        self._fields = kwargs
+        if len(set(map(len, kwargs.values()))) > 1:
             lengths = {name: len(value) for name, value in kwargs.items()}
             raise InputError(f"The fields of instances must be of one length, unlike {lengths}.")
 
@@ -37,11 +36,8 @@ class Instances:
 
     def set(self, name: str, value: Any) -> None:
         """Add or replace a field. It must be as long as the others."""
-        length = _length(value)
-        for present in self._fields.values():
-            if _length(present) != length:
-                raise InputError(f"Field {name!r} has {length} entries, but there are {len(self)} instances.")
-            break
+        if self._fields and len(value) != len(self):
+            raise InputError(f"Field {name!r} has {len(value)} entries, but there are {len(self)} instances.")
         self._fields[name] = value
 
     def has(self, name: str) -> bool:
@@ -81,8 +77,8 @@ class Instances:
         )
 
     def _with_fields(self, fields: dict[str, Any]) -> "Instances":
-        made = Instances.__new__(Instances)
-        made.__dict__.update(_image_size=self._image_size, _fields=fields)
+        made = Instances(self._image_size)
+        made._fields = fields
         return made
 
     def __getitem__(self, item: Any) -> "Instances":
@@ -107,13 +103,9 @@ class Instances:
             known = list(self.__dict__.get("_fields", ()))
             raise AttributeError(f"These instances have no field {name!r}, only {known}.") from None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Without it, unpickling looks for this method through __getattr__, which is slow to refuse.
-        self.__dict__.update(state)
-
     def __len__(self) -> int:
         for value in self._fields.values():
-            return _length(value)
+            return len(value)
         raise NotImplementedError("Instances without any field have no length.")
 
     def __iter__(self) -> NoReturn:
@@ -127,15 +119,10 @@ class Instances:
         return f"{type(self).__name__}(num_instances={count}, {size}, fields=[{fields}])"
 
 
-def _length(value: Any) -> int:
-    # len() of a tensor goes through Python code.
-    return value.shape[0] if type(value) is Tensor and value.ndim else len(value)
-
-
 def _select(value: Any, item: Any) -> Any:
     if isinstance(item, slice):
         return value[item]
-    if type(value) is Tensor and type(item) is Tensor and item.ndim == 1:
+    if isinstance(value, Tensor) and isinstance(item, Tensor) and item.ndim == 1:
         return select_rows(value, item)
     if isinstance(value, (list, tuple)):
         return [value[i] for i in selected_indices(item, len(value))]

@@ -36,7 +36,7 @@ class BitMasks:
             tensor = from_array(np.asarray(tensor, bool))
         if tensor.ndim != 3:
             raise InputError(f"BitMasks takes a shape of (N, H, W), not {tuple(tensor.shape)}.")
-        self.tensor: Tensor = tensor if tensor.dtype is torch.bool else tensor.bool()
+        self.tensor: Tensor = tensor.bool()
 
     @property
     def image_size(self) -> torch.Size:

@@ -1,7 +1,6 @@
 """Object masks as polygons, packed into one buffer."""
 
 import itertools
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from toolkit import _C
-from toolkit.annotations import rle
+from toolkit.annotations import geometry, rle
 from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.structures._rows import selected_indices
 from toolkit.structures.boxes import Boxes
@@ -55,7 +54,7 @@ def polygons_to_bitmask(polygons: Sequence[Any], height: int, width: int) -> np.
 
 def polygon_area(x: np.ndarray, y: np.ndarray) -> float:
     """The area of the polygon with these vertex coordinates."""
-    return _C.objects.polygon_areas(np.array((x, y)).T, [0, 2 * len(x)], [0, 1]).item()
+    return geometry.ring_areas(Ragged(np.column_stack((x, y)).ravel(), np.array([0, 2 * len(x)]))).item()
 
 
 def rasterize_polygons_within_box(polygons: Sequence[Any], box: Any, mask_size: int) -> Tensor:
@@ -129,16 +128,14 @@ class PolygonMasks:
 
     def nonempty(self) -> Tensor:
         """bool (N,): whether an object has any polygon."""
-        if isinstance(self._held, PackedPolygons):
-            offsets = self._held.instance_offsets
-            flags: Iterable[Any] = map(operator.lt, offsets, offsets[1:])
-        else:
-            flags = map(len, self._held)
-        return torch.from_numpy(np.fromiter(flags, bool))
+        return torch.from_numpy(np.diff(self.packed().instance_offsets) > 0)
 
     def area(self) -> Tensor:
         """float64 (N,): the sum of the areas of each object's polygons."""
-        return torch.from_numpy(_C.objects.polygon_areas(*self.packed()))
+        coords, ring_offsets, instance_offsets = self.packed()
+        owners = np.arange(len(self)).repeat(np.diff(instance_offsets))
+        areas = geometry.ring_areas(Ragged(coords, np.array(ring_offsets)))
+        return torch.from_numpy(np.bincount(owners, areas, len(self))).double()
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """Rasterise each object within its box (N, 4), as bool (N, mask_size, mask_size) on its device."""

@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from toolkit.layers.ops.native import launch
 from toolkit.layers.rotated_boxes import pairwise_iou_rotated
-from toolkit.structures._rows import as_float32, plain_address, select_rows
+from toolkit.structures._rows import as_float32, select_rows
 from toolkit.structures.boxes import Boxes
 from toolkit.utils.errors import InputError
 
@@ -36,17 +35,12 @@ class RotatedBoxes(Boxes):
 
     def area(self) -> Tensor:
         """(N,) areas."""
-        return self.tensor.select(1, 2) * self.tensor.select(1, 3)
+        return self.tensor[:, 2] * self.tensor[:, 3]
 
     def normalize_angles(self) -> None:
         """Bring the angles into [-180, 180). `tensor` is replaced, not written to."""
-        boxes = self.tensor
-        if boxes.dtype is torch.float32 and boxes.shape[1:] == (5,) and (address := plain_address(boxes)):
-            self.tensor = torch.empty_like(boxes)
-            launch("normalize_angles", boxes, address, boxes.shape[0], self.tensor.data_ptr())
-            return
-        self.tensor = boxes.clone()
-        column = self.tensor.select(1, 4)
+        self.tensor = self.tensor.clone()
+        column = self.tensor[:, 4]
         # Taking off whole turns is exact. Only an angle within rounding of 180 can lose one too many.
         turns = (column.detach() + 180).div_(360).floor_()
         column.copy_(column.sub(turns, alpha=360).clamp(min=-180))
@@ -58,7 +52,7 @@ class RotatedBoxes(Boxes):
         that is inside the image is not a rectangle.
         """
         self.normalize_angles()
-        [rows] = (self.tensor.select(1, 4).abs() <= clip_angle_threshold).nonzero(as_tuple=True)
+        [rows] = (self.tensor[:, 4].abs() <= clip_angle_threshold).nonzero(as_tuple=True)
         centres, sides, angles = self.tensor.index_select(0, rows).split((2, 2, 1), 1)
         limit = self.tensor.new_tensor((box_size[1], box_size[0]))
         low, high = (centres.add(sides, alpha=half).clamp(min=0).minimum(limit) for half in (-0.5, 0.5))
@@ -66,7 +60,7 @@ class RotatedBoxes(Boxes):
 
     def nonempty(self, threshold: float = 0.0) -> Tensor:
         """bool (N,): whether both sides are longer than `threshold`."""
-        return (self.tensor.select(1, 2) > threshold).logical_and_(self.tensor.select(1, 3) > threshold)
+        return (self.tensor[:, 2] > threshold) & (self.tensor[:, 3] > threshold)
 
     def inside_box(self, box_size: tuple[int, int], boundary_threshold: int = 0) -> Tensor:
         """bool (N,): whether a box is within an image of (height, width) grown by `boundary_threshold`."""
@@ -90,7 +84,7 @@ class RotatedBoxes(Boxes):
         Unequal factors make a box a parallelogram. It is replaced by the rectangle with the same side
         lengths whose height runs in the same direction.
         """
-        x, y, w, h, angles = (self.tensor.select(1, column) for column in range(5))
+        x, y, w, h, angles = (self.tensor[:, column] for column in range(5))
         radians = angles.deg2rad()
         sin, cos = radians.sin(), radians.cos()
         down_x, down_y = sin * scale_x, cos * scale_y

@@ -11,7 +11,6 @@ from toolkit.config import configurable
 from toolkit.data import transforms as T
 from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
 from toolkit.structures import BitMasks, Instances, ROIMasks
-from toolkit.structures._rows import _FRESH_BYTES, new_empty
 from toolkit.utils.errors import InputError
 
 
@@ -150,10 +149,5 @@ def _nearest(maps: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def _mirrored(maps: Tensor) -> Tensor:
-    if maps.nbytes >= _FRESH_BYTES and maps.is_cpu and maps.ndim == 3:
-        mirrored = new_empty(maps, maps.shape)
-        for row in range(len(maps)):
-            mirrored[row] = _mirrored(maps[row])
-        return mirrored
     # torch has a vectorised flip for bytes, but not for bools.
     return maps.view(torch.uint8).flip(-1).view(torch.bool) if maps.dtype is torch.bool else maps.flip(-1)

@@ -1,7 +1,6 @@
 // These read Python's lists themselves, since converting them would take longer than the work does.
 #include <string>
 
-#include "common/parallel.h"
 #include "masks/arguments.h"
 #include "masks/objects/objects.h"
 
@@ -89,35 +88,28 @@ py::tuple pack_polygons(py::handle masks) {
   return packed.fields();
 }
 
-// Calls visit(first, last) on the coordinates of each polygon of one object of a PackedPolygons.
-template <class Visit>
-void for_rings(const Array<double>& coords, const py::list& rings, const py::list& instances, size_t object,
-               Visit visit) {
-  for (auto r = instances[object].cast<size_t>(), end = instances[object + 1].cast<size_t>(); r < end; ++r) {
-    const auto first = rings[r].cast<size_t>(), last = rings[r + 1].cast<size_t>();
-    require(first <= last && last <= size_t(coords.size()), "The offsets are out of range.");
-    visit(coords.data() + first, coords.data() + last);
-  }
-}
-
 py::tuple select_polygons(const Array<double>& coords, const py::list& rings, const py::list& instances,
                           const py::list& chosen) {
   Packed packed;
   for (py::handle index : chosen) {
-    for_rings(coords, rings, instances, index.cast<size_t>(), [&](const double* first, const double* last) {
-      packed.coords.insert(packed.coords.end(), first, last), packed.end_ring();
-    });
+    const auto object = index.cast<size_t>();
+    for (auto r = instances[object].cast<size_t>(), end = instances[object + 1].cast<size_t>(); r < end; ++r) {
+      const auto first = rings[r].cast<size_t>(), last = rings[r + 1].cast<size_t>();
+      require(first <= last && last <= size_t(coords.size()), "The offsets are out of range.");
+      packed.coords.insert(packed.coords.end(), coords.data() + first, coords.data() + last);
+      packed.end_ring();
+    }
     packed.end_object();
   }
   return packed.fields();
 }
 
-Array<double> polygon_areas(const Array<double>& coords, const py::list& rings, const py::list& instances) {
-  Array<double> areas(py::ssize_t(instances.size()) - 1);
+Array<double> ring_areas(const Array<double>& coords, const Array<int64_t>& offsets) {
+  Array<double> areas(offsets.size() - 1);
   for (py::ssize_t i = 0; i < areas.size(); ++i) {
-    double& area = areas.mutable_data()[i] = 0;
-    for_rings(coords, rings, instances, i,
-              [&](const double* first, const double* last) { area += ring_area(first, (last - first) / 2); });
+    const int64_t first = offsets.data()[i], last = offsets.data()[i + 1];
+    require(0 <= first && first <= last && last <= coords.size(), "The offsets are out of range.");
+    areas.mutable_data()[i] = ring_area(coords.data() + first, (last - first) / 2);
   }
   return areas;
 }
@@ -191,67 +183,12 @@ Array<double> moved_keypoints(const Array<double>& values, const py::list& moves
   return points;
 }
 
-// The rows of a contiguous tensor that `count` flags, or else int64 indices, select. None if they do not fit it.
-py::object take_rows(uintptr_t address, const py::tuple& sides, const py::dtype& dtype, uintptr_t selection,
-                     int64_t count, bool are_flags, int threads) {
-  std::vector<py::ssize_t> shape;
-  for (py::handle side : sides) shape.push_back(side.cast<py::ssize_t>());
-  if (shape.empty() || (are_flags && count != shape[0])) return py::none();
-  std::vector<int64_t> rows(count);
-  int64_t taken = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = are_flags ? i : reinterpret_cast<const int64_t*>(selection)[i];
-    if (row < -shape[0] || row >= shape[0]) return py::none();
-    rows[taken] = row < 0 ? row + shape[0] : row;
-    taken += !are_flags || reinterpret_cast<const uint8_t*>(selection)[i];
-  }
-  shape[0] = taken;
-  py::array out(dtype, std::move(shape));
-  if (out.size() == 0) return std::move(out);
-  const int64_t bytes = out.nbytes() / taken;
-  auto copy = [&, to = static_cast<char*>(out.mutable_data())](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i)
-      std::memcpy(to + i * bytes, reinterpret_cast<const char*>(address) + rows[i] * bytes, bytes);
-  };
-  if (constexpr int64_t kGrain = 1 << 20; taken * bytes < kGrain) {
-    copy(0, taken, 0);
-  } else {
-    py::gil_scoped_release unlocked;
-    parallel_for(taken, kGrain / bytes, threads, copy);
-  }
-  return std::move(out);
-}
-
-// The rest take the address of `count` contiguous float32 boxes. `measure` gives one value for each.
-struct Box {
-  float x1, y1, x2, y2;
-  float area() const { return (x2 - x1) * (y2 - y1); }
-};
-const Box* boxes_at(uintptr_t address) { return reinterpret_cast<const Box*>(address); }
-
-template <class Measure>
-auto for_boxes(uintptr_t address, int64_t count, Measure measure) {
-  py::array_t<decltype(measure(Box{}, 0))> values(count);
-  auto* out = values.mutable_data();
-  for (int64_t i = 0; i < count; ++i) out[i] = measure(boxes_at(address)[i], i);
-  return values;
-}
-
-py::object clip_boxes(uintptr_t address, int64_t count, float height, float width) {
-  py::array_t<float> clipped({count, int64_t(4)});
-  const float limits[4] = {width, height, width, height}, *in = reinterpret_cast<const float*>(address);
-  float *out = clipped.mutable_data(), zeros[4] = {};
-  for (int64_t i = 0; i < 4 * count; i += 4)
-    for (int k = 0; k < 4; ++k) zeros[k] += in[i + k] * 0, out[i + k] = std::min(std::max(in[i + k], 0.f), limits[k]);
-  return zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0 ? py::object(clipped) : py::none();
-}
-
 }  // namespace
 
 TOOLKIT_SUBMODULE(objects, m) {
   m.def("pack_polygons", &pack_polygons);
   m.def("select_polygons", &select_polygons);
-  m.def("polygon_areas", &polygon_areas);
+  m.def("ring_areas", &ring_areas);
   m.def("stack_boxes", &stack_boxes);
   m.def("move_points", &moved_points);
   m.def("move_boxes", &moved_boxes<false>);
@@ -259,28 +196,6 @@ TOOLKIT_SUBMODULE(objects, m) {
   m.def("move_rotated_boxes", &moved_boxes<true>);
   m.def("move_keypoints", &moved_keypoints);
   m.def("move_polygons", &moved_polygons);
-
-  m.def("take_rows", &take_rows);
-  m.def("clip_boxes", &clip_boxes);
-  m.def("box_areas", [](uintptr_t address, int64_t count) {
-    return for_boxes(address, count, [](Box b, int64_t) { return b.area(); });
-  });
-  m.def("nonempty_boxes", [](uintptr_t address, int64_t count, float least) {
-    return for_boxes(address, count, [=](Box b, int64_t) -> bool { return (b.x2 - b.x1 > least) & (b.y2 - b.y1 > least); });
-  });
-  m.def("boxes_inside", [](uintptr_t address, int64_t count, float start, float right, float bottom) {
-    return for_boxes(address, count, [=](Box b, int64_t) -> bool {
-      return (b.x1 >= start) & (b.y1 >= start) & (b.x2 < right) & (b.y2 < bottom);
-    });
-  });
-  m.def("matched_iou", [](uintptr_t address, int64_t count, uintptr_t others) {
-    return for_boxes(address, count, [=](Box a, int64_t i) {
-      const Box b = boxes_at(others)[i];
-      const float width = std::min(a.x2, b.x2) - std::max(a.x1, b.x1), height = std::min(a.y2, b.y2) - std::max(a.y1, b.y1);
-      const float common = std::max(width, 0.f) * std::max(height, 0.f), all = a.area() + b.area() - common;
-      return common > 0 || all != all ? common / all : 0.f;
-    });
-  });
 }
 
 }  // namespace toolkit::objects
