@@ -52,7 +52,7 @@ def emulated_launch(tmp_path_factory):
 @pytest.fixture
 def emulated(emulated_launch, monkeypatch):
     """Send CPU tensors down the whole CUDA path, its Python half included."""
-    stand_ins = {"launch": emulated_launch, "on_gpu": lambda _: True, "overlap_if_ready": lambda *_: None}
+    stand_ins = {"launch": emulated_launch, "on_gpu": lambda _: True}
     real = {name: getattr(native, name) for name in stand_ins}
     for module in [module for name, module in sys.modules.items() if name.startswith("toolkit.layers.")]:
         for name, function in real.items():

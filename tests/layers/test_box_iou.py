@@ -7,7 +7,6 @@ from torchvision import ops
 from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, upright_boxes
 from toolkit.layers import pairwise_intersection, pairwise_ioa, pairwise_iou, pairwise_iou_rotated
 from toolkit.layers.box_iou import box_overlap_reference
-from toolkit.layers.ops.native import overlap_if_ready
 from toolkit.layers.rotated_boxes import box_iou_rotated_reference
 
 
@@ -37,16 +36,9 @@ def test_many_rotated_columns_give_what_a_few_at_a_time_do():
 @pytest.mark.parametrize(
     ("function", "make"), [(pairwise_ioa, upright_boxes), (pairwise_iou_rotated, rotated_boxes)]
 )
-def test_the_shortcut_takes_only_what_is_ready_and_changes_nothing(function, make):
-    a, b = make(6, 40), make(3, 40)
-    columns, wanted = a.shape[1], function(strided(a), b)
-    assert wanted.any() and torch.equal(overlap_if_ready(a, b, columns, 1), wanted)
-    assert torch.equal(function(a[:1], b), wanted[:1])
-    zeros = torch._efficientzerotensor(b.shape)
-    unready = [strided(b), b.double(), b.clone().requires_grad_(), b.to("meta"), b[None], b[:1, 1:], zeros]
-    for other in *unready, b.numpy(), torch.nn.Parameter(b, requires_grad=False):
-        assert overlap_if_ready(a, other, columns, 1) is overlap_if_ready(other, a, columns, 1) is None
-    assert not function(a, zeros).any()
+def test_zeros_that_are_not_in_memory_overlap_nothing(function, make):
+    boxes = make(6, 40)
+    assert not function(boxes, torch._efficientzerotensor(boxes.shape)).any()
 
 
 def test_upright_overlap_has_gradients():

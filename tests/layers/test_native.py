@@ -85,9 +85,7 @@ def two_gpus(monkeypatch):
             entered.pop()
 
     monkeypatch.setattr(torch.cuda, "device", device)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: entered[-1])
-    # A CUDA build of torch must have this private function.
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", (10).__add__, raising=bool(torch.version.cuda))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda index: SimpleNamespace(cuda_stream=10 + index))
     monkeypatch.setattr(native, "_WITH_CUDA", True)
     monkeypatch.setattr(native, "_GPU_PROBLEMS", {})
     native._warn_once.cache_clear()

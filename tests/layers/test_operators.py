@@ -42,8 +42,7 @@ def operator_samples(device):
 
 def test_opcheck_passes_for_every_operator(real_device):
     samples = operator_samples(real_device)
-    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("toolkit::")}
-    assert registered == {f"toolkit::{name}" for name in samples}
+    assert set(torch.ops.toolkit) == set(samples)
     for name, args in samples.items():
         torch.library.opcheck(getattr(torch.ops.toolkit, name).default, args)
 
@@ -120,6 +119,26 @@ def test_dispatch_modes_and_meta_tensors_see_the_operators():
     assert_near(found, run(network, *inputs))
     assert {"toolkit::bias_act", "toolkit::roi_align_backward", "toolkit::deform_conv_backward"} <= seen
     assert network(*(t.to("meta") for t in inputs)).shape == found[0].shape
+
+
+def test_the_profiler_shows_every_operator():
+    inputs = network_inputs()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        run(network, *inputs)
+        layers.nms(inputs[2], torch.rand(5), 0.5)
+    seen = {event.name for event in profile.events() if event.name.startswith("toolkit::")}
+    assert seen == {f"toolkit::{name}" for name in operator_samples("cpu")}
+
+
+def test_torch_func_beside_operators_that_it_does_not_transform():
+    x, weight, *boxes = network_inputs()
+    wanted = network(x, weight.requires_grad_(), *boxes).sum()
+
+    def scaled(factor):
+        return factor * network(x, weight, *boxes).sum()
+
+    assert_near([torch.func.grad(scaled)(torch.ones(()))], [wanted])
+    assert_near([torch.func.vmap(scaled)(torch.ones(2))], [wanted.expand(2)])
 
 
 def test_torch_func_and_forward_mode_run_the_references():

@@ -1,4 +1,4 @@
-"""The CUDA kernels, if `with_cuda`. `toolkit.layers.native.launch` calls them by name."""
+"""The CUDA kernels, if `with_cuda`. `toolkit.layers.ops.native.launch` calls them by name."""
 
 from collections.abc import Callable
 

@@ -13,7 +13,7 @@ from torch.backends import cudnn
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError, unknown_name
 
-from .ops.native import cast, widened
+from .ops.native import widened
 
 _STATE = ("weight", "bias", "running_mean", "running_var")
 
@@ -47,7 +47,7 @@ class FrozenBatchNorm2d(nn.Module):
         # batch_norm would keep x for the backward pass, which has no use for it.
         scale = weight / (variance + self.eps).sqrt_()
         shift = torch.addcmul(bias, mean, scale, value=-1)
-        return (x * cast(scale, x.dtype).view(-1, 1, 1)).add_(cast(shift, x.dtype).view(-1, 1, 1))
+        return (x * scale.to(x.dtype).view(-1, 1, 1)).add_(shift.to(x.dtype).view(-1, 1, 1))
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: Any, *args: Any

@@ -11,7 +11,7 @@ from torch import Tensor
 from toolkit.utils.errors import InputError
 
 from .ops.checks import check_float, check_tensor
-from .ops.native import DTYPE_CODES, address, cast, define_operator, launch, real_dtype, widened
+from .ops.native import DTYPE_CODES, address, define_operator, launch, real_dtype, widened
 
 
 class EasyDict(dict):
@@ -99,7 +99,7 @@ def bias_act(
         if not 0 <= dim < input.ndim:
             raise InputError(f"`dim` must be an axis of `input`, from 0 to {input.ndim - 1}, not {dim}.")
         check_tensor("bias", bias, (input.shape[dim],), input)
-        bias = cast(bias, real_dtype(input.dtype))
+        bias = bias.to(real_dtype(input.dtype))
     _, default_alpha, default_gain, _ = _ACTIVATIONS[act]
     alpha = default_alpha if alpha is None else float(alpha)
     gain = default_gain if gain is None else float(gain)
@@ -120,7 +120,7 @@ def _reference(
         y = _ACTIVATIONS[_NAMES[act - 1]][0](z, alpha=alpha) * gain
         return y if limit == _NO_LIMIT else y.clamp(-limit, limit)
 
-    return cast(respond(z, order) if factor is None else respond(z, order) * factor, x.dtype)
+    return (respond(z, order) if factor is None else respond(z, order) * factor).to(x.dtype)
 
 
 def _native(
@@ -167,7 +167,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad_x = _bias_act(x, bias, grad if factor is None else grad * factor, *options, order + 1)
         if wants_bias:
             others = [axis for axis in range(x.ndim) if axis != options[0]]
-            grad_bias = grad_x.sum(others, dtype=bias.dtype) if others else cast(grad_x, bias.dtype)
+            grad_bias = grad_x.sum(others, dtype=bias.dtype) if others else grad_x.to(bias.dtype)
     if wants_factor:
         grad_factor = _bias_act(x, bias, grad, *options, order)
     return grad_x, grad_bias, grad_factor, None, None, None, None, None, None

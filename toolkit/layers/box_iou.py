@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .ops.checks import check_tensor
-from .ops.native import DTYPE_CODES, define_operator, is_unwatched, launch, overlap_if_ready, widened
+from .ops.native import DTYPE_CODES, define_operator, launch, widened
 
 OF_UNION, OF_SECOND, AREA = range(3)
 
@@ -32,8 +32,6 @@ def pairwise_intersection(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 
 def _pairwise(boxes1: Tensor, boxes2: Tensor, kind: int) -> Tensor:
-    if is_unwatched() and (out := overlap_if_ready(boxes1, boxes2, 4, kind)) is not None:
-        return out
     check_tensor("boxes1", boxes1, ("N", 4))
     check_tensor("boxes2", boxes2, ("M", 4), boxes1)
     boxes1, boxes2 = widened(boxes1, boxes2), widened(boxes2, boxes1)

@@ -9,7 +9,7 @@ from toolkit.utils.errors import InputError
 
 from .ops.checks import IntOrPair, as_pair, check_feature_map, check_float, check_tensor
 from .ops.deform_sampling import deform_conv_operator
-from .ops.native import cast, real_dtype
+from .ops.native import real_dtype
 from .wrappers import norm_then_activate
 
 
@@ -81,14 +81,14 @@ def modulated_deform_conv(
     elif weight.dtype is not dtype:
         raise TypeError(f"`weight` is {weight.dtype}, but `input` is {dtype}.")
     # Positions stay in float32 at least: bfloat16 cannot tell 100.5 from 100.25.
-    offset = cast(offset, real_dtype(dtype))
+    offset = offset.to(real_dtype(dtype))
     if mask is not None:
         check_tensor("mask", mask, (images, planes, out_h, out_w), input)
-        mask = cast(mask, offset.dtype)
+        mask = mask.to(offset.dtype)
     if bias is not None:
         check_tensor("bias", bias, (out_channels,), input)
-        bias = cast(bias, dtype)
-    return deform_conv_operator(cast(input, dtype), offset, mask, cast(weight, dtype), bias, steps)
+        bias = bias.to(dtype)
+    return deform_conv_operator(input.to(dtype), offset, mask, weight.to(dtype), bias, steps)
 
 
 def _check_groups(count: int, what: str, groups: int, deformable_groups: int = 1) -> None:

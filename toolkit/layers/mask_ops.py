@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .ops.checks import as_pair, check_tensor
-from .ops.native import DTYPE_CODES, define_operator, detached, launch, widened
+from .ops.native import DTYPE_CODES, define_operator, launch, widened
 
 
 def paste_masks_in_image(
@@ -32,7 +32,7 @@ def paste_masks_in_image(
     as_pair("masks.shape[1:]", masks.shape[1:])
     height, width = as_pair("image_shape", image_shape, least=0)
     return _paste(
-        detached(widened(masks, boxes)), detached(widened(boxes, masks)), height, width, float(threshold)
+        widened(masks, boxes).detach(), widened(boxes, masks).detach(), height, width, float(threshold)
     )
 
 

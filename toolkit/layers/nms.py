@@ -8,7 +8,6 @@ from .ops.checks import check_tensor
 from .ops.native import (
     DTYPE_CODES,
     address,
-    cast,
     define_operator,
     has_kernels,
     launch,
@@ -63,13 +62,11 @@ def _suppress(boxes: Tensor, columns: int, scores: Tensor, idxs: Tensor | None, 
 def _run(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
     if idxs is not None:
         # Floats are compared by their bits, in which adding 0 makes -0 the same as 0.
-        idxs = (idxs.double() + 0).view(torch.int64) if idxs.is_floating_point() else cast(idxs, torch.int64)
+        idxs = (idxs.double() + 0).view(torch.int64) if idxs.is_floating_point() else idxs.to(torch.int64)
     return _nms(_exact(boxes), _exact(scores), idxs, float(threshold))
 
 
 def _exact(values: Tensor) -> Tensor:
-    if values.dtype is torch.float32:
-        return values
     return widened(values) if values.is_floating_point() else values.double()
 
 
@@ -100,7 +97,7 @@ def _native(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
         scores = scores.contiguous()
         rest = (DTYPE_CODES[scores.dtype], scores.data_ptr(), address(idxs), n, threshold)
     count = launch("nms", boxes, *given, *rest, keep.data_ptr())
-    return keep if count == n else keep.resize_(count)
+    return keep.resize_(count)
 
 
 def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:

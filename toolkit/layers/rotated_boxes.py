@@ -7,10 +7,7 @@ from .ops.checks import check_tensor
 from .ops.native import (
     DTYPE_CODES,
     define_operator,
-    detached,
-    is_unwatched,
     launch,
-    overlap_if_ready,
     widened,
 )
 
@@ -24,11 +21,9 @@ def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     Returns:
         (N, M) in [0, 1], in float64 if either input is, else in float32. It has no gradient.
     """
-    if is_unwatched() and (out := overlap_if_ready(boxes1, boxes2, 5, 0)) is not None:
-        return out
     check_tensor("boxes1", boxes1, ("N", 5))
     check_tensor("boxes2", boxes2, ("M", 5), boxes1)
-    return _box_iou_rotated(detached(widened(boxes1, boxes2)), detached(widened(boxes2, boxes1)))
+    return _box_iou_rotated(widened(boxes1, boxes2).detach(), widened(boxes2, boxes1).detach())
 
 
 def box_iou_rotated_reference(boxes1: Tensor, boxes2: Tensor) -> Tensor:

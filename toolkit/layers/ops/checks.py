@@ -23,15 +23,13 @@ def check_tensor(
     if not isinstance(value, Tensor):
         raise TypeError(f"`{name}` must be a tensor, not {type(value).__name__}.")
     sizes = value.shape
-    fits, axis = len(sizes) == len(shape), -1
-    for wanted in shape:
-        axis += 1
-        fits = fits and (type(wanted) is str or sizes[axis] == wanted)
-    if not fits:
+    if len(sizes) != len(shape) or any(
+        not isinstance(wanted, str) and size != wanted for size, wanted in zip(sizes, shape, strict=True)
+    ):
         raise InputError(f"`{name}` must have shape ({', '.join(map(str, shape))}), not {tuple(sizes)}.")
     if value.dtype.is_complex:
         raise TypeError(f"`{name}` must hold real numbers, not {value.dtype}.")
-    if beside is not None and not (value.is_cpu and beside.is_cpu) and value.device != beside.device:
+    if beside is not None and value.device != beside.device:
         raise InputError(f"`{name}` is on {value.device}, but the other arguments are on {beside.device}.")
 
 
@@ -52,7 +50,7 @@ def as_pair(name: str, value: IntOrPair, least: int = 1) -> tuple[int, int]:
     both: Any = value if hasattr(value, "__len__") else (value, value)
     try:
         first, second = both
-        pair = (first, second) if type(first) is type(second) is int else (_whole(first), _whole(second))
+        pair = _whole(first), _whole(second)
     except (TypeError, ValueError):
         raise TypeError(f"`{name}` must be an integer or a pair of integers, not {value!r}.") from None
     if pair[0] < least or pair[1] < least:
@@ -61,4 +59,4 @@ def as_pair(name: str, value: IntOrPair, least: int = 1) -> tuple[int, int]:
 
 
 def _whole(number: Any) -> Any:
-    return number if isinstance(number, SymInt) else operator.index(number)
+    return number if isinstance(number, (int, SymInt)) else operator.index(number)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .layout import finish_sums, in_layout, is_channels_last, memory_format, new_sums
-from .native import DTYPE_CODES, address, cast, define_operator, launch, on_gpu, widened
+from .native import DTYPE_CODES, address, define_operator, launch, on_gpu, widened
 
 # Images go through in batches whose columns have about this many elements.
 CPU_COLUMNS, GPU_COLUMNS = 2**21, 2**27
@@ -133,7 +133,7 @@ def _native(
         torch.bmm(p.matrices(count), p.by_group(columns).mT, out=p.rows(out, first, count))
     if bias is not None:
         out += bias.view(-1, 1, 1)
-    return cast(out, input.dtype)
+    return out.to(input.dtype)
 
 
 def _native_backward(
@@ -141,7 +141,7 @@ def _native_backward(
     wants_input: bool, wants_weight: bool,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     p = _Problem(input, offset, mask, weight, steps)
-    grad = in_layout(cast(grad, p.map.dtype), channels_last=False)
+    grad = in_layout(grad.to(p.map.dtype), channels_last=False)
     results = _fake_backward(grad, input, offset, mask, weight, steps, wants_input, wants_weight)
     grad_input, grad_offset, grad_mask, grad_weight = results
     grad_matrix = offset.new_zeros(p.matrix.shape) if wants_weight else None

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -17,11 +16,7 @@ DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloa
 
 _LIBRARY = torch.library.Library("toolkit", "DEF")
 _WITH_CUDA = _C.with_cuda and torch.version.hip is None
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-_NOT_TENSORS = frozenset((int, float, bool, tuple, type(None)))
 _GPU_PROBLEMS: dict[int, str] = {}
-
-overlap_if_ready = _C.cpu.overlap_if_ready
 
 
 def has_kernels(tensor: Tensor) -> bool:
@@ -61,10 +56,8 @@ def launch(name: str, on: Tensor, *args: Any) -> Any:
 
 
 def _launch_on_gpu(name: str, index: int, args: tuple[Any, ...]) -> Any:
-    if index != torch.cuda.current_device():
-        with torch.cuda.device(index):
-            return _launch_on_gpu(name, index, args)
-    return getattr(_C.cuda, name)(index, torch._C._cuda_getCurrentRawStream(index), *args)
+    with torch.cuda.device(index):
+        return getattr(_C.cuda, name)(index, torch.cuda.current_stream(index).cuda_stream, *args)
 
 
 def address(tensor: Tensor | None) -> int:
@@ -76,32 +69,17 @@ def real_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype is torch.float64 else torch.float32
 
 
-def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """`tensor.to(dtype)`, but far quicker when there is nothing to do."""
-    return tensor if tensor.dtype is dtype else tensor.to(dtype)
-
-
-def detached(tensor: Tensor) -> Tensor:
-    return tensor.detach() if tensor.requires_grad else tensor
-
-
 def widened(tensor: Tensor, other: Tensor | None = None) -> Tensor:
     """`tensor` in float64 if it or `other` is float64, else in float32."""
-    dtype = tensor.dtype
-    if other is not None and other.dtype is torch.float64:
-        return cast(tensor, torch.float64)
-    return tensor if dtype is torch.float32 or dtype is torch.float64 else tensor.float()
+    is_double = other is not None and other.dtype is torch.float64
+    return tensor.to(torch.float64 if is_double else real_dtype(tensor.dtype))
 
 
-def is_unwatched() -> bool:
-    """Whether operators run eagerly, with no transform, mode or tracer that has to see them."""
-    return not (
-        is_compiling()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-    )
+def _is_transformed(value: object) -> bool:
+    """Whether this is a tensor of a `torch.func` transform, or has a forward-mode tangent."""
+    if not isinstance(value, Tensor):
+        return False
+    return torch.func.debug_unwrap(value) is not value or forward_ad.unpack_dual(value).tangent is not None
 
 
 def define_operator(
@@ -114,7 +92,7 @@ def define_operator(
     backward: Callable[..., Any] | None = None,
     reference_compiles: bool = True,
 ) -> Callable[..., Any]:
-    """Register `torch.ops.toolkit.NAME`, and return a function that calls it in the quickest right way.
+    """Register `torch.ops.toolkit.NAME`, and return a function that calls it, or else its reference.
 
     Args:
         schema: in torch's notation. The first argument is a tensor, whose device decides.
@@ -144,39 +122,14 @@ def define_operator(
         torch.library.register_autograd(f"toolkit::{name}", backward, setup_context=save, lib=_LIBRARY)
     operator = getattr(torch.ops.toolkit, name).default
 
-    def forward(ctx: Any, *args: Any) -> Any:
-        output = native(*args)
-        if save:
-            save(ctx, args, output)
-        return output
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or forward)}
-    with_gradient: Any = type(name, (torch.autograd.Function,), methods)
-
     def call(*args: Any) -> Any:
-        first = args[0]
-        if reference and not has_kernels(first) and (reference_compiles or is_unwatched()):
-            warn_of_no_kernels(first)
+        if reference and not has_kernels(args[0]) and (reference_compiles or not is_compiling()):
+            warn_of_no_kernels(args[0])
             return reference(*args)
-        # The dispatcher costs more than a small kernel does, so it is skipped unless something watches.
-        if not is_unwatched() or first.is_meta:
-            transformed = not is_compiling() and (
-                _are_functorch_transforms_active() or forward_ad._current_level >= 0
-            )
-            return (reference if reference and transformed else operator)(*args)
-        needs_gradient = False
-        for arg in args:
-            if type(arg) in _NOT_TENSORS:
-                continue
-            if type(arg) not in _PLAIN_TENSORS:
-                return operator(*args)
-            # The values of these are not at their address. Autograd makes such gradients.
-            if arg._is_zerotensor() or (backward and (arg.is_neg() or not _has_storage(arg))):
-                return operator(*args)
-            needs_gradient = needs_gradient or arg.requires_grad
-        if needs_gradient and backward and torch.is_grad_enabled():
-            return with_gradient.apply(*args)
-        return native(*args)
+        # `torch.library` takes no forward derivative, and `torch.func` cannot use the backward one.
+        if reference and not is_compiling() and any(map(_is_transformed, args)):
+            return reference(*args)
+        return operator(*args)
 
     return call
 

@@ -8,17 +8,7 @@ from torch import Tensor
 
 from .checks import IntOrPair, as_pair, check_feature_map, check_float, check_tensor
 from .layout import finish_sums, in_layout, is_channels_last, memory_format, new_sums
-from .native import (
-    DTYPE_CODES,
-    address,
-    cast,
-    define_operator,
-    detached,
-    launch,
-    on_gpu,
-    real_dtype,
-    widened,
-)
+from .native import DTYPE_CODES, address, define_operator, launch, on_gpu, real_dtype, widened
 from .roi_reference import result_type, roi_align_backward_reference, roi_align_reference
 
 
@@ -31,7 +21,7 @@ def sample_rois(
         check_float("input", input)
     check_tensor("rois", rois, ("K", columns), input)
     bins = as_pair("output_size", output_size)
-    rois = cast(detached(rois), real_dtype(dtype))
+    rois = rois.detach().to(real_dtype(dtype))
     return _roi_align(input, rois, bins, float(scale), int(ratio), bool(aligned))
 
 
@@ -56,13 +46,13 @@ def _native(
     # The CPU kernel reads no 16-bit floats, and the GPU kernel no flags.
     if on_gpu(input):
         channels_last = channels_last or _gpu_prefers_channels_last(input.shape, rois, bins)
-        input = cast(input, dtype)
+        input = input.to(dtype)
     elif input.dtype is not torch.bool:
         input = widened(input)
     x, rois = in_layout(input, channels_last), rois.contiguous()
     out, sizes = _fake(x, rois, bins), _sizes(x.shape, channels_last, rois, bins, ratio, aligned)
     launch("roi_align", x, DTYPE_CODES[x.dtype], sizes, scale, rois.data_ptr(), x.data_ptr(), out.data_ptr())
-    return cast(out, dtype)
+    return out.to(dtype)
 
 
 def _native_backward(
@@ -79,7 +69,7 @@ def _native_backward(
         values = widened(grad).contiguous()
         out = _fake_backward(values, rois, shape, channels_last)
         scatter(values, channels_last, out.data_ptr())
-        return cast(out, grad.dtype)
+        return out.to(grad.dtype)
     grad = in_layout(grad, channels_last=False)
     summed_last = channels_last or _gpu_prefers_channels_last(shape, rois, bins)
     sums, sums_scale = new_sums(tuple(shape), summed_last, grad)
@@ -88,8 +78,7 @@ def _native_backward(
 
 
 def _fake(input: Tensor, rois: Tensor, bins: Sequence[int], *_: Any) -> Tensor:
-    # Naming a type is slow, and for flags that of the boxes is the right one.
-    return (rois if input.dtype is torch.bool else input).new_empty(rois.shape[0], input.shape[1], *bins)
+    return input.new_empty((rois.shape[0], input.shape[1], *bins), dtype=result_type(input))
 
 
 def _fake_backward(grad: Tensor, rois: Tensor, shape: Sequence[int], channels_last: bool, *_: Any) -> Tensor:

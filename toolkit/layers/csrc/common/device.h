@@ -19,7 +19,7 @@ namespace cuda {
 void probe(Gpu);
 }  // namespace cuda
 
-// In the order of DTYPE_CODES in layers/native.py.
+// In the order of DTYPE_CODES in layers/ops/native.py.
 enum class Dtype { float32, float64, float16, bfloat16, boolean };
 
 // Calls body(T()) with float or double, for operations whose narrower inputs Python widens.
