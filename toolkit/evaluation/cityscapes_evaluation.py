@@ -11,7 +11,7 @@ from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_cla
 from toolkit.evaluation.segmentation import cityscapes_instances, cityscapes_pixels
 from toolkit.evaluation.segmentation.cityscapes import files_by_frame, frame_of, require_known
 from toolkit.evaluation.segmentation.label_maps import count_pairs
-from toolkit.io.images import encode_image
+from toolkit.io.images import encode_png
 from toolkit.io.storage import StrPath
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
@@ -65,7 +65,7 @@ class CityscapesInstanceEvaluator(CityscapesEvaluator):
             found = self._predictions(output["instances"], frame) if "instances" in output else []
             self._records[frame] = cityscapes_instances.match_instances(truth, found)
             if self._output_dir:
-                pngs = map_in_threads(lambda one: encode_image(one[0] * np.uint8(255)), found)
+                pngs = map_in_threads(lambda one: encode_png(one[0] * np.uint8(255)), found)
                 files = {f"cityscapes_instances/masks/{frame}_{i}.png": png for i, png in enumerate(pngs)}
                 lines = [
                     f"masks/{frame}_{i}.png {label} {score!r}\n" for i, (_, label, score) in enumerate(found)
@@ -113,7 +113,7 @@ class CityscapesSemSegEvaluator(CityscapesEvaluator):
             labels = _label_ids(predicted_classes(output["sem_seg"], frame), frame)
             self._records[frame] = cityscapes_pixels.count_pixels(truth, labels)
             if self._output_dir:
-                self._encoded[frame] = {f"cityscapes_sem_seg/{frame}_pred.png": encode_image(labels)}
+                self._encoded[frame] = {f"cityscapes_sem_seg/{frame}_pred.png": encode_png(labels)}
 
     def evaluate(self) -> dict[str, Any] | None:
         if (counts := self._gather_and_write()) is None:

@@ -11,7 +11,7 @@ from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation.common.per_image import PerImageEvaluator
 from toolkit.evaluation.segmentation.label_maps import count_pairs
 from toolkit.evaluation.segmentation.panoptic import VOID, PanopticTruth
-from toolkit.io.images import encode_image
+from toolkit.io.images import encode_png
 from toolkit.io.storage import StrPath
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
@@ -121,4 +121,4 @@ class COCOPanopticEvaluator(PerImageEvaluator):
             "file_name": self._png_names[row],
             "segments_info": segments,
         }
-        return record, encode_image(np.ascontiguousarray(ids, "<u4")[..., None].view(np.uint8)[..., :3])
+        return record, encode_png(np.ascontiguousarray(ids, "<u4")[..., None].view(np.uint8)[..., :3])

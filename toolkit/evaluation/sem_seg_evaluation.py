@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from toolkit.annotations import rle
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_classes
-from toolkit.evaluation.segmentation.label_maps import count_pairs, read_labels, warn_of_misses
+from toolkit.evaluation.segmentation.label_maps import TRUE, count_pairs, read_labels, warn_of_misses
 from toolkit.evaluation.segmentation.sem_seg import count_classes, summarize_classes
 from toolkit.io.images import read_label_map
 from toolkit.io.storage import StrPath
@@ -126,7 +126,7 @@ class SemSegEvaluator(PerImageEvaluator):
         path = self.input_file_to_gt_file[file_name]
         # Widening to int, which other loaders are asked for, would take longer than all the rest.
         own = self._load is load_image_into_numpy_array
-        truth = read_labels(path) if own else np.asarray(self._load(path, dtype=int))
+        truth = read_labels(path, TRUE) if own else np.asarray(self._load(path, dtype=int))
         return count_classes(truth, classes, len(self._class_names), self._ignore_label, path)
 
 

@@ -13,14 +13,14 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit import _C
-from toolkit.io.label_png import decode_label_png
+from toolkit.io.label_png import Scratch, decode_label_png
 from toolkit.io.storage import StrPath, open_binary, read_bytes
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -115,11 +115,18 @@ def _decode(data: bytes, name: str, mode: str | None, recorded_size: Size | None
 
 
 def read_label_map(
-    image: ImageSource, recorded_size: Size | None = None, *, name: str | None = None
+    image: ImageSource,
+    recorded_size: Size | None = None,
+    *,
+    name: str | None = None,
+    scratch: Scratch | None = None,
 ) -> np.ndarray:
-    """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32."""
+    """The class id of each pixel, from a grey, palette or 16-bit image: (H, W), uint8, uint16 or int32.
+
+    With a `scratch`, the result holds until the thread uses that again.
+    """
     data, name = _contents(image), name or image_name(image)
-    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype != np.int32:
+    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS, scratch)) is not None and plain.dtype != np.int32:
         return plain
     labels = _decode(data, name, None, recorded_size)
     if labels.ndim == 3:
@@ -133,14 +140,18 @@ def read_label_map(
 
 
 def read_segment_ids(
-    image: ImageSource, recorded_size: Size | None = None, *, name: str | None = None
+    image: ImageSource,
+    recorded_size: Size | None = None,
+    *,
+    name: str | None = None,
+    scratch: Scratch | None = None,
 ) -> np.ndarray:
     """The segment id of each pixel of a panoptic PNG, R + 256 G + 65536 B: (H, W) int32.
 
-    A grey file holds the ids themselves.
+    A grey file holds the ids themselves. `scratch` is as for `read_label_map`.
     """
     data, name = _contents(image), name or image_name(image)
-    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS)) is not None and plain.dtype == np.int32:
+    if (plain := decode_label_png(data, MAX_IMAGE_PIXELS, scratch)) is not None and plain.dtype == np.int32:
         return plain
     with _open_image(io.BytesIO(data), name) as (opened, _):
         grey = opened.mode in ("L", "I") or opened.mode.startswith("I;16")
@@ -155,9 +166,9 @@ def image_name(image: ImageSource) -> str:
     return f"<image of {len(image):,} bytes>" if isinstance(image, bytes) else os.fspath(image)
 
 
-def encode_image(pixels: np.ndarray, format: str = "PNG", **options: Any) -> bytes:
-    """The file of uint8 (H, W) or (H, W, 3) pixels. The format and the options are Pillow's."""
-    Image.fromarray(pixels).save(file := io.BytesIO(), format, **options)
+def encode_png(pixels: np.ndarray) -> bytes:
+    """A PNG file of uint8 (H, W) or (H, W, 3) pixels."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 

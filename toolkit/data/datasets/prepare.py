@@ -11,7 +11,7 @@ import numpy as np
 
 from toolkit.annotations.formats.common.folders import Tree
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
-from toolkit.io.images import encode_image, read_label_map, read_segment_ids
+from toolkit.io.images import encode_png, read_label_map, read_segment_ids
 from toolkit.io.storage import atomic_write, join
 from toolkit.utils.errors import InputError, ToolkitError
 from toolkit.utils.threads import map_in_threads
@@ -52,7 +52,7 @@ def prepare_panoptic_stuff(name: str) -> None:
 
 def _save(labels: np.ndarray, path: str) -> None:
     with atomic_write(path) as file:
-        file.write(encode_image(labels))
+        file.write(encode_png(labels))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from toolkit.data.datasets.builtin_meta import (
     KEYPOINT_CONNECTION_RULES,
 )
 from toolkit.data.datasets.coco import register_coco_instances
-from toolkit.io.storage import StrPath, atomic_write
+from toolkit.io.storage import StrPath, absolute, atomic_write, join
 
 SHAPE_NAMES = ("ellipse", "rectangle", "triangle")
 SHAPE_COLORS = ((220, 60, 60), (60, 190, 80), (70, 100, 230))
@@ -55,8 +54,8 @@ def register_shapes(
     The folder holds `annotations.json` (COCO), `images/` and `label_maps/`. Records have boxes, polygons,
     keypoints and a "sem_seg_file_name". `write_shapes` describes the arguments.
     """
-    folder = Path(root, name).absolute()
-    json_file, images, label_maps = (str(folder / n) for n in ("annotations.json", "images", "label_maps"))
+    folder = absolute(join(root, name))
+    json_file, images, label_maps = (join(folder, n) for n in ("annotations.json", "images", "label_maps"))
     metadata = {
         "thing_classes": list(SHAPE_NAMES),
         "thing_colors": [list(color) for color in SHAPE_COLORS],
@@ -115,9 +114,9 @@ def write_shapes(
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": categories[index]["id"]}
             annotations.append(ids | _geometry(box, outline))
         images.append({"id": image_id, "file_name": f"{image_id:012d}.jpg", "height": height, "width": width})
-        _save(picture, Path(image_root, f"{image_id:012d}.jpg"), quality=90)
+        _save(picture, join(image_root, f"{image_id:012d}.jpg"), "JPEG", quality=90)
         if label_map_root is not None:
-            _save(labels, Path(label_map_root, f"{image_id:012d}.png"))
+            _save(labels, join(label_map_root, f"{image_id:012d}.png"), "PNG")
     document = {"info": {"description": "Generated shapes"}, "images": images, "annotations": annotations}
     described = [{"keypoints": COCO_PERSON_KEYPOINT_NAMES, **category} for category in categories]
     with atomic_write(json_file, "w") as file:
@@ -151,6 +150,6 @@ def _geometry(box: np.ndarray, outline: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _save(image: Image.Image, path: Path, **options: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image.save(path, **options)
+def _save(image: Image.Image, path: str, format: str, **options: Any) -> None:
+    with atomic_write(path) as file:
+        image.save(file, format, **options)

@@ -9,8 +9,16 @@ import numpy as np
 
 from toolkit.annotations.formats.cityscapes.labels import INSTANCE_FACTOR, LABELS, NUM_LABEL_IDS, THINGS
 from toolkit.evaluation.segmentation.cityscapes import files_by_frame, require_known
-from toolkit.evaluation.segmentation.label_maps import count_pairs, mean_percent, read_labels, warn_of_misses
+from toolkit.evaluation.segmentation.label_maps import (
+    PREDICTED,
+    TRUE,
+    count_pairs,
+    mean_percent,
+    read_labels,
+    warn_of_misses,
+)
 from toolkit.io.images import read_label_map, read_pixels
+from toolkit.io.label_png import Scratch
 from toolkit.io.storage import StrPath, join, read_bytes
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
@@ -41,7 +49,7 @@ class InstanceMatches(NamedTuple):
 
 def match_instances(truth: str, predictions: Iterable[tuple[np.ndarray, int, float]]) -> InstanceMatches:
     """Match (mask, label id, score) triples with an `instanceIds` file. A mask is (H, W), 0 outside."""
-    ids = read_labels(truth)
+    ids = read_labels(truth, TRUE)
     area_of = {id_: pixels for id_, _, pixels in count_pairs(ids, ids, truth).tolist()}
     required = [id_ for id_, area in area_of.items() if id_ >= INSTANCE_FACTOR and area >= SMALLEST_AREA]
 
@@ -135,12 +143,12 @@ def _read_instances(path: str) -> Iterator[tuple[np.ndarray, int, float]]:
         except (ValueError, OverflowError):
             raise InputError(f"{path}, line {number}: write a mask's file, a label id and a score.") from None
         mask = join(os.path.dirname(path), os.path.normpath(name.replace("\\", "/")))
-        yield read_labels(mask, _read_mask), label_id, confidence
+        yield read_labels(mask, PREDICTED, _read_mask), label_id, confidence
 
 
-def _read_mask(path: StrPath) -> np.ndarray:
-    data, name = read_bytes(path), os.fspath(path)
+def _read_mask(path: str, scratch: Scratch) -> np.ndarray:
+    data = read_bytes(path)
     try:
-        return read_label_map(data, name=name)
+        return read_label_map(data, name=path, scratch=scratch)
     except InputError:
-        return read_pixels(data, "L", name=name)  # a mask in colour
+        return read_pixels(data, "L", name=path)  # a mask in colour

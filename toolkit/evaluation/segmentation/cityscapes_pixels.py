@@ -8,6 +8,8 @@ import numpy as np
 from toolkit.annotations.formats.cityscapes.labels import INSTANCE_FACTOR, LABELS, NUM_LABEL_IDS
 from toolkit.evaluation.segmentation.cityscapes import files_by_frame, require_known
 from toolkit.evaluation.segmentation.label_maps import (
+    PREDICTED,
+    TRUE,
     count_pairs,
     mean_percent,
     ratio,
@@ -36,7 +38,7 @@ class PixelCounts(NamedTuple):
 
 def count_pixels(truth: str, predicted: np.ndarray | None) -> PixelCounts:
     """Compare (H, W) label ids with a `labelIds` file and the `instanceIds` file beside it."""
-    labels = read_labels(truth)
+    labels = read_labels(truth, TRUE)
     predicted = np.zeros_like(labels) if predicted is None else predicted
     pairs = count_pairs(labels, predicted, truth)
     if len(wrong := pairs[:, :2][(pairs[:, :2] < 0) | (pairs[:, :2] >= NUM_LABEL_IDS)]):
@@ -48,7 +50,7 @@ def count_pixels(truth: str, predicted: np.ndarray | None) -> PixelCounts:
     counts.plain[pairs[:, 0], pairs[:, 1]] = pairs[:, 2]
 
     beside = truth[: -len(TRUTH_SUFFIX)] + "_instanceIds.png"
-    pairs = count_pairs(read_labels(beside), predicted, beside)
+    pairs = count_pairs(read_labels(beside, TRUE), predicted, beside)
     label = pairs[:, 0] // INSTANCE_FACTOR
     instance, found, pixels = pairs[(label > 0) & (label < NUM_LABEL_IDS)].T
     label = instance // INSTANCE_FACTOR
@@ -93,5 +95,5 @@ def evaluate_cityscapes_sem_seg(ground_truth: StrPath, predictions: StrPath) -> 
     truths, found = files_by_frame(ground_truth, TRUTH_SUFFIX), files_by_frame(predictions, ".png")
     require_known(found, truths, ground_truth)
     frames = list(found)
-    counts = map_in_threads(lambda f: count_pixels(truths[f], read_labels(found[f])), frames)
+    counts = map_in_threads(lambda f: count_pixels(truths[f], read_labels(found[f], PREDICTED)), frames)
     return {"sem_seg": summarize_pixels(dict(zip(frames, counts, strict=True)), truths)}

@@ -9,8 +9,11 @@ from toolkit import _C
 from toolkit.annotations.formats.common.folders import Tree
 from toolkit.evaluation.text import warn
 from toolkit.io.images import read_label_map
+from toolkit.io.label_png import Scratch
 from toolkit.io.storage import StrPath, is_folder, join
 from toolkit.utils.errors import InputError
+
+TRUE, PREDICTED = Scratch(), Scratch()
 
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray, name: object) -> np.ndarray:
@@ -36,10 +39,10 @@ def _native(labels: np.ndarray, name: object) -> np.ndarray:
     return np.ascontiguousarray(labels, None if kept else np.int64)
 
 
-def read_labels(path: StrPath, read: Callable[[StrPath], np.ndarray] = read_label_map) -> np.ndarray:
-    """`read(path)`, with a missing file as an error for the user."""
+def read_labels(path: StrPath, side: Scratch, read: Callable[..., np.ndarray] = read_label_map) -> np.ndarray:
+    """A label map, which holds until the thread reads the next for that `side`: `TRUE` or `PREDICTED`."""
     try:
-        return read(path)
+        return read(path, scratch=side)
     except OSError as error:
         raise InputError(
             f"{os.fspath(path)}: {error.strerror or error}. Check the label maps' folder."

@@ -10,6 +10,8 @@ import numpy as np
 from toolkit.annotations.formats.coco.reader import read_coco, read_coco_results
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.segmentation.label_maps import (
+    PREDICTED,
+    TRUE,
     count_pairs,
     mean_percent,
     ratio,
@@ -67,7 +69,7 @@ class PanopticTruth:
         name = f"Image {self.table.images.ids[row]}"
         if not self.label_maps[row]:
             raise InputError(f'{self.table.source} has no annotation with a "file_name" for {name.lower()}.')
-        true_ids = read_labels(join(self.folder, self.label_maps[row]), read_segment_ids)
+        true_ids = read_labels(join(self.folder, self.label_maps[row]), TRUE, read_segment_ids)
         pairs = count_pairs(true_ids, ids, name).tolist()
         objects, crowds = self._segments(row)
 
@@ -180,7 +182,7 @@ def evaluate_panoptic(
 
     def match(row: int) -> PanopticMatches:
         path, categories = join(folder, names[row]), segment_categories(found, row)
-        outcome, drawn = truth.match(row, read_labels(path, read_segment_ids), categories)
+        outcome, drawn = truth.match(row, read_labels(path, PREDICTED, read_segment_ids), categories)
         if absent := categories.keys() - drawn - {VOID}:
             raise InputError(
                 f"{path} has no pixel of segment {absent.pop()}, which {found.source} lists for it."

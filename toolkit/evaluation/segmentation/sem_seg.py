@@ -7,6 +7,8 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.evaluation.segmentation.label_maps import (
+    PREDICTED,
+    TRUE,
     count_pairs,
     list_files,
     mean_percent,
@@ -107,8 +109,8 @@ def evaluate_sem_seg(
     num_classes = None if class_names is None else len(class_names)
 
     def count(name: str) -> np.ndarray:
-        predicted = read_labels(found[name]) if name in found else None
-        truth = read_labels(truths[name])
+        predicted = read_labels(found[name], PREDICTED) if name in found else None
+        truth = read_labels(truths[name], TRUE)
         return count_classes(truth, predicted, num_classes, ignore_label, truths[name])
 
     return {"sem_seg": summarize_classes(map_in_threads(count, list(truths)), class_names)}
