@@ -35,16 +35,6 @@ def iter_benchmark(
     return float(times.mean()), times.tolist()
 
 
-class _Constant:
-    """A mapper that costs nothing."""
-
-    def __init__(self, sample: Any) -> None:
-        self._sample = sample
-
-    def __call__(self, record: Any) -> Any:
-        return self._sample
-
-
 class DataLoaderBenchmark:
     """Times the stages of a training loader, given the arguments of `build_detection_train_loader`.
 
@@ -98,7 +88,8 @@ class DataLoaderBenchmark:
 
     def benchmark_IPC(self, num_iter: int, warmup: int = 10) -> Timings:
         """Handing over batches of one ready sample: the most that any number of cores could give."""
-        loader = self._loader(_Constant(MapDataset(self.dataset, self.mapper)[0]))
+        sample = MapDataset(self.dataset, self.mapper)[0]
+        loader = self._loader(lambda _: sample)
         scale = max(self.num_workers, 1)
         return self._time("Batches without mapping", loader, num_iter * scale, warmup * scale)
 

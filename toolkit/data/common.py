@@ -8,7 +8,6 @@ import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +36,11 @@ def is_stream(dataset: Any) -> bool:
     return isinstance(dataset, Iterable) and not hasattr(dataset, "__getitem__")
 
 
+def inherits(value: Any, method: str, base: type) -> bool:
+    """Whether `value` is a `base` whose `method` is not overridden, and so is known."""
+    return isinstance(value, base) and getattr(type(value), method) is getattr(base, method)
+
+
 def describe(record: Any, index: int) -> str:
     """How messages name a sample."""
     if isinstance(record, Mapping):
@@ -59,31 +63,19 @@ class _PackedRecords:
                 # Build the index once, here, for all workers to share.
                 _ = dataset.table.by_image
             self._tables, records = records.unedited(), records.take(built)
-        file, ends, rest = io.BytesIO(), [0], iter(records)
-        # A pickler that is used again need not grow its memo again, but clears all that a large record left.
-        while some := list(itertools.islice(rest, 64)):
-            pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
-            for record in some:
-                pickler.dump(record)
-                pickler.clear_memo()
-                ends.append(file.tell())
+        file, ends = io.BytesIO(), [0]
+        for record in records:
+            pickle.dump(record, file, pickle.HIGHEST_PROTOCOL)
+            ends.append(file.tell())
         lengths[built] = np.diff(ends)
-        self._arrays = np.frombuffer(file.getvalue(), np.uint8), offsets_of(lengths)
-
-    @cached_property
-    def _views(self) -> tuple[Any, ...]:
-        # Indexing a memoryview costs a fraction of indexing an array.
-        return tuple(array.data for array in (self._arrays[0], self._arrays[1][:-1], self._arrays[1][1:]))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_arrays": self._arrays, "_tables": self._tables}
+        self._bytes, self._offsets = np.frombuffer(file.getvalue(), np.uint8), offsets_of(lengths)
 
     def __len__(self) -> int:
-        return len(self._arrays[1]) - 1
+        return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> Any:
-        data, starts, ends = self._views
-        packed = data[starts[index] : ends[index]]
+        index = range(len(self))[index]
+        packed = self._bytes[self._offsets[index] : self._offsets[index + 1]].data
         return pickle.loads(packed) if packed else self._tables.peek(index)
 
 
@@ -99,7 +91,7 @@ class DatasetFromList(Dataset):
     def __init__(
         self, lst: Sequence[Any], copy: bool = True, serialize: bool | Callable[[Any], Any] = True
     ) -> None:
-        self.orientations = orientations(lst)
+        self.image_orientations = orientations(lst)
         self._copy = copy and not serialize
         self._records: Any = lst
         if serialize:
@@ -167,7 +159,7 @@ class MapDataset(Dataset):
 
     def _draw_substitute(self, index: int, alike: bool) -> int:
         """A random index. If `alike`, of an image of the same orientation, which a grouped batch needs."""
-        groups = getattr(self._dataset, "orientations", None) if alike else None
+        groups = getattr(self._dataset, "image_orientations", None) if alike else None
         for _ in range(100):
             candidate = random.randrange(len(self))
             if groups is None or groups[candidate] == groups[index]:
@@ -184,17 +176,21 @@ def _unmapped(dataset: Any) -> Any:
 def unmapped_record(dataset: Any, index: int) -> Any:
     """The record behind `dataset[index]`, or None if only the user's own code could tell."""
     records = _unmapped(dataset)
-    return records[index] if type(records) in (DatasetFromList, list) else None
+    is_plain = any(inherits(records, "__getitem__", base) for base in (DatasetFromList, list))
+    return records[index] if is_plain else None
 
 
 def known_orientations(dataset: Any) -> bytes | None:
-    """The orientation of each sample, if all of them are known without loading any."""
+    """The orientation of each sample, if all of them are known without loading any.
+
+    A dataset declares them as `image_orientations`, with the values of `statistics.orientations`.
+    """
     records = _unmapped(dataset)
-    if type(records) is ConcatDataset:
+    if inherits(records, "__getitem__", ConcatDataset):
         parts = [known_orientations(part) for part in records.datasets]
         return None if None in parts else b"".join(filter(None, parts))
-    if isinstance(records, DatasetFromList):
-        groups = records.orientations.tobytes()
+    if hasattr(records, "image_orientations"):
+        groups = np.asarray(records.image_orientations, np.uint8).tobytes()
     elif isinstance(records, list):
         groups = orientations(records).tobytes()
     else:
@@ -263,6 +259,9 @@ class ToIterableDataset(IterableDataset):
         shard_chunk_size: how many indices a worker takes in one turn. With the batch size here, batches
             hold consecutive indices.
     """
+
+    # A sampler gives the indices of its own rank.
+    shards_itself = True
 
     def __init__(
         self, dataset: Any, sampler: Iterable[int], shard_sampler: bool = True, shard_chunk_size: int = 1

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Any
 
 from iopath.common import file_io
 
@@ -15,8 +15,13 @@ from toolkit.io.store import Kind, Store
 class HandlerStore(Store):
     """The paths that begin with one of a handler's prefixes."""
 
-    def __init__(self, prefixes: tuple[str, ...]) -> None:
-        self.prefixes = prefixes
+    def __init__(self, handler: file_io.PathHandler) -> None:
+        self.handler, self.prefixes = handler, tuple(handler._get_supported_prefixes())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # In another process, PathManager does not know the handler yet.
+        vars(self).update(state)
+        file_io.PathManager.register_handler(PathManager, self.handler)
 
     def holds(self, path: str) -> bool:
         return path.startswith(self.prefixes)
@@ -87,7 +92,7 @@ class HandlerStore(Store):
 class _PathManager(file_io.PathManager):
     def register_handler(self, handler: file_io.PathHandler, allow_override: bool = True) -> None:
         super().register_handler(handler, allow_override)
-        register_store(HandlerStore(tuple(handler._get_supported_prefixes())))
+        register_store(HandlerStore(handler))
 
 
 PathManager = _PathManager()

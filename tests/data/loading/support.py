@@ -44,6 +44,8 @@ def take(loader, count=None):
 class Stream(IterableDataset):
     """Knows nothing of workers, ranks or resuming."""
 
+    shards_itself = False
+
     def __init__(self, items):
         self.items = items
 

@@ -10,12 +10,13 @@ import threading
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import IterableDataset, default_collate, get_worker_info
+from torch.utils.data import ConcatDataset, IterableDataset, default_collate, get_worker_info
 
-from tests.data.loading.support import Stream
+from tests.data.loading.support import Stream, records
 from toolkit.data import Loader, MapDataset
-from toolkit.data.loading.transport import fingerprint
-from toolkit.data.samplers import RepeatFactorTrainingSampler, TrainingSampler
+from toolkit.data.loading.pinning import pin
+from toolkit.data.records.statistics import LANDSCAPE, UPRIGHT
+from toolkit.data.samplers import RepeatFactorTrainingSampler, TrainingSampler, repeatable
 
 
 def take(loader, count=None):
@@ -131,11 +132,60 @@ def test_idle_workers_are_reported(caplog):
     assert "num_workers has no effect" in caplog.text
 
 
-def test_equal_sets_have_one_fingerprint():
-    # Between processes the order of a set of strings differs. These numbers collide, to the same effect.
-    first, second, other = ({"tags": set(tags)} for tags in ([0, 8], [8, 0], [0]))
-    assert list(first["tags"]) != list(second["tags"])
-    assert fingerprint(first) == fingerprint(second) != fingerprint(other)
+class Inheriting(TrainingSampler):
+    pass
+
+
+class Declaring:
+    @repeatable
+    def __iter__(self):
+        return itertools.cycle(range(10))
+
+
+@pytest.mark.parametrize("build", [lambda: Inheriting(10, seed=1), Declaring])
+def test_a_repeatable_endless_sampler_goes_on_when_iterated_again(build):
+    loader, unbroken = (Loader(range(10), build(), 2, seed=0) for _ in range(2))
+    assert take(loader, 2) + take(loader, 2) == take(unbroken, 4)
+
+
+def test_a_subclass_with_its_own_order_is_seeded_like_any_other_sampler():
+    class Drawing(TrainingSampler):
+        def __iter__(self):
+            return iter(np.random.permutation(100))
+
+    first, second = (take(Loader(range(100), Drawing(100), 5, seed=0), 2) for _ in range(2))
+    assert first == second
+
+
+class Joined(ConcatDataset):
+    pass
+
+
+class Reversed(ConcatDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(len(self) - 1 - index)
+
+
+class Oriented(Reversed):
+    image_orientations = (*[LANDSCAPE, LANDSCAPE, UPRIGHT] * 4,)
+
+
+@pytest.mark.parametrize(("kind", "planned"), [(Joined, True), (Reversed, False), (Oriented, True)])
+def test_batches_are_planned_where_the_orientations_are_declared_or_inherited(kind, planned):
+    loader = Loader(kind([records(12)]), None, 2, aspect_ratio_grouping=True, seed=0)
+    assert loader.state_dict()["layout"]["batches formed before loading"] == planned
+    assert [len({sample["height"] for sample in batch}) for batch in loader] == [1] * 6
+
+
+def test_pinning_looks_into_subclasses_of_list_and_tuple():
+    class Pinnable:
+        def pin_memory(self):
+            return "pinned"
+
+    for base in (list, tuple):
+        kind = type("Views", (base,), {})
+        pinned = pin(kind([Pinnable()]))
+        assert (type(pinned), pinned[0]) == (kind, "pinned")
 
 
 def test_a_mapper_knows_its_worker_and_torch_collates_without_dev_shm():

@@ -17,15 +17,35 @@ from toolkit.utils.errors import InputError
 
 
 class SelfSharding(Stream):
+    shards_itself = True
+
     def __iter__(self):
         share = self.items[comm.get_rank() :: comm.get_world_size()]
         worker = get_worker_info()
         return iter(share[worker.id :: worker.num_workers] if worker else share)
 
 
+class Undeclared:
+    """A saved state says how it was shared out."""
+
+    cursor = 0
+    __init__, __iter__ = ResumableStream.__init__, ResumableStream.__iter__
+    state_dict, load_state_dict = ResumableStream.state_dict, ResumableStream.load_state_dict
+
+
 class Shuffling(Stream):
     def __iter__(self):
         return iter(np.random.permutation(self.items).tolist())
+
+
+class Local(Stream):
+    """The same records on each rank, but in a folder of its own."""
+
+    def __len__(self):
+        return len(self.items)
+
+    def __iter__(self):
+        return ({"id": item, "file_name": f"{comm.get_rank()}/{item}.jpg"} for item in self.items)
 
 
 def flat(dataset, **options):
@@ -50,6 +70,11 @@ def observe():
         "self-sharding stream": flat(SelfSharding(range(21))),
         "unsharded": flat(Stream(range(21)), shard_stream=False),
     }
+    local = Loader(Local(range(600)), None, 10, seed=0)
+    seen["local"] = len(local), [record["id"] for batch in local for record in batch]
+    seen["told"] = flat(iter(range(21)), shard_stream=True)
+    with pytest.raises(InputError, match=r"on 2 ranks.*shards_itself.*shard_stream"):
+        flat(iter(range(21)))
     own_seed = build_detection_train_loader(
         [*range(20)], mapper=None, total_batch_size=20, aspect_ratio_grouping=False, seed=rank
     )
@@ -67,6 +92,11 @@ def observe():
     take(batches, 3)
     states = comm.all_gather(loader.state_dict())
     seen["streamed"] = take(batches, 2), resumed(stream, states[rank])
+
+    def undeclared():
+        return Loader(MapDataset(Undeclared(records(60)), noisy), None, 3, aspect_ratio_grouping=True)
+
+    seen["undeclared"] = seen["streamed"][0], resumed(undeclared, states[rank])
     try:
         resumed(stream, states[1 - rank])
     except InputError as error:
@@ -80,7 +110,7 @@ def ranks():
 
 
 @pytest.mark.parametrize(
-    "kind", ["list", "to iterable", "stream", "shuffling stream", "self-sharding stream"]
+    "kind", ["list", "to iterable", "stream", "shuffling stream", "self-sharding stream", "told"]
 )
 def test_each_sample_goes_to_one_worker_of_one_rank(ranks, kind):
     assert sorted(ranks[0][kind] + ranks[1][kind]) == list(range(21))
@@ -89,6 +119,10 @@ def test_each_sample_goes_to_one_worker_of_one_rank(ranks, kind):
 
 def test_ranks_with_different_seeds_still_share_out_one_order(ranks):
     assert sorted(ranks[0]["own seed"] + ranks[1]["own seed"]) == list(range(20))
+
+
+def test_what_a_stream_declares_decides_its_share_and_its_length(ranks):
+    assert [seen["local"] for seen in ranks] == [(30, [*range(rank, 600, 2)]) for rank in (0, 1)]
 
 
 def test_sharding_can_be_turned_off(ranks):
@@ -103,7 +137,7 @@ def test_ranks_share_the_seed_but_no_random_numbers(ranks):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_resuming(ranks, rank):
-    for kind in ("indexed", "streamed"):
+    for kind in ("indexed", "streamed", "undeclared"):
         unbroken, again = ranks[rank][kind]
         assert again == unbroken
         assert len(again) == 2

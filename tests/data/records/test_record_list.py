@@ -1,4 +1,5 @@
 import copy
+import operator
 import pickle
 
 import numpy as np
@@ -53,8 +54,10 @@ OPERATIONS = [
     lambda records, _, wrap: records.extend(wrap(SECOND)),
     lambda records, *_: records.extend(records[::2]),
     lambda records, *_: records.reverse(),
+    lambda records, *_: operator.imul(records, 2),
+    lambda records, *_: operator.iadd(records, records),
     lambda records, *_: records.sort(key=lambda record: record["image_id"], reverse=True),
-    lambda records, *_: records.__setitem__(slice(None), [{"image_id": 60}] + records * 2),
+    lambda records, *_: records.__setitem__(slice(None), [{"image_id": 60}, *records * 2]),
     lambda records, _, wrap: records.__setitem__(slice(None), wrap(SECOND) + records),
 ]
 
@@ -86,12 +89,23 @@ def test_only_touched_records_are_kept():
         records[7]
 
 
-def test_adding_to_a_list_in_place_changes_that_list():
+def add_in_place(first, second):
+    first += second
+    return first
+
+
+@pytest.mark.parametrize("add", [add_in_place, operator.iadd, lambda a, b: a.extend(b) or a])
+@pytest.mark.parametrize("kind", [list, RecordList])
+def test_adding_in_place_changes_the_first_sequence(add, kind):
+    mine = kind([{"id": 0}])
+    assert add(mine, RecordList([{"id": 1}])) is mine
+    assert mine == [{"id": 0}, {"id": 1}]
+
+
+def test_a_sum_starts_with_a_record_list():
     records, mine = RecordList([{"id": 1}]), [{"id": 0}]
-    alias, total = mine, mine + records
-    assert isinstance(total, RecordList)
-    assert sum([records], mine) == total
-    assert mine == [{"id": 0}]
-    mine += records
-    assert mine is alias
-    assert alias == total == [{"id": 0}, {"id": 1}]
+    assert RecordList(mine) + records == sum([mine, records], RecordList()) == [{"id": 0}, {"id": 1}]
+    for add in (lambda: mine + records, lambda: sum([records], mine), lambda: records + mine[0]):
+        with pytest.raises(TypeError, match="RecordList"):
+            add()
+    assert (mine, records) == ([{"id": 0}], [{"id": 1}])

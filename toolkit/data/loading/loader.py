@@ -25,6 +25,7 @@ from toolkit.utils.seeding import loader_seeds, separate_rng
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
+_PLANNED = "batches formed before loading"
 
 
 @dataclass
@@ -41,8 +42,8 @@ class _Place:
 class Loader:
     """Batches that depend only on the seed and their position, whatever the number of workers.
 
-    Each `iter()` starts the next epoch. After `load_state_dict`, or with one of our endless samplers, it
-    goes on from the last batch that was handed out.
+    Each `iter()` starts the next epoch. After `load_state_dict`, or with an endless `repeatable`
+    sampler, it goes on from the last batch that was handed out.
 
     Args:
         dataset: anything indexable, or an IterableDataset. A stream is read in this process, and what
@@ -55,8 +56,8 @@ class Loader:
             such a sampler all ranks take rank 0's. If None, they draw one from NumPy's global generator;
             testing uses 0.
         training: if False, each pass is the same, and a mapper that returns None is an error.
-        shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the ranks
-            compare their first records, and share the stream out if those are the same.
+        shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the stream
+            says so with `shards_itself`. On several ranks, one of the two must be given.
         prefetch_factor: batches that each worker has in hand. By default 2, or enough for 8 samples.
         num_workers, drop_last, persistent_workers, pin_memory, worker_init_fn, multiprocessing_context,
             timeout: as in `torch.utils.data.DataLoader`.
@@ -110,7 +111,6 @@ class Loader:
             )
         self._grouped = aspect_ratio_grouping
         self._groups = known_orientations(source.dataset) if self._grouped else None
-        self._planned = not (self._stream or source.mappers or (self._grouped and self._groups is None))
 
         if seed is None and training:
             seed = comm.shared_random_seed()
@@ -131,6 +131,11 @@ class Loader:
     @property
     def sampler(self) -> Any:
         return None if self._stream else self._source.order
+
+    @property
+    def _planned(self) -> bool:
+        """Whether batches are formed before their samples are loaded."""
+        return not (self._stream or self._source.mappers or (self._grouped and self._groups is None))
 
     def _job(self) -> Job:
         collate_fn = self.collate_fn if self._planned else None
@@ -256,7 +261,7 @@ class Loader:
             "batch size": self.batch_size,
             "dataset length": length_of(self._source.dataset),
             "aspect ratio grouping": bool(self._grouped),
-            "batches formed before loading": self._planned,
+            _PLANNED: self._planned,
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -281,7 +286,12 @@ class Loader:
         self._check_resumable(state)
         if self._stream:
             self._stream.order.load_state_dict(state["stream"]["state"])
-            self._stream.shard = state["stream"]["shard"]
+            if state["stream"]["shard"] is not None:
+                self._stream.shard = state["stream"]["shard"]
+        if self._planned and not state["layout"][_PLANNED]:
+            # The saved run did not know the orientations beforehand, and its mark means nothing to a plan.
+            self.close()
+            self._groups = None
         self._set_seed(state["seed"])
         # Another rank's count of batches holds here too, but its last indices do not.
         mark = state["mark"] if state["rank"] == self._rank else None
@@ -301,13 +311,17 @@ class Loader:
                 f"The loader cannot resume the stream {type(self._stream.order).__name__}. Give the stream "
                 "`state_dict` and `load_state_dict` methods, or use ToIterableDataset."
             )
-        for name, value in self._layout().items():
+        layout = self._layout()
+        if self._grouped:
+            # Grouping can always wait for the samples.
+            layout[_PLANNED] = layout[_PLANNED] and state["layout"][_PLANNED]
+        for name, value in layout.items():
             if value != state["layout"][name]:
                 raise InputError(
                     f"The loader cannot resume: its state was saved with {name} {state['layout'][name]}, "
                     f"which is now {value}. Restore that, or start the data afresh without the state."
                 )
-        if not self._planned and state["rank"] != self._rank:
+        if not layout[_PLANNED] and state["rank"] != self._rank:
             raise InputError(
                 f"Rank {self._rank} cannot resume from the loader state of rank {state['rank']}, because "
                 "this loader forms its batches after loading. Save and load one state for each rank."

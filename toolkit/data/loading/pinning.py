@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -26,8 +27,11 @@ def pin(value: Any) -> Any:
         return pinned
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*map(pin, value))
-    if type(value) in (list, tuple):
-        return type(value)(map(pin, value))
+    if isinstance(value, (list, tuple)):
+        items = [*map(pin, value)]
+        # A subclass with a constructor of its own can offer `pin_memory`.
+        with suppress(TypeError):
+            return type(value)(items)
     if isinstance(getattr(value, "__dict__", {}).get("tensor"), torch.Tensor):
         value = copy.copy(value)
         value.tensor = pin(value.tensor)

@@ -5,22 +5,27 @@ Both are read in the training process, so the order cannot depend on the workers
 
 import copy
 import itertools
-import logging
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
-from toolkit.data.common import MapDataset, MapIterableDataset, ToIterableDataset, is_stream, without_keeping
-from toolkit.data.loading.transport import fingerprint, snapshot
+from toolkit.data.common import (
+    MapDataset,
+    MapIterableDataset,
+    ToIterableDataset,
+    inherits,
+    is_stream,
+    without_keeping,
+)
+from toolkit.data.loading.transport import snapshot
 from toolkit.data.samplers import DefaultSampler
+from toolkit.data.samplers.base import is_repeatable
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import loader_seeds, separate_rng
 
-logger = logging.getLogger(__name__)
-
-# How many indices of another library's sampler are drawn under one seed.
+# How many indices of a sampler that is not `repeatable` are drawn under one seed.
 _PIECE = 256
 
 Mappers = tuple[Callable[[Any], Any], ...]
@@ -47,10 +52,7 @@ class SampledSource:
 
     def __init__(self, dataset: Any, sampler: Any, batch_size: int, mappers: Mappers = ()) -> None:
         self.dataset, self.order, self.mappers = without_keeping(dataset), sampler, mappers
-        # Whether iterating again is known to give the same indices.
-        self.can_repeat = type(sampler).__module__.startswith("toolkit.") or isinstance(
-            sampler, (list, range)
-        )
+        self.can_repeat = is_repeatable(sampler)
         self.overran = False
         self._batch_size = batch_size
         self._next_epoch = 0
@@ -74,7 +76,7 @@ class SampledSource:
         return itertools.chain.from_iterable(self._seeded_pieces((seed, epoch, rank)))
 
     def _seeded_pieces(self, key: tuple[int, ...]) -> Iterator[list[Any]]:
-        """Another library's sampler may draw from the global generators, as torch's RandomSampler does."""
+        """Such a sampler may draw from the global generators, as torch's RandomSampler does."""
         indices, drawn = _lazily(self.order), 0
         for number in itertools.count():
             size = self.size()
@@ -90,7 +92,11 @@ class SampledSource:
 
 
 class StreamSource:
-    """An IterableDataset, of which each rank takes its share unless the stream sees to that itself."""
+    """An IterableDataset, of which each rank takes its share unless the stream sees to that itself.
+
+    Attributes:
+        shard: whether the loader shares the records out, or None if nobody has said.
+    """
 
     dataset = None
     overran = False
@@ -99,6 +105,8 @@ class StreamSource:
         self.order, self.mappers = stream, mappers
         self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         self._piece = batch_size * self._world_size
+        if shard is None and hasattr(stream, "shards_itself"):
+            shard = not stream.shards_itself
         self.shard = False if self._world_size == 1 else shard
         self.can_repeat = hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
 
@@ -113,6 +121,13 @@ class StreamSource:
 
     def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
         """The entries of one pass from `start`, to which the stream has been set."""
+        if self.shard is None:
+            raise InputError(
+                f"The stream {type(self.order).__name__} is read on {self._world_size} ranks, but does not "
+                "say whether it gives each rank its own records. If it does, set `shards_itself = True` on "
+                "it or pass shard_stream=False to the loader. If all ranks read the same records, set "
+                "`shards_itself = False` or pass shard_stream=True."
+            )
         records = _lazily(self.order)
         for first in itertools.count(start.position, self._piece):
             bookmark = self.bookmark(first)
@@ -121,10 +136,6 @@ class StreamSource:
             seeds = loader_seeds("stream", *(key[:-1] if self.shard or first == 0 else key), first)
             with separate_rng(seeds, gpu=False):
                 piece = list(map(self._held, range(self._piece), records))
-            if self.shard is None:
-                self.shard = len(set(comm.all_gather(fingerprint(piece)))) == 1
-                how = "gets its share" if self.shard else "reads all, since their first records differ"
-                logger.info("Of the stream %s, each rank %s.", type(self.order).__name__, how)
             entries = zip(itertools.count(first), piece, itertools.repeat(bookmark))
             yield from (
                 itertools.islice(entries, self._rank, None, self._world_size) if self.shard else entries
@@ -171,7 +182,7 @@ def open_source(
     mappers: Mappers = ()
     while isinstance(dataset, MapIterableDataset):
         dataset, mappers = dataset.dataset, (dataset.map_func, *mappers)
-    if type(dataset).__iter__ is not ToIterableDataset.__iter__:
+    if not inherits(dataset, "__iter__", ToIterableDataset):
         return StreamSource(dataset, mappers, batch_size, shard_stream)
     dataset, sampler = dataset.dataset, dataset.sampler
     if training and length_of(sampler) is not None:

@@ -1,8 +1,9 @@
 """Objects between processes: a small pickle through a socket, and large arrays through shared memory."""
 
 import copyreg
-import hashlib
+import inspect
 import io
+import logging
 import mmap
 import os
 import pickle
@@ -16,7 +17,10 @@ import numpy as np
 import torch
 
 from toolkit.data.loading.shared_memory import Block, Borrower, Lender, SharedFile
+from toolkit.io import storage
 from toolkit.utils.buffers import LARGE_BYTES
+
+logger = logging.getLogger(__name__)
 
 # A pickle below this size fits in a socket that reports room. Only Linux promises much.
 _INLINE_BYTES = LARGE_BYTES if sys.platform == "linux" else 1024
@@ -52,7 +56,7 @@ class _Pickler(pickle.Pickler):
 
 
 class _ClosurePickler(cloudpickle.Pickler):
-    """Also takes lambdas and local classes, but is slower."""
+    """Also takes lambdas and local classes. It is the second choice, as it copies the classes of scripts."""
 
     def reducer_override(self, value: Any) -> Any:
         reduce = _REDUCERS.get(type(value))
@@ -90,18 +94,6 @@ def snapshot(value: Any) -> Any:
         return value
 
 
-class _ContentPickler(_ClosurePickler):
-    def persistent_id(self, value: Any) -> Any:
-        # The order of a set differs between processes.
-        return b"".join(sorted(map(fingerprint, value))) if isinstance(value, (set, frozenset)) else None
-
-
-def fingerprint(value: Any) -> bytes:
-    """A digest of `value`, by which processes can tell that they hold the same."""
-    payload, buffers = _dump(value, _ContentPickler)
-    return hashlib.blake2b(b"".join([payload, *buffers])).digest()
-
-
 class Channel:
     """One end of a two-way link. Sending blocks only if the other end has left many messages unread."""
 
@@ -131,7 +123,8 @@ class Channel:
 class Parcel:
     """Carries `value` to workers as they start, with one copy of its large arrays for all of them.
 
-    A forked worker inherits the parcel. Any other gets a new one, whose arrays are copy-on-write.
+    A forked worker inherits the parcel. Any other gets a new one, whose arrays are copy-on-write,
+    after the stores that are registered here.
     """
 
     def __init__(self, value: Any) -> None:
@@ -144,7 +137,8 @@ class Parcel:
         # Locks, shared values and descriptors can only be pickled now, and for one process at a time.
         payload, buffers = _dump(self.value, _StartPickler)
         self._file = self._file or SharedFile()
-        return _open_parcel, (payload, [self._write(self._file, data) for data in buffers], self._file)
+        blocks = [self._write(self._file, data) for data in buffers]
+        return _open_parcel, (_pickled_stores(), payload, blocks, self._file)
 
     def _write(self, file: SharedFile, data: memoryview) -> Block:
         key = np.frombuffer(data, np.uint8).ctypes.data, data.nbytes
@@ -165,13 +159,34 @@ class _StartPickler(_ClosurePickler):
         self._for_processes = ForkingPickler(io.BytesIO()).dispatch_table
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        is_private_tensor = kind is torch.Tensor and not value.is_shared()
-        if kind in self._for_processes and kind.__module__ != "builtins" and not is_private_tensor:
-            return self._for_processes[kind](value)
+        reduce = self._for_processes.get(type(value))
+        # torch would move a tensor into /dev/shm, and multiprocessing sends a method only by its name.
+        is_private_tensor = isinstance(value, torch.Tensor) and not value.is_shared()
+        if reduce and not is_private_tensor and not inspect.isroutine(value):
+            return reduce(value)
         return super().reducer_override(value)
 
 
-def _open_parcel(payload: bytes, blocks: list[Block], file: SharedFile) -> Parcel:
+def _pickled_stores() -> list[bytes]:
+    """The stores that were registered, in the order of their registration."""
+    pickles = []
+    for store in reversed(storage.STORES):
+        if store is not storage.LOCAL:
+            try:
+                _StartPickler(file := io.BytesIO(), 5).dump(store)
+                pickles.append(file.getvalue())
+            except (pickle.PicklingError, TypeError) as error:
+                logger.warning(
+                    "The store %s cannot be sent to a loader's worker (%s). Unless importing your code "
+                    "registers it, make it picklable, or register it in `worker_init_fn`.",
+                    type(store).__name__,
+                    error,
+                )
+    return pickles
+
+
+def _open_parcel(stores: list[bytes], payload: bytes, blocks: list[Block], file: SharedFile) -> Parcel:
+    for store in stores:
+        storage.register_store(pickle.loads(store))
     whole = memoryview(file.map(file.size, mmap.MAP_PRIVATE) if blocks else b"")
     return Parcel(pickle.loads(payload, buffers=[whole[start : start + size] for start, size in blocks]))

@@ -25,6 +25,7 @@ from torch.utils.data._utils import worker as torch_worker
 from toolkit.data.loading.job import Job, Task
 from toolkit.data.loading.shared_memory import SharedFile
 from toolkit.data.loading.transport import Channel, Parcel, dump
+from toolkit.io import storage
 from toolkit.utils import buffers
 from toolkit.utils.errors import ToolkitError
 from toolkit.utils.seeding import loader_seeds, seed_globals
@@ -176,6 +177,7 @@ class WorkerPool:
         self, job: Job, count: int, context: Any, init_fn: Callable[[int], None] | None, seed: int
     ) -> None:
         self._job, self._owner = job, os.getpid()
+        self._stores = [*storage.STORES]
         self._workers: list[_Worker] = []
         # This keeps the workers reachable. Were they collected along with this object in a cycle, their weak
         # references would be cleared first, and batches that are in use would look free.
@@ -197,9 +199,9 @@ class WorkerPool:
 
     @property
     def is_idle(self) -> bool:
-        """Whether the workers are alive and owe no results, so that they can serve another pass."""
+        """Whether the workers can serve another pass: they are alive, know each store and owe no results."""
         # A forked process must leave them to its parent, or each would get the other's batches.
-        ours = self._owner == os.getpid() and bool(self._workers)
+        ours = self._owner == os.getpid() and bool(self._workers) and self._stores == storage.STORES
         return ours and all(w.process.is_alive() and not w.pending for w in self._workers)
 
     def run(self, tasks: Iterable[Task], depth: int, timeout: float) -> Iterator[tuple[Any, int]]:

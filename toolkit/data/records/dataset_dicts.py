@@ -28,7 +28,7 @@ def _select(records: Sequence[Record], kept: np.ndarray, reason: str) -> Any:
     logger.info("Removed %d images with %s. %d images left.", len(records) - left, reason, left)
     if isinstance(records, RecordList):
         return records.take(kept)
-    return list(records if left == len(records) else itertools.compress(records, kept.tobytes()))
+    return list(itertools.compress(records, kept))
 
 
 def filter_images_with_only_crowd_annotations(dataset_dicts: Sequence[Record]) -> Any:
@@ -161,17 +161,13 @@ def get_detection_dataset_dicts(
 
     records: Any = RecordList() if any(isinstance(part, RecordList) for part in parts) else []
     classified = []
-    for number, (name, whole) in enumerate(zip(names, parts, strict=True)):
-        part = whole
+    for number, (name, part) in enumerate(zip(names, parts, strict=True)):
         if _has_annotations(part):
             part = _filter(name, part, filter_empty, min_keypoints)
             classified.append(name)
         if proposal_files is not None:
             load_proposals_into_dataset(part, proposal_files[number])
-        if len(parts) == 1 and part is not whole:
-            records = part
-        else:
-            records.extend(part)
+        records.extend(part)
     classes = [MetadataCatalog.get(name).get("thing_classes") for name in classified]
     if check_consistency and classes and all(known is not None for known in classes):
         check_metadata_consistency("thing_classes", classified)

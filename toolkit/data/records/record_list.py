@@ -1,9 +1,7 @@
 """A mutable sequence of dataset dicts that leaves them in their annotation table until they are touched."""
 
 import copy
-import dis
 import operator
-import sys
 from array import array
 from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +32,8 @@ class RecordList(MutableSequence[Record]):
 
     A record is built when it is first indexed or iterated over. It is then kept, so edits stick, and slices,
     sums and copies share it as those of a list would. `list(records)` gives a real list.
+
+    `a_list + records` is a TypeError, as it is for a tuple. Write `RecordList(a_list) + records`.
     """
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
@@ -124,26 +124,23 @@ class RecordList(MutableSequence[Record]):
         sources = [_Source(source.dataset, copy.deepcopy(source.kept, memo)) for source in self._sources]
         return self._of(sources, self._key_array())
 
+    # There is no `__radd__`. Python would ask it before letting a list extend itself, so `a_list += records`
+    # would make a new object, and other references to that list would miss the records.
     def __add__(self, other: Sequence[Record]) -> "RecordList":
+        if not isinstance(other, (list, tuple, RecordList)):
+            return NotImplemented
         total = self.copy()
         total.extend(other)
         return total
-
-    def __radd__(self, other: Sequence[Record]) -> "RecordList":
-        # Python asks here before it lets a list extend itself, and other references to that list would miss
-        # the new records. Only the caller's instruction tells `a_list += records` from `a_list + records`.
-        caller = sys._getframe(1)
-        if isinstance(other, list) and any(
-            step.offset == caller.f_lasti and (step.argrepr == "+=" or step.opname == "INPLACE_ADD")
-            for step in dis.get_instructions(caller.f_code)
-        ):
-            return NotImplemented
-        return RecordList(other) + self
 
     def __mul__(self, times: int) -> "RecordList":
         return self._of(self._sources, np.array(self._keys * times, np.int64))
 
     __rmul__ = __mul__
+
+    def __imul__(self, times: int) -> "RecordList":
+        self._keys *= times
+        return self
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, (list, RecordList)):

@@ -17,16 +17,16 @@ UNKNOWN, LANDSCAPE, UPRIGHT = range(3)
 def _per_image(
     records: Sequence[Any],
     of_table: Callable[["TableDataset"], np.ndarray],
-    of_records: Callable[[Sequence[Any]], Any],
+    of_record: Callable[[Any], int],
 ) -> np.ndarray:
-    """(N,) with one value for each record, given how to compute them from either form."""
+    """(N,) int64 with one value for each record, given how to compute them from either form."""
     if not isinstance(records, RecordList):
-        return np.asarray(of_records(records))
+        return np.fromiter(map(of_record, records), np.int64)
     values = np.empty(len(records), np.int64)
     tables, built = records.split()
     for dataset, positions, rows in tables:
         values[positions] = of_table(dataset)[rows]
-    values[built] = of_records(records.take(built))
+    values[built] = [*map(of_record, records.take(built))]
     return values
 
 
@@ -46,7 +46,7 @@ def orientations(records: Sequence[Any]) -> np.ndarray:
             np.minimum(widths, heights) > 0, np.where(widths > heights, LANDSCAPE, UPRIGHT), UNKNOWN
         )
 
-    return _per_image(records, of_table, lambda some: bytearray(map(_orientation, some))).astype(np.uint8)
+    return _per_image(records, of_table, _orientation).astype(np.uint8)
 
 
 def _annotations(record: Record) -> Sequence[Record]:
@@ -61,19 +61,10 @@ def have_objects(records: Sequence[Record]) -> np.ndarray:
         counted = ~annotations.iscrowd & (dataset.objects_key == "annotations")
         return np.bincount(annotations.image[counted], minlength=len(dataset))
 
-    def of_records(some: Sequence[Record]) -> bytearray:
-        # Plain loops, since a call or an any() for each record takes several times as long.
-        found = []
-        for record in some:
-            for annotation in record.get("annotations", ()):
-                if not annotation.get("iscrowd"):
-                    found.append(1)
-                    break
-            else:
-                found.append(0)
-        return bytearray(found)
+    def of_record(record: Record) -> bool:
+        return any(not annotation.get("iscrowd") for annotation in _annotations(record))
 
-    return _per_image(records, of_table, of_records) > 0
+    return _per_image(records, of_table, of_record) > 0
 
 
 def keypoint_counts(records: Sequence[Record]) -> np.ndarray:
@@ -89,7 +80,7 @@ def keypoint_counts(records: Sequence[Record]) -> np.ndarray:
     def of_record(record: Record) -> int:
         return sum(v > 0 for a in _annotations(record) for v in a.get("keypoints", ())[2::3])
 
-    return _per_image(records, of_table, lambda some: np.fromiter(map(of_record, some), np.int64))
+    return _per_image(records, of_table, of_record)
 
 
 def objects(records: Sequence[Record], *, crowds: bool) -> tuple[np.ndarray, np.ndarray]:

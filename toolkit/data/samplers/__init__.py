@@ -1,5 +1,6 @@
 """Samplers: the order in which each rank visits a dataset."""
 
+from toolkit.data.samplers.base import repeatable
 from toolkit.data.samplers.finite import DefaultSampler, InferenceSampler
 from toolkit.data.samplers.grouped import GroupedBatchSampler
 from toolkit.data.samplers.training import (
@@ -17,4 +18,5 @@ __all__ = [
     "RepeatFactorTrainingSampler",
     "TrainingSampler",
     "WeightedMixSampler",
+    "repeatable",
 ]

@@ -1,12 +1,30 @@
 """What the samplers share: their place among the ranks, and a seed that a loader can supply."""
 
 import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import Sampler
 
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def repeatable(method: _Method) -> _Method:
+    """Declare of a sampler's `__iter__` that each call gives the same indices, until the epoch changes.
+
+    It must draw nothing from the global generators. A subclass inherits the declaration with the method.
+    """
+    method.repeatable = True  # type: ignore[attr-defined]
+    return method
+
+
+def is_repeatable(sampler: Iterable[Any]) -> bool:
+    """Whether `sampler` is a list of indices or a range, or its `__iter__` is declared `repeatable`."""
+    return isinstance(sampler, (list, range)) or hasattr(getattr(sampler, "__iter__", None), "repeatable")
 
 
 def check_count(name: str, value: int, least: int = 1) -> int:

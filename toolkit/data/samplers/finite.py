@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler
 
-from toolkit.data.samplers.base import SeededSampler, check_count
+from toolkit.data.samplers.base import SeededSampler, check_count, repeatable
 from toolkit.utils import comm
 from toolkit.utils.seeding import epoch_seed
 
@@ -20,6 +20,7 @@ class InferenceSampler(Sampler[int]):
         start = rank * share + min(rank, spare)
         self._indices = range(start, start + share + (rank < spare))
 
+    @repeatable
     def __iter__(self) -> Iterator[int]:
         return iter(self._indices)
 
@@ -48,6 +49,7 @@ class DefaultSampler(SeededSampler):
         """Choose the order of the next pass. Our loaders call this themselves."""
         self.epoch = epoch
 
+    @repeatable
     def __iter__(self) -> Iterator[int]:
         generator = torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch))
         order = self._order(self._size, generator).numpy()

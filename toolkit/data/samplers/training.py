@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from toolkit.data.records.statistics import categories_by_image
-from toolkit.data.samplers.base import SeededSampler, check_count
+from toolkit.data.samplers.base import SeededSampler, check_count, repeatable
 from toolkit.utils.errors import InputError
 
 
@@ -32,6 +32,7 @@ class _EndlessSampler(SeededSampler):
             yield indices.numpy()[first :: self._world_size].tolist()
             first = (first - len(indices)) % self._world_size
 
+    @repeatable
     def __iter__(self) -> Iterator[int]:
         return itertools.chain.from_iterable(self._shares())
 
