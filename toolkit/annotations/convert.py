@@ -2,29 +2,26 @@
 
 import os
 import re
-import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import PurePath
 
 import numpy as np
 
 from toolkit.annotations.classes import renumber_classes
-from toolkit.annotations.columns import Strings
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
-from toolkit.annotations.formats.coco.writer import write_coco
-from toolkit.annotations.formats.common.folders import Layout
-from toolkit.annotations.formats.common.writing import NOT_COPIED, Output
-from toolkit.annotations.formats.voc.writer import write_voc
+from toolkit.annotations.formats.common.writing import Output
+from toolkit.annotations.formats.interface import Format
+from toolkit.annotations.formats.registry import get_format, writable_formats
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.table import AnnotationTable
-from toolkit.io.storage import StrPath, atomic_write
+from toolkit.io import storage
+from toolkit.io.storage import StrPath
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError, unknown_name
 
-FORMATS = ("coco", "voc", "yolo")
 TASKS = ("detect", "segment", "obb", "pose")
 
 
@@ -41,93 +38,105 @@ class Conversion:
 def convert_dataset(
     path: StrPath,
     output: StrPath,
-    to: str,
+    to: str | None = None,
     images: StrPath | None = None,
     *,
     split: str | None = None,
     task: str | None = None,
     copy_images: bool = True,
     overwrite: bool = False,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
 ) -> Conversion:
-    """Write what `read_dataset` reads as "coco", "voc" or "yolo". The output appears whole or not at all.
+    """Write what `read_dataset` reads in the format named `to`. The output appears whole or not at all.
 
     Args:
-        output: a new or empty folder, which gets every split and a copy of the images. For COCO it may be a
-            .json file instead, which gets one split and no images.
+        output: a new or empty folder, which gets every split and a copy of the images. Where the format
+            has one, it may be a single file such as a .json, which needs no `to` and gets one split
+            and no images.
         task: what YOLO rows hold: "detect", "segment", "obb" or "pose". By default the richest that the
             dataset has. For COCO, any but "obb" writes rotated boxes as upright ones.
-        overwrite: replace a .json file that exists. The input, and a folder with files, are never replaced.
+        overwrite: replace a single file that exists. The input, and a folder with files, are never replaced.
     """
-    for kind, value, known in (("format", to, FORMATS), ("task", task or TASKS[0], TASKS)):
-        if value not in known:
-            raise unknown_name(kind, value, known)
-    target = Path(output).resolve()
-    is_file = to == "coco" and os.fspath(output).lower().endswith(".json")
-    _require_free(Path(path).resolve(), target, is_file and overwrite, is_file)
-    layout = find_layout(path, images)
+    if task is not None and task not in TASKS:
+        raise unknown_name("task", task, TASKS)
+    writer, target = _writer(to, os.fspath(output)), _resolved(output)
+    is_file = os.fspath(output).lower().endswith(writer.single_file)
+    _require_free(_resolved(path), target, is_file and overwrite, is_file)
+    layout = find_layout(path, images, format=format, options=options)
     splits = [choose_split(layout, split, path)] if is_file or split is not None else [*layout.splits]
     tables = read_splits(layout, splits)
     classes = shared_classes(layout, tables)
-    written = Output(target, copy_images)
+    written = Output(target, copy_images and not is_file, task, is_file)
     if split is None:
         written.lose("label files are in the list of no split, so they were left out", len(layout.unlisted))
         for name, place in layout.absent:
             written.lose(f"split, {name}, was left out, as {place} is not there", 1)
     for name, table in tables.items():
         written.losses += table.notes
-        tables[name] = _prepared(table, layout, classes, to, task, written)
+        tables[name] = _prepared(table, layout.format, writer, classes, written)
 
-    with collector_paused():
-        if is_file:
-            with atomic_write(target) as file:
-                write_coco(tables[splits[0]], file)
-        else:
-            with _atomic_folder(target) as written.root:
-                _write_folder(_with_safe_names(tables), written, to, task)
+    place = nullcontext(target) if is_file else storage.atomic_folder(target)
+    with collector_paused(), place as written.root:
+        writer.write(_with_safe_names(tables), written)
     num_images = sum(len(table.images) for table in tables.values())
     num_annotations = sum(len(table.annotations) for table in tables.values())
-    return Conversion(layout.format, num_images, num_annotations, written.losses)
+    return Conversion(layout.format.title, num_images, num_annotations, written.losses)
 
 
-def _require_free(source: Path, target: Path, may_replace: bool, is_file: bool) -> None:
+def _writer(name: str | None, output: str) -> Format:
+    """The format that is named, or else the one whose single files end as `output` does."""
+    if name is not None and (format := get_format(name)).writes:
+        return format
+    writable = writable_formats()
+    fitting = [format for format in writable.values() if output.lower().endswith(format.single_file)]
+    if name is None and len(fitting) == 1:
+        return fitting[0]
+    cause = "" if name is None else f"The format {name} cannot be written. "
+    raise InputError(f"{cause}Say which format to write, with --to {' or '.join(writable)}.")
+
+
+def _resolved(path: StrPath) -> str:
+    return os.path.realpath(path) if storage.is_local(path) else storage.absolute(path)
+
+
+def _require_free(source: str, target: str, may_replace: bool, is_file: bool) -> None:
+    are_local = all(storage.is_local(path) and storage.exists(path) for path in (source, target))
     if (
-        source.is_relative_to(target)
-        or target.is_relative_to(source)
-        or (target.exists() and source.exists() and target.samefile(source))
+        PurePath(source).is_relative_to(target)
+        or PurePath(target).is_relative_to(source)
+        or (are_local and os.path.samefile(source, target))
     ):
         raise InputError(f"{target} overlaps the input, {source}. Choose an output outside it.")
-    if not target.exists() or (may_replace and target.is_file()):
+    if not storage.exists(target) or (may_replace and storage.is_file(target)):
         return
     if is_file:
         raise InputError(f"{target} exists. Choose another name, or pass --overwrite.")
-    if not target.is_dir() or any(target.iterdir()):
+    if not storage.is_folder(target) or any(storage.entries(target)):
         raise InputError(f"{target} exists and is not an empty folder. Choose a new one.")
-    if target.is_mount() or target == Path.cwd():
+    if os.path.ismount(target) or target == os.getcwd():
         # The finished output takes the folder's place, which these cannot give up.
         raise InputError(f"{target} is in use as a mount point or the current folder. Name a new one in it.")
 
 
 def _prepared(
-    table: AnnotationTable, layout: Layout, classes: list[str], to: str, task: str | None, output: Output
+    table: AnnotationTable, source: Format, target: Format, classes: list[str], output: Output
 ) -> AnnotationTable:
     """`table` with the masks, classes and ids that the new format needs."""
-    if table.images.label_maps is not None and layout.format == "COCO":
+    if table.images.label_maps is not None and not source.semantic:
         table = _segments_as_objects(table)
         output.lose("panoptic segments became separate objects", len(table.annotations))
-    if to != "coco":
-        if layout.format == "COCO":
-            _count_coco_losses(table, output)
+    if not target.real_ids:
+        if source.real_ids:
+            _count_lost_records(table, output)
         return renumber_classes(table, classes, "the other splits")
     if [*table.categories.names] != classes:
         # Ids from 1 in the shared order, so that sorting by id numbers every split alike.
         table = renumber_classes(table, classes, "the other splits")
         table = replace(table, categories=replace(table.categories, ids=table.categories.ids + 1))
         output.lose("splits got new category ids, to list the same classes as the others", 1)
-    if table.annotations.rotated is not None and task not in (None, "obb"):
-        output.lose("rotated boxes became the upright boxes around them", len(table.annotations))
-        table = replace(table, annotations=replace(table.annotations, rotated=None))
-    if layout.format != "COCO" and table.images.ids.dtype == object:
-        # Most COCO readers need integers, which stems such as "000005" still are.
+    if not source.real_ids and table.images.ids.dtype == object:
+        # Most readers need integer ids, which stems such as "000005" still are.
         stems = table.images.ids.tolist()
         ids = id_array(int(stem) if str(stem).isdecimal() else stem for stem in stems)
         if ids.dtype == object or len(np.unique(ids)) < len(ids):
@@ -136,8 +145,8 @@ def _prepared(
     return table
 
 
-def _count_coco_losses(table: AnnotationTable, output: Output) -> None:
-    """Count what only COCO JSON has a place for."""
+def _count_lost_records(table: AnnotationTable, output: Output) -> None:
+    """Count the ids, and what else only formats with ids have a place for."""
     output.lose("images and their objects lost their ids; classes now count from 0", len(table.images))
     if table.images.negative is not None:
         output.lose("images lost LVIS's lists of absent and partly labelled classes", len(table.images))
@@ -161,43 +170,3 @@ def _with_safe_names(tables: Mapping[str, AnnotationTable]) -> dict[str, Annotat
         name = re.sub(r"[^\w-]+", "-", split).strip("-_")[:100] or "split"
         named[name if name not in named else f"{name}{len(named)}"] = table
     return named
-
-
-def _write_folder(tables: dict[str, AnnotationTable], output: Output, to: str, task: str | None) -> None:
-    if to == "voc":
-        write_voc(tables, output)
-    elif to == "yolo":
-        from toolkit.annotations.formats.yolo.writer import write_yolo
-
-        write_yolo(tables, output, task or _richest_task(tables))
-    else:
-        for split, table in tables.items():
-            if output.with_images and not table.image_root:
-                output.lose(NOT_COPIED, len(table.images))
-            elif output.with_images:
-                names = output.file_names(table, set())
-                output.copy_images(table, names, f"images/{split}")
-                table = replace(table, images=replace(table.images, file_names=Strings.from_rows(names)))
-            with atomic_write(output.root / f"annotations/instances_{split}.json") as file:
-                write_coco(table, file)
-
-
-def _richest_task(tables: Mapping[str, AnnotationTable]) -> str:
-    every = [table.annotations for table in tables.values()]
-    if any(a.keypoints is not None and len(a.keypoints.values) for a in every):
-        return "pose"
-    if any(a.rotated is not None for a in every):
-        return "obb"
-    return "segment" if any((a.has_mask & ~a.iscrowd).any() for a in every) else "detect"
-
-
-@contextmanager
-def _atomic_folder(target: Path) -> Iterator[Path]:
-    """A temporary folder that becomes `target` when the block ends without an error."""
-    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        os.rename(partial, target)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)

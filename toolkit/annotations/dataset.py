@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from toolkit.annotations.classes import all_classes, renumber_classes
-from toolkit.annotations.formats.coco.files import coco_layout
 from toolkit.annotations.formats.coco.reader import FIELDS, read_coco, read_coco_results
-from toolkit.annotations.formats.common.folders import NO_SPLIT, Layout, split_kind
+from toolkit.annotations.formats.common.folders import is_class_list, split_kind, split_name
+from toolkit.annotations.formats.interface import Layout
+from toolkit.annotations.formats.registry import choose_format, format_names, get_format
+from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
-from toolkit.io.storage import StrPath, is_local
+from toolkit.io import storage
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError, unknown_name
-
-_LABEL_ENDINGS = (".yaml", ".yml", ".data", ".names", ".xml", ".txt")
 
 
 def read_dataset(
@@ -23,22 +24,25 @@ def read_dataset(
     *,
     split: str | None = None,
     fields: Collection[str] = FIELDS,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
 ) -> AnnotationTable:
     """Read ground truth in any known format.
 
     Args:
-        path: a COCO, LVIS or panoptic file (or its parsed JSON), a YOLO data.yaml or obj.names, or a folder
-            of any of those, of Pascal VOC or DOTA files, or of label maps.
+        path: a dataset's file, config or folder (see docs/formats.md), or parsed COCO JSON.
         images: the folder of the images. By default the usual places beside the annotations are tried.
         split: which one to read, where `path` has several.
         fields: which of "masks", "keypoints" and "extras" are needed.
+        format: its name, such as "voc", where `path` holds more than one.
+        options: what the files leave open, by the names in the format's `options`.
 
     Raises:
         InputError: naming the file, the record and the remedy.
     """
     if not isinstance(path, str | os.PathLike):
         return read_coco(path, image_root=images, fields=fields)
-    layout = find_layout(path, images)
+    layout = find_layout(path, images, format=format, options=options)
     split = choose_split(layout, split, path)
     return read_splits(layout, [split], fields)[split]
 
@@ -48,34 +52,49 @@ def read_predictions(
     table: AnnotationTable,
     *,
     fields: Collection[str] = FIELDS,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
 ) -> AnnotationTable:
-    """Read predictions for the ground truth `table`: COCO results, or a folder of text files.
-
-    Those are YOLO's, one for each image, or those of the VOC and DOTA challenges, one for each class.
-    """
+    """Read predictions for the ground truth `table`, from a path or from parsed COCO results."""
     if not isinstance(path, str | os.PathLike):
         return read_coco_results(path, table, fields=fields)
-    path = os.fspath(path)
-    if not os.path.isdir(path) and not path.lower().endswith(".txt"):
-        return read_coco_results(path, table, fields=fields)
-    from toolkit.annotations.formats.detection import read_text_predictions
+    source = Source(path, None, options)
+    if not (found := choose_format(source, lambda each: each.recognise_predictions(source), format)):
+        raise InputError(
+            f"{source.path} holds no predictions in {format or 'a known format'}. "
+            "If they are in one file, name that."
+        )
+    reader, claim = found
+    return reader.read_predictions(source, claim.files, table, fields)
 
-    return read_text_predictions(path, table, fields)
 
-
-def find_layout(path: StrPath, images: StrPath | None = None) -> Layout:
+def find_layout(
+    path: StrPath,
+    images: StrPath | None = None,
+    *,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> Layout:
     """Tell the format and the splits at `path`, without reading the annotations."""
-    path = os.fspath(path)
     if images is not None:
-        images = os.fspath(images)
-        if is_local(images) and not os.path.isdir(images := os.path.abspath(images)):
+        images = storage.absolute(images)
+        # Other stores may serve files without knowing of folders.
+        if storage.is_local(images) and not storage.is_folder(images):
             raise InputError(f"{images}: there is no such folder of images. Check the path.")
-    if not os.path.isdir(path) and not path.lower().endswith(_LABEL_ENDINGS):
-        return coco_layout({NO_SPLIT: path}, images)
-    # Scoring a COCO file should not wait for the other readers to be imported.
-    from toolkit.annotations.formats.detection import detect_layout
-
-    return detect_layout(path, images)
+    source = Source(path, images, options)
+    if source.file is None or is_class_list(source.file):
+        source.enter()
+        # Archives often unpack into a folder within a folder.
+        files, folders = source.tree.entries(source.root)
+        while not files and len(folders) == 1 and not split_name(folders[0]):
+            source.enter(folders[0])
+            files, folders = source.tree.entries(source.root)
+    if not (found := choose_format(source, lambda each: each.recognise(source), format)):
+        tried = map(get_format, [format] if format else format_names())
+        kinds = ", ".join(f"{each.title} {each.file_kind}" for each in tried if each.reads)
+        raise InputError(f"{source.path}: no annotations were found. Looked for: {kinds}. Check the path.")
+    reader, claim = found
+    return replace(reader.layout(source, claim.files), format=reader)
 
 
 def choose_split(layout: Layout, split: str | None, path: StrPath) -> str:
@@ -115,7 +134,7 @@ def read_splits(
         by_number = all(name.isdecimal() for name in found)
         names = all_classes([layout.listed_classes, sorted(found, key=int if by_number else str)])
         tables = {split: renumber_classes(table, names, "the dataset") for split, table in tables.items()}
-    if len(layout.splits) > 1 and layout.format != "COCO":
+    if len(layout.splits) > 1 and not layout.separate:
         tables = {
             split: replace(table, source=f"{table.source} ({split})") for split, table in tables.items()
         }
@@ -125,9 +144,9 @@ def read_splits(
 def shared_classes(layout: Layout, tables: Mapping[str, AnnotationTable]) -> list[str]:
     """One list of classes for every split of `layout`, given the `tables` of those already read.
 
-    Only COCO files can list theirs differently. The training split's order then holds.
+    Where they list theirs differently, the training split's order holds.
     """
-    if layout.format != "COCO":
+    if not layout.separate:
         return [*next(iter(tables.values())).categories.names]
     order = sorted(layout.splits, key=lambda split: split_kind(split) != "train")
     every = (tables[split] if split in tables else layout.splits[split]((), []) for split in order)

@@ -2,33 +2,35 @@
 
 import argparse
 
-from toolkit.annotations.convert import FORMATS, TASKS, convert_dataset
-from toolkit.utils.errors import InputError
+from toolkit.annotations.convert import TASKS, convert_dataset
+from toolkit.annotations.formats.registry import writable_formats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", help="a dataset in any known format")
-    parser.add_argument("output", help="a new folder, or a .json file for one split as COCO")
+    parser.add_argument("output", help="a new folder, or a file such as a .json for one split")
     parser.add_argument(
-        "--to", "--format", choices=FORMATS, type=str.lower, help="coco if the output ends in .json"
+        "--to",
+        "--format",
+        choices=[*writable_formats()],
+        type=str.lower,
+        help="unless the output's ending tells",
     )
     parser.add_argument("--images", metavar="DIR", help="the images, if they are not beside the annotations")
     parser.add_argument("--split", help="convert this split only")
-    parser.add_argument("--task", choices=TASKS, help="what YOLO rows hold (default: the richest there is)")
+    parser.add_argument("--task", choices=TASKS, help="the geometry to write (default: the richest there is)")
     parser.add_argument("--no-images", action="store_true", help="write the annotations only")
-    parser.add_argument("--overwrite", action="store_true", help="replace a .json output that exists")
+    parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
 
 
 def run(args: argparse.Namespace) -> None:
-    if not args.to and not args.output.lower().endswith(".json"):
-        raise InputError(f"Say which format to write, with --to {' or '.join(FORMATS)}.")
     options = {
         "split": args.split,
         "task": args.task,
         "copy_images": not args.no_images,
         "overwrite": args.overwrite,
     }
-    done = convert_dataset(args.input, args.output, args.to or "coco", args.images, **options)
+    done = convert_dataset(args.input, args.output, args.to, args.images, **options)
     print(
         f"Converted {done.num_images:,} images and {done.num_annotations:,} annotations from "
         f"{done.source_format} to {args.output}."

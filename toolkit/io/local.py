@@ -1,6 +1,7 @@
 """The machine's own file system."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,8 +52,7 @@ class LocalStore(Store):
                 yield file
             return
         target = Path(path).resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{os.urandom(6).hex()}.partial")
+        partial = _partial_beside(target)
         try:
             with open(partial, "wb") as file:
                 with suppress(OSError):  # there is no old file, or the file system has no permissions
@@ -64,6 +64,17 @@ class LocalStore(Store):
         finally:
             partial.unlink(missing_ok=True)
 
+    @contextmanager
+    def write_folder(self, path: str) -> Iterator[str]:
+        target = Path(path).resolve()
+        partial = _partial_beside(target)
+        partial.mkdir()
+        try:
+            yield str(partial)
+            os.rename(partial, target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
     def append(self, path: str) -> IO[bytes]:
         self.make_folder(os.path.dirname(path))
         return open(path, "ab")
@@ -73,6 +84,11 @@ class LocalStore(Store):
 
     def make_folder(self, path: str) -> None:
         os.makedirs(path or ".", exist_ok=True)
+
+
+def _partial_beside(target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.with_name(f".{os.urandom(6).hex()}.partial")
 
 
 def encode_paths(paths: Sequence[str]) -> list[bytes]:

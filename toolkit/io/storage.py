@@ -4,7 +4,7 @@ import importlib
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any
 
 from toolkit.io.local import LocalStore
@@ -54,6 +54,22 @@ def absolute(path: StrPath) -> str:
 def join(root: StrPath, name: str) -> str:
     """The path of `name` below `root`. A name that is absolute or has a scheme stands as it is."""
     return name if "://" in name else os.path.join(root, name)
+
+
+def split(path: StrPath) -> tuple[str, str]:
+    """The folder that holds `path`, and its name there. The folder of "data://a" is "data://"."""
+    scheme, mark, rest = os.fspath(path).rpartition("://")
+    folder, name = os.path.split(rest)
+    return scheme + mark + folder, name
+
+
+def parent(path: StrPath) -> str:
+    return split(path)[0]
+
+
+def is_stream(path: StrPath) -> bool:
+    """Whether `path` is a pipe or a device, whose bytes can be read only once."""
+    return is_local(path) and not os.path.isfile(path) and is_file(path)
 
 
 def exists(path: StrPath) -> bool:
@@ -138,6 +154,11 @@ def atomic_write(path: StrPath, mode: str = "wb") -> Iterator[IO[Any]]:
             yield text
         finally:
             text.detach()
+
+
+def atomic_folder(path: StrPath) -> AbstractContextManager[str]:
+    """A folder on this machine to fill. It becomes the new folder `path` if the block raises no error."""
+    return store_of(path := os.fspath(path)).write_folder(path)
 
 
 def open_log(path: StrPath) -> IO[str]:

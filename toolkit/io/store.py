@@ -5,8 +5,8 @@ import errno
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import IO, Literal
 
 from toolkit.utils.threads import map_in_threads
@@ -68,6 +68,21 @@ class Store(ABC):
     def write(self, path: str) -> AbstractContextManager[IO[bytes]]:
         """A file that takes the place of `path` if the block ends without an error. Folders are made."""
         raise _read_only(path)
+
+    @contextmanager
+    def write_folder(self, path: str) -> Iterator[str]:
+        """A local folder whose files go below `path` if the block ends without an error: all, or none."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as staged, ExitStack() as undo:
+            yield staged
+            for folder, _, names in os.walk(staged):
+                for local in (os.path.join(folder, name) for name in names):
+                    target = os.path.join(path, os.path.relpath(local, staged))
+                    with open(local, "rb") as source, self.write(target) as file:
+                        shutil.copyfileobj(source, file)
+                    undo.callback(self.remove, target)
+            undo.pop_all()
 
     def append(self, path: str) -> IO[bytes]:
         """A file that adds to the end of `path`, for logs. It and its folders are made if need be."""

@@ -1,6 +1,5 @@
 """Summarise a dataset and find everything that is wrong with it."""
 
-import filecmp
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,9 +11,11 @@ import numpy as np
 from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits
 from toolkit.annotations.formats.coco.lists import first_rows
-from toolkit.annotations.formats.common.folders import Layout, split_kind
+from toolkit.annotations.formats.common.folders import split_kind
+from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
+from toolkit.io import storage
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
@@ -55,12 +56,19 @@ class Report:
         }
 
 
-def check_dataset(path: StrPath, images: StrPath | None = None, *, split: str | None = None) -> Report:
+def check_dataset(
+    path: StrPath,
+    images: StrPath | None = None,
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> Report:
     """Check what `read_dataset` reads: every split, unless one is named. With `images`, decode those too."""
     whole: list[Problem] = []
     problems: dict[str, list[Problem]] = {"": whole}
     try:
-        layout = find_layout(path, images)
+        layout = find_layout(path, images, format=format, options=options)
         splits = [*layout.splits] if split is None else [choose_split(layout, split, path)]
     except InputError as error:
         return Report(os.fspath(path), None, {}, {"": [_unreadable(error)]}, False)
@@ -68,7 +76,7 @@ def check_dataset(path: StrPath, images: StrPath | None = None, *, split: str | 
     tables = _readable_splits(layout, splits, problems)
     digests = {}
     for name, table in tables.items():
-        problems[name] += _box_problems(table, by_id=layout.format == "COCO")
+        problems[name] += _box_problems(table, by_id=layout.format.real_ids)
         problems[name] += _repeated_files(table)
         if not len(table.images):
             problems[name].append(_warning("empty-split", f"split {name}", "has no images."))
@@ -87,7 +95,9 @@ def check_dataset(path: StrPath, images: StrPath | None = None, *, split: str | 
         )
     whole += _split_problems(tables, digests)
     summaries = {name: summarize(table) for name, table in tables.items()}
-    return Report(os.fspath(path), layout.format if tables else None, summaries, problems, images is not None)
+    return Report(
+        os.fspath(path), layout.format.title if tables else None, summaries, problems, images is not None
+    )
 
 
 def _readable_splits(
@@ -233,8 +243,8 @@ def _is_same_image(first: AnnotationTable, one: int, second: AnnotationTable, ot
         return True
     try:
         name = first.images.file_names[one]
-        paths = [os.path.join(table.image_root or "", name) for table in (first, second)]
-        return filecmp.cmp(paths[0], paths[1], shallow=False)
+        paths = [storage.join(table.image_root or "", name) for table in (first, second)]
+        return storage.read_bytes(paths[0]) == storage.read_bytes(paths[1])
     except (OSError, ValueError):
         return False
 

@@ -1,13 +1,12 @@
 """Decode a dataset's images and label maps, and compare them with what the annotations say."""
 
 import hashlib
-import os
-from pathlib import Path
 
 import numpy as np
 
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
+from toolkit.io import storage
 from toolkit.io.images import Size, read_header, read_pixels, read_segment_ids
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
@@ -26,15 +25,15 @@ def check_images(table: AnnotationTable, images: str, problems: list[Problem]) -
 
 def _check_image(table: AnnotationTable, row: int, root: str) -> tuple[bytes, list[Problem]]:
     images = table.images
-    record, path = f"image {images.ids[row]}", os.path.join(root, images.file_names[row])
+    record, path = f"image {images.ids[row]}", storage.join(root, images.file_names[row])
     recorded = (images.heights.item(row), images.widths.item(row))
-    if not os.path.isfile(path):
+    if not storage.is_file(path):
         return b"", [
             Problem("error", "missing-image", record, f"{record} is missing: there is no file {path}.")
         ]
     try:
         header, size = read_header(path), read_pixels(path, "RGB", recorded).shape[:2]
-        digest = hashlib.sha256(Path(path).read_bytes()).digest()
+        digest = hashlib.sha256(storage.read_bytes(path)).digest()
     except (OSError, InputError) as error:
         return b"", [Problem("error", "unreadable-image", record, f"{record}: {error}")]
 

@@ -1,7 +1,7 @@
 """Read DOTA's text files, whose rows are four corners in pixels, a class name and a difficulty."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,14 +9,17 @@ import numpy as np
 from toolkit.annotations import geometry
 from toolkit.annotations.classes import categories_of
 from toolkit.annotations.columns import Polygons, Ragged
-from toolkit.annotations.formats.common.folders import Layout, Reader, Tree, find_class_list, nearby
+from toolkit.annotations.formats.common.folders import find_class_list, nearby
 from toolkit.annotations.formats.common.label_files import (
     LabelFiles,
     image_folders,
     label_folders,
     pair_with_best,
 )
+from toolkit.annotations.formats.common.label_texts import label_texts
 from toolkit.annotations.formats.common.text_rows import Rows, byte_rows, not_a_number, reject
+from toolkit.annotations.formats.interface import Claim, Format, Layout, Reader
+from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io.headers import read_sizes
@@ -24,7 +27,25 @@ from toolkit.io.headers import read_sizes
 _HEADER = re.compile(rb"(?im)^[ \t'\"]*(?:imagesource|gsd|acquisition dates?)['\"]?\s*:[^\r\n]*")
 
 
-def looks_like_dota(start: bytes) -> bool:
+class Dota(Format):
+    title = "DOTA"
+    file_kind = "text labels"
+    refines = ("yolo",)
+
+    def recognise(self, source: Source) -> Claim | None:
+        labels = label_texts(source)
+        return Claim(labels) if _looks_like_dota(source.start(labels)) else None
+
+    def layout(self, source: Source, files: Sequence[str]) -> Layout:
+        splits: dict[str, Reader] = {}
+        for split, (label_root, names) in label_folders(source.root, [*files]).items():
+            candidates = image_folders(label_root, split, source.images)
+            paired = pair_with_best(source.tree, label_root, names, candidates)
+            splits[split] = partial(read_dota, source.root, paired)
+        return Layout(splits, True, tuple(find_class_list(source.tree, nearby(source.root)) or ()))
+
+
+def _looks_like_dota(start: bytes) -> bool:
     """Whether a label file that begins with `start` is DOTA's and not YOLO's."""
     cells = next((line.split() for line in start.splitlines() if line.split() and b"#" not in line), [])
     if _HEADER.search(start):
@@ -33,15 +54,6 @@ def looks_like_dota(start: bytes) -> bool:
     if len(numbers) < 9 or np.isnan(numbers[:8]).any():
         return False
     return bool(np.isnan(numbers[8]) or (len(numbers) <= 10 and (numbers[:8] > 2).sum() > 4))
-
-
-def dota_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> Layout:
-    """The splits among the `labels` below `root`."""
-    splits: dict[str, Reader] = {}
-    for split, (label_root, names) in label_folders(root, labels).items():
-        files = pair_with_best(tree, label_root, names, image_folders(label_root, split, images))
-        splits[split] = partial(read_dota, root, files)
-    return Layout("DOTA", splits, True, tuple(find_class_list(tree, nearby(root)) or ()))
 
 
 def read_dota(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,9 +13,6 @@ from toolkit.annotations import rle
 from toolkit.annotations.classes import numbered_categories
 from toolkit.annotations.columns import Rles, Strings
 from toolkit.annotations.formats.common.folders import (
-    Layout,
-    Reader,
-    Tree,
     find_class_list,
     is_label_folder,
     nearby,
@@ -25,6 +23,8 @@ from toolkit.annotations.formats.common.label_files import (
     label_folders,
     pair_with_best,
 )
+from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout, Reader
+from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io.headers import read_sizes
@@ -34,27 +34,35 @@ from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 
 
-def label_map_layout(tree: Tree, root: str, pngs: list[str], images: str | None) -> Layout | None:
-    """The splits of the label maps among `pngs`: those in a folder such as "annotations", else all."""
-    folders = {name.rpartition("/")[0] for name in pngs}
-    named = {folder for folder in folders if any(map(is_label_folder, folder.split("/")))}
-    if len({folder.split("/")[0] for folder in named if is_label_folder(folder.split("/")[0])}) > 1:
-        raise InputError(f"{root} has several folders of label maps ({', '.join(sorted(named))}). Name one.")
-    if named:
-        pngs = [name for name in pngs if name.rpartition("/")[0] in named]
-    else:
-        try:
-            read_label_map(os.path.join(root, pngs[0]))
-        except InputError:
-            return None
-    names = find_class_list(tree, nearby(root), background=True)
-    splits: dict[str, Reader] = {}
-    for split, (label_root, labels) in label_folders(root, pngs).items():
-        candidates = (folder for folder in image_folders(label_root, split, images) if folder != label_root)
-        splits[split] = partial(
-            _read_label_maps, root, pair_with_best(tree, label_root, labels, candidates), names
-        )
-    return Layout("label maps", splits, finds_classes=names is None)
+class LabelMaps(Format):
+    title = "label maps"
+    file_kind = "as PNG"
+    semantic = True
+
+    def recognise(self, source: Source) -> Claim | None:
+        """The PNGs in a folder such as "annotations", else all, if the first is a label map."""
+        pngs = source.files(".png")
+        folders = {name.rpartition("/")[0] for name in pngs}
+        if named := {folder for folder in folders if any(map(is_label_folder, folder.split("/")))}:
+            return Claim([name for name in pngs if name.rpartition("/")[0] in named], Evidence.LIKELY)
+        if pngs:
+            with suppress(InputError, OSError):
+                read_label_map(source.locate(pngs[0]))
+                return Claim(pngs, Evidence.LIKELY)
+        return None
+
+    def layout(self, source: Source, files: Sequence[str]) -> Layout:
+        root, tree = source.root, source.tree
+        tops = sorted(filter(is_label_folder, {name.partition("/")[0] for name in files if "/" in name}))
+        if len(tops) > 1:
+            raise InputError(f"{root} has several folders of label maps ({', '.join(tops)}). Name one.")
+        names = find_class_list(tree, nearby(root), background=True)
+        splits: dict[str, Reader] = {}
+        for split, (label_root, labels) in label_folders(root, [*files]).items():
+            candidates = (f for f in image_folders(label_root, split, source.images) if f != label_root)
+            paired = pair_with_best(tree, label_root, labels, candidates)
+            splits[split] = partial(_read_label_maps, root, paired, names)
+        return Layout(splits, finds_classes=names is None)
 
 
 def _read_label_maps(

@@ -1,7 +1,6 @@
 """Register a dataset from its path, whatever the format."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -17,7 +16,8 @@ from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPO
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_panoptic import PanopticDataset, describe_segments
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
-from toolkit.io.storage import StrPath, is_local
+from toolkit.io import storage
+from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ def register_dataset(
     split: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     extra_annotation_keys: Sequence[str] = (),
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
 ) -> list[str]:
     """Register what `toolkit.annotations.read_dataset` reads. The annotations are read on first use.
 
@@ -42,27 +44,24 @@ def register_dataset(
     Args:
         metadata: with `thing_classes`, classes are numbered in that order, by name.
         extra_annotation_keys: as for `load_coco_json`.
+        format, options: as for `read_dataset`.
 
     Returns:
         The names that can be loaded.
     """
-    layout = find_layout(path, images)
+    layout = find_layout(path, images, format=format, options=options)
     splits: dict[str, str | None] = {name: None if split is None else choose_split(layout, split, path)}
     if split is None:
         splits |= {
             f"{name}_{found}": found for found in layout.splits if found != NO_SPLIT or len(layout.splits) > 1
         }
-    path, images = _anchored(path), images and _anchored(images)
+    # The working directory may be another when the dataset is loaded.
+    path, images = storage.absolute(path), images and storage.absolute(images)
     for dataset, chosen in splits.items():
-        source = _PathSource(dataset, path, images, chosen, tuple(extra_annotation_keys))
+        source = _PathSource(dataset, path, images, chosen, tuple(extra_annotation_keys), format, options)
         DatasetCatalog.register(dataset, TableSource(source))
         MetadataCatalog.get(dataset).set(**(metadata or {}))
     return [name] if split is not None or len(layout.splits) == 1 else [*splits][1:]
-
-
-def _anchored(path: StrPath) -> str:
-    """The same place, whatever the working directory is when the dataset is loaded."""
-    return os.fspath(path) if not is_local(path) else os.path.abspath(path)
 
 
 @dataclass(frozen=True)
@@ -72,18 +71,20 @@ class _PathSource:
     images: StrPath | None
     split: str | None
     extra_annotation_keys: tuple[str, ...]
+    format: str | None = None
+    options: Mapping[str, str] | None = None
 
     def __call__(self) -> TableDataset:
-        layout, metadata = find_layout(self.path, self.images), MetadataCatalog.get(self.name)
+        layout = find_layout(self.path, self.images, format=self.format, options=self.options)
+        metadata = MetadataCatalog.get(self.name)
         if self.split is None and len(layout.splits) > 1:
             known = ", ".join(f"{self.name}_{split}" for split in layout.splits)
             raise InputError(
                 f"{self.path} has several splits. Use one of the datasets {known}, or choose with --split."
             )
         split = choose_split(layout, self.split, self.path)
-        is_semantic = layout.format == "label maps"
-        # LVIS keeps the names of its images among the extras.
-        extras = ("extras",) if self.extra_annotation_keys or layout.format == "COCO" else ()
+        is_semantic = layout.format.semantic
+        extras = ("extras",) if self.extra_annotation_keys else layout.format.image_fields
         table = read_splits(layout, [split], () if is_semantic else ("masks", "keypoints", *extras))[split]
         if table.image_root is None:
             logger.warning(
@@ -102,7 +103,7 @@ class _PathSource:
             )
             return TableDataset(prepare_table(table), table.categories.ids)
         if (label_maps := table.images.label_maps) is not None:
-            paths = {"panoptic_json": table.source, "panoptic_root": os.path.dirname(max(label_maps))}
+            paths = {"panoptic_json": table.source, "panoptic_root": storage.parent(max(label_maps))}
             _fill(
                 metadata,
                 **describe_segments(table),
@@ -117,8 +118,7 @@ class _PathSource:
             classes = shared_classes(layout, {split: table})
             _require_classes_of_siblings(self.name, classes)
             metadata.thing_classes = classes
-        if layout.format == "COCO":
-            _fill(metadata, json_file=table.source)
+        _fill(metadata, **layout.format.metadata(table))
         _fill(
             metadata,
             **_keypoint_metadata(table),

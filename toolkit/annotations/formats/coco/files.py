@@ -1,37 +1,32 @@
 """Find the COCO files in a folder, and the images and panoptic PNGs that they name."""
 
-import mmap
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
 
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.reader import read_coco
-from toolkit.annotations.formats.common.folders import NO_SPLIT, Layout, split_kind, split_name, split_of
+from toolkit.annotations.formats.common.folders import NO_SPLIT, split_kind, split_name, split_of
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable, Images
-from toolkit.io.storage import is_local
+from toolkit.io import storage
 
 
-def coco_layout(paths: dict[str, str], images: str | None) -> Layout:
-    """The layout of one file for each split."""
-    return Layout("COCO", {split: partial(_read, path, split, images) for split, path in paths.items()})
-
-
-def find_coco_files(root: str, names: list[str]) -> dict[str, str]:
-    """The ground truth among the JSON files `names` below `root`, by split."""
+def ground_truth_files(root: str, names: list[str]) -> list[str]:
+    """The ground truth among the JSON files `names` below `root`."""
     # COCO's own folder has keypoints, captions and more for the same images.
     instances = [name for name in names if os.path.basename(name).startswith("instances_")]
-    names = [name for name in instances or names if _lists_images(os.path.join(root, name))]
-    if len(names) == 1 and not split_name(split_kind(_split_of_file(names[0]))):
-        return {NO_SPLIT: os.path.join(root, names[0])}
-    for splits in ([_split_of_file(name) for name in names], [name[:-5] for name in names]):
-        if len(set(splits)) == len(names):
-            break
-    return {split: os.path.join(root, name) for split, name in zip(splits, names, strict=True)}
+    return [name for name in instances or names if _lists_images(os.path.join(root, name))]
+
+
+def split_names(files: Sequence[str]) -> list[str]:
+    """A distinct split for each file."""
+    splits = [_split_of_file(name) for name in files]
+    if len(files) == 1 and not split_name(split_kind(splits[0])):
+        return [NO_SPLIT]
+    return splits if len(set(splits)) == len(files) else [name[:-5] for name in files]
 
 
 def _split_of_file(name: str) -> str:
@@ -42,25 +37,27 @@ def _split_of_file(name: str) -> str:
 
 
 def _lists_images(path: str) -> bool:
-    with open(path, "rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            return False
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            # NUL bytes are those of UTF-16 or UTF-32, which the reader is left to judge.
-            return b"\0" in text[:4] or text.find(b'"images"') >= 0
+    with storage.open_binary(path) as file:
+        text = file.read(4)
+        if b"\0" in text:  # UTF-16 or UTF-32, which the reader is left to judge
+            return True
+        while b'"images"' not in text and (more := file.read(1 << 16)):
+            text = text[-8:] + more
+    return b'"images"' in text
 
 
-def _read(
+def read_split(
     path: str, split: str, images: str | None, fields: Collection[str], problems: list[Problem] | None
 ) -> AnnotationTable:
+    """Read one file, and find the folders of the images and PNGs that it names."""
     table = read_coco(path, fields=fields, problems=problems)
     listed = table.images
     if listed.extras is not None and (
         listed.negative is not None or not listed.file_names.data.lengths.all()
     ):
         listed = names_from_urls(listed)
-    folder, stem = os.path.split(os.path.splitext(path if not is_local(path) else os.path.abspath(path))[0])
-    above = os.path.dirname(folder)
+    folder, stem = storage.split(os.path.splitext(storage.absolute(path))[0])
+    above = storage.parent(folder)
     split = _split_of_file(f"{stem}.json") if split == NO_SPLIT else split
     if images is None:
         below = ("", "images", "data", "JPEGImages", split, f"images/{split}", stem)
@@ -89,9 +86,9 @@ def _folder_with(names: Strings, candidates: list[str]) -> str | None:
     """The candidate that holds the most of a few of `names`, if it holds any."""
     sample = [names[row] for row in range(0, len(names), len(names) // 8 + 1)]
     counts = {
-        os.path.normpath(folder): sum(os.path.isfile(os.path.join(folder, name)) for name in sample)
+        storage.absolute(folder): sum(storage.is_file(os.path.join(folder, name)) for name in sample)
         for folder in candidates
-        if os.path.isdir(folder)
+        if storage.is_folder(folder)
     }
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 

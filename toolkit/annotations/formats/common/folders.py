@@ -3,12 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
-from toolkit.annotations.problems import Problem
-from toolkit.annotations.table import AnnotationTable
-from toolkit.utils.errors import InputError
+from toolkit.io import storage
 
 IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".webp", ".avif"),
@@ -20,29 +17,6 @@ _SPLIT = re.compile(
     r"(?:obj_)?((?:trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing|[-_]dev)?)[-_]?\d*)(?:_data)?"
 )
 _CLASS_LISTS = ("classes.txt", "labelmap.txt", "_darknet.labels")
-
-Reader = Callable[[Collection[str], list[Problem] | None], AnnotationTable]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What was found at a path, before any annotation is read.
-
-    Attributes:
-        format: "COCO", "YOLO", "Pascal VOC", "DOTA" or "label maps".
-        splits: a function of `fields` and `problems`, as in `read_coco`, that reads each split.
-        finds_classes: whether classes are discovered while reading, so that numbering needs every split.
-        listed_classes: for such a format, those that a file lists. They are numbered first.
-        absent: splits that are announced but are not there, with where they should be.
-        unlisted: label files that the list of no split names.
-    """
-
-    format: str
-    splits: dict[str, Reader]
-    finds_classes: bool = False
-    listed_classes: tuple[str, ...] = ()
-    absent: tuple[tuple[str, str], ...] = ()
-    unlisted: tuple[str, ...] = ()
 
 
 class Tree:
@@ -56,14 +30,11 @@ class Tree:
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The sorted names of the files and of the folders in `folder`, which need not exist."""
         if folder not in self._listed:
-            files: list[str] = []
-            folders: list[str] = []
-            if os.path.isdir(folder):
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        if entry.name[0] != "." and entry.name != "__MACOSX":
-                            (folders if entry.is_dir() else files).append(entry.name)
-            self._listed[folder] = sorted(files), sorted(folders)
+            files, folders = storage.entries(folder) if storage.is_folder(folder) else ([], [])
+            self._listed[folder] = (
+                [name for name in files if name[0] != "."],
+                [name for name in folders if name[0] != "." and name != "__MACOSX"],
+            )
         return self._listed[folder]
 
     def files(self, folder: str, endings: str | tuple[str, ...]) -> list[str]:
@@ -126,9 +97,9 @@ def by_split(files: Iterable[str]) -> dict[str, list[str]]:
 
 def nearby(folder: str) -> list[str]:
     """`folder` and those above it that still belong to its dataset, as "labels/train" leads up two."""
-    folders = [os.path.abspath(folder)]
-    while split_name(name := os.path.basename(folders[-1])) or is_label_folder(name):
-        folders.append(os.path.dirname(folders[-1]))
+    folders = [storage.absolute(folder)]
+    while split_name(name := storage.split(folders[-1])[1]) or is_label_folder(name):
+        folders.append(storage.parent(folders[-1]))
     return folders
 
 
@@ -143,19 +114,18 @@ def is_label_folder(name: str) -> bool:
 
 def read_lines(path: str) -> list[str]:
     """The lines of a text file that are not blank, without the space around them."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
-    return [stripped for line in text.split("\n") if (stripped := line.strip())]
+    return [stripped for line in storage.read_text(path).split("\n") if (stripped := line.strip())]
+
+
+def is_class_list(name: str) -> bool:
+    return name.lower().endswith(".names") or name.lower() in _CLASS_LISTS
 
 
 def find_class_list(tree: Tree, folders: Iterable[str], *, background: bool = False) -> list[str] | None:
     """The names in the first `*.names`, `classes.txt` or `labelmap.txt` of `folders`, one on each line."""
     for folder in folders:
         for name in tree.files(folder, (".names", ".txt", ".labels")):
-            if name.lower().endswith(".names") or name.lower() in _CLASS_LISTS:
+            if is_class_list(name):
                 lines = read_lines(os.path.join(folder, name))
                 if name.lower() != "labelmap.txt":
                     return lines

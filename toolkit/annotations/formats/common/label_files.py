@@ -145,13 +145,13 @@ def image_folders(label_root: str, split: str, images: str | None) -> Iterator[s
         )
         yield images
         return
-    parts = PurePath(label_root).parts
+    parts = label_root.split("/")
     for place in reversed(range(len(parts))):
         if is_label_folder(parts[place]):
-            yield from (os.path.join(*parts[:place], name, *parts[place + 1 :]) for name in _IMAGE_FOLDERS)
+            yield from ("/".join([*parts[:place], name, *parts[place + 1 :]]) for name in _IMAGE_FOLDERS)
             break
     yield label_root
-    yield from (os.path.join(os.path.dirname(label_root), name) for name in _IMAGE_FOLDERS)
+    yield from (os.path.join(storage.parent(label_root), name) for name in _IMAGE_FOLDERS)
 
 
 def label_folders(root: str, labels: list[str]) -> dict[str, tuple[str, list[str]]]:
@@ -171,8 +171,8 @@ def join(parts: Sequence[LabelFiles]) -> LabelFiles:
     """One split from several folders."""
     if len(parts) == 1:
         return parts[0]
-    label_root = os.path.commonpath([part.label_root for part in parts])
-    image_root = os.path.commonpath([part.image_root or part.label_root for part in parts])
+    label_root = _common_folder([part.label_root for part in parts])
+    image_root = _common_folder([part.image_root or part.label_root for part in parts])
     joined = LabelFiles(label_root, image_root, [], [], [])
     for part in parts:
         to_labels = _prefix(part.label_root, label_root)
@@ -185,5 +185,10 @@ def join(parts: Sequence[LabelFiles]) -> LabelFiles:
     return joined
 
 
+def _common_folder(folders: list[str]) -> str:
+    # `commonpath` would turn "://" into ":/".
+    return storage.parent(os.path.commonprefix([os.path.join(f, "") for f in folders]))  # noqa: RUF071
+
+
 def _prefix(folder: str, root: str) -> str:
-    return "".join(f"{part}/" for part in PurePath(folder).relative_to(root).parts)
+    return os.path.join(folder, "").removeprefix(os.path.join(root, ""))

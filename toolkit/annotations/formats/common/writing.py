@@ -6,8 +6,9 @@ import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from toolkit.annotations.columns import Ragged, Strings
 from toolkit.annotations.formats.common.folders import IMAGE_ENDINGS
 from toolkit.annotations.formats.common.label_files import stem_of
 from toolkit.annotations.table import AnnotationTable
+from toolkit.io import storage
 from toolkit.io.headers import read_headers
 from toolkit.utils.threads import get_num_threads
 
@@ -37,10 +39,17 @@ def format_rows(rows: Ragged | np.ndarray, separator: str) -> list[str]:
 
 @dataclass
 class Output:
-    """The new folder of a dataset, and counts of what had to be left out or changed."""
+    """Where a format writes, and counts of what had to be left out or changed.
 
-    root: Path
+    Attributes:
+        root: a folder on this machine that becomes the output, or the path of a `single_file`.
+        task: "detect", "segment", "obb" or "pose", if the user chose which geometry to write.
+    """
+
+    root: str
     with_images: bool
+    task: str | None = None
+    single_file: bool = False
     losses: Counter[str] = field(default_factory=Counter)
     _folders: set[str] = field(default_factory=set)
 
@@ -48,9 +57,12 @@ class Output:
         if count:
             self.losses[what] += int(count)
 
+    def open(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        """A new file below `root`, or the single file whatever the `name`."""
+        return storage.atomic_write(self.root) if self.single_file else open(self._place(name), "xb")
+
     def write(self, name: str, text: str) -> None:
-        descriptor = os.open(self._place(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        with open(descriptor, "wb") as file:
+        with self.open(name) as file:
             file.write(text.encode("utf-8", "replace"))
 
     def file_names(self, table: AnnotationTable, taken: set[str], reserved: Sequence[str] = ()) -> list[str]:
@@ -81,9 +93,9 @@ class Output:
         # A name may point anywhere, so only what is an image is copied.
         headers = read_headers(originals if table.image_root else [""] * len(names), table.image_root or "")
         for row in np.flatnonzero(headers[:, 0]).tolist():
-            shutil.copyfile(
-                os.path.join(table.image_root or "", originals[row]), self._place(f"{folder}/{names[row]}")
-            )
+            original = storage.join(table.image_root or "", originals[row])
+            with storage.open_binary(original) as source, self.open(f"{folder}/{names[row]}") as copy:
+                shutil.copyfileobj(source, copy)
         self.lose(NOT_COPIED, np.sum(headers[:, 0] == 0))
         return headers
 

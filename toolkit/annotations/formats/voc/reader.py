@@ -21,8 +21,6 @@ from toolkit.annotations.formats.coco.coordinates import are_fractions
 from toolkit.annotations.formats.common.folders import (
     IMAGE_ENDINGS,
     NO_SPLIT,
-    Layout,
-    Reader,
     Tree,
     find_class_list,
     nearby,
@@ -36,11 +34,13 @@ from toolkit.annotations.formats.common.label_files import (
     stem_of,
 )
 from toolkit.annotations.formats.common.text_rows import byte_rows, reject
+from toolkit.annotations.formats.interface import Layout, Reader
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
-from toolkit.io.storage import local_path
+from toolkit.io import storage
 
+_CLASS_ROW = re.compile(rb"(.*[ \t](-?1|0))?[ \t\r]*(\n|\Z)")
 _OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")
 
 
@@ -62,7 +62,7 @@ def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> 
     splits: dict[str, Reader] = {split: partial(read_voc, root, some) for split, some in files.items()}
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
     classes = find_class_list(tree, [*places, root]) or []
-    return Layout("Pascal VOC", splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
+    return Layout(splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
 
 
 def _split_lists(tree: Tree, folder: str) -> dict[str, list[str]]:
@@ -71,11 +71,9 @@ def _split_lists(tree: Tree, folder: str) -> dict[str, list[str]]:
     lists = {}
     for name in sorted(names):
         path = os.path.join(folder, f"{name}.txt")
-        if name.rpartition("_")[2] in names - {name}:
-            # Lists such as "cat_train" say which images of a split show one class, with 1, 0 or -1.
-            with open(path, "rb") as file:
-                if re.search(rb"^\s*$|\s(-?1|0)\s*$", file.readline()):
-                    continue
+        # Lists such as "cat_train" say which images of a split show one class, with 1, 0 or -1.
+        if name.rpartition("_")[2] in names - {name} and _CLASS_ROW.match(storage.read_bytes(path, 0, 4096)):
+            continue
         lists[name] = [line.replace("\\", "/") for line in read_lines(path)]
     return lists
 
@@ -91,11 +89,10 @@ def _paired(tree: Tree, label_root: str, labels: list[str], split: str, images: 
 
 def read_voc_split(root: str, split: str) -> AnnotationTable:
     """One split in the layout of the VOC challenge, without listing its folders."""
-    local = local_path(root)
-    stems = [*dict.fromkeys(read_lines(os.path.join(local, "ImageSets", "Main", f"{split}.txt")))]
+    stems = [*dict.fromkeys(read_lines(os.path.join(root, "ImageSets", "Main", f"{split}.txt")))]
     labels, images = [f"{stem}.xml" for stem in stems], [f"{stem}.jpg" for stem in stems]
     files = LabelFiles(
-        os.path.join(local, "Annotations"), os.path.join(root, "JPEGImages"), stems, labels, images
+        os.path.join(root, "Annotations"), os.path.join(root, "JPEGImages"), stems, labels, images
     )
     return read_voc(root, files, (), None)
 

@@ -8,12 +8,11 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 from toolkit.annotations.columns import Ragged
 from toolkit.annotations.formats.common.folders import (
-    Layout,
     Tree,
     find_class_list,
     nearby,
@@ -29,59 +28,37 @@ from toolkit.annotations.formats.common.label_files import (
     pair,
     pair_with_best,
 )
+from toolkit.annotations.formats.common.label_texts import find_label_texts
 from toolkit.annotations.formats.common.text_rows import Rows
+from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.formats.yolo.reader import MAX_CLASSES, read_yolo
 from toolkit.annotations.formats.yolo.rows import YoloSpec
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import AnnotationTable
+from toolkit.io import storage
 from toolkit.utils.errors import InputError
 
+CONFIG_ENDINGS = (".yaml", ".yml", ".data")
 SIZES_FILE = "image_sizes.json"
 """In a folder of labels, `{image name: [width, height]}` for images that cannot tell their own size."""
 
 _CLASSES_KEY = re.compile(rb"""(^|[\r\n"']|^\xef\xbb\xbf)(names|nc)["']?\s*[:=]""")
-_OTHER_TEXT = re.compile(
-    r"(?im)^(?:.*/)?(?:classes|labelmap|readme|licen[cs]e|notes|default|train|val|test|obj|requirements)[^/\n]*$"
-)
-
-
-def find_label_texts(tree: Tree, root: str) -> list[str]:
-    """The .txt files below `root`, without READMEs and lists of classes or images."""
-    names = [name for name in tree.find(root, ".txt") if "ImageSets/" not in name]
-    other = {
-        name for name in _OTHER_TEXT.findall("\n".join(names)) if not _holds_rows(os.path.join(root, name))
-    }
-    return [name for name in names if name not in other]
-
-
-def _holds_rows(path: str) -> bool:
-    with open(path, "rb") as file:
-        # Even rows with commas or in UTF-16 count, so that they get their error.
-        start = file.read(200).replace(b"\0", b"").lstrip(b"\xfe\xff")
-    if not start.strip() and os.path.basename(path).lower() in ("classes.txt", "labelmap.txt"):
-        return False
-    return starts_with_row(start) or bool(re.match(rb"\W*(\d[\d.]*[ \t,;]+){2}", start))
-
-
-def starts_with_row(start: bytes) -> bool:
-    """Whether a text file that begins so is empty, or holds YOLO or DOTA labels."""
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*(([-+.\deE]+[ \t]+){4}|imagesource|gsd|$)", start))
 
 
 def find_config(tree: Tree, folder: str) -> str | None:
-    """The data.yaml or obj.data in `folder`, whatever its name."""
-    paths = [os.path.join(folder, name) for name in tree.files(folder, (".yaml", ".yml", ".data"))]
-    configs = [path for path in paths if os.path.basename(path) == "data.yaml"]
-    configs = configs or [path for path in paths if _CLASSES_KEY.search(Path(path).read_bytes())]
+    """The name of the data.yaml or obj.data in `folder`, whatever it is."""
+    names = tree.files(folder, CONFIG_ENDINGS)
+    if "data.yaml" in names:
+        return "data.yaml"
+    configs = [name for name in names if _CLASSES_KEY.search(storage.read_bytes(os.path.join(folder, name)))]
     if len(configs) > 1:
-        names = ", ".join(map(os.path.basename, configs))
-        raise InputError(f"{folder} has several YOLO configs ({names}). Name one.")
+        raise InputError(f"{folder} has several YOLO configs ({', '.join(configs)}). Name one.")
     return next(iter(configs), None)
 
 
-def config_layout(tree: Tree, config: str, images: str | None) -> Layout:
+def config_layout(tree: Tree, folder: str, name: str, images: str | None) -> Layout:
     """The splits that a data.yaml or obj.data names. If none of them is there, those of its folder."""
-    folder = os.path.dirname(os.path.abspath(config))
+    config = os.path.join(folder, name)
     settings = _read_settings(config)
     spec = _spec(tree, config, settings)
     bases = [os.path.join(folder, _slashed(settings.get("path") or "")), folder]
@@ -118,7 +95,8 @@ def folder_layout(
     folders = label_folders(root, labels)
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)] + nearby(root)
     if spec is None:
-        config = next(filter(None, (find_config(tree, place) for place in places)), None)
+        configs = (os.path.join(place, name) for place in places if (name := find_config(tree, place)))
+        config = next(configs, None)
         spec = (
             _spec(tree, config, _read_settings(config)) if config else YoloSpec(find_class_list(tree, places))
         )
@@ -144,7 +122,7 @@ def _layout(source: str, finders: Mapping[str, Callable[[], LabelFiles]], spec: 
     def read(split: str, fields: Collection[str], problems: list[Problem] | None) -> AnnotationTable:
         return read_yolo(source, finders[split](), spec, partial(cells_beside, split), fields, problems)
 
-    return Layout("YOLO", {split: partial(read, split) for split in finders}, finds_classes=not spec.names)
+    return Layout({split: partial(read, split) for split in finders}, finds_classes=not spec.names)
 
 
 def _paired(
@@ -152,10 +130,10 @@ def _paired(
 ) -> LabelFiles:
     files = pair_with_best(tree, label_root, labels, candidates, unlabelled=unlabelled)
     path = os.path.join(label_root, SIZES_FILE)
-    if not os.path.isfile(path):
+    if not storage.is_file(path):
         return files
     try:
-        sizes = {name: (int(h), int(w)) for name, (w, h) in json.loads(Path(path).read_bytes()).items()}
+        sizes = {name: (int(h), int(w)) for name, (w, h) in json.loads(storage.read_bytes(path)).items()}
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{path}: this is not a JSON object of [width, height] pairs. Remove it.") from None
     names = sorted({*filter(None, files.images), *sizes})
@@ -170,7 +148,7 @@ def _entry_files(
     """The files of a split whose `entries` are folders of images, or text files that list images."""
 
     def in_folder(folder: str) -> LabelFiles:
-        if os.path.isdir(inner := os.path.join(folder, "images")):
+        if storage.is_folder(inner := os.path.join(folder, "images")):
             folder = inner
         label_root = _label_folder(folder)
         candidates = [folder] if images is None else [*image_folders(label_root, split, images)]
@@ -178,7 +156,7 @@ def _entry_files(
 
     parts = []
     for entry in entries:
-        if not os.path.isfile(entry):
+        if not storage.is_file(entry):
             parts.append(in_folder(entry))
             continue
         listed = defaultdict(list)
@@ -186,7 +164,7 @@ def _entry_files(
             folder, _, name = _slashed(line).rpartition("/")
             listed[folder].append(name)
         for folder, names in listed.items():
-            if not (found := _resolve(folder, [os.path.dirname(entry), *bases])):
+            if not (found := _resolve(folder, [storage.parent(entry), *bases])):
                 raise InputError(f"{entry} lists images in {folder}, which is not there. Correct the paths.")
             parts.append(in_folder(found).only(names))
     return join(parts) if parts else LabelFiles(bases[-1], None, [], [], [])
@@ -198,7 +176,7 @@ def _label_folder(image_folder: str) -> str:
         re.sub(r"(.*)/([Ii]mages|JPEGImages)(?=/|$)", rf"\1/{name}", image_folder)
         for name in ("labels", "Labels")
     )
-    return next(filter(os.path.isdir, swapped), image_folder)
+    return next(filter(storage.is_folder, swapped), image_folder)
 
 
 def _resolve(entry: str, bases: list[str]) -> str | None:
@@ -211,12 +189,10 @@ def _resolve(entry: str, bases: list[str]) -> str | None:
         if split and not split_of(tail):
             break
         for base in bases:
-            place = _label_folder(path := os.path.normpath(os.path.join(base, tail)))
+            place = _label_folder(path := storage.absolute(os.path.join(base, tail)))
             # Shortening "holdout/images" to "images" may find the folder of all splits.
-            holds_splits = (
-                tail != tails[0] and os.path.isdir(place) and any(map(split_name, os.listdir(place)))
-            )
-            if os.path.exists(place) and not holds_splits:
+            holds_splits = tail != tails[0] and any(map(split_name, chain(*Tree().entries(place))))
+            if storage.exists(place) and not holds_splits:
                 return path
     return None
 
@@ -243,7 +219,7 @@ def _read_settings(config: str) -> dict[str, Any]:
             yaml.composer.Composer.__init__(self)
 
     try:
-        settings = yaml.load(Path(config).read_bytes(), Loader)
+        settings = yaml.load(storage.read_bytes(config), Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{config}: this is not valid YAML: {' '.join(str(error).split())[:300]}") from None
     if not isinstance(settings, dict):
@@ -260,7 +236,7 @@ def _spec(tree: Tree, config: str, settings: dict[str, Any]) -> YoloSpec:
                 f'{config}: "{key}" cannot be understood. Write it like `{key}: {example}`.'
             ) from None
 
-    folder = os.path.dirname(os.path.abspath(config))
+    folder = storage.parent(config)
     if isinstance(settings.get("names", ""), str):
         path = settings.get("names") and _resolve(_slashed(settings["names"]), [folder])
         names = read_lines(path) if path else find_class_list(tree, [folder])

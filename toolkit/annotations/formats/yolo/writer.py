@@ -23,12 +23,9 @@ from toolkit.utils.errors import InputError
 _DECIMALS = 9
 
 
-def write_yolo(tables: Mapping[str, AnnotationTable], output: Output, task: str) -> None:
-    """Write data.yaml, labels/SPLIT and images/SPLIT. The tables share their categories.
-
-    Args:
-        task: "detect", "segment", "obb" or "pose": what a row holds.
-    """
+def write_yolo(tables: Mapping[str, AnnotationTable], output: Output) -> None:
+    """Write data.yaml, labels/SPLIT and images/SPLIT. A row holds what the output's task asks for."""
+    task = output.task or _richest_task(tables)
     config: dict[str, Any] = {}
     layouts = [layout for table in tables.values() if (layout := describe_keypoints(table))]
     if task == "pose" and not layouts:
@@ -48,6 +45,15 @@ def write_yolo(tables: Mapping[str, AnnotationTable], output: Output, task: str)
             "kpt_names": {number: [*pose.names] for number in range(len(classes))},
         }
     output.write("data.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+def _richest_task(tables: Mapping[str, AnnotationTable]) -> str:
+    every = [table.annotations for table in tables.values()]
+    if any(a.keypoints is not None and len(a.keypoints.values) for a in every):
+        return "pose"
+    if any(a.rotated is not None for a in every):
+        return "obb"
+    return "segment" if any((a.has_mask & ~a.iscrowd).any() for a in every) else "detect"
 
 
 def _split_names(splits: list[str], output: Output) -> list[str]:

@@ -4,24 +4,42 @@ A row is an image's stem, a score, and VOC's two corners or DOTA's four.
 """
 
 import re
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.annotations.formats.common.label_files import LabelFiles, images_named
+from toolkit.annotations.formats.common.label_texts import label_texts
 from toolkit.annotations.formats.common.text_rows import Rows, reject
+from toolkit.annotations.formats.interface import Claim, Format
+from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable
 
-CLASS_FILE = re.compile(r"(?:.*/)?(?:comp\d_(?:.*_)?det_[^_]+|Task[12])_(.+)\.txt")
+_CLASS_FILE = re.compile(r"(?:.*/)?(?:comp\d_(?:.*_)?det_[^_]+|Task[12])_(.+)\.txt")
 
 
-def read_class_results(folder: str, names: list[str], ground_truth: AnnotationTable) -> AnnotationTable:
+class ClassResults(Format):
+    title = "VOC or DOTA challenge"
+    refines = ("yolo",)
+
+    def recognise_predictions(self, source: Source) -> Claim | None:
+        names = label_texts(source)
+        return Claim(names) if names and all(map(_CLASS_FILE.fullmatch, names)) else None
+
+    def read_predictions(
+        self, source: Source, files: Sequence[str], truth: AnnotationTable, fields: Collection[str]
+    ) -> AnnotationTable:
+        return _read(source.root, [*files], truth)
+
+
+def _read(folder: str, names: list[str], ground_truth: AnnotationTable) -> AnnotationTable:
     """Read the files `names`, such as "comp4_det_test_cat.txt" or "Task1_plane.txt"."""
     reporter = Reporter(folder, None)
     row_of = {name: row for row, name in enumerate(ground_truth.categories.names)}
-    category = np.array([row_of.get(CLASS_FILE.sub(r"\1", name), -1) for name in names], np.int32)
+    category = np.array([row_of.get(_CLASS_FILE.sub(r"\1", name), -1) for name in names], np.int32)
     stems, contents = [], []
     for text in LabelFiles(folder, None, names, names, names).read(reporter):
         cells = [[*line.split(None, 1), b"", b""] for line in text.splitlines()]

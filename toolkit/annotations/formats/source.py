@@ -1,0 +1,55 @@
+"""A path that a user named, as formats are asked about it."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from toolkit.annotations.formats.common.folders import Tree
+from toolkit.io import storage
+from toolkit.utils.errors import InputError
+
+
+class Source:
+    """A file or a folder. Its `tree` lists each folder once, however many formats look at it.
+
+    Attributes:
+        path: as the user gave it.
+        root: the absolute folder: `path` itself, or the one that holds it.
+        file: the name in `root` of the file that was named, or None if a folder was.
+        images: the folder of the images, if the user named one.
+        options: the user's values for the format's `options`.
+    """
+
+    def __init__(
+        self, path: storage.StrPath, images: str | None = None, options: Mapping[str, str] | None = None
+    ) -> None:
+        self.path, self.images, self.options = os.fspath(path), images, options or {}
+        self.tree = Tree()
+        self.root = storage.absolute(path)
+        self.file: str | None = None
+        if not storage.exists(path):
+            raise InputError(f"{self.path}: there is no such file or folder. Check the path.")
+        if not storage.is_folder(path):
+            self.root, self.file = storage.split(self.root)
+
+    def enter(self, folder: str = "") -> None:
+        """Stand for a whole folder below `root`, or for `root`."""
+        self.root, self.file = self.locate(folder) if folder else self.root, None
+
+    def files(self, *endings: str) -> list[str]:
+        """The named file, or those at any depth of the named folder, with an extension such as ".xml"."""
+        if self.file is None:
+            return self.tree.find(self.root, endings)
+        return [self.file] if self.file.lower().endswith(endings) else []
+
+    def locate(self, name: str) -> str:
+        """The path of a file below `root`."""
+        return self.path if name == self.file else os.path.join(self.root, name)
+
+    def start(self, names: Iterable[str], size: int = 4096) -> bytes:
+        """The first bytes of the first file that is not blank. A pipe counts as blank, to keep its bytes."""
+        for path in map(self.locate, names):
+            if storage.is_stream(path):
+                continue
+            if start := storage.read_bytes(path, 0, size).removeprefix(b"\xef\xbb\xbf").lstrip():
+                return start
+        return b""
