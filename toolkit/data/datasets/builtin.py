@@ -3,9 +3,9 @@
 import os
 from functools import partial
 
-from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
+from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_builtin_metadata
-from toolkit.data.datasets.cityscapes import load_cityscapes_instances, load_cityscapes_semantic
+from toolkit.data.datasets.cityscapes import load_instance_table, load_semantic_table
 from toolkit.data.datasets.cityscapes_panoptic import register_all_cityscapes_panoptic
 from toolkit.data.datasets.coco import register_coco_instances
 from toolkit.data.datasets.coco_panoptic import register_coco_panoptic, register_coco_panoptic_separated
@@ -84,8 +84,8 @@ def register_all_cityscapes(root: str) -> None:
         gt_dir = os.path.join(root, f"cityscapes/gtFine/{split}/")
         folders = {"image_dir": image_dir, "gt_dir": gt_dir}
         instances, semantic = (f"cityscapes_fine_{task}_seg_{split}" for task in ("instance", "sem"))
-        DatasetCatalog.register(instances, partial(load_cityscapes_instances, image_dir, gt_dir))
-        DatasetCatalog.register(semantic, partial(load_cityscapes_semantic, image_dir, gt_dir))
+        DatasetCatalog.register(instances, TableSource(partial(load_instance_table, image_dir, gt_dir)))
+        DatasetCatalog.register(semantic, TableSource(partial(load_semantic_table, image_dir, gt_dir)))
         MetadataCatalog.get(instances).set(**folders, evaluator_type="cityscapes_instance")
         MetadataCatalog.get(semantic).set(**folders, evaluator_type="cityscapes_sem_seg", ignore_label=255)
         _describe(instances, "cityscapes")

@@ -2,38 +2,51 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
+from toolkit.annotations.columns import Strings
+from toolkit.annotations.formats.cityscapes.reader import IMAGE_ENDING, TRAIN_IDS_ENDING, find_frames
+from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_builtin_metadata
-from toolkit.data.datasets.cityscapes import find_images
-from toolkit.data.datasets.coco_panoptic import load_coco_panoptic_json
+from toolkit.data.datasets.coco_panoptic import PanopticDataset, read_panoptic_json
+from toolkit.io.storage import StrPath, join
 from toolkit.utils.errors import InputError
 
 
+class CityscapesPanopticDataset(PanopticDataset):
+    """Records that also have their semantic label map, from the "gtFine" beside the images' folder."""
+
+    def _record(self, index: int, objects: list[dict[str, Any]]) -> dict[str, Any]:
+        gt_dir = "gtFine".join((self.table.image_root or "").rsplit("leftImg8bit", 1))
+        label_map = self.table.images.file_names[index].removesuffix(IMAGE_ENDING) + TRAIN_IDS_ENDING
+        return super()._record(index, objects) | {"sem_seg_file_name": join(gt_dir, label_map)}
+
+
+def _load_table(
+    image_dir: StrPath, gt_dir: StrPath, gt_json: StrPath, meta: Mapping[str, Any]
+) -> PanopticDataset:
+    files = {os.path.basename(frame): frame + IMAGE_ENDING for frame in find_frames(image_dir)}
+    table = read_panoptic_json(gt_json, image_dir)
+    try:
+        names = Strings.from_rows(files[key] for key in table.images.ids.tolist())
+    except KeyError as error:
+        raise InputError(f"{gt_json}: image {error} is not in {image_dir}. Check the split.") from None
+    table = replace(table, images=replace(table.images, file_names=names))
+    return CityscapesPanopticDataset.of(table, gt_dir, meta)
+
+
 def load_cityscapes_panoptic(
-    image_dir: str, gt_dir: str, gt_json: str, meta: Mapping[str, Any]
+    image_dir: StrPath, gt_dir: StrPath, gt_json: StrPath, meta: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """Load one split, whose panoptic PNGs are in `gt_dir`. The id maps of `meta` number the classes."""
-    semantic_dir = "gtFine".join(os.fspath(image_dir).rsplit("leftImg8bit", 1))
-    files = {
-        start.rpartition("/")[2]: (image, start) for image, start in find_images(image_dir, semantic_dir)
-    }
-    records = load_coco_panoptic_json(gt_json, image_dir, gt_dir, meta)
-    for record in records:
-        if record["image_id"] not in files:
-            raise InputError(
-                f"{gt_json}: image {record['image_id']!r} is not in {image_dir}. Check the split."
-            )
-        record["file_name"], start = files[record["image_id"]]
-        record["sem_seg_file_name"] = f"{start}_gtFine_labelTrainIds.png"
-    return records
+    return _load_table(image_dir, gt_dir, gt_json, meta).records()
 
 
-def _load_registered(name: str) -> list[dict[str, Any]]:
+def _load_registered(name: str) -> PanopticDataset:
     meta = MetadataCatalog.get(name)
-    return load_cityscapes_panoptic(meta.image_root, meta.panoptic_root, meta.panoptic_json, meta.as_dict())
+    return _load_table(meta.image_root, meta.panoptic_root, meta.panoptic_json, meta.as_dict())
 
 
 def register_all_cityscapes_panoptic(root: str) -> None:
@@ -41,7 +54,7 @@ def register_all_cityscapes_panoptic(root: str) -> None:
     for split in ("train", "val"):
         name = f"cityscapes_fine_panoptic_{split}"
         panoptic_root = os.path.join(root, f"cityscapes/gtFine/cityscapes_panoptic_{split}")
-        DatasetCatalog.register(name, partial(_load_registered, name))
+        DatasetCatalog.register(name, TableSource(partial(_load_registered, name)))
         MetadataCatalog.get(name).set(
             image_root=os.path.join(root, f"cityscapes/leftImg8bit/{split}"),
             gt_dir=os.path.join(root, f"cityscapes/gtFine/{split}"),

@@ -1,34 +1,37 @@
 """Write any registered dataset in COCO's format."""
 
+import io
 import json
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from toolkit.annotations import geometry, rle
-from toolkit.annotations.columns import Ragged
+from toolkit.annotations import rle
+from toolkit.annotations.formats.coco.reader import read_coco
+from toolkit.annotations.formats.coco.writer import write_coco
+from toolkit.annotations.ids import normalize_id
+from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
-from toolkit.io.storage import StrPath, atomic_write
+from toolkit.io.storage import StrPath, atomic_write, exists, read_bytes
 from toolkit.structures import BoxMode
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
-from toolkit.utils.file_io import PathManager
 
 logger = logging.getLogger(__name__)
 
 _INFO = {"description": "Written by toolkit's convert_to_coco_json."}
-# Annotations are measured and written so many at a time, since all at once would double their memory.
-_PIECE = 1000
 _IMAGE_KEYS = ("height", "width", "neg_category_ids", "not_exhaustive_category_ids")
 
 
 def convert_to_coco_dict(dataset_name: str) -> dict[str, Any]:
-    """A registered dataset as a COCO document. See `records_to_coco`."""
+    """A registered dataset as the document that `convert_to_coco_json` writes."""
+    write_coco(_table_of(dataset_name), file := io.BytesIO())
     with collector_paused():
-        return records_to_coco(DatasetCatalog.get(dataset_name), MetadataCatalog.get(dataset_name))
+        return json.loads(file.getvalue())
 
 
 def convert_to_coco_json(dataset_name: str, output_file: StrPath, allow_cached: bool = True) -> None:
@@ -37,27 +40,33 @@ def convert_to_coco_json(dataset_name: str, output_file: StrPath, allow_cached: 
     A file from an earlier call is written anew, since the dataset may have changed. Any other file at
     `output_file` is kept if `allow_cached`, and replaced if not.
     """
-    path = os.fspath(output_file)
-    if allow_cached and PathManager.exists(path):
-        start = json.dumps({"info": _INFO})[:-1].encode()
-        with PathManager.open(path, "rb") as existing:
-            if existing.read(len(start)) != start:
-                logger.warning("%s exists and is kept. Pass allow_cached=False to replace it.", path)
-                return
-    document = convert_to_coco_dict(dataset_name)
-    annotations = document.pop("annotations")
-    encode = json.JSONEncoder(default=lambda value: value.tolist()).encode
-    with atomic_write(path, "w") as file:
-        file.write(f'{encode(document)[:-1]}, "annotations": [')
-        for first in range(0, len(annotations), _PIECE):
-            file.write(", " * bool(first) + encode(annotations[first : first + _PIECE])[1:-1])
-        file.write("]}")
+    start = json.dumps({"info": _INFO})[:-1].encode()
+    if allow_cached and exists(output_file) and read_bytes(output_file, 0, len(start)) != start:
+        logger.warning("%s exists and is kept. Pass allow_cached=False to replace it.", output_file)
+        return
+    table = _table_of(dataset_name)
+    with atomic_write(output_file) as file:
+        write_coco(table, file)
+
+
+def _table_of(dataset_name: str) -> AnnotationTable:
+    with collector_paused():
+        document = records_to_coco(DatasetCatalog.get(dataset_name), MetadataCatalog.get(dataset_name))
+        table = read_coco(document, name=dataset_name)
+
+    def as_spelled(part: str) -> Any:
+        """The reader takes the id "3" for 3, but other tools tell them apart."""
+        listed = getattr(table, part)
+        quoted = {normalize_id(key): key for each in document[part] if isinstance(key := each["id"], str)}
+        return replace(listed, ids=np.array([quoted.get(key, key) for key in listed.ids.tolist()], object))
+
+    return replace(table, images=as_spelled("images"), categories=as_spelled("categories"))
 
 
 def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | None = None) -> dict[str, Any]:
-    """Dataset dicts as a COCO document, with the dataset's own category ids where `metadata` maps them.
+    """Dataset dicts as input for `read_coco`, with the dataset's own category ids where `metadata` maps them.
 
-    An image without "image_id" gets its position. An object without "area" gets that of its mask or box.
+    An image without "image_id" gets its position.
     """
     metadata = metadata or Metadata()
     id_of = {number: key for key, number in metadata.get("thing_dataset_id_to_contiguous_id", {}).items()}
@@ -78,8 +87,6 @@ def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | N
                 raise InputError(
                     f"{metadata.name}: an annotation of image {image_id!r} is malformed: {error}. Correct it."
                 ) from error
-    for first in range(0, len(annotations), _PIECE):
-        _measure_polygons([each for each in annotations[first : first + _PIECE] if "area" not in each])
 
     used = {annotation["category_id"] for annotation in annotations}
     names = metadata.get("thing_classes") or [*map(str, range(max(used, default=-1) + 1))]
@@ -92,13 +99,7 @@ def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | N
     for annotation in annotations if id_of else ():
         annotation["category_id"] = id_of[annotation["category_id"]]
     categories = [{"id": id_of.get(n, n), "name": names[n] if n < len(names) else str(n)} for n in numbers]
-    return {
-        "info": dict(_INFO),
-        "images": images,
-        "categories": categories,
-        "licenses": [],
-        "annotations": annotations,
-    }
+    return {"info": dict(_INFO), "images": images, "categories": categories, "annotations": annotations}
 
 
 def _annotation(fields: Mapping[str, Any], own_id: int, image_id: Any) -> dict[str, Any]:
@@ -118,36 +119,14 @@ def _annotation(fields: Mapping[str, Any], own_id: int, image_id: Any) -> dict[s
         "iscrowd": int(fields.get("iscrowd", 0)),
         "category_id": int(fields["category_id"]),
     }
-    mask = fields.get("segmentation")
-    if isinstance(mask, np.ndarray) and mask.ndim == 2:
-        mask = rle.encode(mask)
-    if isinstance(mask, Mapping):
-        counts = mask["counts"]
-        annotation["segmentation"] = {
-            **mask,
-            "counts": counts.decode() if isinstance(counts, bytes) else counts,
-        }
-        annotation["area"] = float(rle.area(mask))
-    elif mask is not None and (parts := [part for part in mask if len(part) >= 6 and len(part) % 2 == 0]):
-        annotation["segmentation"] = parts
-    else:
-        annotation["area"] = box[2] * box[3]
-    if "area" in fields:
-        annotation["area"] = float(fields["area"])
+    annotation |= {key: fields[key] for key in ("area", "num_keypoints") if key in fields}
+    if (mask := fields.get("segmentation")) is not None:
+        is_bitmap = isinstance(mask, np.ndarray) and mask.ndim == 2
+        annotation["segmentation"] = rle.encode(mask) if is_bitmap else mask
     if fields.get("ignore") or fields.get("difficult"):
         annotation["ignore"] = 1
     if "keypoints" in fields:
         # Records give the centre of a pixel, and files the pixel.
         points = np.asarray(fields["keypoints"], float).reshape(-1, 3) - (0.5, 0.5, 0)
         annotation["keypoints"] = points.ravel().tolist()
-        annotation["num_keypoints"] = int(fields.get("num_keypoints", np.count_nonzero(points[:, 2] > 0)))
     return annotation
-
-
-def _measure_polygons(annotations: list[dict[str, Any]]) -> None:
-    parts = Ragged.from_rows([part for annotation in annotations for part in annotation["segmentation"]])
-    counts = np.array([len(annotation["segmentation"]) for annotation in annotations], int)
-    owner = np.repeat(np.arange(len(annotations)), counts)
-    areas = np.bincount(owner, geometry.ring_areas(parts), len(annotations))
-    for annotation, area in zip(annotations, areas.tolist(), strict=True):
-        annotation["area"] = area

@@ -6,12 +6,41 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
-from toolkit.io.storage import StrPath
+import numpy as np
+
+from toolkit.annotations.classes import numbered_categories
+from toolkit.annotations.columns import Strings
+from toolkit.annotations.table import Annotations, AnnotationTable, Images
+from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
+from toolkit.data.records.table_dataset import TableDataset
+from toolkit.io.storage import StrPath, entries, join
 from toolkit.utils.errors import InputError
-from toolkit.utils.file_io import PathManager
 
 logger = logging.getLogger(__name__)
+
+
+class SemanticDataset(TableDataset):
+    """Records with a label map, and with neither objects nor an "image_id"."""
+
+    @classmethod
+    def of(
+        cls, image_root: StrPath, names: list[str], label_maps: list[str], sizes: np.ndarray
+    ) -> "SemanticDataset":
+        """From the images' names, their label maps' paths, and their (N, 2) int32 sizes, 0 where unknown."""
+        root, none = os.fspath(image_root), np.empty(0, np.int32)
+        images = Images(
+            np.arange(len(names)),
+            Strings.from_rows(names),
+            *sizes.T,
+            label_maps=Strings.from_rows(label_maps),
+        )
+        objects = Annotations(none, none, np.empty((0, 4)), np.empty(0), np.empty(0, bool))
+        return cls(AnnotationTable(images, numbered_categories([]), objects, root, root), none)
+
+    def _record(self, index: int, objects: list[dict[str, Any]]) -> dict[str, Any]:
+        record = super()._record(index, objects)
+        del record["image_id"], record[self.objects_key]
+        return record
 
 
 def load_sem_seg(
@@ -26,6 +55,10 @@ def load_sem_seg(
         A dict with "file_name" and "sem_seg_file_name" for each pair, in order of name. Files without a
         partner are left out, with a warning.
     """
+    return _load_table(gt_root, image_root, gt_ext, image_ext).records()
+
+
+def _load_table(gt_root: StrPath, image_root: StrPath, gt_ext: str, image_ext: str) -> SemanticDataset:
     images, label_maps = _files_by_stem(image_root, image_ext), _files_by_stem(gt_root, gt_ext)
     stems = sorted(images.keys() & label_maps.keys())
     if not stems:
@@ -36,7 +69,8 @@ def load_sem_seg(
     if alone := images.keys() ^ label_maps.keys():
         message = "%d files of %s and %s have no partner and are left out, such as %r"
         logger.warning(message, len(alone), image_root, gt_root, min(alone))
-    return [{"file_name": images[stem], "sem_seg_file_name": label_maps[stem]} for stem in stems]
+    names, paths = [images[stem] for stem in stems], [join(gt_root, label_maps[stem]) for stem in stems]
+    return SemanticDataset.of(image_root, names, paths, np.zeros((len(stems), 2), np.int32))
 
 
 def register_sem_seg(
@@ -46,15 +80,15 @@ def register_sem_seg(
     sem_seg_root: StrPath,
 ) -> None:
     """Register a folder of JPEG images and a folder of their PNG label maps, in which 255 is unlabelled."""
-    DatasetCatalog.register(name, partial(load_sem_seg, sem_seg_root, image_root))
+    DatasetCatalog.register(name, TableSource(partial(_load_table, sem_seg_root, image_root, "png", "jpg")))
     known = {"image_root": image_root, "sem_seg_root": sem_seg_root, "evaluator_type": "sem_seg"}
     MetadataCatalog.get(name).set(**{**known, "ignore_label": 255, **metadata})
 
 
 def _files_by_stem(folder: StrPath, extension: str) -> dict[str, str]:
-    prefix, ending = os.path.join(folder, ""), extension.lower()
+    ending = extension.lower()
     return {
-        name[: -len(ending)].removesuffix("."): prefix + name
-        for name in PathManager.ls(os.fspath(folder))
+        name[: -len(ending)].removesuffix("."): name
+        for name in entries(folder)[0]
         if name.lower().endswith(ending) and not name.startswith(".")
     }

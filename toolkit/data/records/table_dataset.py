@@ -10,6 +10,7 @@ import numpy as np
 from toolkit.annotations.ids import id_order
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable
+from toolkit.io.storage import join
 from toolkit.structures import BoxMode
 from toolkit.utils.collector import collector_paused
 
@@ -54,7 +55,7 @@ class TableDataset:
     def _record(self, index: int, objects: list[dict[str, Any]]) -> dict[str, Any]:
         images = self.table.images
         record: dict[str, Any] = {
-            "file_name": _below(self.table.image_root, images.file_names[index]),
+            "file_name": join(self.table.image_root or "", images.file_names[index]),
             "image_id": images.ids.item(index),
             self.objects_key: objects,
         }
@@ -62,7 +63,7 @@ class TableDataset:
         if height and width:
             record["height"], record["width"] = height, width
         if images.label_maps is not None and (label_map := images.label_maps[index]):
-            record[self.label_map_key] = _below(self.label_map_root, label_map)
+            record[self.label_map_key] = join(self.label_map_root, label_map)
         if images.negative is not None:
             record["neg_category_ids"] = self.table.categories.ids[images.negative[index]].tolist()
         if images.not_exhaustive is not None:
@@ -147,13 +148,6 @@ class TableDataset:
 
 
 _PIXEL_CENTRE = np.array([0.5, 0.5, 0.0])
-
-
-def _below(root: str | None, name: str) -> str:
-    """`os.path.join`, which would take as long as the rest of a record."""
-    if not root or name[:1] == "/":
-        return name
-    return root + name if root[-1] == "/" else f"{root}/{name}"
 
 
 def prepare_table(table: AnnotationTable) -> AnnotationTable:
