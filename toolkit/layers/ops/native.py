@@ -123,7 +123,7 @@ def define_operator(
     operator = getattr(torch.ops.toolkit, name).default
 
     def call(*args: Any) -> Any:
-        if reference and not has_kernels(args[0]) and (reference_compiles or not is_compiling()):
+        if reference and reference_compiles and not has_kernels(args[0]):
             warn_of_no_kernels(args[0])
             return reference(*args)
         # `torch.library` takes no forward derivative, and `torch.func` cannot use the backward one.
