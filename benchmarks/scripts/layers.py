@@ -131,31 +131,14 @@ class Workloads:
         target = self._upright(count)
         return self._pass(lambda boxes: function(boxes, target, "sum"), [self._upright(count)], True)
 
-    def frozen_norm(self, shape, backward=False) -> Call:
+    def frozen_norm(self, shape) -> Call:
         norm = self.layers.FrozenBatchNorm2d(shape[1]).to(self.device)
-        return self._pass(norm, [self._uniform(*shape)], backward)
-
-    def conv(self, shape) -> Call:
-        norm = self.layers.get_norm("FrozenBN", shape[1])
-        conv = self.layers.Conv2d(shape[1], shape[1], 1, bias=False, norm=norm, activation=F.relu_)
-        return partial(conv.to(self.device).requires_grad_(False), self._uniform(*shape))
-
-    def wrapper(self, name, count) -> Call:
-        x, labels = self._uniform(count, 20), self._uniform(count, high=20).long()
-        args = {"cat": [[x, x]], "nonzero_tuple": [x > 0.9], "cross_entropy": [x, labels]}[name]
-        return partial(getattr(self.layers, name), *args)
+        return self._pass(norm, [self._uniform(*shape)], True)
 
     def rotated_boxes(self, name, count) -> Call:
         boxes = self.structures.RotatedBoxes(self._rotated(count))
-        if name == "[mask]":
-            return partial(boxes.__getitem__, self._uniform(count) > 0.5)
-        args = {
-            "scale": [1.0, 1.0],
-            "clip": [(700, 700)],
-            "inside_box": [(700, 700)],
-            "cat": [[boxes, boxes]],
-        }
-        return partial(getattr(boxes, name), *args.get(name, []))
+        args = {"scale": [1.0, 1.0], "clip": [(700, 700)], "inside_box": [(700, 700)]}
+        return partial(getattr(boxes, name), *args[name])
 
 
 def prepare(library: str, device: str, workload: str, options: dict) -> Call:

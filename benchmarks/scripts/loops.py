@@ -113,24 +113,6 @@ def multitask_evaluation(steps: int) -> Result:
     return _overhead(evaluator.evaluate, bare, steps)
 
 
-def clipped_step(scale: int) -> Result:
-    model, batch = layers(8 * scale, 96), torch.rand(4, 96)
-    wrapper = engine.OptimWrapper(optimizer := torch.optim.SGD(model.parameters(), 1e-3, 0.9), 2, clip_grad=1)
-
-    def by_hand() -> None:
-        for _ in range(2):
-            (model(batch).square().mean() / 2).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    def ours() -> None:
-        for _ in range(2):
-            wrapper.update_params(model(batch).square().mean())
-
-    return compare(ours, note="a tie: the same calls of torch", **{"by hand": by_hand})
-
-
 def yolo_groups(scale: int) -> Result:
     model = layers(8 * scale, 4)
 

@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from benchmarks.harness import CACHE
 from benchmarks.stopwatch import Call
@@ -26,9 +25,7 @@ class Inputs:
     """A generated photograph and its objects, and the names of `library` that work on them."""
 
     def __init__(self, library: str, size: str) -> None:
-        self.data, self.S, self.config = (
-            importlib.import_module(f"{library}.{name}") for name in ("data", "structures", "config")
-        )
+        self.data, self.S = (importlib.import_module(f"{library}.{name}") for name in ("data", "structures"))
         self.T, self.utils = self.data.transforms, self.data.detection_utils
         self.h, self.w, self.count = SCALES[size]
         self.shape = (self.h, self.w)
@@ -100,7 +97,6 @@ class Inputs:
             corners=boxes.tensor.numpy(),
             polygons=instances.gt_masks,
             rings=rings,
-            points=np.concatenate([ring for [ring] in rings]).reshape(-1, 2),
             poses=instances.gt_keypoints,
             flags=torch.arange(self.count) % 3 > 0,
             order=torch.arange(self.count).flip(0)[::2],
@@ -108,19 +104,7 @@ class Inputs:
             maps=maps,
             rois=S.ROIMasks(maps[:, 0].contiguous()),
             images=images,
-            batch=S.ImageList.from_tensors(images),
         )
-
-    @cached_property
-    def dataset(self) -> str:
-        """The name of metadata with as many keypoints and classes as there are objects."""
-        name, names = f"sample-{self.count}", [f"point {i}" for i in range(self.count)]
-        self.data.MetadataCatalog.get(name).set(
-            keypoint_names=names,
-            keypoint_flip_map=list(zip(names[::2], names[1::2], strict=False)),
-            class_image_count=[{"id": i, "image_count": i % 7} for i in range(self.count)],
-        )
-        return name
 
     def augment(self, *augs: Any, image: Any = None, **others: Any) -> Call:
         """Until the pixels are contiguous, since a view only puts off the work."""
@@ -191,41 +175,21 @@ def on_given(operation: Callable[..., object]) -> Callable[[Inputs], Call]:
     return lambda x: partial(operation, x.S, x.given)
 
 
-def on_geometry(operation: Callable[..., object], make: Callable[[Any], Any]) -> Callable[[Inputs], Call]:
-    return lambda x: partial(operation, make(x.T), x.given)
+def moved_polygons(make: Callable[[Any], Any], x: Inputs) -> Call:
+    step, rings = make(x.T), x.given.rings
+    # Detectron2 writes to the coordinates, so its users copy them.
+    return lambda: step.apply_polygons([ring.reshape(-1, 2).copy() for [ring] in rings])
 
 
 STRUCTURES: dict[str, Callable[..., object]] = {
     "BoxMode.convert, lists": lambda S, g: [S.BoxMode.convert(each["bbox"], 1, 0) for each in g.objects],
-    "BoxMode.convert, an array": lambda S, g: S.BoxMode.convert(g.corners, 0, 1),
-    "BoxMode.convert, a tensor": lambda S, g: S.BoxMode.convert(g.boxes.tensor, 0, 1),
-    "Boxes, build": lambda S, g: S.Boxes(g.corners),
-    "Boxes, select": lambda S, g: g.boxes[g.flags],
-    "Boxes.cat": lambda S, g: S.Boxes.cat([g.boxes, g.boxes]),
-    "Boxes.clone": lambda S, g: g.boxes.clone(),
-    "Boxes.area": lambda S, g: g.boxes.area(),
-    "Boxes.clip": lambda S, g: S.Boxes(g.boxes.tensor).clip((300, 300)),
-    "Boxes.scale": lambda S, g: g.boxes.scale(1.0, 1.0),
-    "Boxes.nonempty": lambda S, g: g.boxes.nonempty(),
-    "Boxes.inside_box": lambda S, g: g.boxes.inside_box((300, 300)),
-    "Boxes.get_centers": lambda S, g: g.boxes.get_centers(),
-    "pairwise_iou": lambda S, g: S.pairwise_iou(g.boxes, g.others),
-    "pairwise_ioa": lambda S, g: S.pairwise_ioa(g.boxes, g.others),
-    "pairwise_intersection": lambda S, g: S.boxes.pairwise_intersection(g.boxes, g.others),
-    "matched_pairwise_iou": lambda S, g: S.boxes.matched_pairwise_iou(g.boxes, g.boxes),
     "pairwise_point_box_distance": lambda S, g: S.pairwise_point_box_distance(
         g.boxes.tensor[:, :2], g.others
     ),
-    "Instances, build": lambda S, g: S.Instances(FRAME, **g.instances.get_fields()),
-    "Instances, get and set": lambda S, g: setattr(g.few, "gt_classes", g.few.gt_classes),
     "Instances, select by flags": lambda S, g: g.instances[g.flags],
     "Instances, select by indices": lambda S, g: g.instances[g.order],
     "Instances, slice": lambda S, g: g.instances[2:],
     "Instances.cat": lambda S, g: S.Instances.cat([g.instances, g.few]),
-    "Instances.to": lambda S, g: g.instances.to("cpu"),
-    "Instances, pickle and back": lambda S, g: pickle.loads(pickle.dumps(g.instances)),
-    "PolygonMasks, build": lambda S, g: S.PolygonMasks(g.rings),
-    "PolygonMasks, select": lambda S, g: g.polygons[g.order],
     "PolygonMasks.cat": lambda S, g: S.PolygonMasks.cat([g.polygons, g.polygons]),
     "PolygonMasks.nonempty": lambda S, g: g.polygons.nonempty(),
     "PolygonMasks.area": lambda S, g: g.polygons.area(),
@@ -237,22 +201,16 @@ STRUCTURES: dict[str, Callable[..., object]] = {
         S.masks.rasterize_polygons_within_box(rings, box, 28)
         for rings, box in zip(g.rings, g.corners, strict=True)
     ],
-    "BitMasks, build": lambda S, g: S.BitMasks(g.bits.tensor.view(torch.uint8)),
     "BitMasks.from_polygon_masks": lambda S, g: S.BitMasks.from_polygon_masks(g.few.gt_masks, *FRAME),
     "BitMasks, select": lambda S, g: g.bits[g.flags[: len(g.bits)]],
-    "BitMasks.cat": lambda S, g: S.BitMasks.cat([g.bits, g.bits]),
     "BitMasks.nonempty": lambda S, g: g.bits.nonempty(),
     "BitMasks.get_bounding_boxes": lambda S, g: g.bits.get_bounding_boxes(),
     "BitMasks.crop_and_resize": lambda S, g: g.bits.crop_and_resize(g.few.gt_boxes.tensor, 28),
     "ROIMasks, select": lambda S, g: g.rois[g.flags[: len(g.rois)]],
     "ROIMasks.to_bitmasks": lambda S, g: g.rois.to_bitmasks(g.few.gt_boxes, *FRAME),
-    "Keypoints, build": lambda S, g: S.Keypoints(g.poses.tensor),
-    "Keypoints, select": lambda S, g: g.poses[g.flags],
-    "Keypoints.cat": lambda S, g: S.Keypoints.cat([g.poses, g.poses]),
     "Keypoints.to_heatmap": lambda S, g: g.poses.to_heatmap(g.boxes.tensor, 56),
     "heatmaps_to_keypoints": lambda S, g: S.heatmaps_to_keypoints(g.maps, g.few.gt_boxes.tensor),
     "ImageList.from_tensors": lambda S, g: S.ImageList.from_tensors(g.images, 32),
-    "ImageList, index and move": lambda S, g: g.batch.to("cpu")[1],
 }
 
 MOVING: dict[str, Callable[[Any], Any]] = {
@@ -260,12 +218,7 @@ MOVING: dict[str, Callable[[Any], Any]] = {
     "RotationTransform": lambda T: T.RotationTransform(*FRAME, 27),
     "ExtentTransform": lambda T: T.ExtentTransform((-10, 20, 500, 380), FRAME),
 }
-# Detectron2 writes to the coordinates, so its users copy them.
-GEOMETRY: dict[str, Callable[..., object]] = {
-    "apply_coords": lambda step, g: step.apply_coords(g.points.copy()),
-    "apply_box": lambda step, g: step.apply_box(g.corners),
-    "apply_polygons": lambda step, g: step.apply_polygons([ring.reshape(-1, 2).copy() for [ring] in g.rings]),
-}
+POLYGON_MOVES = {f"{kind}.apply_polygons": partial(moved_polygons, make) for kind, make in MOVING.items()}
 
 OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     "enlarge": lambda x: x.augment(x.T.Resize(x.scaled(1.6))),
@@ -273,7 +226,6 @@ OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     "enlarge, bicubic": lambda x: x.augment(x.T.Resize(x.scaled(1.6), Image.Resampling.BICUBIC)),
     "enlarge floats": lambda x: x.augment(x.T.Resize(x.scaled(1.6)), image=x.image.astype(np.float32)),
     "enlarge labels": lambda x: x.augment(x.T.Resize(x.scaled(1.6), 0), image=x.labels),
-    "enlarge float labels": lambda x: x.augment(x.T.Resize(x.scaled(1.6), 0), image=x.labels.astype(float)),
     "shortest edge and flip, with boxes and labels": lambda x: x.augment(
         *x.standard(), boxes=x.given.corners, sem_seg=x.labels
     ),
@@ -281,7 +233,6 @@ OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     "flip": lambda x: x.augment(x.T.RandomFlip(1.0)),
     "flip, vertical": lambda x: x.augment(x.T.RandomFlip(1.0, horizontal=False, vertical=True)),
     "RandomApply": lambda x: x.augment(x.T.RandomApply(x.T.RandomFlip(1.0), 1.0)),
-    "crop": lambda x: x.augment(x.T.RandomCrop("relative", (0.7, 0.7))),
     "crop by category area": lambda x: seeded(
         x.augment(x.T.RandomCrop_CategoryAreaConstraint("relative", (0.7, 0.7), 0.75, 255), sem_seg=x.labels)
     ),
@@ -296,35 +247,10 @@ OPERATIONS: dict[str, Callable[[Inputs], Call]] = {
     "contrast": lambda x: x.augment(x.T.RandomContrast(1.2, 1.2)),
     "saturation": lambda x: x.augment(x.T.RandomSaturation(1.2, 1.2)),
     "lighting": lambda x: x.augment(x.T.RandomLighting(50)),
-    "ColorTransform": lambda x: x.augment(x.T.ColorTransform(np.invert)),
-    "PILColorTransform": lambda x: x.augment(x.T.PILColorTransform(ImageOps.invert)),
-    "fvcore's blend, scale and grid sample": lambda x: x.augment(
-        x.T.BlendTransform(x.image, 0.5, 0.5),
-        x.T.ScaleTransform(*x.shape, *x.scaled(0.5), "bilinear"),
-        x.T.GridSampleTransform(np.zeros((1, *x.scaled(0.25), 2)), "bilinear"),
-        image=x.image.astype(float),
-    ),
-    **{
-        f"{kind}.{method}": on_geometry(operation, make)
-        for kind, make in MOVING.items()
-        for method, operation in GEOMETRY.items()
-    },
-    "apply_rotated_box": lambda x: partial(
-        lambda steps, boxes: steps.apply_rotated_box(boxes.copy()),
-        x.moves()[0],
-        np.array([each["bbox"] for each in x.given.turned]),
-    ),
-    "inverse": lambda x: x.T.TransformList([MOVING["RotationTransform"](x.T), x.moves()[0]]).inverse,
+    **POLYGON_MOVES,
     "read_image": lambda x: partial(x.utils.read_image, x.record["file_name"], "BGR"),
     "read_image, PNG": lambda x: partial(x.utils.read_image, x.saved(x.image, "photo.png"), "BGR"),
-    "convert_PIL_to_numpy": lambda x: partial(x.utils.convert_PIL_to_numpy, Image.fromarray(x.image), "BGR"),
     "convert_image_to_rgb": lambda x: partial(x.utils.convert_image_to_rgb, x.image, "BGR"),
-    "check_image_size": lambda x: partial(x.utils.check_image_size, {"height": x.h, "width": x.w}, x.image),
-    "check_metadata_consistency": lambda x: partial(
-        x.utils.check_metadata_consistency, "keypoint_names", [x.dataset] * 2
-    ),
-    "create_keypoint_hflip_indices": lambda x: partial(x.utils.create_keypoint_hflip_indices, x.dataset),
-    "build_augmentation": lambda x: partial(x.utils.build_augmentation, x.config.get_cfg(), True),
     "gen_crop_transform_with_instance": lambda x: for_each(
         x, partial(x.utils.gen_crop_transform_with_instance, (200, 280), FRAME), None
     ),

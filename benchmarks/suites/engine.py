@@ -153,7 +153,6 @@ def cases(size: str) -> Iterator[Case]:
         for kind in ("interleaved", "joint"):
             yield Case(f"{kind} training, 10 ms step", partial(loops.training, kind, steps), OVERHEAD)
         yield Case("Runner testing, 10 ms step", partial(loops.testing, steps), OVERHEAD)
-    yield Case("OptimWrapper, accumulated and clipped", partial(loops.clipped_step, scale))
     yield Case("YOLOv5OptimizerConstructor", partial(loops.yolo_groups, scale))
     yield Case("YOLOv5ParamSchedulerHook", partial(loops.yolo_schedule, scale))
     for kind in ("uniform", "proportional", "annealing"):

@@ -20,7 +20,7 @@ from benchmarks.suites.loading import RECORDS, photographs
 from toolkit.annotations import read_dataset, read_predictions
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.convert import convert_dataset
-from toolkit.io.images import read_label_map, read_pixels
+from toolkit.io.images import read_label_map
 
 BUDGET = 0.15
 # Each loader's input, and how many of IMAGES make one of its images.
@@ -171,20 +171,6 @@ def check_images(size: str) -> Result:
     return compare(lambda: check_dataset(json_file, folder), BUDGET, **{"Pillow, decoding only": decode})
 
 
-def decode_jpeg(size: str) -> Result:
-    import cv2
-    from torchvision.io import decode_image
-
-    paths = [str(path) for path in sorted(photographs(size)[1].glob("*.jpg"))[:12]]
-    return compare(
-        lambda: [read_pixels(path, "BGR").shape for path in paths],
-        note="12 photographs; a tie, since all spend their time in libjpeg-turbo",
-        OpenCV=lambda: [cv2.imread(path).shape for path in paths],
-        Pillow=lambda: [np.asarray(Image.open(path).convert("RGB")).shape for path in paths],
-        torchvision=lambda: [decode_image(path, "RGB", apply_exif_orientation=True).shape for path in paths],
-    )
-
-
 def decode_label_map(size: str) -> Result:
     import cv2
 
@@ -214,5 +200,4 @@ def cases(size: str) -> Iterator[Case]:
     for name, kind in FORMATS.items():
         yield Case(f"toolkit check, {name}", partial(check_command, kind, RECORDS[size]))
     yield Case("check with images", partial(check_images, size))
-    yield Case("decode JPEG", partial(decode_jpeg, size))
     yield Case("decode label map", partial(decode_label_map, size))

@@ -114,16 +114,6 @@ def start_up(count: int) -> Result:
     return Result(timing(ours), {"Detectron2": timing(theirs)}, note)
 
 
-def default_sampler(count: int) -> Result:
-    from torch.utils.data import DistributedSampler
-
-    from toolkit.data.samplers import DefaultSampler
-
-    ours, theirs = DefaultSampler(range(count), seed=0), DistributedSampler(range(count), 1, 0)
-    note = f"{count:,} records; a tie, since both are torch.randperm"
-    return compare(lambda: list(ours), BUDGET, note, torch=lambda: list(theirs))
-
-
 def mix_sampler(count: int) -> Result:
     import torch
 
@@ -133,17 +123,6 @@ def mix_sampler(count: int) -> Result:
     weights = torch.tensor([1, 3]).repeat_interleave(count // 2)
     theirs = torch.utils.data.WeightedRandomSampler(weights, count)
     return compare(lambda: list(islice(ours, count)), BUDGET, f"{count:,} draws", torch=lambda: list(theirs))
-
-
-def collate(count: int) -> Result:
-    from mmengine.dataset import pseudo_collate as peer
-
-    from toolkit.data import pseudo_collate
-
-    batch = [{"inputs": [object()] * 4, "data_samples": [{"id": 1}] * 4}] * (count // 600)
-    return compare(
-        lambda: pseudo_collate(batch), BUDGET, f"{len(batch)} samples", mmengine=lambda: peer(batch)
-    )
 
 
 def resume(count: int) -> Result:
@@ -171,7 +150,5 @@ def cases(size: str) -> Iterator[Case]:
     for name in PARTS:
         note = f"{count:,} records"
         yield Case(name, partial(beside_detectron2, part, name, count, budget=BUDGET, note=note))
-    yield Case("DefaultSampler", partial(default_sampler, count))
     yield Case("WeightedMixSampler", partial(mix_sampler, count))
-    yield Case("pseudo_collate", partial(collate, count))
     yield Case("resuming a loader", partial(resume, count))

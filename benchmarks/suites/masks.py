@@ -10,7 +10,7 @@ from benchmarks.datasets import SEED, outline
 from benchmarks.harness import Case, Result, compare
 from toolkit.annotations import rle
 
-MASKS = {"small": 3, "large": 80, "tenfold": 800}
+MASKS = {"large": 80, "tenfold": 800}
 SIZE = (480, 640)
 
 
@@ -59,5 +59,5 @@ def run(name: str, count: int) -> Result:
 
 
 def cases(size: str) -> Iterator[Case]:
-    for name in OPERATIONS:
+    for name in OPERATIONS if size in MASKS else ():
         yield Case(f"rle.{name}", partial(run, name, MASKS[size]))

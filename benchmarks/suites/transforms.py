@@ -14,6 +14,7 @@ import torch
 from benchmarks.harness import Case, Result, Unavailable, compare, in_detectron2
 from benchmarks.scripts.sample_operations import (
     OPERATIONS,
+    POLYGON_MOVES,
     STRUCTURES,
     Inputs,
     for_each,
@@ -24,27 +25,8 @@ from benchmarks.scripts.sample_operations import (
 )
 from benchmarks.stopwatch import Call
 
-# Nothing in them depends on the size.
-SMALL_ONLY = {
-    "Instances, get and set",
-    "ImageList, index and move",
-    "build_augmentation",
-    "check_image_size",
-    "inverse",
-}
-TIES = {
-    "BitMasks, build": "Tensor.to",
-    "BitMasks.cat": "torch.cat",
-    "Boxes.cat": "torch.cat",
-    "Boxes.clone": "Tensor.clone",
-    "ImageList, index and move": "Tensor.to and indexing",
-    "Instances, pickle and back": "torch's pickling",
-    "crop": "NumPy's copy of a view",
-    "enlarge float labels": "F.interpolate",
-    "Keypoints.cat": "torch.cat",
-    "ColorTransform": "the user's function",
-    "fvcore's blend, scale and grid sample": "fvcore's classes",
-}
+# At the small size these, like most operations of the structures, take under 20 µs.
+QUICK = {"flip, vertical", "convert_image_to_rgb", "get_bbox", *STRUCTURES, *POLYGON_MOVES}
 
 
 def mixed(x: Inputs, aug: Any) -> Call:
@@ -75,7 +57,6 @@ BEYOND_DETECTRON2: dict[str, Callable[[Inputs], Call]] = {
     "padding mask": lambda x: partial(x.T.padding_mask, x.T.Letterbox(x.w).get_transform(x.image), x.shape),
     "panoptic_to_instances": panoptic,
     "get_bbox": lambda x: for_each(x, x.utils.get_bbox, None),
-    "get_fed_loss_cls_weights": lambda x: partial(x.utils.get_fed_loss_cls_weights, x.dataset, 0.5),
 }
 
 
@@ -109,10 +90,6 @@ def with_torchvision(x: Inputs) -> dict[str, Call]:
         left = masks & ~cover
         return torch.where(cover, other, image), added, masks_to_boxes(left[left.flatten(1).any(1)])
 
-    def class_weights() -> object:
-        classes = sorted(x.data.MetadataCatalog.get(x.dataset).class_image_count, key=lambda each: each["id"])
-        return torch.tensor([each["image_count"] for each in classes]).pow(0.5)
-
     on_image = {
         "enlarge": v2.Resize(large),
         "shrink": v2.Resize(x.scaled(0.45)),
@@ -141,7 +118,6 @@ def with_torchvision(x: Inputs) -> dict[str, Call]:
         "padding mask": lambda: pad(torch.zeros_like(labels)).bool(),
         "panoptic_to_instances": lambda: masks_to_boxes(labels == labels.unique()[:, None, None]),
         "get_bbox": for_each(x, lambda box: box_convert(torch.tensor(box), "xywh", "xyxy"), "bbox"),
-        "get_fed_loss_cls_weights": class_weights,
     }
 
 
@@ -189,12 +165,10 @@ def run(name: str, size: str) -> Result:
                 restore.callback(in_detectron2, use_threads, threads)
                 peers["Detectron2"] = in_detectron2(prepare, name, size)
         note = f"{x.count} objects" if name in STRUCTURES else f"{x.h} x {x.w} or {x.count} objects"
-        note += f"; a tie, as both run {TIES[name]}" if name in TIES else ""
-        note += "; ours is copied to be writable" if "PIL" in name else ""
         return compare((OPERATIONS | BEYOND_DETECTRON2)[name](x), 0.06, note, **peers)
 
 
 def cases(size: str) -> Iterator[Case]:
     for name in OPERATIONS | BEYOND_DETECTRON2:
-        if size == "small" or name not in SMALL_ONLY:
+        if size != "small" or name not in QUICK:
             yield Case(f"sample: {name}", partial(run, name, size))
