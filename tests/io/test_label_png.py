@@ -1,12 +1,13 @@
 import io
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from toolkit.io.label_png import decode_label_png
+from toolkit.io.label_png import Scratch, decode_label_png
 
 
 def png(width, height, depth, colour, rows):
@@ -59,3 +60,14 @@ def test_the_rest_is_left_to_pillow():
     others += [png(2, 2, 8, 0, rows) for rows in (bytes(5), bytes(7), b"\5" + bytes(5))]
     assert [decode_label_png(data, 10**6) for data in others] == [None] * len(others)
     assert decode_label_png(whole, 199) is None
+
+
+def test_scratch_memory_is_reused_within_a_thread_only():
+    scratch = Scratch()
+    large, small = (saved(Image.new("L", size, value)) for size, value in (((9, 7), 1), ((3, 2), 2)))
+    first = decode_label_png(large, 100, scratch)
+    with ThreadPoolExecutor(1) as pool:
+        assert (pool.submit(decode_label_png, small, 100, scratch).result() == 2).all()
+    assert (first == 1).all()
+    second = decode_label_png(small, 100, scratch)
+    assert second.tolist() == [[2] * 3] * 2 and np.shares_memory(first, second)

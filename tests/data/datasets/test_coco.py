@@ -149,3 +149,10 @@ def test_export_takes_a_box_in_a_row_and_names_a_wrong_one(tmp_path):
     fields["bbox"] = [1, 2, 3]
     with pytest.raises(InputError, match=r"image 7 .* has 3 numbers"):
         convert_to_coco_dict("mine")
+
+
+def test_export_keeps_ids_as_they_are_spelled(tmp_path):
+    DatasetCatalog.register("mine", lambda: [{"image_id": key} for key in ("12", "007", np.int64(3))])
+    DatasetCatalog.register("empty", list)
+    assert [image["id"] for image in convert_to_coco_dict("mine")["images"]] == ["12", "007", 3]
+    assert convert_to_coco_dict("empty")["images"] == []

@@ -15,6 +15,7 @@ _BUILT_IN: dict[str, tuple[str, tuple[str, ...]]] = {
     "coco": ("coco.format.Coco", _ANY),
     "voc": ("voc.format.Voc", (".xml",)),
     "dota": ("dota.Dota", (".txt",)),
+    "cityscapes": ("cityscapes.format.Cityscapes", ()),
     "label-maps": ("label_maps.LabelMaps", ()),
     "class-results": ("class_results.ClassResults", (".txt",)),
 }

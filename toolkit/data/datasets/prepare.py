@@ -12,7 +12,7 @@ import numpy as np
 from toolkit.annotations.formats.common.folders import Tree
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
 from toolkit.io.images import encode_png, read_label_map, read_segment_ids
-from toolkit.io.storage import atomic_write, join
+from toolkit.io.storage import atomic_write, join, parent, split
 from toolkit.utils.errors import InputError, ToolkitError
 from toolkit.utils.threads import map_in_threads
 
@@ -23,10 +23,10 @@ def prepare_ade20k() -> None:
     def write(paths: tuple[str, str]) -> None:
         _save(read_label_map(paths[0]).astype(np.uint8) - np.uint8(1), paths[1])
 
-    for split in ("train", "val"):
-        target = MetadataCatalog.get(f"ade20k_sem_seg_{split}").sem_seg_root
-        labels, split_folder = os.path.split(target)
-        folder = os.path.join(os.path.dirname(labels), "annotations", split_folder)
+    for part in ("train", "val"):
+        target = MetadataCatalog.get(f"ade20k_sem_seg_{part}").sem_seg_root
+        labels, split_folder = split(target)
+        folder = join(parent(labels), f"annotations/{split_folder}")
         if not (names := Tree().files(folder, ".png")):
             raise InputError(
                 f"{folder} holds no label maps. Unpack ADEChallengeData2016 in the datasets' root."
