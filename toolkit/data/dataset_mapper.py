@@ -15,7 +15,7 @@ from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
-from toolkit.data.transforms.transform import flatten
+from toolkit.data.transforms.geometry import flatten
 from toolkit.io.images import read_label_map, read_segment_ids
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
@@ -121,7 +121,7 @@ class DatasetMapper:
 
     def __call__(self, dataset_dict: Mapping[str, Any]) -> Record:
         """Map one record, which is left unchanged."""
-        sample = self._copy_of(dataset_dict)
+        sample = _copy_of(dataset_dict)
         try:
             self._map(sample)
         except InputError as error:
@@ -239,21 +239,18 @@ class DatasetMapper:
         return image, sem_seg
 
     def _draw_sample(self) -> T.Sample:
-        record = self._copy_of(draw_record())
+        record = _copy_of(draw_record())
         image, sem_seg = self._read(record)
         annotations = self._without_unused(self.select_annotations(record), keep_masks=True)
         return T.Sample(image, annotations, sem_seg, self.keypoint_hflip_indices, self.use_rotated_boxes)
 
-    def _copy_of(self, record: Mapping[str, Any]) -> Record:
-        """A deep copy. The annotations' values are large, and are shared unless a subclass may edit them."""
-        copied = dict(record)
-        for key, value in record.items():
-            if key == "annotations":
-                annotations = value if type(self) is DatasetMapper else snapshot(value)
-                copied[key] = [dict(annotation) for annotation in annotations]
-            elif type(value) not in (str, int):
-                copied[key] = copy.deepcopy(value)
-        return copied
+
+def _copy_of(record: Mapping[str, Any]) -> Record:
+    """A deep copy, which the steps may edit. `deepcopy` would take a millisecond for an image's polygons."""
+    return {
+        key: [dict(each) for each in snapshot(value)] if key == "annotations" else copy.deepcopy(value)
+        for key, value in record.items()
+    }
 
 
 def _recorded_size(record: Record) -> tuple[int, int] | None:

@@ -15,14 +15,12 @@ from toolkit.data.transforms.annotations import (
     Annotation,
     dense_mask,
     gather_boxes,
-    mirrors,
+    stages,
     transform_annotations,
-    transform_boxes,
-    transform_keypoints,
 )
 from toolkit.data.transforms.color import LUMA
+from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.pixels import contiguous
-from toolkit.data.transforms.transform import Transforms, as_moves, flatten
 from toolkit.io import images
 from toolkit.io.storage import StrPath
 from toolkit.structures import (
@@ -117,8 +115,6 @@ def convert_image_to_rgb(image: np.ndarray | torch.Tensor, format: str) -> np.nd
 def check_image_size(dataset_dict: dict[str, Any], image: np.ndarray) -> None:
     """Raise `SizeMismatchError` unless the record's "height" and "width" are right. Adds missing ones."""
     height, width = image.shape[:2]
-    if dataset_dict.get("height") == height and dataset_dict.get("width") == width:
-        return
     recorded = dataset_dict.get("height", height), dataset_dict.get("width", width)
     if recorded != (height, width):
         remedy = (
@@ -166,8 +162,9 @@ def transform_keypoint_annotations(
     keypoint_hflip_indices: Sequence[int] | None = None,
 ) -> np.ndarray:
     """One object's x, y, visibility triples as (K, 3), transformed. Those that leave the image become 0."""
-    steps = flatten(transforms)
-    return transform_keypoints(keypoints, as_moves(steps), image_size, keypoint_hflip_indices, mirrors(steps))
+    for stage in stages(transforms, image_size):
+        keypoints = stage.move_keypoints(keypoints, keypoint_hflip_indices)
+    return keypoints
 
 
 def transform_proposals(
@@ -185,14 +182,12 @@ def transform_proposals(
     """
     if "proposal_boxes" not in dataset_dict:
         return
-    given, mode = (
-        np.array(dataset_dict.pop("proposal_boxes"), np.float64),
-        dataset_dict.pop("proposal_bbox_mode"),
-    )
-    corners = BoxMode.convert(given, mode, BoxMode.XYXY_ABS) if given.size else given
-    boxes = transform_boxes(corners.reshape(-1, 4), as_moves(flatten(transforms)), image_shape).astype(
-        np.float32
-    )
+    boxes = np.array(dataset_dict.pop("proposal_boxes"), np.float64)
+    mode = dataset_dict.pop("proposal_bbox_mode")
+    boxes = (BoxMode.convert(boxes, mode, BoxMode.XYXY_ABS) if boxes.size else boxes).reshape(-1, 4)
+    for stage in stages(transforms, image_shape):
+        boxes = stage.move_boxes(boxes)
+    boxes = boxes.astype(np.float32)
     kept = np.flatnonzero(Boxes(boxes).nonempty(min_box_size).numpy())[:proposal_topk]
     logits = np.asarray(dataset_dict.pop("proposal_objectness_logits"), np.float32)
     dataset_dict["proposals"] = Instances(

@@ -52,11 +52,13 @@ from toolkit.data.transforms.geometric import (
     ResizeScale,
     ResizeShortestEdge,
 )
+from toolkit.data.transforms.geometry import Geometry, geometry_of, register_geometry
 from toolkit.data.transforms.mixing import CopyPaste, MixUp, Mosaic, Sample
 from toolkit.data.transforms.transform import (
     AffineTransform,
     ColorTransform,
     ExtentTransform,
+    GeometricTransform,
     PILColorTransform,
     ResizeTransform,
     RotationTransform,
@@ -73,6 +75,8 @@ __all__ = [
     "CropTransform",
     "ExtentTransform",
     "FixedSizeCrop",
+    "GeometricTransform",
+    "Geometry",
     "GridSampleTransform",
     "HFlipTransform",
     "HSVTransform",
@@ -113,6 +117,8 @@ __all__ = [
     "apply_augmentations",
     "apply_transform_gens",
     "augmentation_impl",
+    "geometry_of",
     "padding_mask",
+    "register_geometry",
     "shape_only",
 ]

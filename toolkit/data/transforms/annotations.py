@@ -1,32 +1,21 @@
 """Apply transforms to all annotations of an image at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from fvcore.transforms import CropTransform, HFlipTransform, PadTransform, Transform
+from fvcore.transforms import CropTransform, Transform
 
 from toolkit import _C
 from toolkit.annotations import rle
 from toolkit.data.transforms.clipping import cut_tangled
 from toolkit.data.transforms.fusion import PendingImage
-from toolkit.data.transforms.transform import (
-    WARPS,
-    AffineTransform,
-    ExtentTransform,
-    Move,
-    Transforms,
-    as_moves,
-    flatten,
-)
+from toolkit.data.transforms.geometry import Transforms, flatten, geometry_of
 from toolkit.structures import BoxMode
 from toolkit.structures.polygons import PackedPolygons
 from toolkit.utils.errors import InputError
 
 Annotation = dict[str, Any]
-
-Plan = tuple[list[Transform], list[Move]]
-"""What `as_moves` gives."""
 
 _XYXY, _XYWHA = BoxMode.XYXY_ABS, BoxMode.XYWHA_ABS
 
@@ -47,6 +36,104 @@ class MixTransform(Transform):
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return coords
+
+
+class Stage:
+    """Transforms that objects go through in one go, to be clipped to an image of `size` afterwards.
+
+    Args:
+        ending: the step that comes next, for which they are clipped. None at the end.
+    """
+
+    def __init__(self, steps: list[Transform], size: Sequence[int], ending: Transform | None = None) -> None:
+        self.steps, self.size, self.ending = steps, size, ending
+        geometries = [geometry_of(step) for step in steps]
+        # Native code takes all the steps after the last one that states nothing.
+        split = max((i + 1 for i, geometry in enumerate(geometries) if geometry is None), default=0)
+        self._singly = list(zip(steps[:split], geometries, strict=False))
+        self._moves = [geometry.as_move() for geometry in geometries[split:] if geometry]
+        self._mirrors = sum(geometry.mirrors for geometry in geometries if geometry)
+
+    def move_boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """(N, 4) boxes as x1, y1, x2, y2, transformed and clipped, in float64."""
+        for step, _ in self._singly:
+            boxes = step.apply_box(boxes)
+        return _C.objects.move_and_clip_boxes(boxes, self._moves, self.size[0], self.size[1])
+
+    def move_polygons(self, polygons: Sequence[Sequence[Any]]) -> list[list[np.ndarray]]:
+        """Each object's polygons as flat float64 arrays, transformed. Crops cut them."""
+        for step, geometry in self._singly:
+            if geometry:
+                polygons = _C.objects.move_polygons(polygons, [geometry.as_move()], cut_tangled)
+            else:
+                objects = PackedPolygons.pack(polygons).unpack()
+                polygons = [list(step.apply_polygons([xy.reshape(-1, 2) for xy in each])) for each in objects]
+        return _C.objects.move_polygons(polygons, self._moves, cut_tangled)
+
+    def move_keypoints(self, keypoints: Any, order: Sequence[int] | None) -> np.ndarray:
+        """One object's x, y, visibility triples as float64 (K, 3), moved, and in `order` if mirrored."""
+        mirrors = self._mirrors
+        if self._singly and len(keypoints := np.array(keypoints, np.float64).reshape(-1, 3)):
+            for step, geometry in self._singly:
+                mirrors += geometry is None and _is_seen_to_mirror(step, keypoints[keypoints[:, 2] != 0, :2])
+                keypoints[:, :2] = step.apply_coords(keypoints[:, :2].copy())
+        points = _C.objects.move_keypoints(keypoints, self._moves, self.size[0], self.size[1])
+        if mirrors % 2 == 0 or len(points) == 0:
+            return points
+        if order is None or len(order) != len(points):
+            raise InputError(
+                f"Mirroring {len(points)} keypoints takes as many keypoint_hflip_indices, not "
+                f"{'none' if order is None else len(order)}. "
+                "Get them from create_keypoint_hflip_indices(dataset_name)."
+            )
+        return points.take(order, 0)
+
+    def move_mask(self, mask: Any) -> np.ndarray:
+        """An RLE or an array as a transformed uint8 mask."""
+        moved = PendingImage(dense_mask(mask), "mask").add(self.steps).render()
+        if moved.shape != tuple(self.size):
+            raise InputError(
+                f"A mask is {moved.shape} after the transforms, but its image is {tuple(self.size)}."
+            )
+        return moved
+
+
+def _is_seen_to_mirror(step: Transform, points: np.ndarray) -> bool:
+    """For a transform that states nothing: whether it turns over a triangle that spans the (N, 2) points."""
+    if len(points) == 0:
+        return False
+    (x, y), (width, height) = points.min(0), np.maximum(np.ptp(points, axis=0), 1)
+    corner, right, below = np.asarray(step.apply_coords(np.array(((x, y), (x + width, y), (x, y + height)))))
+    return bool(np.linalg.det((right - corner, below - corner)) < 0)
+
+
+def stages(
+    transforms: Transforms, image_size: Sequence[int], *, skip_mixing: bool = False
+) -> Iterator[Stage]:
+    """Divide transforms wherever objects must be clipped: what was cut off must not come back as padding.
+
+    Args:
+        skip_mixing: whether to leave out the mixing steps, because `apply_annotations` does their part.
+    """
+    steps: list[Transform] = []
+    size: Sequence[int] | None = None
+    cut = polygons_overhang = False
+    for step in flatten(transforms):
+        geometry, mixes = geometry_of(step), isinstance(step, MixTransform)
+        size = (step.h, step.w) if mixes else (geometry and geometry.source_size) or size
+        if size is not None and (mixes or (cut and (geometry is None or geometry.reveals))):
+            trim = [CropTransform(0, 0, size[1], size[0])] if polygons_overhang else []
+            yield Stage(steps + trim, size, step)
+            steps, cut, polygons_overhang = [], False, False
+        if not (mixes and skip_mixing):
+            steps.append(step)
+        if geometry is None:
+            size, cut, polygons_overhang = None, not mixes, not mixes
+            continue
+        size = geometry.size if size is None else geometry.size_from(size)
+        cut = cut or geometry.cuts
+        polygons_overhang = not geometry.crops and (polygons_overhang or geometry.cuts)
+    yield Stage(steps, image_size)
 
 
 def transform_annotations(
@@ -70,27 +157,17 @@ def transform_annotations(
         for the points that are unlabelled or outside. Other fields are passed on.
     """
     objects = [dict(annotation) for annotation in annotations]
-    steps: list[Transform] = []
-    for step in flatten(transforms):
-        # What has left the image must not come back, so objects are cut before the canvas grows or turns.
-        size = _revealing_size(step)
-        if size is not None and (isinstance(step, MixTransform) or any(map(_cuts, steps))):
-            if any(isinstance(each, WARPS) for each in steps):
-                steps.append(CropTransform(0, 0, size[1], size[0]))
-            _transform_in_place(objects, steps, size, keypoint_hflip_indices, rotated)
-            steps = []
-            if rotated or isinstance(step, AffineTransform):
-                for fields in objects:
-                    if not is_visible(fields, size):
-                        # A box that is only a line would have an area again once it is turned.
-                        fields["bbox"][:] = 0
-        if isinstance(step, MixTransform):
-            objects = step.apply_annotations(
-                [each for each in objects if is_visible(each, (step.h, step.w))], rotated
-            )
-        else:
-            steps.append(step)
-    _transform_in_place(objects, steps, image_size, keypoint_hflip_indices, rotated)
+    steps = flatten(transforms)
+    for stage in stages(steps, image_size, skip_mixing=True):
+        _transform_in_place(objects, stage, keypoint_hflip_indices, rotated)
+        if isinstance(stage.ending, MixTransform):
+            visible = [each for each in objects if is_visible(each, stage.size)]
+            objects = stage.ending.apply_annotations(visible, rotated)
+        elif stage.ending is not None and (rotated or not all(map(_is_upright, steps))):
+            for fields in objects:
+                if not is_visible(fields, stage.size):
+                    # A box that is only a line would have an area again once it is turned.
+                    fields["bbox"][:] = 0
     return objects
 
 
@@ -118,53 +195,6 @@ def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.
     return _C.objects.stack_boxes(boxes, 5 if mode == _XYWHA else 4)
 
 
-def transform_boxes(boxes: np.ndarray, plan: Plan, image_size: Sequence[int]) -> np.ndarray:
-    """(N, 4) boxes as x1, y1, x2, y2, transformed and clipped to `image_size`, in float64."""
-    for step in plan[0]:
-        boxes = step.apply_box(boxes)
-    return _C.objects.move_and_clip_boxes(boxes, plan[1], image_size[0], image_size[1])
-
-
-def transform_polygons(polygons: Sequence[Sequence[Any]], plan: Plan) -> list[list[np.ndarray]]:
-    """Each object's polygons as flat float64 arrays, transformed. Crops cut them."""
-    for step in plan[0]:
-        if moves := as_moves([step])[1]:
-            polygons = _C.objects.move_polygons(polygons, moves, cut_tangled)
-            continue
-        packed = PackedPolygons.pack(polygons)
-        if type(step).apply_polygons is not Transform.apply_polygons:
-            objects = [[ring.reshape(-1, 2) for ring in rings] for rings in packed.unpack()]
-            polygons = [list(step.apply_polygons(rings)) for rings in objects]
-        elif len(packed.coords):
-            moved = np.asarray(step.apply_coords(packed.coords.reshape(-1, 2)), np.float64)
-            polygons = packed._replace(coords=moved.ravel()).unpack()
-    return _C.objects.move_polygons(polygons, plan[1], cut_tangled)
-
-
-def transform_keypoints(
-    keypoints: Any, plan: Plan, image_size: Sequence[int], order: Sequence[int] | None, mirrored: bool
-) -> np.ndarray:
-    """One object's x, y, visibility triples as float64 (K, 3), transformed, and in `order` if `mirrored`."""
-    if plan[0] and len(keypoints := np.array(keypoints, np.float64).reshape(-1, 3)):
-        for step in plan[0]:
-            keypoints[:, :2] = step.apply_coords(keypoints[:, :2].copy())
-    points = _C.objects.move_keypoints(keypoints, plan[1], image_size[0], image_size[1])
-    if not mirrored or len(points) == 0:
-        return points
-    if order is None or len(order) != len(points):
-        raise InputError(
-            f"Mirroring {len(points)} keypoints takes as many keypoint_hflip_indices, not "
-            f"{'none' if order is None else len(order)}. "
-            "Get them from create_keypoint_hflip_indices(dataset_name)."
-        )
-    return points.take(order, 0)
-
-
-def mirrors(steps: Sequence[Transform]) -> bool:
-    """Whether left and right keypoints trade places."""
-    return len([step for step in steps if isinstance(step, HFlipTransform)]) % 2 == 1
-
-
 def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:
     """bool (H, W): which pixels are padding after transforming an image of (height, width) `image_size`."""
     covered = PendingImage(np.ones(image_size[:2], np.uint8), "mask")
@@ -176,51 +206,35 @@ def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarra
     return covered.render() == 0
 
 
-def _cuts(step: Transform) -> bool:
-    if isinstance(step, CropTransform):
-        return (step.x0, step.y0, step.w, step.h) != (0, 0, step.orig_w, step.orig_h)
-    return isinstance(step, WARPS)
-
-
-def _revealing_size(step: Transform) -> Sequence[int] | None:
-    """The size of the image that `step` takes, if its result may show what lies outside that image."""
-    if isinstance(step, (MixTransform, AffineTransform)):
-        return step.h, step.w
-    if isinstance(step, PadTransform) and step.orig_h and any((step.x0, step.y0, step.x1, step.y1)):
-        return step.orig_h, step.orig_w
-    return step.orig_size if isinstance(step, ExtentTransform) else None
+def _is_upright(step: Transform) -> bool:
+    return (geometry := geometry_of(step)) is not None and geometry.upright
 
 
 def _transform_in_place(
-    objects: list[Annotation],
-    steps: list[Transform],
-    image_size: Sequence[int],
-    hflip_indices: Sequence[int] | None,
-    rotated: bool,
+    objects: list[Annotation], stage: Stage, hflip_indices: Sequence[int] | None, rotated: bool
 ) -> None:
     if not objects:
         return
-    mode, plan, mirrored = _XYWHA if rotated else _XYXY, as_moves(steps), mirrors(steps)
+    mode = _XYWHA if rotated else _XYXY
     boxes = gather_boxes(objects, mode)
     if rotated:
-        for step in steps:
+        for step in stage.steps:
             boxes = step.apply_rotated_box(boxes)
     else:
-        boxes = transform_boxes(boxes, plan, image_size)
+        boxes = stage.move_boxes(boxes)
     outlined = []
-    for i, fields in enumerate(objects):
-        fields["bbox"], fields["bbox_mode"] = boxes[i], mode
+    for fields, box in zip(objects, boxes, strict=True):
+        fields["bbox"], fields["bbox_mode"] = box, mode
         mask = fields.get("segmentation")
         if isinstance(mask, (list, tuple)):
             outlined.append(fields)
         elif mask is not None:
-            fields["segmentation"] = _transform_mask(mask, steps, image_size)
+            fields["segmentation"] = stage.move_mask(mask)
         if (points := fields.get("keypoints")) is not None:
-            fields["keypoints"] = transform_keypoints(points, plan, image_size, hflip_indices, mirrored)
-    if outlined:
-        polygons = transform_polygons([fields["segmentation"] for fields in outlined], plan)
-        for fields, rings in zip(outlined, polygons, strict=True):
-            fields["segmentation"] = rings
+            fields["keypoints"] = stage.move_keypoints(points, hflip_indices)
+    polygons = stage.move_polygons([fields["segmentation"] for fields in outlined])
+    for fields, rings in zip(outlined, polygons, strict=True):
+        fields["segmentation"] = rings
 
 
 def dense_mask(mask: Any, image_size: Sequence[int] | None = None) -> np.ndarray:
@@ -232,12 +246,3 @@ def dense_mask(mask: Any, image_size: Sequence[int] | None = None) -> np.ndarray
     if isinstance(mask, (list, tuple)) and image_size is not None:
         return rle.polygons_to_bitmask(mask, image_size[0], image_size[1]).view(np.uint8)
     raise InputError(f'A "segmentation" is a list of polygons, an RLE or an (H, W) array, not {mask!r:.80}.')
-
-
-def _transform_mask(mask: Any, steps: list[Transform], image_size: Sequence[int]) -> np.ndarray:
-    moved = PendingImage(dense_mask(mask), "mask").add(steps).render()
-    if moved.shape != tuple(image_size):
-        raise InputError(
-            f"A mask is {moved.shape} after the transforms, but its image is {tuple(image_size)}."
-        )
-    return moved

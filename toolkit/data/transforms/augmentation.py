@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 from fvcore.transforms import NoOpTransform, Transform, TransformList
 
-from toolkit.data.transforms.fusion import COPYING, PendingBoxes, PendingImage
+from toolkit.data.transforms.fusion import PendingBoxes, PendingImage
 from toolkit.utils.errors import InputError
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
 
 _Method = TypeVar("_Method", bound=Callable)
 _KINDS: dict[str, Any] = {"image": "image", "sem_seg": "labels"}
+_RULES = {"image": "apply_image", "sem_seg": "apply_segmentation", "boxes": "apply_box"}
 
 
 def shape_only(get_transform: _Method) -> _Method:
@@ -96,24 +97,14 @@ class AugInput:
 
     def transform(self, tfm: Transform) -> None:
         """Replace each attribute with its transformed value."""
-        own, pending = self.__dict__, self._pending
-        if pending is None:
-            with self.fused():
-                return AugInput.transform(self, tfm)
-        if (type(tfm) in COPYING) if "image" in own else ("image" in pending):
-            self.pending("image").add(tfm)
-        else:
-            self.image = tfm.apply_image(self.image)
-        for name in "sem_seg", "boxes":
-            if name in own and own[name] is None:
-                continue
-            if name in own or name in pending:
-                self.pending(name).add(tfm)
-            elif (value := getattr(self, name)) is not None:
-                # A subclass has made it a property.
-                setattr(
-                    self, name, tfm.apply_box(value) if name == "boxes" else tfm.apply_segmentation(value)
-                )
+        with self.fused():
+            waiting = self._pending or {}
+            for name, rule in _RULES.items():
+                if self.__dict__.get(name, waiting.get(name)) is not None:
+                    self.pending(name).add(tfm)
+                elif (value := getattr(self, name)) is not None:
+                    # A subclass has made it a property.
+                    setattr(self, name, getattr(tfm, rule)(value))
 
     @contextmanager
     def fused(self) -> Iterator[None]:
@@ -125,7 +116,10 @@ class AugInput:
         try:
             yield
         finally:
-            self._settle()
+            # Nothing may be left waiting on the caller's arrays, which may change from here on.
+            pending, self._pending = self._pending, None
+            for name in pending.keys() - self.__dict__.keys():
+                self.__dict__[name] = pending[name].render()
 
     def pending(self, name: str) -> Any:
         """Within `fused`, an attribute together with the transforms that it waits for."""
@@ -135,13 +129,6 @@ class AugInput:
             value = own.pop(name)
             pending[name] = PendingBoxes(value) if name == "boxes" else PendingImage(value, _KINDS[name])
         return pending[name]
-
-    def _settle(self) -> None:
-        # Nothing may be left waiting on the caller's arrays, which may change from here on.
-        pending, self._pending = self._pending, None
-        if pending:
-            for name in pending.keys() - self.__dict__.keys():
-                self.__dict__[name] = pending[name].render()
 
     def apply_augmentations(self, augmentations: "Iterable[Augmentation | Transform]") -> TransformList:
         return AugmentationList(augmentations)(self)
@@ -171,10 +158,7 @@ class Augmentation:
         """Transform `aug_input` in place, and return the transform, to be applied to other data."""
         if (names := self.input_args) is None:
             names = self.input_args = self._find_input_args()
-        if names == ("image",) and type(aug_input) is AugInput and not aug_input._pending:
-            transform = self.get_transform(aug_input.image)
-        else:
-            transform = self.get_transform(*[self._read_input(aug_input, name) for name in names])
+        transform = self.get_transform(*[self._read_input(aug_input, name) for name in names])
         if not isinstance(transform, Transform):
             raise TypeError(
                 f"{type(self).__name__}.get_transform must return a Transform, not {transform!r}."
@@ -261,14 +245,8 @@ class AugmentationList(Augmentation):
         self.augs = [_transform_to_aug(aug) for aug in augs]
 
     def __call__(self, aug_input: Any) -> TransformList:
-        # `fused`, without the cost of a context, which is that of cropping a small image.
-        if outermost := isinstance(aug_input, AugInput) and aug_input._pending is None:
-            aug_input._pending = {}
-        try:
+        with aug_input.fused() if isinstance(aug_input, AugInput) else nullcontext():
             return TransformList([aug(aug_input) for aug in self.augs])
-        finally:
-            if outermost:
-                aug_input._settle()
 
     def __repr__(self) -> str:
         return f"AugmentationList{self.augs}"

@@ -1,20 +1,16 @@
-"""Join one resize with the flips, crops and pads around it, so that each pixel is written once."""
+"""Draw what a geometry states. One resize is joined with the flips, crops and pads around it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from fvcore.transforms import (
-    CropTransform,
-    HFlipTransform,
-    PadTransform,
-    Transform,
-    TransformList,
-    VFlipTransform,
-)
+from fvcore.transforms import Transform
 
-from toolkit.data.transforms.pixels import NATIVE_FILTERS, NEAREST, resample_into
-from toolkit.data.transforms.transform import WARPS, ResizeTransform, Transforms, check_size, flatten
+from toolkit.data.transforms import pixels
+from toolkit.data.transforms.geometry import TOLERANCE, Geometry, Transforms, flatten, geometry_of
+from toolkit.data.transforms.pixels import BILINEAR, NATIVE_FILTERS, NEAREST, resample_into
+from toolkit.utils.errors import InputError
 
 
 @dataclass(slots=True)
@@ -29,28 +25,67 @@ class _Axis:
     def size(self) -> int:
         return self.before + len(self.kept) + self.after
 
-    def flipped(self) -> "_Axis":
-        return _Axis(self.after, self.kept[::-1], self.before)
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.before or self.after)
 
-    def cropped(self, start: int, length: int) -> "_Axis":
-        if not (self.before or self.after):
-            return _Axis(0, self.kept[start : start + length], 0)
-        window = range(self.size)[start : start + length]
-        kept = self.kept[max(window.start - self.before, 0) : max(window.stop - self.before, 0)]
-        before = min(max(self.before - window.start, 0), len(window))
-        return _Axis(before, kept, len(window) - len(kept) - before)
+    def as_slice(self) -> slice:
+        return slice(self.kept.start, self.kept.stop if self.kept.stop >= 0 else None, self.kept.step)
 
-    def padded(self, before: int, after: int) -> "_Axis":
-        return _Axis(self.before + before, self.kept, self.after + after)
+    def of(self, earlier: "_Axis") -> "_Axis":
+        """This axis, where its positions count along the result of `earlier`."""
+        if not self.kept:
+            return self
+        start = self.kept.start
+        if self.kept.step < 0:
+            earlier, start = (
+                _Axis(earlier.after, earlier.kept[::-1], earlier.before),
+                earlier.size - 1 - start,
+            )
+        inner = _placed(earlier.kept, earlier.before - start, len(self.kept))
+        return _Axis(self.before + inner.before, inner.kept, inner.after + self.after)
 
 
-# Exact types only, with the methods that they came with: a subclass or `register_type` may do anything.
-_JOINABLE = {
-    kind: (kind.apply_image, kind.apply_segmentation)
-    for kind in (ResizeTransform, HFlipTransform, VFlipTransform, CropTransform, PadTransform)
-}
-# What is worth putting off even if nothing else waits. A crop by itself is a view, and costs nothing.
-COPYING = frozenset({*_JOINABLE, TransformList} - {CropTransform})
+def _placed(positions: range, start: int, size: int) -> _Axis:
+    """`positions`, laid from `start` on along an axis of `size`."""
+    kept = positions[max(-start, 0) : max(size - start, 0)] or range(0)
+    before = min(max(start, 0), size)
+    return _Axis(before, kept, size - before - len(kept))
+
+
+def _layout(geometry: Geometry, shape: Sequence[int]) -> tuple[tuple[int, int], _Axis, _Axis] | None:
+    """The size to resize to, and the rows and columns to take of that, if this does what `geometry` says."""
+    if geometry.warps or not geometry.upright:
+        return None
+    (scale_x, _, x), (_, scale_y, y) = geometry.matrix
+    lengths, axes = [], []
+    for shift, span, size in zip(
+        (y, x), (scale_y * shape[0], scale_x * shape[1]), geometry.size_from(shape), strict=True
+    ):
+        start, length = round(min(shift, shift + span)), round(abs(span))
+        if max(abs(shift - round(shift)), abs(length - abs(span))) > TOLERANCE:
+            return None
+        lengths.append(length)
+        axes.append(_placed(range(length)[:: 1 if span > 0 else -1], start, int(size)))
+    return (lengths[0], lengths[1]), axes[0], axes[1]
+
+
+def draw(geometry: Geometry, array: np.ndarray, interp: int | None, fill: Any) -> np.ndarray:
+    """A new array with the pixels of `array`, of any type, moved as `geometry` says."""
+    interp = BILINEAR if interp is None else interp
+    layout = _layout(geometry, array.shape)
+    if geometry.pad_value is None and not geometry.covers(array.shape):
+        raise InputError(f"{geometry} needs a pad_value: a source of {array.shape[:2]} does not fill it.")
+    if layout is None:
+        size = geometry.size_from(array.shape)
+        return pixels.warp(array, geometry.backward, size, interp, fill or 0, geometry.pad_value is not None)
+    size, rows, columns = layout
+    resized = array.copy() if size == array.shape[:2] else pixels.resize(array, size, interp)
+    kept = resized[rows.as_slice(), columns.as_slice()]
+    if not (rows.is_padded or columns.is_padded):
+        return pixels.contiguous(kept)
+    margins = [(rows.before, rows.after), (columns.before, columns.after), *[(0, 0)] * (array.ndim - 2)]
+    return np.pad(kept, margins, constant_values=fill)
 
 
 class PendingBoxes:
@@ -75,11 +110,10 @@ class PendingImage:
         kind: "labels" are treated as by `apply_segmentation`. So is an object's "mask", but its padding is 0.
     """
 
-    # Whether the attributes that `_restart` sets describe something still to be done.
-    _changed = False
-
     def __init__(self, array: np.ndarray, kind: Literal["image", "labels", "mask"] = "image") -> None:
         self._source, self._kind = array, kind
+        # Whether the attributes that `_restart` sets describe something still to be done.
+        self._changed = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,16 +128,10 @@ class PendingImage:
 
     def add(self, transforms: Transforms) -> "PendingImage":
         """Put off what can be joined, and carry out the rest."""
-        steps: list[Transform] = [transforms] if type(transforms) in _JOINABLE else flatten(transforms)
-        for step in steps:
-            if self._join(step):
-                continue
-            if self._kind == "image":
-                self._source = step.apply_image(self.render())
-            elif self._kind == "mask" and isinstance(step, WARPS):
-                self._source = step.apply_mask(self.render())
-            else:
-                self._source = step.apply_segmentation(self.render())
+        for step in flatten(transforms):
+            geometry = geometry_of(step, pixels=True)
+            if geometry is None or not self._join(geometry):
+                self._source = self._apply(step, geometry, self.render())
         return self
 
     def render(self, out: np.ndarray | None = None) -> np.ndarray:
@@ -121,6 +149,17 @@ class PendingImage:
         self._source, self._changed = out, False
         return out
 
+    def _apply(self, step: Transform, geometry: Geometry | None, source: np.ndarray) -> np.ndarray:
+        if self._kind == "image":
+            return step.apply_image(source)
+        if self._kind == "labels":
+            return step.apply_segmentation(source)
+        if geometry is not None and geometry.reveals and _takes(geometry, source.shape):
+            return draw(geometry, source, NEAREST, 0)
+        moved = step.apply_segmentation(source)
+        # The label that it pads with is no part of the object.
+        return moved if moved is source else (moved == 1).view(np.uint8)
+
     def _draw(self, out: np.ndarray) -> None:
         source, rows, columns = self._source, self._rows, self._columns
         if self._is_padded():
@@ -129,82 +168,66 @@ class PendingImage:
             for margin in (out[: rows.before], out[bottom:], band[:, : columns.before], band[:, right:]):
                 margin.fill(self._fill)
             out = band[:, columns.before : right]
-        if not (rows.kept and columns.kept):
-            return
-        is_small_copy = self._size is None and columns.kept.step > 0 and out.size < 1 << 21
-        if is_small_copy and _is_interleaved(source) and _is_interleaved(out):
-            # NumPy copies such rows whole, and sets out sooner.
-            out[...] = source[_as_slice(rows.kept), _as_slice(columns.kept)]
-        else:
+        if rows.kept and columns.kept:
             resample_into(out, source, self._size or source.shape[:2], self._interp, rows.kept, columns.kept)
 
-    def _restart(self, source: np.ndarray, size: tuple[int, int] | None = None) -> None:
+    def _restart(
+        self, source: np.ndarray, size: tuple[int, int] | None = None, interp: int = NEAREST
+    ) -> None:
         """Plan anew, from `source` resized to `size`."""
         height, width = size or source.shape[:2]
-        self._source, self._size, self._changed = source, size, True
+        self._source, self._size, self._interp, self._changed = source, size, interp, True
         self._rows, self._columns = _Axis(0, range(height), 0), _Axis(0, range(width), 0)
-        self._interp: int = NEAREST
         self._fill = 0
 
     def _is_padded(self) -> bool:
-        return bool(self._rows.before or self._rows.after or self._columns.before or self._columns.after)
+        return self._changed and (self._rows.is_padded or self._columns.is_padded)
 
-    def _join(self, step: Transform) -> bool:
-        kind, source = type(step), self._source
-        if _JOINABLE.get(kind) != (kind.apply_image, kind.apply_segmentation):
-            return False
+    def _join(self, geometry: Geometry) -> bool:
+        """Make `geometry` a part of the plan, if the kernel can draw it."""
+        source, is_image = self._source, self._kind == "image"
         if not (isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.ndim <= 3):
             return False
-        if kind is ResizeTransform:
-            return self._resize(step)
-        if kind is PadTransform:
-            return self._pad(step)
-        if not self._changed:
-            if kind is CropTransform:
-                return False
+        shape = self.shape[:2]
+        if (geometry.recolors and is_image) or not _takes(geometry, shape):
+            return False
+        interp = (BILINEAR if geometry.interp is None else geometry.interp) if is_image else NEAREST
+        if interp not in NATIVE_FILTERS or (layout := _layout(geometry, shape)) is None:
+            return False
+        size, rows, columns = layout
+        fill = {"image": geometry.pad_value, "labels": geometry.seg_pad_value, "mask": 0}[self._kind]
+        is_byte = (
+            geometry.pad_value is not None and isinstance(fill, (int, float, np.number)) and 0 <= fill < 256
+        )
+        if (pads := rows.is_padded or columns.is_padded) and not is_byte:
+            return False
+        if size != shape:
+            self._restart(self._unresized(), size, interp)
+        elif not self._changed:
+            if (
+                geometry.interp is None
+                and geometry.pad_value is None
+                and rows.kept.step == columns.kept.step == 1
+            ):
+                # A crop by itself is a view, which costs nothing.
+                if (rows.size, columns.size) != shape:
+                    self._source = source[rows.as_slice(), columns.as_slice()]
+                return True
             self._restart(source)
-        if kind is HFlipTransform:
-            self._columns = self._columns.flipped()
-        elif kind is VFlipTransform:
-            self._rows = self._rows.flipped()
-        else:
-            self._rows = self._rows.cropped(step.y0, step.h)
-            self._columns = self._columns.cropped(step.x0, step.w)
-        return True
-
-    def _resize(self, step: ResizeTransform) -> bool:
-        if step.interp not in NATIVE_FILTERS:
-            return False
-        check_size(step, self.shape)
-        if (step.h, step.w) == (step.new_h, step.new_w):
-            if not self._changed:
-                self._restart(self._source)
-            return True
-        # Two resamplings in one would give other pixels.
-        if self._changed and not self._size and not self._is_padded():
-            source = self._source[_as_slice(self._rows.kept), _as_slice(self._columns.kept)]
-        else:
-            source = self.render()
-        self._restart(source, (step.new_h, step.new_w))
-        self._interp = step.interp if self._kind == "image" else NEAREST
-        return True
-
-    def _pad(self, step: PadTransform) -> bool:
-        value = {"image": step.pad_value, "labels": step.seg_pad_value, "mask": 0}[self._kind]
-        is_byte = isinstance(value, (int, float, np.number)) and 0 <= value < 256
-        if not is_byte or min(step.x0, step.y0, step.x1, step.y1) < 0:
-            return False
-        if not self._changed or (self._is_padded() and self._fill != int(value)):
+        elif pads and self._is_padded() and self._fill != int(fill):
             self._restart(self.render())
-        self._fill = int(value)
-        self._rows = self._rows.padded(step.y0, step.y1)
-        self._columns = self._columns.padded(step.x0, step.x1)
+        self._rows, self._columns = rows.of(self._rows), columns.of(self._columns)
+        if pads:
+            self._fill = int(fill)
         return True
 
+    def _unresized(self) -> np.ndarray:
+        """The result so far, as a view where possible. Two resamplings in one would give other pixels."""
+        if self._changed and not self._size and not self._is_padded():
+            return self._source[self._rows.as_slice(), self._columns.as_slice()]
+        return self.render()
 
-def _is_interleaved(image: np.ndarray) -> bool:
-    return image.strides[1:] == (*image.shape[2:], 1)
 
-
-def _as_slice(positions: range) -> slice:
-    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
+def _takes(geometry: Geometry, shape: Sequence[int]) -> bool:
+    """Whether the statement is about arrays of `shape`. For others, the transform's own methods decide."""
+    return geometry.source_size is None or tuple(geometry.source_size) == tuple(shape[:2])

@@ -30,7 +30,7 @@ from toolkit.utils.errors import InputError, unknown_name
 
 def as_pair(value: Any) -> tuple[Any, ...]:
     """A number twice, or a sequence as a tuple. Configs hand over sequences that are slow to read."""
-    return value if type(value) is tuple else (value, value) if isinstance(value, Real) else tuple(value)
+    return (value, value) if isinstance(value, Real) else tuple(value)
 
 
 def resize_to_fit(shape: Sequence[int], size: Sequence[float], interp: int = BILINEAR) -> ResizeTransform:

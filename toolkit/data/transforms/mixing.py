@@ -116,7 +116,7 @@ class MosaicTransform(MixTransform):
         return placed
 
     def _compose(self, own: np.ndarray, part: Callable[[Sample], np.ndarray], fill: float) -> np.ndarray:
-        check_size(self, own.shape)
+        check_size(self, (self.h, self.w), own)
         canvas = np.full(self.size + own.shape[2:], fill, own.dtype)
         for array, (x, y) in [(own, self.corner), *((part(tile), at) for tile, at in self.tiles)]:
             canvas[y : y + array.shape[0], x : x + array.shape[1]] = array
@@ -134,7 +134,7 @@ class MixUpTransform(MixTransform):
         self.h, self.w = other.image.shape[:2]
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        check_size(self, img.shape)
+        check_size(self, (self.h, self.w), img)
         if img.dtype != np.uint8:
             return (self.weight * img + (1 - self.weight) * self.other.image).astype(img.dtype)
         return _C.image.blend(
@@ -201,7 +201,7 @@ class CopyPasteTransform(MixTransform):
         return [*(each for each in objects if id(each) not in gone), *map(dict, self.other.annotations)]
 
     def _paste(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
-        check_size(self, own.shape)
+        check_size(self, (self.h, self.w), own)
         result = np.array(contiguous(own))
         # With whole pixels as the elements, NumPy copies a run of them at a time.
         pixel = np.dtype((np.void, result[0, 0].nbytes))

@@ -1,28 +1,21 @@
-"""Deterministic transforms, which apply one change alike to an image and to everything drawn on it.
-
-Coordinates are continuous: an image covers [0, width] x [0, height], and its first pixel's centre is at 0.5.
-"""
+"""Deterministic transforms, which apply one change alike to an image and to everything drawn on it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
-from fvcore.transforms import (
-    BlendTransform,
-    CropTransform,
-    HFlipTransform,
-    NoOpTransform,
-    PadTransform,
-    Transform,
-    TransformList,
-    VFlipTransform,
-)
+from fvcore.transforms import CropTransform, HFlipTransform, NoOpTransform, Transform, TransformList
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from toolkit import _C
 from toolkit.data.transforms import pixels
+from toolkit.data.transforms.clipping import cut_tangled
+from toolkit.data.transforms.fusion import draw
+from toolkit.data.transforms.geometry import Geometry, geometry_of, register_geometry
 from toolkit.data.transforms.pixels import BICUBIC, BILINEAR, NEAREST
 from toolkit.utils.errors import InputError
 
@@ -31,6 +24,7 @@ __all__ = [
     "ColorTransform",
     "CropTransform",
     "ExtentTransform",
+    "GeometricTransform",
     "HFlipTransform",
     "NoOpTransform",
     "PILColorTransform",
@@ -40,57 +34,58 @@ __all__ = [
     "TransformList",
 ]
 
-Transforms: TypeAlias = Transform | Iterable[Transform]
-Move: TypeAlias = Sequence[float]
-"""The rows of a 2 x 3 matrix and, for a crop, the width and height that polygons are then cut to."""
-
 # OpenCV's INTER_NEAREST, INTER_LINEAR, INTER_CUBIC and INTER_AREA, which is linear in a warp.
 _OPENCV_FILTERS = {0: NEAREST, 1: BILINEAR, 2: BICUBIC, 3: BILINEAR}
 
 
-def flatten(transforms: Transforms) -> list[Transform]:
-    """The single transforms that do something, in order."""
-    if isinstance(transforms, TransformList):
-        transforms = transforms.transforms
-    steps = []
-    for each in [transforms] if isinstance(transforms, Transform) else transforms:
-        if isinstance(each, TransformList):
-            steps += flatten(each)
-        elif type(each) is not NoOpTransform:
-            steps.append(each)
-    return steps
-
-
-def check_size(transform: Any, shape: Sequence[int]) -> None:
-    """Refuse an array that is not of the size `h` x `w` that `transform` was made for."""
-    if (shape[0], shape[1]) != (transform.h, transform.w):
+def check_size(transform: Transform, size: Sequence[int] | None, array: np.ndarray) -> None:
+    """Refuse an array that is not of the (height, width) `size` that `transform` was made for."""
+    if size is not None and array.shape[:2] != tuple(size):
         raise InputError(
-            f"This {type(transform).__name__} takes {transform.h} x {transform.w} pixels (height x width), "
-            f"not {shape[0]} x {shape[1]}. An image, its masks and its label map must be of one size."
+            f"This {type(transform).__name__} takes {size[0]} x {size[1]} pixels (height x width), not "
+            f"{array.shape[0]} x {array.shape[1]}. An image, its masks and its label map must be of one size."
         )
 
 
-class _Linear(Transform):
-    """A transform that moves all points by one matrix."""
+class GeometricTransform(Transform):
+    """A transform that moves everything by one matrix. A subclass defines `geometry`, and nothing else."""
 
     # Whether float32 coordinates stay so. All others become float64.
     _keeps_float32 = True
 
-    def _move(self) -> Move:
-        raise NotImplementedError
+    @abstractmethod
+    def geometry(self) -> Geometry:
+        """What this transform does."""
+
+    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
+        geometry = self.geometry()
+        check_size(self, geometry.source_size, img)
+        return draw(geometry, img, geometry.interp if interp is None else interp, geometry.pad_value)
+
+    def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
+        geometry = self.geometry()
+        check_size(self, geometry.source_size, segmentation)
+        return draw(geometry, segmentation, NEAREST, geometry.seg_pad_value)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
-        return _moved(_C.objects.move_points, coords, 2, self._move(), self._keeps_float32)
+        return _moved(_C.objects.move_points, coords, 2, self.geometry().as_move(), self._keeps_float32)
 
-    def apply_box(self, box: np.ndarray) -> np.ndarray:
-        if type(self).apply_coords is not _LINEAR_COORDS:
-            return super().apply_box(box)
-        return _moved(
-            _C.objects.move_boxes, np.asarray(box).reshape(-1, 4), 4, [self._move()], self._keeps_float32
-        )
+    def apply_polygons(self, polygons: list[np.ndarray]) -> list[np.ndarray]:
+        moved, geometry = super().apply_polygons(polygons), self.geometry()
+        if not geometry.crops:
+            return moved
+        window = Geometry(size=geometry.size).as_move()
+        [rings] = _C.objects.move_polygons([[ring.ravel() for ring in moved]], [window], cut_tangled)
+        return [ring.reshape(-1, 2) for ring in rings]
 
-
-_LINEAR_COORDS = _Linear.apply_coords
+    def inverse(self) -> Transform:
+        geometry = self.geometry()
+        if geometry.source_size is None:
+            raise InputError(f"To invert a {type(self).__name__}, state the source_size in its geometry.")
+        h, w = geometry.source_size
+        interp = BILINEAR if geometry.interp is None else geometry.interp
+        options = interp, geometry.pad_value or 0, geometry.seg_pad_value
+        return AffineTransform(*geometry.size_from((h, w)), h, w, geometry.backward, *options)
 
 
 def _moved(
@@ -105,7 +100,7 @@ def _moved(
     return moved.astype(np.float32) if keep_float32 and rows.dtype.char == "f" else moved
 
 
-class ResizeTransform(_Linear):
+class ResizeTransform(GeometricTransform):
     """Resize from `h` x `w` to `new_h` x `new_w` with a Pillow filter, by default bilinear.
 
     uint8 images are antialiased and get the same pixels as in Pillow, each channel by itself.
@@ -117,21 +112,19 @@ class ResizeTransform(_Linear):
         self.h, self.w, self.new_h, self.new_w = h, w, new_h, new_w
         self.interp = BILINEAR if interp is None else interp
 
-    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
-        check_size(self, img.shape)
-        return pixels.resize(img, (self.new_h, self.new_w), self.interp if interp is None else interp)
+    def geometry(self) -> Geometry:
+        matrix = (self.new_w / self.w, 0, 0), (0, self.new_h / self.h, 0)
+        return Geometry(matrix, (self.new_h, self.new_w), source_size=(self.h, self.w), interp=self.interp)
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
+        # As in Detectron2, a subclass's `apply_image` serves label maps too.
         return self.apply_image(segmentation, interp=NEAREST)
-
-    def _move(self) -> Move:
-        return self.new_w / self.w, 0, 0, 0, self.new_h / self.h, 0
 
     def inverse(self) -> "ResizeTransform":
         return ResizeTransform(self.new_h, self.new_w, self.h, self.w, self.interp)
 
 
-class AffineTransform(_Linear):
+class AffineTransform(GeometricTransform):
     """Move every point by a matrix, from an image of `h` x `w` into one of `new_h` x `new_w`.
 
     Args:
@@ -156,31 +149,21 @@ class AffineTransform(_Linear):
         self.h, self.w, self.new_h, self.new_w = h, w, new_h, new_w
         self.matrix = np.array(matrix, np.float64)
         self.interp, self.pad_value, self.seg_pad_value = interp, pad_value, seg_pad_value
-        self._backward = _inverted(self.matrix)
+        AffineTransform.geometry(self)  # Refuses a matrix that cannot be inverted.
 
-    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
-        return self._warp(img, self._filter(self.interp if interp is None else interp), self.pad_value)
-
-    def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
-        return self._warp(segmentation, NEAREST, self.seg_pad_value)
-
-    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
-        """Like `apply_segmentation`, for one object's mask, which is 0 where nothing lands."""
-        return self._warp(mask, NEAREST, 0)
-
-    def _move(self) -> Move:
-        return self.matrix.ravel().tolist()
-
-    def inverse(self) -> "AffineTransform":
-        options = self._filter(self.interp), self.pad_value, self.seg_pad_value
-        return AffineTransform(self.new_h, self.new_w, self.h, self.w, self._backward, *options)
+    def geometry(self) -> Geometry:
+        return Geometry(
+            self.matrix.tolist(),
+            (self.new_h, self.new_w),
+            source_size=(self.h, self.w),
+            interp=self._filter(self.interp),
+            pad_value=self.pad_value,
+            seg_pad_value=self.seg_pad_value,
+            warps=True,
+        )
 
     def _filter(self, interp: int) -> int:
         return interp
-
-    def _warp(self, image: np.ndarray, interp: int, fill: float) -> np.ndarray:
-        check_size(self, image.shape)
-        return pixels.warp(image, self._backward, (self.new_h, self.new_w), interp, fill)
 
 
 class RotationTransform(AffineTransform):
@@ -217,13 +200,16 @@ class RotationTransform(AffineTransform):
         to_x, to_y = (self.bound_w / 2 + offset, self.bound_h / 2 + offset) if self.expand else (x, y)
         return np.array(((cos, sin, to_x - cos * x - sin * y), (-sin, cos, to_y + sin * x - cos * y)))
 
+    def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
+        return super().apply_image(img, None if interp is None else self._filter(interp))
+
     def _filter(self, interp: int) -> int:
         if interp not in _OPENCV_FILTERS:
             raise InputError(f"A rotation takes OpenCV's nearest (0), linear (1) or cubic (2), not {interp}.")
         return _OPENCV_FILTERS[interp]
 
 
-class ExtentTransform(_Linear):
+class ExtentTransform(GeometricTransform):
     """Stretch the rectangle `src_rect` (x0, y0, x1, y1) to `output_size` (height, width).
 
     The rectangle may reach beyond the image, where pixels get the value `fill`. `inverse` needs
@@ -247,19 +233,23 @@ class ExtentTransform(_Linear):
             raise InputError(f"Cannot stretch the rectangle {src_rect}, which has no area.")
         self._backward = np.array((((x1 - x0) / width, 0, x0), (0, (y1 - y0) / height, y0)))
 
+    def geometry(self) -> Geometry:
+        (step_x, _, x0), (_, step_y, y0) = self._backward.tolist()
+        return Geometry(
+            ((1 / step_x, 0, -x0 / step_x), (0, 1 / step_y, -y0 / step_y)),
+            self.output_size,
+            source_size=self.orig_size,
+            interp=self.interp,
+            pad_value=self.fill,
+            seg_pad_value=self.fill,
+            warps=True,
+        )
+
     def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
-        return self._stretch(img, self.interp if interp is None else interp, self.fill)
+        return self._stretch(img, self.interp if interp is None else interp)
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
-        return self._stretch(segmentation, NEAREST, self.fill)
-
-    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
-        """Like `apply_segmentation`, for one object's mask, which is 0 beyond the image."""
-        return self._stretch(mask, NEAREST, 0)
-
-    def _move(self) -> Move:
-        (step_x, _, x0), (_, step_y, y0) = self._backward.tolist()
-        return 1 / step_x, 0, -x0 / step_x, 0, 1 / step_y, -y0 / step_y
+        return self._stretch(segmentation, NEAREST)
 
     def inverse(self) -> "ExtentTransform":
         if self.orig_size is None:
@@ -267,16 +257,12 @@ class ExtentTransform(_Linear):
         whole = self.apply_coords(np.array(((0, 0), self.orig_size[::-1]), np.float64)).ravel().tolist()
         return ExtentTransform(whole, self.orig_size, self.interp, self.fill, self.output_size)
 
-    def _stretch(self, image: np.ndarray, interp: int, fill: float) -> np.ndarray:
-        height, width = self.output_size
+    def _stretch(self, image: np.ndarray, interp: int) -> np.ndarray:
+        (height, width), fill = self.output_size, self.fill
         if interp != BICUBIC:
             return pixels.warp(image, self._backward, (height, width), interp, fill, fade=False)
         stretch = ((width, height), Image.Transform.EXTENT, self.src_rect, BICUBIC)
         return pixels.through_pillow(image, lambda plane: plane.transform(*stretch, fillcolor=int(fill)))
-
-
-# The transforms that sample between pixels, and may show what lies outside the image.
-WARPS = (AffineTransform, ExtentTransform)
 
 
 class ColorTransform(Transform):
@@ -308,40 +294,9 @@ class PILColorTransform(ColorTransform):
         return np.array(self.op(Image.fromarray(pixels.contiguous(img))))
 
 
-def _rules(kind: Any) -> tuple[Callable[..., Any], ...]:
-    return kind.apply_coords, kind.apply_box, kind.apply_polygons
-
-
-# By their methods and not their types, since a subclass or `register_type` may replace any of them.
-_MOVES: dict[Any, Callable[[Any], Move]] = {
-    _rules(_Linear): lambda step: step._move(),
-    _rules(HFlipTransform): lambda step: (-1, 0, step.width, 0, 1, 0),
-    _rules(VFlipTransform): lambda step: (1, 0, 0, 0, -1, step.height),
-    _rules(PadTransform): lambda step: (1, 0, step.x0, 0, 1, step.y0),
-    _rules(CropTransform): lambda step: (1, 0, -step.x0, 0, 1, -step.y0, step.w, step.h),
-    _rules(BlendTransform): lambda step: (1, 0, 0, 0, 1, 0),
-    _rules(ColorTransform): lambda step: (1, 0, 0, 0, 1, 0),
-}
-
-
-def as_moves(steps: Sequence[Transform]) -> tuple[list[Transform], list[Move]]:
-    """The steps up to the last one with rules of its own, and the rest as moves for native code."""
-    own_rules: list[Transform] = []
-    moves: list[Move] = []
-    for i, step in enumerate(steps):
-        if describe := _MOVES.get(_rules(type(step))):
-            moves.append(describe(step))
-        else:
-            own_rules, moves = list(steps[: i + 1]), []
-    return own_rules, moves
-
-
-def _inverted(matrix: np.ndarray) -> np.ndarray:
-    if matrix.shape == (2, 3):
-        (a, b, x), (c, d, y) = matrix.tolist()
-        if (determinant := a * d - b * c) and math.isfinite(determinant + x + y):
-            return np.array(((d, -b, b * y - d * x), (-c, a, c * x - a * y))) / determinant
-    raise InputError(f"An affine transform takes an invertible 2 x 3 matrix, not {matrix.tolist()}.")
+for _kind in GeometricTransform, ResizeTransform, RotationTransform, ExtentTransform:
+    register_geometry(_kind, methodcaller("geometry"))
+register_geometry(ColorTransform, lambda step: Geometry(recolors=True))
 
 
 def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.ndarray:
@@ -349,8 +304,8 @@ def _apply_rotated_box(transform: Transform, rotated_boxes: np.ndarray) -> np.nd
 
     A box that is stretched or sheared keeps the direction of its height and the lengths of its sides.
     """
-    if moves := as_moves([transform])[1]:
-        return _moved(_C.objects.move_rotated_boxes, rotated_boxes, 5, moves)
+    if geometry := geometry_of(transform):
+        return _moved(_C.objects.move_rotated_boxes, rotated_boxes, 5, [geometry.as_move()])
     return _moved(_probe_rotated_boxes, rotated_boxes, 5, transform)
 
 
