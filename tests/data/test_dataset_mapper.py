@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -167,6 +168,17 @@ def test_steps_can_be_replaced_one_at_a_time(record):
     torch.testing.assert_close(sample["image"], torch.ones(5, 30, 40))
     assert sample["image"].is_contiguous() and sample["instances"].crowd == [0, 0, 0, 0, 1, 0]
     assert all("segmentation" in each for each in record["annotations"])
+
+
+@pytest.mark.parametrize("key", ["image", "file_name"])
+def test_a_record_may_hold_its_image_as_bytes(record, key):
+    expected = mapper(T.Resize(40))(record)["image"]
+    record[key] = Path(record.pop("file_name")).read_bytes()
+    assert torch.equal(mapper(T.Resize(40))(record)["image"], expected)
+    for broken in ({"height": 9}, {key: record[key][:99]}):
+        with pytest.raises(InputError, match=r"its record says|cannot be read") as error:
+            mapper()(record | broken)
+        assert len(str(error.value)) < 250
 
 
 def test_augmentations_see_the_boxes(record):

@@ -16,7 +16,7 @@ from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import flatten
-from toolkit.io.images import read_label_map, read_segment_ids
+from toolkit.io.images import image_name, read_label_map, read_segment_ids
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
 from toolkit.utils.errors import InputError, unknown_name
@@ -125,14 +125,15 @@ class DatasetMapper:
         try:
             self._map(sample)
         except InputError as error:
-            if (name := str(sample.get("file_name", ""))) not in str(error):
+            if (name := image_name(sample.get("file_name") or "")) not in str(error):
                 error.args = (f"{name}: {error}",)
             raise
         return sample
 
     def read_image(self, record: Record) -> np.ndarray:
-        """The (H, W, C) pixels of a record."""
-        return utils.read_image(record["file_name"], self.image_format, recorded_size=_recorded_size(record))
+        """The (H, W, C) pixels of a record: of its "image" if that is bytes, or else of its "file_name"."""
+        source = record["image"] if isinstance(record.get("image"), bytes) else record["file_name"]
+        return utils.read_image(source, self.image_format, recorded_size=_recorded_size(record))
 
     def read_sem_seg(self, record: Record) -> np.ndarray | None:
         """The (H, W) labels of a record, if it has any."""
@@ -235,7 +236,7 @@ class DatasetMapper:
         utils.check_image_size(record, image)
         sem_seg = self.read_sem_seg(record)
         if sem_seg is not None:
-            _check_labels(record.get("sem_seg_file_name"), sem_seg, record)
+            _check_labels(record.get("sem_seg_file_name") or "of the record", sem_seg, record)
         return image, sem_seg
 
     def _draw_sample(self) -> T.Sample:
@@ -259,7 +260,9 @@ def _recorded_size(record: Record) -> tuple[int, int] | None:
 
 def _check_labels(path: Any, labels: np.ndarray, record: Record) -> None:
     if labels.shape[:2] != (size := _recorded_size(record)):
-        raise utils.SizeMismatchError(f"The label map {path} is {labels.shape[:2]}, but its image is {size}.")
+        raise utils.SizeMismatchError(
+            f"The label map {image_name(path)} is {labels.shape[:2]}, but its image is {size}."
+        )
 
 
 def _boxes_of(record: Record) -> np.ndarray:

@@ -22,7 +22,6 @@ from toolkit.data.transforms.color import LUMA
 from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.io import images
-from toolkit.io.storage import StrPath
 from toolkit.structures import (
     BitMasks,
     Boxes,
@@ -71,9 +70,9 @@ class SizeMismatchError(InputError):
 
 
 def read_image(
-    file_name: StrPath, format: str | None = None, *, recorded_size: tuple[int, int] | None = None
+    file_name: images.ImageSource, format: str | None = None, *, recorded_size: tuple[int, int] | None = None
 ) -> np.ndarray:
-    """Decode an image, turned upright as its EXIF data says.
+    """Decode an image, given as a path or as its file's bytes, turned upright as its EXIF data says.
 
     Args:
         format: "BGR", "YUV-BT.601" or a Pillow mode such as "RGB" or "L". None keeps the file's channels.
@@ -122,8 +121,9 @@ def check_image_size(dataset_dict: dict[str, Any], image: np.ndarray) -> None:
             if recorded == (width, height)
             else "Was it resized after labelling? `toolkit check` lists every such image."
         )
+        name = images.image_name(dataset_dict.get("file_name") or "An image")
         raise SizeMismatchError(
-            f"{dataset_dict.get('file_name', 'An image')} is {width} x {height} (width x height), "
+            f"{name} is {width} x {height} (width x height), "
             f"but its record says {recorded[1]} x {recorded[0]}. {remedy}"
         )
     dataset_dict["height"], dataset_dict["width"] = recorded

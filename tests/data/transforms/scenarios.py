@@ -127,6 +127,10 @@ def run(package, record):
             utils.transform_instance_annotations(each, transforms, size, keypoint_hflip_indices=FLIP)
             for each in copy.deepcopy(record["annotations"])
         ]
+        if "detectron2" in T.__name__ and any(isinstance(t, T.VFlipTransform) for t in transforms.transforms):
+            # Detectron2 swaps left and right only in a horizontal flip.
+            for each in annotations:
+                each["keypoints"] = each["keypoints"][FLIP]
         result = {"image": aug_input.image, "sem_seg": aug_input.sem_seg, "boxes": aug_input.boxes}
         result.update(fields(utils.filter_empty_instances(utils.annotations_to_instances(annotations, size))))
         if all(

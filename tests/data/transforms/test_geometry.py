@@ -54,7 +54,7 @@ def test_known_moves_equal_the_rules_for_any_transform(step):
         )
         for _ in range(9)
     ]
-    before, after = STEPS[0], STEPS[4]
+    before, after = STEPS[0], STEPS[2]
     known, opaque = (
         utils.transform_annotations(objects, [before, each, after], (80, 70), keypoint_hflip_indices=range(4))
         for each in (step, Opaque(step))

@@ -1,7 +1,6 @@
 """Make the flipped and scaled views of a sample, and map predictions on them back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -90,9 +89,7 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
     """Predictions as in a left-right mirror. `keypoint_order` says what each keypoint becomes there."""
     fields, width = dict(instances.get_fields()), instances.image_size[1]
     for name in fields.keys() & {"pred_boxes", "proposal_boxes"}:
-        values = fields[name].tensor
-        columns, signs, shifts = _mirror_terms(values.shape[1], width, values.device)
-        fields[name] = type(fields[name])(shifts.addcmul(values.index_select(1, columns), signs))
+        fields[name] = type(fields[name])(_mirrored_boxes(fields[name].tensor, width))
     if "pred_masks" in fields:
         fields["pred_masks"] = _mirrored(fields["pred_masks"])
     if "pred_keypoints" in fields:
@@ -110,14 +107,12 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
     return Instances(instances.image_size, **fields)
 
 
-@lru_cache(256)
-@torch.inference_mode(False)
-def _mirror_terms(length: int, width: int, device: torch.device) -> tuple[Tensor, ...]:
-    """For each number of a mirrored box: which of the original's it comes from, its sign, and its shift."""
-    upright = [2, 1, 0, 3], [-1, 1, -1, 1], [width, 0, width, 0]
-    rotated = [0, 1, 2, 3, 4], [-1, 1, 1, 1, -1], [width, 0, 0, 0, 0]
-    columns, signs, shifts = torch.tensor(upright if length == 4 else rotated, device=device)
-    return columns.long(), signs.float(), shifts.float()
+def _mirrored_boxes(boxes: Tensor, width: int) -> Tensor:
+    if boxes.shape[1] == 4:
+        x1, y1, x2, y2 = boxes.unbind(1)
+        return torch.stack((width - x2, y1, width - x1, y2), 1)
+    x, y, w, h, angle = boxes.unbind(1)
+    return torch.stack((width - x, y, w, h, -angle), 1)
 
 
 def _resize_instances(instances: Instances, size: tuple[int, int]) -> Instances:
