@@ -17,14 +17,11 @@ _PADDED = re.compile(r"0[0-9]{1,99}")
 
 def normalize_id(value: Any) -> Id:
     """The one spelling of an id: 3, 3.0, "3" and their NumPy and tensor forms are all the int 3."""
-    if type(value) is int:
-        return value
-    if type(value) is str:
-        return int(integer[1]) if (integer := _INTEGER.fullmatch(value)) else value
     if hasattr(value, "item"):
         value = value.item()
-    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-    return int(value) if whole else normalize_id(str(value))
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return int(integer[1]) if (integer := _INTEGER.fullmatch(str(value))) else str(value)
 
 
 def id_array(values: Iterable[Any]) -> np.ndarray:

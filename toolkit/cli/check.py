@@ -5,16 +5,17 @@ import json
 
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.check.text import report_lines
+from toolkit.cli.reading import add_reading_arguments, reading_keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help="a dataset in any known format")
-    parser.add_argument("--images", metavar="DIR", help="also decode every image, from this folder")
-    parser.add_argument("--split", help="check this split only")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    add_reading_arguments(parser)
+    parser.epilog = "With --images, every image is decoded too."
 
 
 def run(args: argparse.Namespace) -> int:
-    report = check_dataset(args.path, args.images, split=args.split)
+    report = check_dataset(args.path, **reading_keywords(args))
     print(json.dumps(report.as_dict()) if args.json else "\n".join(report_lines(report)))
     return 1 if report.count("error") else 0

@@ -4,6 +4,7 @@ import argparse
 
 from toolkit.annotations.convert import TASKS, convert_dataset
 from toolkit.annotations.formats.registry import writable_formats
+from toolkit.cli.reading import add_reading_arguments, reading_keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,21 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="unless the output's ending tells",
     )
-    parser.add_argument("--images", metavar="DIR", help="the images, if they are not beside the annotations")
-    parser.add_argument("--split", help="convert this split only")
     parser.add_argument("--task", choices=TASKS, help="the geometry to write (default: the richest there is)")
     parser.add_argument("--no-images", action="store_true", help="write the annotations only")
     parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
+    add_reading_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {
-        "split": args.split,
-        "task": args.task,
-        "copy_images": not args.no_images,
-        "overwrite": args.overwrite,
-    }
-    done = convert_dataset(args.input, args.output, args.to, args.images, **options)
+    options = {"task": args.task, "copy_images": not args.no_images, "overwrite": args.overwrite}
+    done = convert_dataset(args.input, args.output, args.to, **options, **reading_keywords(args))
     print(
         f"Converted {done.num_images:,} images and {done.num_annotations:,} annotations from "
         f"{done.source_format} to {args.output}."

@@ -1,10 +1,10 @@
 """`toolkit show SOURCE [key=value ...] [-o sheet.jpg]`"""
 
 import argparse
-import os
 from pathlib import Path
 
 from toolkit.cli.startup import lasting_imports
+from toolkit.io import storage
 from toolkit.utils.errors import InputError
 
 
@@ -54,12 +54,12 @@ def run(args: argparse.Namespace) -> None:
 def _is_config(name: str) -> bool:
     """Whether `name` is a config, and not a dataset: YOLO's `data.yaml` has no loader."""
     suffix = Path(name).suffix.lower()
-    if suffix not in (".yaml", ".yml") or not os.path.isfile(name):
+    if suffix not in (".yaml", ".yml") or not storage.is_file(name):
         return suffix == ".py"
     import yaml
 
     try:
-        top = yaml.load(Path(name).read_bytes(), yaml.BaseLoader)
+        top = yaml.load(storage.read_bytes(name), yaml.BaseLoader)
     except yaml.YAMLError:
         return False
     return isinstance(top, dict) and not top.keys().isdisjoint(("dataloader", "train_dataloader", "trainer"))

@@ -13,7 +13,7 @@ from toolkit import _C
 from toolkit.annotations.columns import Ragged, Row, Strings
 from toolkit.annotations.ids import Id, id_column, normalize_id
 from toolkit.annotations.table import Categories, Images
-from toolkit.io.storage import local_path
+from toolkit.io import storage
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
@@ -132,13 +132,16 @@ def parse(
 
 def _parse_file(path: str, options: _C.json.Options) -> dict[str, Any]:
     threads = get_num_threads()
-    with open(local_path(path), "rb") as file:
-        encoding = json.detect_encoding(file.peek(4)[:4])
-        size = os.fstat(file.fileno()).st_size
-        if encoding.startswith("utf-8"):
-            mapped = _C.json.read_file(file.fileno(), size, options, threads, CHUNK_BYTES)
-            return mapped or _C.json.read_bytes(file.read(), options, threads, CHUNK_BYTES)
-        text = file.read().decode(encoding, "surrogatepass").encode("utf-8", "surrogatepass")
+    with storage.open_binary(path) as file:
+        start = file.read(4)
+        encoding = json.detect_encoding(start)
+        if encoding.startswith("utf-8") and storage.is_local(path):
+            size = os.fstat(file.fileno()).st_size
+            if mapped := _C.json.read_file(file.fileno(), size, options, threads, CHUNK_BYTES):
+                return mapped
+        text = start + file.read()
+    if not encoding.startswith("utf-8"):
+        text = text.decode(encoding, "surrogatepass").encode("utf-8", "surrogatepass")
     return _C.json.read_bytes(text, options, threads, CHUNK_BYTES)
 
 
@@ -157,7 +160,7 @@ def _serialisable(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
     plain = _plain(value)
-    return str(value) if type(plain) is type(value) else plain
+    return str(value) if isinstance(plain, type(value)) else plain
 
 
 _encode = json.JSONEncoder(default=_serialisable, skipkeys=True, separators=(",", ":")).encode
