@@ -1,7 +1,9 @@
 """A generated dataset of coloured shapes, for demos, examples and tests."""
 
+import io
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -98,6 +100,7 @@ def write_shapes(
     categories = categories or [{"id": index + 1, "name": name} for index, name in enumerate(SHAPE_NAMES)]
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
+    files: dict[str, bytes] = {}
     for image_id in range(1, num_images + 1):
         height, width = image_size[::-1] if rng.random() < 1 / 3 else image_size
         picture = Image.fromarray(rng.integers(10, 90, (4, 4, 3), dtype=np.uint8)).resize((width, height))
@@ -114,13 +117,15 @@ def write_shapes(
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": categories[index]["id"]}
             annotations.append(ids | _geometry(box, outline))
         images.append({"id": image_id, "file_name": f"{image_id:012d}.jpg", "height": height, "width": width})
-        _save(picture, join(image_root, f"{image_id:012d}.jpg"), "JPEG", quality=90)
+        files[join(image_root, f"{image_id:012d}.jpg")] = _encode(picture, "JPEG", quality=90)
         if label_map_root is not None:
-            _save(labels, join(label_map_root, f"{image_id:012d}.png"), "PNG")
+            files[join(label_map_root, f"{image_id:012d}.png")] = _encode(labels, "PNG")
     document = {"info": {"description": "Generated shapes"}, "images": images, "annotations": annotations}
     described = [{"keypoints": COCO_PERSON_KEYPOINT_NAMES, **category} for category in categories]
-    with atomic_write(json_file, "w") as file:
-        file.write(json.dumps(document | {"categories": described}))
+    # Each write waits for the disk, so many go at once.
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(_save, files, files.values()))
+    _save(json_file, json.dumps(document | {"categories": described}).encode())
 
 
 def _separate_boxes(rng: np.random.Generator, height: int, width: int, count: int) -> list[np.ndarray]:
@@ -150,6 +155,11 @@ def _geometry(box: np.ndarray, outline: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _save(image: Image.Image, path: str, format: str, **options: Any) -> None:
+def _encode(image: Image.Image, format: str, **options: Any) -> bytes:
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def _save(path: StrPath, contents: bytes) -> None:
     with atomic_write(path) as file:
-        image.save(file, format, **options)
+        file.write(contents)
