@@ -86,7 +86,7 @@ def _folder_with(names: Strings, candidates: list[str]) -> str | None:
     """The candidate that holds the most of a few of `names`, if it holds any."""
     sample = [names[row] for row in range(0, len(names), len(names) // 8 + 1)]
     counts = {
-        storage.absolute(folder): sum(storage.is_file(os.path.join(folder, name)) for name in sample)
+        storage.absolute(folder): sum(storage.is_file(storage.join(folder, name)) for name in sample)
         for folder in candidates
         if storage.is_folder(folder)
     }
