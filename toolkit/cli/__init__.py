@@ -10,7 +10,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 
 from toolkit import __version__
 from toolkit.utils.errors import ToolkitError
@@ -36,11 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # class and file names come in any script
     try:
         command = importlib.import_module(f"{__name__}.{name}")
-        # Each new argument makes a formatter, which would import shutil to ask for the terminal's width.
-        quick = partial(argparse.HelpFormatter, width=80)
-        parser = argparse.ArgumentParser(f"toolkit {name}", description=COMMANDS[name], formatter_class=quick)
+        parser = argparse.ArgumentParser(f"toolkit {name}", description=COMMANDS[name])
         command.add_arguments(parser)
-        parser.formatter_class = argparse.HelpFormatter
         status = command.run(parser.parse_intermixed_args(argv[1:])) or 0
         sys.stdout.flush()
         return status

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from toolkit.io.images import read_pixels
-from toolkit.io.storage import StrPath, is_local
+from toolkit.io.storage import StrPath, exists
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.visualization.fonts import render_text
@@ -62,7 +62,7 @@ def draw_dataset(
     name = os.fspath(source)
     with ExitStack() as stack:
         if is_path := name not in DatasetCatalog:
-            if is_local(name) and not os.path.exists(name):
+            if not exists(name):
                 raise unknown_name("file, folder or registered dataset", name, DatasetCatalog)
             loadable = register_dataset(name, source, images, split=split)
             for registered in {name, *loadable}:

@@ -3,7 +3,6 @@
 import base64
 import io
 import logging
-import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -12,6 +11,7 @@ from PIL import Image
 
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.result import EvaluationResult
+from toolkit.io import storage
 from toolkit.io.images import read_pixels
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
@@ -93,7 +93,7 @@ def worst_images(
         drawn = Picture(file_name or f"image {table.images.ids[image]}", counts)
         size = (int(table.images.heights[image]), int(table.images.widths[image]))
         if root is not None and file_name:
-            size = _add_photo(drawn, os.path.join(root, file_name), size)
+            size = _add_photo(drawn, storage.join(root, file_name), size)
         rows = {name: np.flatnonzero(kept & (part.image == image)) for name, (part, kept) in groups.items()}
         if not all(size):
             boxes = np.concatenate([groups[name][0].boxes[chosen] for name, chosen in rows.items()])

@@ -12,7 +12,7 @@ from toolkit.annotations import read_dataset
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.detection.files import Source, evaluate_detections
 from toolkit.evaluation.detection.protocol import fields_for
-from toolkit.io.storage import StrPath, atomic_write, is_local
+from toolkit.io.storage import StrPath, atomic_write, is_folder
 from toolkit.utils.errors import InputError
 from toolkit.visualization.report import figures
 from toolkit.visualization.report.gallery import worst_images
@@ -46,7 +46,7 @@ def write_report(
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output}: the report is a web page, so end its name in .html.")
-    if images is not None and is_local(images) and not os.path.isdir(images):
+    if images is not None and not is_folder(images):
         raise InputError(f"{images}: there is no such folder of images.")
     if worst < 0 or (score_threshold is not None and not math.isfinite(score_threshold)):
         raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
