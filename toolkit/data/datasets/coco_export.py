@@ -13,7 +13,7 @@ import numpy as np
 from toolkit.annotations import rle
 from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.annotations.formats.coco.writer import write_coco
-from toolkit.annotations.ids import normalize_id
+from toolkit.annotations.ids import spelled_ids
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
 from toolkit.io.storage import StrPath, atomic_write, exists, read_bytes
@@ -53,14 +53,11 @@ def _table_of(dataset_name: str) -> AnnotationTable:
     with collector_paused():
         document = records_to_coco(DatasetCatalog.get(dataset_name), MetadataCatalog.get(dataset_name))
         table = read_coco(document, name=dataset_name)
-
-    def as_spelled(part: str) -> Any:
-        """The reader takes the id "3" for 3, but other tools tell them apart."""
-        listed = getattr(table, part)
-        quoted = {normalize_id(key): key for each in document[part] if isinstance(key := each["id"], str)}
-        return replace(listed, ids=np.array([quoted.get(key, key) for key in listed.ids.tolist()], object))
-
-    return replace(table, images=as_spelled("images"), categories=as_spelled("categories"))
+    for key in ("images", "categories"):
+        listed = getattr(table, key)
+        ids = np.array(spelled_ids(listed.ids, document[key]), object)
+        table = replace(table, **{key: replace(listed, ids=ids)})
+    return table
 
 
 def records_to_coco(records: Iterable[Mapping[str, Any]], metadata: Metadata | None = None) -> dict[str, Any]:

@@ -28,12 +28,9 @@ class SemanticDataset(TableDataset):
     ) -> "SemanticDataset":
         """From the images' names, their label maps' paths, and their (N, 2) int32 sizes, 0 where unknown."""
         root, none = os.fspath(image_root), np.empty(0, np.int32)
-        images = Images(
-            np.arange(len(names)),
-            Strings.from_rows(names),
-            *sizes.T,
-            label_maps=Strings.from_rows(label_maps),
-        )
+        heights, widths = sizes.T
+        maps = Strings.from_rows(label_maps)
+        images = Images(np.arange(len(names)), Strings.from_rows(names), heights, widths, label_maps=maps)
         objects = Annotations(none, none, np.empty((0, 4)), np.empty(0), np.empty(0, bool))
         return cls(AnnotationTable(images, numbered_categories([]), objects, root, root), none)
 
