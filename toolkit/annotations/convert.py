@@ -76,8 +76,8 @@ def convert_dataset(
         written.losses += table.notes
         tables[name] = _prepared(table, layout.format, writer, classes, written)
 
-    place = nullcontext(target) if is_file else storage.atomic_folder(target)
-    with collector_paused(), place as written.root:
+    staging = nullcontext(target) if is_file else storage.atomic_folder(target)
+    with collector_paused(), staging as written.root:
         writer.write(_with_safe_names(tables), written)
     num_images = sum(len(table.images) for table in tables.values())
     num_annotations = sum(len(table.annotations) for table in tables.values())

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from toolkit.cli.reading import add_reading_arguments, reading_keywords
 from toolkit.cli.startup import lasting_imports
 from toolkit.io import storage
 from toolkit.utils.errors import InputError
@@ -17,9 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--width", type=int, default=1600, metavar="PIXELS", help="of the sheet (default: %(default)s)")
     add("--columns", type=int, default=4, metavar="N", help="4:3 images to a row (default: %(default)s)")
 
-    add = parser.add_argument_group("datasets").add_argument
-    add("--images", metavar="DIR", help="the folder of the images, if it is not found")
-    add("--split", help="the split of a dataset that has several")
+    add_reading_arguments(parser)
+    add = parser.add_argument_group("choosing images of a dataset").add_argument
     add("--class", dest="classes", action="append", metavar="NAME", help="only images with this class")
     add("--seed", type=int, metavar="N", help="choose images at random (default: the first ones)")
 
@@ -30,14 +30,13 @@ def run(args: argparse.Namespace) -> None:
 
     image_format(args.output)
     layout = {name: getattr(args, name) for name in ("count", "width", "columns")}
-    choice = {
-        name: v for name in ("images", "split", "classes", "seed") if (v := getattr(args, name)) is not None
-    }
+    choice = {name: value for name in ("classes", "seed") if (value := getattr(args, name)) is not None}
+    choice |= reading_keywords(args)
     if _is_config(args.source):
         if choice:
             raise InputError(
-                "--images, --split, --class and --seed are for datasets. Change a config with key=value, "
-                "such as train.seed=1."
+                "--images, --split, --from, --option, --class and --seed are for datasets. "
+                "Change a config with key=value, such as train.seed=1."
             )
         with lasting_imports():
             from toolkit.engine.assembly.config import load_config

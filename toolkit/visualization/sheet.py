@@ -43,6 +43,8 @@ def draw_dataset(
     *,
     images: StrPath | None = None,
     split: str | None = None,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
     count: int = 16,
     classes: Sequence[str] = (),
     seed: int | None = None,
@@ -52,7 +54,7 @@ def draw_dataset(
     """Draw the first `count` images of a dataset. See `draw_records`.
 
     Args:
-        source: a registered name, or a path that `read_dataset` reads with `images` and `split`.
+        source: a registered name, or a path that `read_dataset` reads with the next four arguments.
         classes: take only images with an object of one of these names.
         seed: take images at random.
     """
@@ -64,7 +66,7 @@ def draw_dataset(
         if is_path := name not in DatasetCatalog:
             if not exists(name):
                 raise unknown_name("file, folder or registered dataset", name, DatasetCatalog)
-            loadable = register_dataset(name, source, images, split=split)
+            loadable = register_dataset(name, source, images, split=split, format=format, options=options)
             for registered in {name, *loadable}:
                 stack.callback(DatasetCatalog.remove, registered)
                 stack.callback(MetadataCatalog.remove, registered)
@@ -72,8 +74,8 @@ def draw_dataset(
                 first, *others = (found.removeprefix(f"{name}_") for found in loadable)
                 logger.warning("This is the split %s. Choose %s with --split.", first, " or ".join(others))
             name = loadable[0]
-        elif images is not None or split is not None:
-            raise InputError(f"{name} is a registered dataset, whose images and split are settled.")
+        elif images is not None or split is not None or format or options:
+            raise InputError(f"{name} is a registered dataset, whose images, split and format are settled.")
         dataset = DatasetCatalog.get_table(name)
         records: Any = DatasetCatalog.get(name) if dataset is None else dataset
         metadata = MetadataCatalog.get(name).as_dict()

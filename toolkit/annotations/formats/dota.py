@@ -12,13 +12,11 @@ from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.annotations.formats.common.folders import find_class_list, nearby
 from toolkit.annotations.formats.common.label_files import (
     LabelFiles,
-    image_folders,
-    label_folders,
-    pair_with_best,
+    paired_splits,
 )
 from toolkit.annotations.formats.common.label_texts import label_texts
 from toolkit.annotations.formats.common.text_rows import Rows, byte_rows, not_a_number, reject
-from toolkit.annotations.formats.interface import Claim, Format, Layout, Reader
+from toolkit.annotations.formats.interface import Claim, Format, Layout
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import Annotations, AnnotationTable
@@ -37,11 +35,8 @@ class Dota(Format):
         return Claim(labels) if _looks_like_dota(source.start(labels)) else None
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
-        splits: dict[str, Reader] = {}
-        for split, (label_root, names) in label_folders(source.root, [*files]).items():
-            candidates = image_folders(label_root, split, source.images)
-            paired = pair_with_best(source.tree, label_root, names, candidates)
-            splits[split] = partial(read_dota, source.root, paired)
+        paired = paired_splits(source, files)
+        splits = {split: partial(read_dota, source.root, some) for split, some in paired.items()}
         return Layout(splits, True, tuple(find_class_list(source.tree, nearby(source.root)) or ()))
 
 

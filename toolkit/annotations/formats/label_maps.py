@@ -19,11 +19,9 @@ from toolkit.annotations.formats.common.folders import (
 )
 from toolkit.annotations.formats.common.label_files import (
     LabelFiles,
-    image_folders,
-    label_folders,
-    pair_with_best,
+    paired_splits,
 )
-from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout, Reader
+from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import Annotations, AnnotationTable
@@ -57,11 +55,8 @@ class LabelMaps(Format):
         if len(tops) > 1:
             raise InputError(f"{root} has several folders of label maps ({', '.join(tops)}). Name one.")
         names = find_class_list(tree, nearby(root), background=True)
-        splits: dict[str, Reader] = {}
-        for split, (label_root, labels) in label_folders(root, [*files]).items():
-            candidates = (f for f in image_folders(label_root, split, source.images) if f != label_root)
-            paired = pair_with_best(tree, label_root, labels, candidates)
-            splits[split] = partial(_read_label_maps, root, paired, names)
+        paired = paired_splits(source, files, beside=False)
+        splits = {split: partial(_read_label_maps, root, some, names) for split, some in paired.items()}
         return Layout(splits, finds_classes=names is None)
 
 

@@ -17,6 +17,7 @@ from toolkit.annotations.formats.common.folders import (
     is_label_folder,
     split_name,
 )
+from toolkit.annotations.formats.source import Source
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import Images
@@ -165,6 +166,15 @@ def label_folders(root: str, labels: list[str]) -> dict[str, tuple[str, list[str
         skipped = sum(len(part) + 1 for part in parts)
         folders[split] = os.path.join(root, *parts), [name[skipped:] for name in names]
     return folders
+
+
+def paired_splits(source: Source, labels: Sequence[str], *, beside: bool = True) -> dict[str, LabelFiles]:
+    """Each split of the `labels` at `source` with its images, which may lie `beside` the labels."""
+    splits = {}
+    for split, (root, names) in label_folders(source.root, [*labels]).items():
+        candidates = (f for f in image_folders(root, split, source.images) if beside or f != root)
+        splits[split] = pair_with_best(source.tree, root, names, candidates)
+    return splits
 
 
 def join(parts: Sequence[LabelFiles]) -> LabelFiles:
