@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch.distributed as dist
 
+from tests.evaluation.detection.test_own_protocols import BOXES
 from tests.evaluation.scenes import federate, make_scenes, model_outputs
 from tests.evaluation.segmentation.label_data import run
-from toolkit.evaluation import COCOEvaluator, LVISEvaluator, PascalVOCDetectionEvaluator
+from toolkit.evaluation import COCOEvaluator, LVISEvaluator, PascalVOCDetectionEvaluator, RotatedCOCOEvaluator
 from toolkit.structures import Instances
 
 # Which images each rank sees: uneven shares with padding, a rank with none, and one with no predictions.
@@ -37,6 +38,7 @@ def evaluate_shares(rank, ranks, root):
             COCOEvaluator(dataset, output_dir=folder),
             LVISEvaluator(federate(dataset, 0)),
             PascalVOCDetectionEvaluator(dataset),
+            RotatedCOCOEvaluator(dataset, protocol=BOXES),
         ):
             figures = run(evaluator, [pairs[i] for i in shares[rank]])
             assert bool(figures) == (rank == 0)

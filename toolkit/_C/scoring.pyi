@@ -1,29 +1,39 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 
 import numpy as np
-from toolkit.evaluation.matching import Records
 
 from toolkit.annotations.columns import Ragged
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.evaluation.detection.matching import Records
+
+# For `Measure.given`: from an image's row, and its P prediction and N object rows, to a (P, N) matrix.
+_Given = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 class Measure(Enum):
     box = 0
     rotated = 1
     mask = 2
     keypoints = 3
+    given = 4
 
-class Rules(Enum):
-    coco = 0
-    lvis = 1
-    voc = 2
+class Rules:
+    def __init__(
+        self,
+        *,
+        cap_per_image: bool,
+        federated: bool,
+        drop_empty: bool,
+        nearest_only: bool,
+        first_of_equals: bool,
+    ) -> None: ...
 
 class Protocol:
     def __init__(
         self,
         measure: Measure,
         rules: Rules,
-        thresholds: Sequence[float],
+        levels: Sequence[float],
         area_ranges: Sequence[tuple[float, float]],
         cap: int,
         class_of: Sequence[int],
@@ -43,19 +53,21 @@ class Matcher:
         /,
     ) -> None: ...
     def match(
-        self, predictions: Annotations, threads: int, /
+        self, predictions: Annotations, similarity: _Given, threads: int, /
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The last four columns of `Records`."""
 
-    def partners(self, predictions: Annotations, threads: int, /) -> np.ndarray:
+    def partners(self, predictions: Annotations, similarity: _Given, threads: int, /) -> np.ndarray:
         """`Records.partner` alone, without a cap."""
 
     def nearest(
-        self, predictions: Annotations, own_class: Sequence[int], threads: int, /
+        self, predictions: Annotations, similarity: _Given, own_class: Sequence[int], threads: int, /
     ) -> tuple[np.ndarray, np.ndarray]:
         """Flat (2, P) similarity and row of the nearest object of the own class and of another, or -1."""
 
-    def cover(self, predictions: Annotations, caps: Sequence[int], threads: int, /) -> np.ndarray:
+    def cover(
+        self, predictions: Annotations, similarity: _Given, caps: Sequence[int], threads: int, /
+    ) -> np.ndarray:
         """Flat (caps, 64 * words) objects covered in each lane, when the most similar pairs come first."""
 
 def rank(

@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from .cityscapes_evaluation import CityscapesSemSegEvaluator as CityscapesSemSegEvaluator
     from .coco_evaluation import COCOEvaluator as COCOEvaluator
     from .coco_evaluation import instances_to_coco_json as instances_to_coco_json
+    from .detection.benchmarks import get_protocol as get_protocol
+    from .detection.benchmarks import register_protocol as register_protocol
     from .detection.files import evaluate_coco as evaluate_coco
     from .detection.files import evaluate_detections as evaluate_detections
     from .detection.files import evaluate_proposals as evaluate_proposals
+    from .detection.protocol import Protocol as Protocol
     from .detection.result import EvaluationResult as EvaluationResult
     from .evaluator import DatasetEvaluator as DatasetEvaluator
     from .evaluator import DatasetEvaluators as DatasetEvaluators
@@ -48,6 +51,8 @@ __getattr__, __all__ = lazy_exports(
         "segmentation.sem_seg": ["evaluate_sem_seg"],
         "sem_seg_evaluation": ["SemSegEvaluator"],
         "coco_evaluation": ["COCOEvaluator", "instances_to_coco_json"],
+        "detection.benchmarks": ["get_protocol", "register_protocol"],
+        "detection.protocol": ["Protocol"],
         "detection.files": ["evaluate_coco", "evaluate_detections", "evaluate_proposals"],
         "lvis_evaluation": ["LVISEvaluator"],
         "pascal_voc_evaluation": ["PascalVOCDetectionEvaluator"],

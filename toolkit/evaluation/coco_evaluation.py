@@ -6,7 +6,7 @@ from typing import Any
 
 from toolkit.evaluation.common.instance_evaluation import InstanceEvaluator
 from toolkit.evaluation.common.instances import instances_to_coco_json
-from toolkit.evaluation.detection.protocol import Protocol, coco_protocol
+from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
@@ -29,7 +29,8 @@ class COCOEvaluator(InstanceEvaluator):
         kpt_oks_sigmas: by default the metadata's `keypoint_sigmas`, or COCO's for 17 keypoints.
         keep_predictions: keep them beside the records, as the confusion matrix and TIDE need.
         use_fast_impl, allow_cached_coco: without effect. There is one implementation, and no cache.
-        options: further arguments of `coco_protocol`, such as `iou_thresholds` and `area_ranges`.
+        protocol: as for `get_protocol`. If it is not for boxes, or has a similarity, its task is the default.
+        options: attributes of the protocol to change, such as `iou_thresholds` and `area_ranges`.
     """
 
     def __init__(
@@ -44,15 +45,16 @@ class COCOEvaluator(InstanceEvaluator):
         kpt_oks_sigmas: Sequence[float] | None = (),
         allow_cached_coco: bool = True,
         keep_predictions: bool = False,
+        protocol: str | Protocol = "coco",
         **options: Any,
     ) -> None:
         cfg, tasks = (tasks, None) if isinstance(tasks, Mapping) else ({}, tasks)
         given = kpt_oks_sigmas, options.pop("sigmas", None), cfg.get("TEST", {}).get("KEYPOINT_OKS_SIGMAS")
         self._sigmas = next((sigmas for sigmas in given if sigmas is not None and len(sigmas)), None)
-        self._max_dets, self._options = max_dets_per_image, options
-        super().__init__(dataset_name, tasks, distributed, output_dir, keep_predictions)
+        self._max_dets = None if "max_dets" in options else max_dets_per_image
+        super().__init__(dataset_name, tasks, distributed, output_dir, keep_predictions, protocol, **options)
         # Wrong options show now, and not once the model has run.
-        self.protocol("bbox")
+        self.protocol(self._protocol.task)
         if not self._tasks and "keypoints" in self._scorable:
             try:
                 self._scorer("keypoints")
@@ -63,14 +65,17 @@ class COCOEvaluator(InstanceEvaluator):
                 logger.warning("A model that predicts keypoints cannot be scored. %s", error)
 
     def protocol(self, task: str) -> Protocol:
+        protocol = super().protocol(task)
         if task != "keypoints":
-            return coco_protocol(task, **{"max_dets": self._max_dets, **self._options})
+            return protocol.configured(max_dets=self._max_dets)
         sigmas, names = self._keypoint_sigmas(), self.metadata.get("keypoint_names")
         if sigmas is not None and names is not None and len(sigmas) != len(names):
             raise InputError(
                 f"{self.metadata.name!r} has {len(names)} keypoint_names, but there are {len(sigmas)} sigmas."
             )
-        return coco_protocol(task, sigmas=sigmas, **self._options)
+        return protocol.configured(sigmas=sigmas)
 
     def _keypoint_sigmas(self) -> Sequence[float] | None:
-        return self.metadata.get("keypoint_sigmas") if self._sigmas is None else self._sigmas
+        if self._sigmas is not None:
+            return self._sigmas
+        return super().protocol("keypoints").sigmas or self.metadata.get("keypoint_sigmas")

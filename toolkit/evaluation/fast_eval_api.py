@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from toolkit.annotations.table import AnnotationTable
+from toolkit.evaluation.detection.benchmarks import COCO
 from toolkit.evaluation.detection.files import read_ground_truth, read_predictions, score
-from toolkit.evaluation.detection.protocol import COCO_SIGMAS, coco_protocol, fields_for
+from toolkit.evaluation.detection.protocol import COCO_SIGMAS
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.evaluation.text import format_summary
 from toolkit.utils.errors import InputError
@@ -28,7 +29,7 @@ class Params:
     useSegm: int | None = None
 
     def __post_init__(self) -> None:
-        standard = coco_protocol(self.iouType)
+        standard = COCO.configured(self.iouType)
         self.iouThrs, self.recThrs = np.array(standard.iou_thresholds), np.array(standard.recall_thresholds)
         self.maxDets = list(standard.max_dets)
         self.areaRngLbl = list(standard.area_ranges)
@@ -70,7 +71,7 @@ class COCOeval_opt:
         area_ranges = {name or f"range{a}": ends for a, (name, ends) in enumerate(named)}
         if len(area_ranges) != len(p.areaRng):
             raise InputError(f"params.areaRngLbl has a name twice: {p.areaRngLbl}.")
-        protocol = coco_protocol(
+        protocol = COCO.configured(
             p.iouType,
             max_dets=p.maxDets,
             iou_thresholds=p.iouThrs,
@@ -80,7 +81,7 @@ class COCOeval_opt:
             class_agnostic=not p.useCats,
             sigmas=p.kpt_oks_sigmas,
         )
-        fields = fields_for(p.iouType)
+        fields = protocol.fields
         truth = _covering(self.cocoGt.dataset, fields, p)
         # As in pycocotools, predictions of other categories than those asked for take no part.
         wanted = set(p.catIds)

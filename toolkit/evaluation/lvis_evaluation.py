@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolkit.evaluation.common.instance_evaluation import InstanceEvaluator
-from toolkit.evaluation.detection.protocol import Protocol, lvis_protocol
+from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.io.storage import StrPath
+from toolkit.utils.errors import InputError
 
 
 class LVISEvaluator(InstanceEvaluator):
@@ -32,12 +33,20 @@ class LVISEvaluator(InstanceEvaluator):
         max_dets_per_image: int | None = None,
         fixed_ap: bool = False,
         keep_predictions: bool = False,
+        protocol: str | Protocol | None = None,
     ) -> None:
-        self._max_dets, self._fixed_ap = max_dets_per_image, fixed_ap
+        if protocol and fixed_ap:
+            raise InputError("fixed_ap chooses a protocol, so give only one of the two.")
+        protocol = protocol or ("lvis-fixed" if fixed_ap else "lvis")
         tasks = None if isinstance(tasks, Mapping) else tasks
-        super().__init__(dataset_name, tasks, distributed, output_dir, keep_predictions)
+        super().__init__(
+            dataset_name,
+            tasks,
+            distributed,
+            output_dir,
+            keep_predictions,
+            protocol,
+            max_dets=max_dets_per_image,
+        )
         # Ground truth that is not LVIS's shows now, and not once the model has run.
-        self._scorer("bbox")
-
-    def protocol(self, task: str) -> Protocol:
-        return lvis_protocol(task, max_dets=self._max_dets, fixed=self._fixed_ap)
+        self._scorer(self._protocol.task)

@@ -12,10 +12,11 @@ from toolkit.annotations.classes import renumber_classes
 from toolkit.annotations.formats.voc.reader import read_voc_split
 from toolkit.annotations.table import Annotations
 from toolkit.data.catalog import MetadataCatalog
-from toolkit.evaluation.common.ground_truth import GroundTruth
+from toolkit.evaluation.common.ground_truth import GroundTruth, load_ground_truth
 from toolkit.evaluation.common.instance_evaluation import InstanceEvaluator
-from toolkit.evaluation.detection.protocol import Protocol, voc_protocol
+from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.io.storage import StrPath
+from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +41,17 @@ class PascalVOCDetectionEvaluator(InstanceEvaluator):
         *,
         year: int | None = None,
         keep_predictions: bool = False,
+        protocol: str | Protocol | None = None,
     ) -> None:
-        self._year = year
-        source = _from_label_files(dataset_name) or dataset_name
-        super().__init__(source, ["bbox"], distributed, output_dir, keep_predictions)
-
-    def protocol(self, task: str) -> Protocol:
-        return voc_protocol(year=int(self._year or self.metadata.get("year", 2012)))
+        if protocol and year:
+            raise InputError("year chooses a protocol, so give only one of the two.")
+        truth = _from_label_files(dataset_name) or load_ground_truth(dataset_name)
+        if protocol is None:
+            year = int(year or truth.metadata.get("year", 2012))
+            if year not in (2007, 2012):
+                raise InputError(f"Pascal VOC's rules are those of 2007 or of 2012, not {year}.")
+            protocol = f"voc{year}"
+        super().__init__(truth, ["bbox"], distributed, output_dir, keep_predictions, protocol)
 
     def result_files(self, predictions: Annotations) -> dict[str, bytes]:
         table, boxes = self.ground_truth, predictions.boxes

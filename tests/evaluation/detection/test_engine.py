@@ -10,7 +10,7 @@ from toolkit.annotations import read_dataset, read_predictions
 from toolkit.annotations.columns import Ragged, Rles
 from toolkit.evaluation import evaluate_detections
 from toolkit.evaluation.detection.matching import Records, Scorer
-from toolkit.evaluation.detection.protocol import IOU_TYPES, coco_protocol
+from toolkit.evaluation.detection.protocol import IOU_TYPES, Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.utils.errors import InputError
 
@@ -43,7 +43,7 @@ def tables():
 
 def test_records_merge_in_any_order(tables):
     truth, found = tables
-    scorer = Scorer(truth, coco_protocol("segm"))
+    scorer = Scorer(truth, Protocol(iou_type="segm"))
     whole = EvaluationResult(scorer, scorer.match(found))
     parts = [scorer.match(found.take(found.image % 3 == n)) for n in (2, 0, 1)]
     merged = EvaluationResult(scorer, Records.merge(parts))
@@ -72,6 +72,6 @@ def test_records_merge_in_any_order(tables):
 def test_inconsistent_columns_are_refused(tables, iou_type, column, change):
     truth, found = tables
     with pytest.raises(InputError):
-        Scorer(truth, coco_protocol(iou_type)).match(
+        Scorer(truth, Protocol(iou_type=iou_type)).match(
             replace(found, **{column: change(getattr(found, column))})
         )

@@ -14,7 +14,7 @@ from tests.evaluation.oracles import assert_same, pycocotools_eval
 from tests.evaluation.scenes import HEIGHT, WIDTH, federate, make_scenes, model_outputs, only, to_rle
 from tests.evaluation.segmentation.label_data import run
 from tests.processes import printed_json
-from toolkit.annotations import read_dataset, rle
+from toolkit.annotations import rle
 from toolkit.data.datasets import register_pascal_voc
 from toolkit.evaluation import (
     COCOEvaluator,
@@ -22,9 +22,9 @@ from toolkit.evaluation import (
     evaluate_coco,
     evaluate_detections,
     evaluate_proposals,
+    get_protocol,
 )
-from toolkit.evaluation.detection.files import score
-from toolkit.evaluation.detection.protocol import UNCAPPED, Protocol, lvis_protocol
+from toolkit.evaluation.detection.protocol import UNCAPPED
 from toolkit.structures import Instances
 from toolkit.utils.errors import InputError
 
@@ -66,9 +66,9 @@ def test_lvis_fixed_ap_keeps_the_best_of_each_class(lvis_eval, seed):
     dataset, results = federate(dataset, seed), only(results, "bbox")
     ranked = sorted(results, key=lambda r: -r["score"])
     best = [r for c in dataset["categories"] for r in [r for r in ranked if r["category_id"] == c["id"]][:9]]
-    fixed = lvis_protocol(fixed=True)
+    fixed = get_protocol("lvis-fixed")
     assert (fixed.max_dets, fixed.max_per_class) == ((UNCAPPED,), 10_000)
-    result = score(read_dataset(dataset), results, Protocol(**vars(fixed) | {"max_per_class": 9}))
+    result = evaluate_detections(dataset, results, protocol=fixed, max_per_class=9)
     assert_same_as_lvis(result, lvis_eval(dataset, best, "bbox", -1))
 
 

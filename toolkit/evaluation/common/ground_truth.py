@@ -1,11 +1,9 @@
 """Find an evaluator's ground truth: a registered dataset, or one given directly. Nothing is cached."""
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolkit.annotations.columns import Strings
@@ -13,6 +11,7 @@ from toolkit.annotations.ids import Id, normalize_id
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
 from toolkit.evaluation.detection.files import read_ground_truth
+from toolkit.io import storage
 from toolkit.utils.errors import unknown_name
 
 _FIELDS = ("masks", "keypoints")
@@ -35,9 +34,10 @@ class GroundTruth(NamedTuple):
 
     def written_ids(self) -> tuple[list[Id], list[Id]]:
         """The image and category ids by row, where 3 is "3" again if it was. Other tools tell them apart."""
-        document, path = self.document or {}, Path(self.table.source)
+        document, path = self.document or {}, self.table.source
         # Few files quote their ids, and searching one costs far less than parsing it.
-        if path.suffix.lower() == ".json" and path.is_file() and _QUOTED_ID.search(text := path.read_bytes()):
+        is_json = path.lower().endswith(".json") and storage.is_file(path)
+        if is_json and _QUOTED_ID.search(text := storage.read_bytes(path)):
             document = json.loads(text)
 
         def spelled(part: str) -> list[Id]:
@@ -57,7 +57,7 @@ def load_ground_truth(source: Any) -> GroundTruth:
         return source
     if isinstance(source, str) and (source in DatasetCatalog or _has_file(source)):
         return _registered(source)
-    if isinstance(source, str) and not os.path.exists(source) and not source.lower().endswith(".json"):
+    if isinstance(source, str) and not storage.exists(source) and not source.lower().endswith(".json"):
         raise unknown_name("dataset", source, DatasetCatalog)
     if isinstance(source, Sequence) and not isinstance(source, str):
         return _of_records(source, Metadata(name="the ground truth"))

@@ -21,6 +21,7 @@ from toolkit.evaluation.common.instances import (
     read_instances,
 )
 from toolkit.evaluation.common.per_image import PerImageEvaluator
+from toolkit.evaluation.detection.benchmarks import get_protocol
 from toolkit.evaluation.detection.matching import Records, Scorer, chosen_rows
 from toolkit.evaluation.detection.proposals import ProposalRecall
 from toolkit.evaluation.detection.protocol import Protocol
@@ -72,8 +73,14 @@ class InstanceEvaluator(PerImageEvaluator):
         distributed: bool,
         output_dir: StrPath | None,
         keep_predictions: bool,
+        protocol: str | Protocol,
+        **options: Any,
     ) -> None:
         super().__init__(distributed, output_dir)
+        self._protocol, self._options = get_protocol(protocol), options
+        self.rotated |= self._protocol.iou_type == "rotated"
+        if tasks is None and (self._protocol.similarity is not None or self._protocol.task != "bbox"):
+            tasks = [self._protocol.task]
         truth = load_ground_truth(ground_truth)
         self.ground_truth, self.metadata, self._category_ids = truth.table, truth.metadata, truth.category_ids
         self._open_ended = truth.open_ended
@@ -95,7 +102,8 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def protocol(self, task: str) -> Protocol:
         """How `task` is scored."""
-        raise NotImplementedError
+        iou_type = "rotated" if self.rotated and task == "bbox" else task
+        return self._protocol.configured(iou_type, **self._options)
 
     def category_id(self, label: int) -> Id | None:
         """The ground truth's id for a predicted class number, or None to leave such predictions out."""
@@ -105,7 +113,7 @@ class InstanceEvaluator(PerImageEvaluator):
         remedy = "Override category_id() to remap it."
         if self._open_ended and label >= len(self._category_ids):
             # A class without objects is in no figure, unless classes are pooled or predictions are kept.
-            if not (self._keep or self.protocol("bbox").class_agnostic):
+            if not (self._keep or self.protocol(self._protocol.task).class_agnostic):
                 logger.warning(
                     "Class %d is predicted, but %s has no object of it or of a later one.", label, source
                 )
@@ -189,7 +197,7 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def _proposals(self) -> ProposalRecall:
         if self._proposal_recall is None:
-            boxes = vars(self.protocol("bbox"))
+            boxes = vars(self.protocol(self._protocol.task))
             options = {name: boxes[name] for name in ("iou_thresholds", "area_ranges", "category_ids")}
             self._proposal_recall = ProposalRecall(self.ground_truth, **options)
         return self._proposal_recall
@@ -233,7 +241,7 @@ class InstanceEvaluator(PerImageEvaluator):
             scorer = self._scorer(task)
             if labels and _FIELD_OF[task] not in fields:
                 raise InputError(f'Image {image_id}: the task "{task}" needs the field "{_FIELD_OF[task]}".')
-            if task == "keypoints" and found.keypoints is not None and len(found):
+            if task == "keypoints" and scorer.protocol.sigmas and found.keypoints is not None and len(found):
                 count, wanted = len(found.keypoints[0]) // 3, len(scorer.protocol.sigmas)
                 # A test split has no poses that could say how many keypoints there are.
                 if count != wanted and not len(self.ground_truth.annotations):
@@ -248,16 +256,11 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def _categories(self, labels: list[int], image_id: Any) -> np.ndarray:
         """The (N,) int32 category row of each class number, or -1 to leave it out."""
-        try:
-            return np.fromiter(map(self._category_rows.__getitem__, labels), np.int32, len(labels))
-        except KeyError:
-            pass
-        for place, label in enumerate(labels):
-            if label not in self._category_rows:
-                self._category_rows[label] = self._category_row(
-                    label, f"Image {image_id}, prediction {place}"
-                )
-        return self._categories(labels, image_id)
+        rows = self._category_rows
+        for label in dict.fromkeys(labels):
+            if label not in rows:
+                rows[label] = self._category_row(label, f"Image {image_id}, prediction {labels.index(label)}")
+        return np.array([rows[label] for label in labels], np.int32)
 
     def _category_row(self, label: int, where: str) -> int:
         try:

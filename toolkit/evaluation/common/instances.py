@@ -28,7 +28,7 @@ def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple
     if (value := fields.get(name)) is None:
         raise InputError(f'The predictions for image {image_id} have no "{name}", only {sorted(fields)}.')
     array = as_array(value)
-    if array.shape != shape and not _fits(array.shape, shape):
+    if not _fits(array.shape, shape):
         if array.shape == (0,) == shape[:1]:
             # A tensor made from an empty list has lost its other axes.
             return np.zeros([4 if size < 0 else size for size in shape], np.float32)
@@ -37,8 +37,7 @@ def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple
     if array.dtype.kind == "f":
         if array.itemsize < 4:
             array = array.astype(np.float32)
-        # This runs for each field of each image, and counting costs half of what `all` does.
-        if np.count_nonzero(np.isfinite(array)) < array.size:
+        if not np.isfinite(array).all():
             row = np.argwhere(~np.isfinite(array))[0, 0]
             raise InputError(
                 f'Image {image_id}: "{name}" of prediction {row} is not finite. The model may have diverged.'

@@ -11,7 +11,8 @@ import torch
 from toolkit import _C
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.evaluator import DatasetEvaluator
-from toolkit.io.storage import StrPath, atomic_write
+from toolkit.io import storage
+from toolkit.io.storage import StrPath
 from toolkit.utils import comm
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
@@ -55,7 +56,7 @@ class PerImageEvaluator(DatasetEvaluator):
     def _write(self, files: Mapping[str, bytes]) -> None:
         """Write files by their paths within the output folder."""
         for name, contents in files.items():
-            with atomic_write(os.path.join(self._output_dir or "", name)) as file:
+            with storage.atomic_write(storage.join(self._output_dir or "", name)) as file:
                 file.write(contents)
 
 

@@ -1,46 +1,32 @@
 """Score predictions from files, parsed JSON or annotation tables. Nothing here imports torch."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from toolkit import annotations
 from toolkit.annotations.table import AnnotationTable
+from toolkit.evaluation.detection.benchmarks import COCO, default_protocol, get_protocol
 from toolkit.evaluation.detection.matching import Scorer, chosen_rows, require_keypoints, require_masks
 from toolkit.evaluation.detection.proposals import ProposalRecall
-from toolkit.evaluation.detection.protocol import (
-    Protocol,
-    coco_protocol,
-    fields_for,
-    lvis_protocol,
-    voc_protocol,
-)
+from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
-from toolkit.evaluation.text import warn
 from toolkit.io.storage import StrPath
-from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 Source = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | AnnotationTable
-
-PROTOCOLS: dict[str, Callable[..., Protocol]] = {
-    "coco": coco_protocol,
-    "lvis": lvis_protocol,
-    "lvis-fixed": partial(lvis_protocol, fixed=True),
-    "voc2007": partial(voc_protocol, year=2007),
-    "voc2012": partial(voc_protocol, year=2012),
-}
 
 
 def evaluate_detections(
     ground_truth: Source,
     predictions: Source,
-    iou_type: str = "bbox",
+    iou_type: str | None = None,
     *,
-    protocol: str | None = None,
+    protocol: str | Protocol | None = None,
     image_ids: Iterable[Any] | None = None,
     **options: Any,
 ) -> EvaluationResult:
@@ -50,18 +36,14 @@ def evaluate_detections(
         ground_truth: the path of a dataset in any format, parsed COCO JSON, or a table.
         predictions: the path of a results file or folder, a list of results, or a table.
         iou_type: "bbox", "segm", "keypoints", "boundary" or "rotated". "bbox" means "rotated" where the
-            predicted boxes are.
-        protocol: a key of `PROTOCOLS`. By default "lvis" for LVIS ground truth, and otherwise "coco".
+            predicted boxes are. By default the protocol's, which is "bbox" for those built in.
+        protocol: as for `get_protocol`. By default "lvis" for LVIS ground truth, and otherwise "coco".
         image_ids: score only these images. By default all count, also those without predictions.
-        options: those of `coco_protocol` or `lvis_protocol`.
+        options: attributes of the protocol to change.
     """
-    truth = read_ground_truth(ground_truth, fields_for(iou_type))
-    protocol = protocol or default_protocol(truth)
-    if protocol not in PROTOCOLS:
-        raise unknown_name("protocol", protocol, PROTOCOLS)
-    if stray := sorted(options.keys() - inspect.signature(PROTOCOLS[protocol]).parameters):
-        raise InputError(f"The option {stray[0]} does not apply to the protocol {protocol}.")
-    return score(truth, predictions, PROTOCOLS[protocol](iou_type, **options), image_ids)
+    truth = read_ground_truth(ground_truth, fields_for(iou_type, protocol))
+    chosen = get_protocol(protocol or default_protocol(truth))
+    return score(truth, predictions, chosen.configured(iou_type, **options), image_ids)
 
 
 def evaluate_coco(
@@ -75,10 +57,10 @@ def evaluate_coco(
     """Score by COCO's rules. `stats`, `precision`, `recall` and `scores` of the result are pycocotools'.
 
     `max_dets` is (1, 10, 100) by default, and (20,) for keypoints. See `evaluate_detections` and
-    `coco_protocol` for the other arguments.
+    `Protocol` for the other arguments.
     """
     return evaluate_detections(
-        ground_truth, predictions, iou_type, protocol="coco", max_dets=max_dets, **options
+        ground_truth, predictions, iou_type, protocol=COCO, max_dets=max_dets, **options
     )
 
 
@@ -87,7 +69,7 @@ def evaluate_proposals(
 ) -> dict[str, float]:
     """The average recall of scored boxes, whatever their classes: "AR@100", "ARs@100" and so on, in percent.
 
-    `options` are those of `coco_protocol`. `max_dets` is (100, 1000) by default.
+    `options` are attributes of `Protocol`. `max_dets` is (100, 1000) by default.
     """
     truth = read_ground_truth(ground_truth, ())
     found = read_predictions(proposals, truth, ()).annotations
@@ -97,8 +79,9 @@ def evaluate_proposals(
     )
 
 
-def default_protocol(ground_truth: AnnotationTable) -> str:
-    return "coco" if ground_truth.images.negative is None else "lvis"
+def fields_for(iou_type: str | None, protocol: str | Protocol | None) -> tuple[str, ...]:
+    """The `fields` of the ground truth that `evaluate_detections` needs, given these arguments."""
+    return get_protocol(protocol or COCO).configured(iou_type).fields
 
 
 def read_ground_truth(source: Any, fields: Sequence[str]) -> AnnotationTable:
@@ -123,15 +106,15 @@ def score(
     image_ids: Iterable[Any] | None = None,
 ) -> EvaluationResult:
     """Read `predictions` if they are not a table yet, match them and summarise."""
-    fields = fields_for(protocol.iou_type)
+    fields = protocol.fields
     predictions = read_predictions(predictions, ground_truth, fields)
     if protocol.iou_type == "bbox" and predictions.annotations.rotated is not None:
-        protocol = replace(protocol, iou_type="rotated")
+        protocol = protocol.configured("rotated")
     scorer = Scorer(ground_truth, protocol)
     scorer.warn_of_unmatchable()
     if "masks" in fields:
         require_masks(predictions)
-    if "keypoints" in fields:
+    if "keypoints" in fields and protocol.similarity is None:
         require_keypoints(predictions, len(scorer.protocol.sigmas))
     found = predictions.annotations
     result = EvaluationResult(scorer, scorer.match(found), image_ids, found)
@@ -146,8 +129,7 @@ def _warn_if_partial(result: EvaluationResult, source: str) -> None:
     labelled[table.annotations.image[result.counted()]] = True
     predicted[result.records.image] = True
     if (bare := np.count_nonzero(labelled & ~predicted)) > 0.2 * labelled.sum():
-        warn(
-            __name__,
+        logger.warning(
             "%s: %d of the %d images with objects have no prediction, so those objects count as misses. "
             "To score only some images, give image_ids= or --image-ids.",
             *(source, bare, labelled.sum()),

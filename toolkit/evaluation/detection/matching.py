@@ -1,9 +1,11 @@
 """The first two stages of evaluation: match predictions image by image, and merge the records."""
 
-from collections.abc import Iterable, Sequence
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from toolkit import _C
 from toolkit.annotations.columns import Ragged
 from toolkit.annotations.ids import id_order
 from toolkit.annotations.table import Annotations, AnnotationTable, Categories, Images
-from toolkit.evaluation.detection.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, fields_for
-from toolkit.evaluation.text import warn
+from toolkit.evaluation.detection.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, Similarity
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
+
+logger = logging.getLogger(__name__)
 
 _MEASURES = {
     "bbox": "box",
@@ -23,6 +26,7 @@ _MEASURES = {
     "keypoints": "keypoints",
     "rotated": "rotated",
 }
+_SIMILARITY = ("iou_type", "similarity", "sigmas", "dilation_ratio")
 
 
 class Records(NamedTuple):
@@ -75,9 +79,9 @@ class Scorer:
 
     def __init__(self, ground_truth: AnnotationTable, protocol: Protocol) -> None:
         objects = ground_truth.annotations
-        if protocol.iou_type == "keypoints":
+        if protocol.iou_type == "keypoints" and protocol.similarity is None:
             protocol = replace(protocol, sigmas=_checked_sigmas(ground_truth, protocol.sigmas))
-        if protocol.rules == "lvis":
+        if protocol.federated:
             ground_truth = _federated(ground_truth)
         self.ground_truth, self.protocol = ground_truth, protocol
 
@@ -87,9 +91,9 @@ class Scorer:
         self.class_of[chosen] = 0 if protocol.class_agnostic else np.arange(len(chosen))
 
         none = np.zeros(len(objects), bool)
-        flagged = none if objects.ignore is None or protocol.rules == "coco" else objects.ignore
-        self._crowd = objects.iscrowd if protocol.rules == "coco" else none
-        self._absent = objects.areas <= 0 if protocol.rules == "lvis" else none
+        flagged = objects.ignore if protocol.ignore_flagged and objects.ignore is not None else none
+        self._crowd = objects.iscrowd if protocol.crowd_regions else none
+        self._absent = objects.areas <= 0 if protocol.drop_empty else none
         self.ignored = flagged | objects.iscrowd | self._absent | (self.class_of[objects.category] < 0)
         if protocol.iou_type == "keypoints" and objects.num_keypoints is not None:
             self.ignored |= objects.num_keypoints == 0
@@ -128,13 +132,13 @@ class Scorer:
     def match_at(self, predictions: Annotations, rows: np.ndarray, iou: float) -> Records:
         """Match the predictions that `rows` selects at just one threshold, with no cap."""
         matcher = self._matcher(replace(self.protocol, iou_thresholds=(iou,)), self.class_of, self._absent)
-        return self._records(matcher, self._only(predictions, rows))
+        return self._records(matcher, predictions, rows)
 
     def match_across_classes(
         self, predictions: Annotations, rows: np.ndarray, iou: float, objects: np.ndarray
     ) -> np.ndarray:
         """The `partner` of the same, if a prediction may take the (N,) bool `objects` of any class."""
-        return self._across_classes(iou, objects).partners(self._only(predictions, rows), get_num_threads())
+        return self._run(self._across_classes(iou, objects).partners, predictions, rows=rows)
 
     def nearest(self, predictions: Annotations, least: float, objects: np.ndarray) -> list[np.ndarray]:
         """Each prediction's most similar of the (N,) bool `objects`, in its own class and in any other.
@@ -143,49 +147,91 @@ class Scorer:
             (2, P) float64 similarities and (2, P) int32 annotation rows. Both are -1 below `least`.
         """
         matcher, classes = self._across_classes(least, objects), [*self.class_of.tolist(), -1]
-        flat = matcher.nearest(predictions, classes, get_num_threads())
+        flat = self._run(matcher.nearest, predictions, classes)
         return [column.reshape(2, len(predictions)) for column in flat]
 
     def cover(self, predictions: Annotations) -> np.ndarray:
         """(caps, lanes) objects that are covered when pairs are made by overlap alone, the largest first."""
         caps = self.protocol.max_dets
-        counts = self._native.cover(predictions, caps, get_num_threads())
+        counts = self._run(self._native.cover, predictions, caps)
         return counts.reshape(len(caps), -1)[:, : self.protocol.lanes]
 
     def warn_of_unmatchable(self) -> None:
         """Name the objects that cannot be found, or not in the way that the protocol asks."""
-        table, kind = self.ground_truth, self.protocol.iou_type
+        table, protocol = self.ground_truth, self.protocol
         objects, counted = table.annotations, self.counted()
-        if "masks" in fields_for(kind):
+        if "masks" in protocol.fields:
             require_masks(table, counted)
-        elif kind != "keypoints" and (flat := counted & (objects.boxes[:, 2:] <= 0).any(1)).any():
-            names = _named(table, np.flatnonzero(flat))
-            warn(__name__, "%s: nothing can match the empty box of %s.", table.source, names)
+        elif protocol.task == "bbox" and protocol.similarity is None:
+            flat = np.flatnonzero(counted & (objects.boxes[:, 2:] <= 0).any(1))
+            if len(flat):
+                logger.warning(
+                    "%s: nothing can match the empty box of %s.", table.source, _named(table, flat)
+                )
 
-    def _only(self, predictions: Annotations, rows: np.ndarray) -> Annotations:
-        """Leave the other rows out without copying masks, by giving them a category past the last."""
-        category = np.full(len(predictions), len(self.class_of), np.int32)
-        category[rows] = predictions.category[rows]
-        return replace(predictions, category=category)
-
-    def _records(self, matcher: _C.scoring.Matcher, predictions: Annotations) -> Records:
+    def _run(
+        self, method: Callable[..., Any], predictions: Annotations, *args: Any, rows: np.ndarray | None = None
+    ) -> Any:
+        """Call a method of a native matcher on the predictions, or on those that `rows` selects."""
+        similarity = partial(self._similarities, predictions)
+        if rows is not None:
+            # A category past the last leaves the other rows out without copying masks.
+            category = np.full(len(predictions), len(self.class_of), np.int32)
+            category[rows] = predictions.category[rows]
+            predictions = replace(predictions, category=category)
+        if self.protocol.similarity is not None:
+            # A user's function need not be safe in threads, and its errors are its own.
+            return method(predictions, similarity, *args, 1)
         try:
-            outcomes = matcher.match(predictions, get_num_threads())
+            return method(predictions, similarity, *args, get_num_threads())
         except ValueError as error:
             raise InputError(f"Scoring against {self.ground_truth.source}: {error}") from None
+
+    def _similarities(
+        self, predictions: Annotations, image: int, rows: np.ndarray, object_rows: np.ndarray
+    ) -> np.ndarray:
+        """The protocol's own similarity of some predictions and objects of one image."""
+        images, similarity = self.ground_truth.images, cast(Similarity, self.protocol.similarity)
+        objects = replace(self.ground_truth.annotations.take(object_rows), iscrowd=self._crowd[object_rows])
+        size = images.heights.item(image), images.widths.item(image)
+        matrix = np.asarray(similarity(predictions.take(rows), objects, size), np.float64)
+        where = f"Image {images.ids[image]}: the similarity of {self.protocol.name}"
+        if matrix.shape != (shape := (len(rows), len(objects))):
+            raise InputError(
+                f"{where} has the shape {matrix.shape}, and not (predictions, objects), {shape}."
+            )
+        if not np.isfinite(matrix).all():
+            raise InputError(f"{where} is not finite. Give 0 for a pair that cannot be compared.")
+        return matrix
+
+    def _records(
+        self, matcher: _C.scoring.Matcher, predictions: Annotations, rows: np.ndarray | None = None
+    ) -> Records:
+        outcomes = self._run(matcher.match, predictions, rows=rows)
         return Records(predictions.image, predictions.category, np.asarray(predictions.scores), *outcomes)
 
     def _across_classes(self, iou: float, objects: np.ndarray) -> _C.scoring.Matcher:
-        protocol = replace(self.protocol, rules="coco", iou_thresholds=(iou,), area_ranges=EVERY_AREA)
+        """A matcher with this protocol's similarity, but with the default rules and a single class."""
+        own = {name: getattr(self.protocol, name) for name in _SIMILARITY}
+        protocol = Protocol(**own, iou_thresholds=(iou,), area_ranges=EVERY_AREA)
         return self._matcher(protocol, np.minimum(self.class_of, 0), ~objects)
 
     def _matcher(
         self, protocol: Protocol, class_of: np.ndarray, absent: np.ndarray, cap: int = UNCAPPED
     ) -> _C.scoring.Matcher:
+        rules = _C.scoring.Rules(
+            cap_per_image=protocol.cap_scope == "image",
+            federated=protocol.federated,
+            drop_empty=protocol.drop_empty,
+            nearest_only=protocol.matching == "nearest",
+            first_of_equals=protocol.ties == "first",
+        )
+        measure = _MEASURES[protocol.iou_type] if protocol.similarity is None else "given"
         native = _C.scoring.Protocol(
-            getattr(_C.scoring.Measure, _MEASURES[protocol.iou_type]),
-            getattr(_C.scoring.Rules, protocol.rules),
-            protocol.iou_thresholds,
+            getattr(_C.scoring.Measure, measure),
+            rules,
+            # A threshold of 1 can be met in spite of rounding.
+            [math.nextafter(t, 2) if protocol.strict else min(t, 1 - 1e-10) for t in protocol.iou_thresholds],
             [*protocol.area_ranges.values()],
             cap,
             [*class_of.tolist(), -1],
@@ -215,11 +261,8 @@ def require_masks(table: AnnotationTable, rows: np.ndarray | None = None) -> Non
     if len(lacking) and not has_mask.any() and table.annotations.scores is None:
         raise InputError(f'{table.source} has no masks, so only its boxes ("bbox") can be scored.')
     if len(lacking):
-        warn(
-            __name__,
-            "%s: the box stands in for the missing mask of %s.",
-            table.source,
-            _named(table, lacking),
+        logger.warning(
+            "%s: the box stands in for the missing mask of %s.", table.source, _named(table, lacking)
         )
 
 

@@ -7,17 +7,16 @@ import numpy as np
 
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.evaluation.detection.matching import Scorer
-from toolkit.evaluation.detection.protocol import coco_protocol
+from toolkit.evaluation.detection.protocol import Protocol
 
 
 class ProposalRecall:
     """Counts the objects that an image's best `max_dets` proposals cover. Counts of images add up."""
 
     def __init__(self, ground_truth: AnnotationTable, max_dets: Any = None, **options: Any) -> None:
-        caps = (100, 1000) if max_dets is None else np.atleast_1d(max_dets).tolist()
-        self._scorer = Scorer(
-            ground_truth, replace(coco_protocol(max_dets=caps, **options), class_agnostic=True)
-        )
+        caps = (100, 1000) if max_dets is None else np.atleast_1d(max_dets)
+        protocol = Protocol().configured(**options | {"max_dets": caps, "class_agnostic": True})
+        self._scorer = Scorer(ground_truth, protocol)
 
     def count(self, proposals: Annotations) -> np.ndarray:
         """(M, A) objects covered for each cap and area range, added up over the IoU thresholds."""

@@ -1,8 +1,8 @@
-"""What to measure and by which rules. COCO, LVIS and Pascal VOC are three settings of one engine."""
+"""A protocol says, as data, what to measure and by which rules. `benchmarks.py` has the registered ones."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolkit.annotations.ids import Id
+from toolkit.annotations.table import Annotations
 from toolkit.utils.errors import InputError, unknown_name
 
+Similarity = Callable[[Annotations, Annotations, tuple[int, int]], ArrayLike]
+
 IOU_TYPES = ("bbox", "segm", "keypoints", "boundary", "rotated")
+FIGURES = (
+    *("AP", "AP_by_iou", "AP_by_area", "AP_by_frequency", "AP_by_class"),
+    *("AR", "AR_by_iou", "AR_by_area", "AR_by_cap"),
+)
 UNCAPPED = 2**31 - 1
 
 COCO_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
@@ -25,31 +32,92 @@ COCO_SIGMAS = tuple(
 EVERY_AREA = {"all": (-math.inf, math.inf)}
 
 
+_CHOICES = {
+    "iou_type": IOU_TYPES,
+    "cap_scope": ("class", "image"),
+    "matching": ("free", "nearest"),
+    "ties": ("last", "first"),
+}
+
+
 @dataclass(frozen=True)
 class Protocol:
-    """A validated set of options. `coco_protocol`, `lvis_protocol` and `voc_protocol` describe them.
+    """How predictions are scored. The defaults are COCO's, and any sequence will do for a tuple.
 
     Attributes:
-        rules: "coco", "lvis" or "voc".
-        recall_thresholds: where precision is sampled. With none, AP is the exact area under the curve.
+        name: what it is registered under, and what the report calls it.
+        iou_type: the shapes that are compared: "bbox", "segm", "keypoints", "boundary" or "rotated".
+        similarity: replaces the native measure of those shapes. It takes one image's P predictions, its N
+            objects of all classes and its (height, width), and gives (P, N) numbers, 1 for a perfect pair.
+            P and N are above 0. The objects' `iscrowd` marks crowd regions.
+        sigmas: one for each keypoint. COCO's are the default for 17 keypoints.
+        dilation_ratio: the width of a mask's boundary, as a share of the image's diagonal.
+        category_ids: score only these categories.
+        class_agnostic: treat those categories as one class.
+        area_ranges: names with inclusive bounds. Headline figures are for the first.
+        max_dets: caps on an image's predictions. AP is at the largest.
+        cap_scope: whether each "class" in an image has those caps, or the whole "image".
         max_per_class: how many of a class's best predictions over the whole dataset count.
+        crowd_regions: any number of predictions may match a crowd, each by the share of it that lies inside.
+            Otherwise a crowd is matched like any other object. Either way, nobody has to find it.
+        ignore_flagged: nobody has to find an object that is marked `ignore` or `difficult`.
+        drop_empty: objects and predictions without area take no part.
+        federated: a class is judged only in images that have it or list it in `neg_category_ids`, and has no
+            false alarms in those that list it in `not_exhaustive_category_ids`.
+        iou_thresholds: the similarities at which a pair matches.
+        strict: a pair must exceed a threshold, and not just meet it.
+        matching: in order of score, a prediction takes the most similar object that is still "free", and an
+            ignored one only if no other will do. Or it takes the "nearest" of all, and fails if that is gone.
+        ties: whether the "last" or the "first" of equally similar objects is taken.
+        recall_thresholds: where precision is sampled. With none, AP is the exact area under the curve.
+        figures: the groups of figures in the summary, in order, from `FIGURES`. "AP_by_class" adds to
+            `metrics()` alone.
+        variants: for an `iou_type`, the attributes that differ when `configured` is asked for it.
     """
 
-    rules: str
-    iou_type: str
-    iou_thresholds: tuple[float, ...]
-    recall_thresholds: tuple[float, ...]
-    area_ranges: Mapping[str, tuple[float, float]]
-    max_dets: tuple[int, ...]
-    category_ids: tuple[Id, ...] | None = None
-    class_agnostic: bool = False
+    name: str = "custom"
+
+    iou_type: str = "bbox"
+    similarity: Similarity | None = None
     sigmas: tuple[float, ...] = ()
     dilation_ratio: float = 0.02
+
+    category_ids: tuple[Id, ...] | None = None
+    class_agnostic: bool = False
+    area_ranges: Mapping[str, tuple[float, float]] = field(default_factory=COCO_AREAS.copy)
+
+    max_dets: tuple[int, ...] = (1, 10, 100)
+    cap_scope: str = "class"
     max_per_class: int = UNCAPPED
 
+    crowd_regions: bool = True
+    ignore_flagged: bool = False
+    drop_empty: bool = False
+    federated: bool = False
+
+    iou_thresholds: tuple[float, ...] = COCO_THRESHOLDS
+    strict: bool = False
+    matching: str = "free"
+    ties: str = "last"
+
+    recall_thresholds: tuple[float, ...] = COCO_RECALLS
+    figures: tuple[str, ...] = ("AP", "AP_by_iou", "AP_by_area", "AP_by_class", "AR_by_cap", "AR_by_area")
+
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
     def __post_init__(self) -> None:
-        if self.iou_type not in IOU_TYPES:
-            raise unknown_name("iou_type", self.iou_type, IOU_TYPES)
+        vars(self).update(
+            sigmas=_floats(self.sigmas),
+            category_ids=None if self.category_ids is None else tuple(self.category_ids),
+            area_ranges={name: _floats(ends) for name, ends in self.area_ranges.items()},
+            max_dets=tuple(sorted(map(int, np.ravel(self.max_dets)))),
+            iou_thresholds=_floats(self.iou_thresholds),
+            recall_thresholds=_floats(self.recall_thresholds),
+            figures=tuple(self.figures),
+        )
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise unknown_name(name, getattr(self, name), choices)
         recalls, ranges = self.recall_thresholds, self.area_ranges.values()
         checks = {
             "iou_thresholds": (
@@ -70,15 +138,47 @@ class Protocol:
             ),
             "sigmas": (all(0 < sigma < math.inf for sigma in self.sigmas), "positive numbers"),
             "dilation_ratio": (0 < self.dilation_ratio <= 1, "above 0 and at most 1"),
+            "similarity": (self.similarity is None or callable(self.similarity), "a function"),
+            "max_per_class": (self.max_per_class > 0, "positive"),
+            "figures": ("AP" in self.figures and {*self.figures} <= {*FIGURES}, f"AP and any of {FIGURES}"),
+            "class_agnostic": (
+                not (self.class_agnostic and (self.federated or "AP_by_frequency" in self.figures)),
+                "False under federated rules and for AP by frequency",
+            ),
         }
         for name, (holds, wanted) in checks.items():
             if not holds:
                 raise InputError(f"{name} must be {wanted}, not {getattr(self, name)}.")
 
+    def configured(self, iou_type: str | None = None, **options: Any) -> "Protocol":
+        """This protocol for `iou_type`, with the attributes in `options` that are not None.
+
+        "bbox" leaves a protocol for rotated boxes as it is. One number for `max_dets` replaces the largest.
+        """
+        if iou_type is None or iou_type == self.task:
+            iou_type = self.iou_type
+        options = {name: value for name, value in options.items() if value is not None}
+        if stray := sorted(options.keys() - vars(self).keys()):
+            raise InputError(f"The option {stray[0]} does not apply to the protocol {self.name}.")
+        changes = {"iou_type": iou_type, "variants": {}, **self.variants.get(iou_type, {})}
+        if isinstance(largest := options.get("max_dets"), int | np.integer):
+            smaller = changes.get("max_dets", self.max_dets)[:-1]
+            options["max_dets"] = (*(cap for cap in smaller if cap < largest), largest)
+        protocol = replace(self, **changes | options)
+        if self.similarity is not None and protocol.task != self.task:
+            raise InputError(f'The similarity of {self.name} is for "{self.iou_type}", not for "{iou_type}".')
+        return protocol
+
     @property
     def task(self) -> str:
         """The key of this protocol's figures in an evaluator's result."""
         return "bbox" if self.iou_type == "rotated" else self.iou_type
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The `fields` that a reader must keep."""
+        shapes = {"segm": ("masks",), "boundary": ("masks",), "keypoints": ("keypoints",)}
+        return shapes.get(self.iou_type, ()) + (() if self.similarity is None else ("extras",))
 
     @property
     def lanes(self) -> int:
@@ -94,87 +194,6 @@ class Protocol:
     def threshold_index(self, iou: float) -> int | None:
         """Where `iou` is among the thresholds, if it is."""
         return next((i for i, t in enumerate(self.iou_thresholds) if math.isclose(t, iou)), None)
-
-
-def fields_for(iou_type: str) -> tuple[str, ...]:
-    """The `fields` that a reader must keep for `iou_type`."""
-    return {"segm": ("masks",), "boundary": ("masks",), "keypoints": ("keypoints",)}.get(iou_type, ())
-
-
-def coco_protocol(
-    iou_type: str = "bbox",
-    *,
-    max_dets: int | Sequence[int] | None = None,
-    iou_thresholds: ArrayLike = COCO_THRESHOLDS,
-    recall_thresholds: ArrayLike = COCO_RECALLS,
-    area_ranges: Mapping[str, Sequence[float]] | None = None,
-    category_ids: Iterable[Any] | None = None,
-    class_agnostic: bool = False,
-    sigmas: ArrayLike | None = None,
-    dilation_ratio: float = 0.02,
-) -> Protocol:
-    """COCO's rules.
-
-    Args:
-        iou_type: "bbox", "segm", "keypoints", "boundary" or "rotated".
-        max_dets: caps on the predictions of a class in an image: (1, 10, 100), or (20,) for keypoints. AP is
-            at the largest. One number replaces the largest of the standard caps.
-        area_ranges: names with inclusive bounds. Headline figures are for the first.
-        category_ids: score only these categories.
-        class_agnostic: treat those categories as one class.
-        sigmas: one for each keypoint. COCO's are the default for 17 keypoints.
-        dilation_ratio: the width of a mask's boundary, as a share of the image's diagonal.
-    """
-    poses = iou_type == "keypoints"
-    standard_caps = (20,) if poses else (1, 10, 100)
-    if max_dets is None:
-        max_dets = standard_caps
-    elif isinstance(max_dets, int | np.integer):
-        max_dets = (*(cap for cap in standard_caps[:-1] if cap < max_dets), int(max_dets))
-    if area_ranges is None:
-        area_ranges = {name: ends for name, ends in COCO_AREAS.items() if not (poses and name == "small")}
-    return Protocol(
-        "coco",
-        iou_type,
-        _floats(iou_thresholds),
-        _floats(recall_thresholds),
-        {name: _floats(ends) for name, ends in area_ranges.items()},
-        tuple(sorted(map(int, max_dets))),
-        None if category_ids is None else tuple(category_ids),
-        class_agnostic,
-        _floats(() if sigmas is None else sigmas),
-        dilation_ratio,
-    )
-
-
-def lvis_protocol(iou_type: str = "bbox", *, max_dets: int | None = None, fixed: bool = False) -> Protocol:
-    """LVIS's federated rules.
-
-    Args:
-        max_dets: the cap on all predictions in an image, 300 by default.
-        fixed: fixed AP. Images have no cap by default, and each class's best 10,000 predictions count.
-    """
-    if iou_type == "keypoints":
-        raise InputError('LVIS has no keypoints. Score "bbox", "segm" or "boundary", or use COCO\'s rules.')
-    if max_dets is None:
-        max_dets = UNCAPPED if fixed else 300
-    if not isinstance(max_dets, int | np.integer):
-        raise InputError(
-            f"LVIS has one cap on an image's predictions, so max_dets is a number, not {max_dets}."
-        )
-    limit = 10_000 if fixed else UNCAPPED
-    return Protocol(
-        "lvis", iou_type, COCO_THRESHOLDS, COCO_RECALLS, COCO_AREAS, (max_dets,), max_per_class=limit
-    )
-
-
-def voc_protocol(iou_type: str = "bbox", *, year: int = 2012) -> Protocol:
-    """Pascal VOC's rules at IoU 0.5 to 0.95: 11-point AP for 2007, and the area under the curve for 2012."""
-    if year not in (2007, 2012):
-        raise InputError(f"Pascal VOC's rules are those of 2007 or of 2012, not {year!r}.")
-    thresholds = tuple(percent / 100 for percent in range(50, 100, 5))
-    recalls = tuple(step * 0.1 for step in range(11)) if year == 2007 else ()
-    return Protocol("voc", iou_type, thresholds, recalls, EVERY_AREA, (UNCAPPED,))
 
 
 def _floats(values: ArrayLike) -> Any:

@@ -157,7 +157,7 @@ class EvaluationResult(Summary):
         # The last entry is what a partner of -1 finds.
         true = np.append(scorer.class_of[self.ground_truth.annotations.category], background)
         predicted = scorer.class_of[predictions.category[false_alarm]]
-        # Pascal VOC's rules can leave a false alarm beside a missed object of its own class.
+        # Matching only the nearest object can leave a false alarm beside a missed object of its own class.
         partner[true[partner] == predicted] = -1
         missed[partner[partner >= 0]] = False
         cells = [

@@ -97,9 +97,9 @@ class Summary:
         return {name: value * 100 if value >= 0 else math.nan for name, value in figures.items()}
 
     def metrics(self) -> dict[str, float]:
-        """What an evaluator reports, under Detectron2's keys: the AP figures, and for COCO each class's."""
+        """What an evaluator reports, under Detectron2's keys: the AP figures, and perhaps each class's."""
         figures = {name: value for name, value in self.summary.items() if name.startswith("AP")}
-        if self.protocol.rules == "coco" and len(self.class_names) > 1:
+        if "AP_by_class" in self.protocol.figures and len(self.class_names) > 1:
             per_class = (self.class_means("AP") * 100).tolist()
             figures.update(zip((f"AP-{name}" for name in self.class_names), per_class, strict=True))
         return figures
@@ -135,25 +135,29 @@ class Summary:
 
     @cached_property
     def _standard(self) -> dict[str, float]:
-        protocol = self.protocol
-        sizes = protocol.area_suffixes
+        figures = {}
+        for group in self.protocol.figures:
+            figure, _, by = group.partition("_by_")
+            figures |= {figure + end: self.mean(figure, **where) for end, where in self._parts(by).items()}
+        return figures
 
-        def family(figure: str, *, by_iou: bool) -> dict[str, float]:
-            strict = {f"{figure}{t}": self.mean(figure, iou=t / 100) for t in (50, 75) if by_iou}
-            return strict | {figure + sizes[a]: self.mean(figure, area=a) for a in range(1, len(sizes))}
-
-        figures = {"AP": self.mean("AP")} | family("AP", by_iou=True)
-        if protocol.rules == "voc":
-            return figures
-        if protocol.rules == "lvis":
-            categories = self.ground_truth.categories.take(np.asarray(self.scorer.class_rows))
-            frequency = np.array([str(extras.get("frequency")) for extras in categories.extras], str)
-            figures |= {f"AP{group}": self.mean("AP", classes=frequency == group) for group in "rcf"}
-        if protocol.iou_type == "keypoints":
-            return figures | {"AR": self.mean("AR")} | family("AR", by_iou=True)
-        for m, cap in enumerate(protocol.max_dets):
-            figures["AR" if cap == UNCAPPED else f"AR@{cap}"] = self.mean("AR", cap=m)
-        return figures | family("AR", by_iou=False)
+    def _parts(self, by: str) -> dict[str, dict[str, Any]]:
+        """For each figure of a group, the end of its name and the arguments of `mean`."""
+        match by:
+            case "iou":
+                return {"50": {"iou": 0.5}, "75": {"iou": 0.75}}
+            case "area":
+                return {suffix: {"area": a} for a, suffix in enumerate(self.protocol.area_suffixes) if a}
+            case "cap":
+                caps = enumerate(self.protocol.max_dets)
+                return {"" if cap == UNCAPPED else f"@{cap}": {"cap": m} for m, cap in caps}
+            case "frequency":
+                categories = self.ground_truth.categories.take(np.asarray(self.scorer.class_rows))
+                frequency = np.array([str(extras.get("frequency")) for extras in categories.extras], str)
+                return {group: {"classes": frequency == group} for group in "rcf"}
+            case "class":
+                return {}
+        return {"": {}}
 
     def _slice(
         self,

@@ -43,8 +43,8 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
     unfound[records.partner[hit]] = False
 
     kinds, target = _classify(summary, predictions, background_iou)
-    # Under LVIS's rules, nothing is known of a prediction that is not judged.
-    kinds[~false_alarm if summary.protocol.rules == "lvis" else hit | ~counted] = -1
+    # Under federated rules, nothing is known of a prediction that is not judged.
+    kinds[~false_alarm if summary.protocol.federated else hit | ~counted] = -1
     aiming = np.flatnonzero((kinds == _CLS) | (kinds == _LOC))
     missed = unfound.copy()
     missed[target[aiming]] = False

@@ -13,8 +13,8 @@
 namespace toolkit::scoring {
 namespace {
 
-void require(bool holds, const std::string& what) {
-  if (!holds) throw std::invalid_argument(what + " is out of range or has the wrong size.");
+void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(std::string(what) + " is out of range or has the wrong size.");
 }
 
 // Gives pointers into arrays, and keeps those alive.
@@ -25,7 +25,7 @@ class Columns {
   const T* values(const py::object& source, int64_t size, const char* name) {
     Array<T> array(source);
     last_size = array.size();
-    if (size >= 0 && last_size != size) require(false, name);
+    require(size < 0 || last_size == size, name);
     held_.push_back(array);
     return array.data();
   }
@@ -38,11 +38,8 @@ class Columns {
   // Values in [0, limit).
   const int32_t* indices(const py::object& source, int64_t size, int64_t limit, const char* name) {
     const int32_t* data = values<int32_t>(source, size, name);
-    // A value is out of range if it or its distance from the last is negative, which vectorises everywhere.
-    const uint32_t last = uint32_t(limit - 1);
-    uint32_t signs = 0;
-    for (int64_t i = 0, count = last_size; i < count; ++i) signs |= uint32_t(data[i]) | (last - uint32_t(data[i]));
-    if (last_size > INT32_MAX || limit > INT32_MAX || signs >> 31) require(false, name);
+    const auto within = [=](int32_t index) { return index >= 0 && index < limit; };
+    require(last_size <= INT32_MAX && limit <= INT32_MAX && std::all_of(data, data + last_size, within), name);
     return data;
   }
 
@@ -77,7 +74,7 @@ class Columns {
       s.keypoint_offsets = offsets(from.attr("keypoints"), n, last_size);
       for (int64_t i = 0; i < n; ++i) {
         const size_t length = size_t(s.keypoint_offsets[i + 1] - s.keypoint_offsets[i]);
-        if (length != 3 * protocol.sigmas.size() && (predicted || length)) require(false, "keypoints");
+        require(length == 3 * protocol.sigmas.size() || (!predicted && !length), "keypoints");
       }
     }
     return s;
@@ -139,15 +136,27 @@ Grid checked(Grid grid) {
   return grid;
 }
 
+// Calls similarity(image, prediction rows, object rows), which the caller keeps alive.
+GivenSimilarity::Source from_python(py::handle similarity) {
+  return [similarity](const Scene& scene) {
+    py::gil_scoped_acquire acquire;
+    const auto copied = [](Rows rows) { return py::array_t<int32_t>(rows.end() - rows.begin(), rows.begin()); };
+    const auto predictions = copied(scene.predictions), objects = copied(scene.objects);
+    const Array<double> matrix(similarity(scene.image, predictions, objects));
+    require(matrix.size() == predictions.size() * objects.size(), "a similarity");
+    return std::vector<double>(matrix.data(), matrix.data() + matrix.size());
+  };
+}
+
 class BoundMatcher {
  public:
   BoundMatcher(const py::object& table, const py::object& absent, const py::object& ignored, const py::object& crowd,
                const Protocol& protocol)
       : matcher_(read_truth(table, absent, ignored, crowd, protocol), protocol) {}
 
-  py::tuple match(const py::object& predictions, int threads) const {
+  py::tuple match(const py::object& predictions, py::handle similarity, int threads) const {
     Columns columns;
-    const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
+    const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
     const int64_t n = predicted.size, words = matcher_.words();
     auto rank = unset<int32_t>(n), partner = unset<int32_t>(n);
     auto hits = unset<uint64_t>(n * words), false_alarms = unset<uint64_t>(n * words);
@@ -159,9 +168,9 @@ class BoundMatcher {
     return py::make_tuple(rank, partner, hits, false_alarms);
   }
 
-  py::array partners(const py::object& predictions, int threads) const {
+  py::array partners(const py::object& predictions, py::handle similarity, int threads) const {
     Columns columns;
-    const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
+    const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
     auto partner = unset<int32_t>(predicted.size);
     int32_t* out = partner.mutable_data();
     {
@@ -171,24 +180,26 @@ class BoundMatcher {
     return partner;
   }
 
-  py::tuple nearest(const py::object& predictions, const std::vector<int32_t>& own_class, int threads) const {
+  py::tuple nearest(const py::object& predictions, py::handle similarity, const std::vector<int32_t>& own_class,
+                    int threads) const {
     require(own_class.size() == matcher_.protocol().class_of.size(), "own_class");
     Columns columns;
-    const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
-    auto similarity = unset<double>(2 * predicted.size);
+    const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
+    auto value = unset<double>(2 * predicted.size);
     auto object = unset<int32_t>(2 * predicted.size);
-    const Nearest out{similarity.mutable_data(), object.mutable_data()};
+    const Nearest out{value.mutable_data(), object.mutable_data()};
     {
       py::gil_scoped_release release;
       matcher_.nearest(predicted, own_class.data(), out, std::max(threads, 1));
     }
-    return py::make_tuple(similarity, object);
+    return py::make_tuple(value, object);
   }
 
-  py::array cover(const py::object& predictions, const std::vector<int32_t>& caps, int threads) const {
+  py::array cover(const py::object& predictions, py::handle similarity, const std::vector<int32_t>& caps,
+                  int threads) const {
     require(!caps.empty() && *std::min_element(caps.begin(), caps.end()) > 0, "caps");
     Columns columns;
-    const Shapes predicted = columns.shapes(predictions, images_, matcher_.protocol(), true);
+    const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
     std::vector<int64_t> counts;
     {
       py::gil_scoped_release release;
@@ -202,8 +213,8 @@ class BoundMatcher {
                    const py::object& crowd, const Protocol& protocol) {
     const int64_t categories = int64_t(protocol.class_of.size());
     require_classes(protocol.class_of, categories);
-    require(!protocol.thresholds.empty() && !protocol.area_ranges.empty(), "the grid");
-    for (const double threshold : protocol.thresholds) require(threshold >= 0 && threshold <= 1, "a threshold");
+    require(!protocol.levels.empty() && !protocol.area_ranges.empty(), "the grid");
+    for (const double level : protocol.levels) require(level >= 0, "a level");
     require(protocol.band >= 0 && protocol.band <= 1, "band");
 
     Truth truth{};
@@ -215,7 +226,7 @@ class BoundMatcher {
     truth.absent = columns_.values<bool>(absent, truth.shapes.size, "absent");
     truth.ignored = columns_.values<bool>(ignored, truth.shapes.size, "ignored");
     truth.crowd = columns_.values<bool>(crowd, truth.shapes.size, "crowd");
-    if (protocol.rules == Rules::lvis) {
+    if (protocol.rules.federated) {
       truth.negative = columns_.lists(images.attr("negative"), images_, categories);
       truth.not_exhaustive = columns_.lists(images.attr("not_exhaustive"), images_, categories);
     }
@@ -291,8 +302,11 @@ TOOLKIT_SUBMODULE(scoring, m) {
       .value("box", Measure::box)
       .value("rotated", Measure::rotated)
       .value("mask", Measure::mask)
-      .value("keypoints", Measure::keypoints);
-  py::enum_<Rules>(m, "Rules").value("coco", Rules::coco).value("lvis", Rules::lvis).value("voc", Rules::voc);
+      .value("keypoints", Measure::keypoints)
+      .value("given", Measure::given);
+  py::class_<Rules>(m, "Rules")
+      .def(py::init<bool, bool, bool, bool, bool>(), py::kw_only(), py::arg("cap_per_image"), py::arg("federated"),
+           py::arg("drop_empty"), py::arg("nearest_only"), py::arg("first_of_equals"));
   py::class_<Protocol>(m, "Protocol")
       .def(py::init<Measure, Rules, std::vector<double>, std::vector<std::array<double, 2>>, int32_t,
                     std::vector<int32_t>, std::vector<double>, double>());

@@ -61,6 +61,7 @@ class alignas(64) Worker {
   Worker(const Matcher& matcher, const Shapes& predicted, Similarity similarity)
       : matcher_(matcher),
         protocol_(matcher.protocol_),
+        rules_(protocol_.rules),
         truth_(matcher.truth_),
         predicted_(predicted),
         words_(matcher.words_),
@@ -69,8 +70,7 @@ class alignas(64) Worker {
 
   void match(const ByImage& images, int64_t n, const Outcomes& out) {
     start(images, n), sort_rows();
-    const bool federated = protocol_.rules == Rules::lvis;
-    if (federated) {
+    if (rules_.federated) {
       for (const int32_t category : truth_.negative[image_])
         if (Class* state = class_state(category)) state->absent_for_sure = true;
       for (const int32_t category : truth_.not_exhaustive[image_])
@@ -79,18 +79,16 @@ class alignas(64) Worker {
     for (size_t i = 0; i < rows_.size(); ++i) {
       const int64_t row = rows_[i];
       Class* state = class_state(predicted_.category[row]);
-      const int32_t rank = !state ? -1 : federated ? int32_t(i) : state->predictions++;
+      const int32_t rank = !state ? -1 : rules_.cap_per_image ? int32_t(i) : state->predictions++;
       out.rank[row] = rank < protocol_.cap ? rank : -1;
       out.partner[row] = -1;
       const double area = predicted_.areas[row];
-      const bool judged = out.rank[row] >= 0 &&
-                          (!federated || (area > 0 && (state->end > state->begin || state->absent_for_sure)));
+      const bool judged = out.rank[row] >= 0 && (!rules_.drop_empty || area > 0) &&
+                          (!rules_.federated || state->end > state->begin || state->absent_for_sure);
       candidates_.clear();
       if (judged) find_candidates(int32_t(row)), sort_candidates();
       for (int w = 0; w < words_; ++w) {
-        const Claim claim = candidates_.empty()              ? Claim{}
-                            : protocol_.rules == Rules::voc ? claim_best(w)
-                                                            : claim_greedily(w);
+        const Claim claim = candidates_.empty() ? Claim{} : rules_.nearest_only ? claim_best(w) : claim_greedily(w);
         out.hits[row * words_ + w] = claim.hits;
         out.false_alarms[row * words_ + w] = judged && !state->not_exhaustive ? lanes_of(area, w) & ~claim.lanes : 0;
         if (w == 0) out.partner[row] = claim.partner;
@@ -194,7 +192,7 @@ class alignas(64) Worker {
 
   void sort_rows() {
     // Rows that are not scored need no place in the order, unless they use up the image's cap.
-    const bool by_row = protocol_.rules == Rules::lvis;
+    const bool by_row = rules_.cap_per_image;
     const auto ordered = [&](int32_t row) { return by_row || protocol_.class_of[predicted_.category[row]] >= 0; };
     const int64_t count = std::partition(rows_.begin(), rows_.end(), ordered) - rows_.begin();
     // The rows are about to be read in order of score, which the processor cannot foresee.
@@ -212,7 +210,7 @@ class alignas(64) Worker {
     const Rows objects = Lists{matcher_.object_rows_.data(), matcher_.object_offsets_.data()}[image_];
     objects_.assign(objects.begin(), objects.end());
     const Rows predictions{rows_.data(), rows_.data() + rows_.size()};
-    similarity_.start({truth_.heights[image_], truth_.widths[image_], objects, predictions});
+    similarity_.start({image_, truth_.heights[image_], truth_.widths[image_], objects, predictions});
     placed_.clear();
     for (const int32_t row : objects_) {
       const int32_t scored_class = protocol_.class_of[truth_.shapes.category[row]];
@@ -263,12 +261,11 @@ class alignas(64) Worker {
     }
   }
 
-  // Of equally similar objects, COCO takes the last and Pascal VOC the first.
   bool better(const Candidate& a, const Candidate& b) const {
     if (a.similarity != b.similarity) return a.similarity > b.similarity;
     const int32_t* category = truth_.shapes.category;
     const std::pair first_place(category[objects_[a.slot]], a.slot), second_place(category[objects_[b.slot]], b.slot);
-    return protocol_.rules == Rules::voc ? first_place < second_place : second_place < first_place;
+    return rules_.first_of_equals ? first_place < second_place : second_place < first_place;
   }
 
   void sort_candidates() {
@@ -302,6 +299,7 @@ class alignas(64) Worker {
 
   const Matcher& matcher_;
   const Protocol& protocol_;
+  const Rules rules_;
   const Truth& truth_;
   const Shapes& predicted_;
   const int words_;
@@ -321,7 +319,7 @@ namespace {
 
 // Calls work(worker, images, n, slot) for each image n, with a slot below `threads` that no other thread has.
 template <class Work>
-void for_each_image(const Matcher& matcher, const Shapes& truth, const Shapes& predicted, int threads, Work work) {
+void for_each_image(const Matcher& matcher, const Shapes& truth, const Predicted& predicted, int threads, Work work) {
   const ByImage by_image(predicted);
   const int64_t images = by_image.size();
   const auto run = [&](auto similarity) {
@@ -336,6 +334,7 @@ void for_each_image(const Matcher& matcher, const Shapes& truth, const Shapes& p
     case Measure::rotated: return run(RotatedSimilarity(truth, predicted));
     case Measure::mask: return run(MaskSimilarity(truth, predicted, matcher.protocol().band));
     case Measure::keypoints: return run(KeypointSimilarity(truth, predicted, matcher.protocol().sigmas));
+    case Measure::given: return run(GivenSimilarity(predicted.similarities));
   }
 }
 
@@ -351,10 +350,7 @@ Matcher::Matcher(const Truth& truth, Protocol protocol) : truth_(truth), protoco
   for (int64_t row = shapes.size - 1; row >= 0; --row)
     if (present(row)) object_rows_[--object_offsets_[shapes.image[row]]] = int32_t(row);
 
-  // COCO lets a threshold of 1 be met in spite of rounding. Pascal VOC wants the threshold exceeded.
-  std::vector<double> levels;
-  for (const double threshold : protocol_.thresholds)
-    levels.push_back(protocol_.rules == Rules::voc ? std::nextafter(threshold, 2.0) : std::min(threshold, 1 - 1e-10));
+  const std::vector<double>& levels = protocol_.levels;
   levels_ = levels;
   std::sort(levels_.begin(), levels_.end());
 
@@ -370,22 +366,22 @@ Matcher::Matcher(const Truth& truth, Protocol protocol) : truth_(truth), protoco
   }
 }
 
-void Matcher::match(const Shapes& predicted, const Outcomes& out, int threads) const {
+void Matcher::match(const Predicted& predicted, const Outcomes& out, int threads) const {
   for_each_image(*this, truth_.shapes, predicted, threads,
                  [&](auto& worker, auto& images, int64_t n, int) { worker.match(images, n, out); });
 }
 
-void Matcher::partners(const Shapes& predicted, int32_t* out, int threads) const {
+void Matcher::partners(const Predicted& predicted, int32_t* out, int threads) const {
   for_each_image(*this, truth_.shapes, predicted, threads,
                  [&](auto& worker, auto& images, int64_t n, int) { worker.partners(images, n, out); });
 }
 
-void Matcher::nearest(const Shapes& predicted, const int32_t* own_class, const Nearest& out, int threads) const {
+void Matcher::nearest(const Predicted& predicted, const int32_t* own_class, const Nearest& out, int threads) const {
   for_each_image(*this, truth_.shapes, predicted, threads,
                  [&](auto& worker, auto& images, int64_t n, int) { worker.nearest(images, n, own_class, out); });
 }
 
-std::vector<int64_t> Matcher::cover(const Shapes& predicted, const std::vector<int32_t>& caps, int threads) const {
+std::vector<int64_t> Matcher::cover(const Predicted& predicted, const std::vector<int32_t>& caps, int threads) const {
   const size_t size = caps.size() * words_ * 64;
   std::vector<int64_t> counts(threads * size);
   for_each_image(*this, truth_.shapes, predicted, threads, [&](auto& worker, auto& images, int64_t n, int slot) {

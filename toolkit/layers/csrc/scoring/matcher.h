@@ -10,18 +10,21 @@
 
 namespace toolkit::scoring {
 
-enum class Measure { box, rotated, mask, keypoints };
+enum class Measure { box, rotated, mask, keypoints, given };
 
-enum class Rules {
-  coco,  // take the most similar object that is still free, and an ignored one only if no other will do
-  lvis,  // the same, but only classes that an image was labelled for count, and the cap is on the whole image
-  voc,   // take the most similar object or none, and only above the threshold
+// toolkit/evaluation/detection/protocol.py describes each.
+struct Rules {
+  bool cap_per_image = false;    // otherwise each class in an image has its own cap
+  bool federated = false;        // only the classes that an image was labelled for are judged
+  bool drop_empty = false;       // a prediction without area is not judged
+  bool nearest_only = false;     // take the most similar object or none, and not the most similar that is free
+  bool first_of_equals = false;  // of equally similar objects, take the first and not the last
 };
 
 struct Protocol {
   Measure measure;
   Rules rules;
-  std::vector<double> thresholds;
+  std::vector<double> levels;                      // the least similarity that meets each threshold
   std::vector<std::array<double, 2>> area_ranges;  // both ends are included
   int32_t cap;                                     // predictions of this rank or later are not scored
   std::vector<int32_t> class_of;                   // the class that each category is scored in, or -1
@@ -41,7 +44,11 @@ struct Truth {
   const bool *absent, *ignored, *crowd;  // for each annotation. A crowd can be matched many times.
   int64_t images;
   const int32_t *heights, *widths;
-  Lists negative, not_exhaustive;  // categories for each image, under LVIS's rules
+  Lists negative, not_exhaustive;  // categories for each image, if the rules are federated
+};
+
+struct Predicted : Shapes {
+  GivenSimilarity::Source similarities;  // for Measure::given
 };
 
 // Where `match` writes, with one row for each prediction.
@@ -65,17 +72,17 @@ class Matcher {
   const Protocol& protocol() const { return protocol_; }
 
   // All the predictions of an image must come in one call.
-  void match(const Shapes& predicted, const Outcomes& out, int threads) const;
+  void match(const Predicted& predicted, const Outcomes& out, int threads) const;
 
   // The `partner` of `match` alone and without a cap, which spares ranking the predictions that are near nothing.
-  void partners(const Shapes& predicted, int32_t* out, int threads) const;
+  void partners(const Predicted& predicted, int32_t* out, int threads) const;
 
   // Each prediction's most similar objects, whether or not another takes them. `own_class` sorts the categories.
-  void nearest(const Shapes& predicted, const int32_t* own_class, const Nearest& out, int threads) const;
+  void nearest(const Predicted& predicted, const int32_t* own_class, const Nearest& out, int threads) const;
 
   // (caps, 64 * words): in each lane, the objects that each image's best predictions cover when the most similar
   // pairs are made first.
-  std::vector<int64_t> cover(const Shapes& predicted, const std::vector<int32_t>& caps, int threads) const;
+  std::vector<int64_t> cover(const Predicted& predicted, const std::vector<int32_t>& caps, int threads) const;
 
  private:
   template <class Similarity>
@@ -86,7 +93,7 @@ class Matcher {
   int words_;
   std::vector<int32_t> object_rows_;  // by image
   std::vector<int64_t> object_offsets_;
-  std::vector<double> levels_;        // the least similarity that meets each threshold, ascending
+  std::vector<double> levels_;        // the protocol's, ascending
   std::vector<uint64_t> reached_;     // row n: the lanes of the n lowest thresholds
   std::vector<uint64_t> area_lanes_;  // row a: the lanes of area range a
 };

@@ -11,8 +11,6 @@
 namespace toolkit::scoring {
 namespace {
 
-constexpr Bounds kEverywhere{-1e150, -1e150, 1e150, 1e150};
-
 // The side of the canvas that polygons are drawn on, at most, when nothing gives the image's size.
 constexpr double kLargestCanvas = 46000;
 

@@ -6,8 +6,10 @@
 // `floor`, which saves work.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "ops/boxes/rotated_iou.h"
@@ -38,8 +40,9 @@ struct Rows {
   const int32_t* end() const { return last; }
 };
 
-// One image: its size, or zeros where that is unknown, and its rows in both tables.
+// One image: its size, or zeros where that is unknown, and its rows in both tables, ascending.
 struct Scene {
+  int32_t image;
   int64_t height, width;
   Rows objects, predictions;
 };
@@ -57,6 +60,8 @@ struct Bounds {
     return lesser(width, height) * std::fabs(greater(width, height));
   }
 };
+
+constexpr Bounds kEverywhere{-1e150, -1e150, 1e150, 1e150};
 
 // Any part of a crowd is a match for it, so its own area does not count.
 inline double overlap_ratio(double shared, double predicted_area, double object_area, bool crowd) {
@@ -156,6 +161,32 @@ class KeypointSimilarity {
   std::vector<Object> objects_;
   std::vector<Point> labelled_;
   const double* points_ = nullptr;
+};
+
+// Whatever `source` gives for an image: a matrix with a row for each prediction and a column for each object.
+class GivenSimilarity {
+ public:
+  using Source = std::function<std::vector<double>(const Scene&)>;
+
+  explicit GivenSimilarity(const Source& source) : source_(source) {}
+  void start(const Scene& scene) {
+    predictions_.assign(scene.predictions.begin(), scene.predictions.end());
+    columns_ = scene.objects.end() - scene.objects.begin();
+    if (columns_) matrix_ = source_(scene);
+  }
+  Bounds add_object(int32_t) { return kEverywhere; }
+  Bounds set_prediction(int32_t row) {
+    row_ = std::lower_bound(predictions_.begin(), predictions_.end(), row) - predictions_.begin();
+    return kEverywhere;
+  }
+  double predicted_area() const { return 0; }
+  double compare(int object, bool, double) const { return matrix_[row_ * columns_ + object]; }
+
+ private:
+  const Source& source_;
+  std::vector<int32_t> predictions_;
+  std::vector<double> matrix_;
+  int64_t columns_ = 0, row_ = 0;
 };
 
 }  // namespace toolkit::scoring
