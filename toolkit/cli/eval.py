@@ -36,17 +36,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--iou-type",
         choices=DETECTION + OTHERS,
-        default="bbox",
         metavar="T",
-        help="%(choices)s (default: bbox)",
+        help="%(choices)s (default: bbox, or the protocol's own)",
     )
     add("--json", action="store_true", help="print {task: {metric: percent}}, with null for undefined")
     add("--per-class", action="store_true", help="also print each class's figures")
 
     # Options that are left out stay out of the namespace, so that the library's defaults hold.
     add = parser.add_argument_group("detection", argument_default=argparse.SUPPRESS).add_argument
-    protocols = ("coco", "lvis", "lvis-fixed", "voc2007", "voc2012")
-    add("--protocol", choices=protocols, help="default: lvis for LVIS ground truth, otherwise coco")
+    add(
+        "--protocol",
+        metavar="P",
+        help="a registered one, such as voc2007, or module:NAME (default: lvis for LVIS, otherwise coco)",
+    )
     add("--max-dets", type=int, nargs="+", metavar="N", help="the detection cap, or all caps")
     add("--iou-thresholds", type=float, nargs="+", metavar="T")
     add(
@@ -93,7 +95,7 @@ def _score(args: argparse.Namespace) -> None:
     if len(options.get("max_dets", ())) == 1:
         options["max_dets"] = options["max_dets"][0]
 
-    if kind in DETECTION:
+    if kind not in OTHERS:
         result = _detections(*paths, kind, options)
         results, shown = {result.protocol.task: result.metrics()}, result.summary
         columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
@@ -114,10 +116,10 @@ def _score(args: argparse.Namespace) -> None:
         print(f"\n{format_table([*columns], [*zip(*columns.values(), strict=True)])}")
 
 
-def _detections(ground_truth: str, predictions: str, iou_type: str, options: dict[str, Any]) -> Any:
-    from toolkit.evaluation.detection.protocol import fields_for
+def _detections(ground_truth: str, predictions: str, iou_type: str | None, options: dict[str, Any]) -> Any:
+    from toolkit.evaluation.detection.files import fields_for
 
-    table = _read(ground_truth, fields_for(iou_type), options)
+    table = _read(ground_truth, fields_for(iou_type, options.get("protocol")), options)
     return evaluation.evaluate_detections(table, predictions, iou_type, **options)
 
 
