@@ -120,7 +120,6 @@ def test_tables_without_torch(files, tmp_path):
         ),
         ("results.json truth.json", "", "ground truth first"),
         ("lvis.json results.json --class-agnostic", "", "class_agnostic must be False under federated"),
-        ("lvis.json results.json --max-dets 1 2", "", "one cap"),
         ("truth.json results.json --iou-type semantic --max-dets 3", "", "--max-dets does not apply"),
     ],
 )

@@ -72,6 +72,14 @@ def test_lvis_fixed_ap_keeps_the_best_of_each_class(lvis_eval, seed):
     assert_same_as_lvis(result, lvis_eval(dataset, best, "bbox", -1))
 
 
+def test_lvis_with_several_caps(lvis_eval):
+    dataset, results = make_scenes(0, crowds=0)
+    dataset, results = federate(dataset, 0), only(results, "bbox")
+    recall = evaluate_detections(dataset, results, max_dets=(5, 12)).recall
+    for m, cap in enumerate((5, 12)):
+        np.testing.assert_array_equal(recall[..., m], lvis_eval(dataset, results, "bbox", cap).eval["recall"])
+
+
 def test_real_lvis_annotations(lvis_eval, real_datasets):
     dataset, rng = (
         json.loads((real_datasets / "lvis/lvis_val_100.json").read_text()),
