@@ -120,7 +120,7 @@ def test_files_tables_and_thread_counts_agree(tmp_path, monkeypatch):
     table = read_dataset(paths[0])
     for threads, sources in [(1, paths), (5, (table, read_predictions(paths[1], table)))]:
         for module in ("matching", "summary"):
-            monkeypatch.setattr(f"toolkit.evaluation.{module}.get_num_threads", lambda n=threads: n)
+            monkeypatch.setattr(f"toolkit.evaluation.detection.{module}.get_num_threads", lambda n=threads: n)
         np.testing.assert_array_equal(evaluate_coco(*sources, "segm").precision, expected.precision)
     with pytest.raises(InputError, match="not a table of predictions"):
         evaluate_coco(table, table)
