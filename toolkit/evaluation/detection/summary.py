@@ -135,7 +135,7 @@ class Summary:
 
     @cached_property
     def _standard(self) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, float] = {}
         for group in self.protocol.figures:
             figure, _, by = group.partition("_by_")
             figures |= {figure + end: self.mean(figure, **where) for end, where in self._parts(by).items()}
