@@ -1,4 +1,4 @@
-"""Figures and warnings as text. It imports nothing heavy, since `toolkit eval` must start fast."""
+"""Figures as text. It imports nothing heavy, since `toolkit eval` must start fast."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,6 @@ from toolkit.utils.terminal import printable
 def headline_metrics(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """One task's metrics without the per-class ones, whose names hold a hyphen ("AP-person")."""
     return {name: value for name, value in metrics.items() if "-" not in str(name)}
-
-
-def warn(module: str, message: str, *values: object) -> None:
-    """Log a warning under the name of `module`. Most runs have none, and need not import logging."""
-    import logging
-
-    logging.getLogger(module).warning(message, *values, stacklevel=2)
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

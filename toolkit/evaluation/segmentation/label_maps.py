@@ -1,5 +1,6 @@
 """What the panoptic, semantic and Cityscapes scores share. All are functions of counts of pairs of labels."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.formats.common.folders import Tree
-from toolkit.evaluation.text import warn
 from toolkit.io.images import read_label_map
 from toolkit.io.label_png import Scratch
 from toolkit.io.storage import StrPath, is_folder, join
 from toolkit.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 TRUE, PREDICTED = Scratch(), Scratch()
 
@@ -64,7 +66,7 @@ def warn_of_misses(missing: Iterable[object], total: int) -> None:
     """Say that the `missing` images, of `total`, have no prediction."""
     if names := list(missing):
         message = "%d of %d images have no prediction, such as %s. All that they show counts as missed."
-        warn(__name__, message, len(names), total, names[0])
+        logger.warning(message, len(names), total, names[0])
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
