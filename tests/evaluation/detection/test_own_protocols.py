@@ -130,6 +130,17 @@ def test_evaluators_take_a_protocol(evaluator):
     assert made.results["bbox"].errors().counts == expected.errors().counts
 
 
+def test_a_similarity_as_an_option_scores_only_its_own_task():
+    dataset, results = make_scenes(0, images=3)
+    assert [*run(COCOEvaluator(dataset, similarity=box_iou), model_outputs(dataset, results))] == ["bbox"]
+
+
+def test_a_variant_applies_once_and_outlasts_other_changes():
+    poses = get_protocol("coco").configured(strict=True).configured("keypoints")
+    assert poses.strict and poses.max_dets == (20,)
+    assert poses.configured(max_dets=5).configured("keypoints").max_dets == (5,)
+
+
 def test_a_similarity_for_poses_needs_no_sigmas():
     dataset, results = make_scenes(0, keypoints=5)
     protocol = Protocol(iou_type="keypoints", similarity=box_iou)

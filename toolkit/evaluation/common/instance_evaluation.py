@@ -78,9 +78,10 @@ class InstanceEvaluator(PerImageEvaluator):
     ) -> None:
         super().__init__(distributed, output_dir)
         self._protocol, self._options = get_protocol(protocol), options
-        self.rotated |= self._protocol.iou_type == "rotated"
-        if tasks is None and (self._protocol.similarity is not None or self._protocol.task != "bbox"):
-            tasks = [self._protocol.task]
+        main = self._protocol.configured(**options)
+        self.rotated |= main.iou_type == "rotated"
+        if tasks is None and (main.similarity is not None or main.task != "bbox"):
+            tasks = [main.task]
         truth = load_ground_truth(ground_truth)
         self.ground_truth, self.metadata, self._category_ids = truth.table, truth.metadata, truth.category_ids
         self._open_ended = truth.open_ended

@@ -160,7 +160,8 @@ class Protocol:
         options = {name: value for name, value in options.items() if value is not None}
         if stray := sorted(options.keys() - vars(self).keys()):
             raise InputError(f"The option {stray[0]} does not apply to the protocol {self.name}.")
-        changes = {"iou_type": iou_type, "variants": {}, **self.variants.get(iou_type, {})}
+        variants = dict(self.variants)
+        changes = {**variants.pop(iou_type, {}), "iou_type": iou_type, "variants": variants}
         if isinstance(largest := options.get("max_dets"), int | np.integer):
             smaller = changes.get("max_dets", self.max_dets)[:-1]
             options["max_dets"] = (*(cap for cap in smaller if cap < largest), largest)

@@ -10,8 +10,7 @@ import jinja2
 from toolkit import __version__
 from toolkit.annotations import read_dataset
 from toolkit.annotations.table import AnnotationTable
-from toolkit.evaluation.detection.files import Source, evaluate_detections
-from toolkit.evaluation.detection.protocol import fields_for
+from toolkit.evaluation.detection.files import Source, evaluate_detections, fields_for
 from toolkit.io.storage import StrPath, atomic_write, is_folder
 from toolkit.utils.errors import InputError
 from toolkit.visualization.report import figures
@@ -28,7 +27,7 @@ def write_report(
     compare: Source | None = None,
     images: StrPath | None = None,
     split: str | None = None,
-    iou_type: str = "bbox",
+    iou_type: str | None = None,
     score_threshold: float | None = None,
     worst: int = 24,
     title: str | None = None,
@@ -52,7 +51,8 @@ def write_report(
         raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
     table: Any = ground_truth
     if not isinstance(table, AnnotationTable):
-        table = read_dataset(table, images, split=split, fields=fields_for(iou_type))
+        fields = fields_for(iou_type, options.get("protocol"))
+        table = read_dataset(table, images, split=split, fields=fields)
     result = evaluate_detections(table, predictions, iou_type, **options)
     other = None if compare is None else evaluate_detections(table, compare, iou_type, **options)
     if not result.objects[:, 0].any():
@@ -68,12 +68,13 @@ def write_report(
         "ours": _name(predictions, "Predictions", compare),
         "other": _name(compare, "the other predictions", predictions),
     }
+    measure = "OKS" if result.protocol.iou_type == "keypoints" else "IoU"
     page = _template().render(
         version=__version__,
         title=title or names["ours"],
         names=names,
         subject=_SUBJECTS.get(result.protocol.iou_type, "Keypoints"),
-        measure="OKS" if iou_type == "keypoints" else "IoU",
+        measure=measure if result.protocol.similarity is None else "similarity",
         result=result,
         other=other,
         comparison=other and result.compare(other),
