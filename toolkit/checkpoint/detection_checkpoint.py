@@ -1,6 +1,7 @@
 """fvcore's Checkpointer with atomic writes and safe reads."""
 
 import errno
+import io
 import logging
 import os
 from collections.abc import Sequence
@@ -11,12 +12,29 @@ from torch import nn
 
 from toolkit.checkpoint.c2_model_loading import align_and_update_state_dicts
 from toolkit.checkpoint.files import read_checkpoint, write_checkpoint
-from toolkit.io.storage import StrPath, atomic_write, is_local
+from toolkit.io import storage
+from toolkit.io.storage import StrPath, atomic_write
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
-from toolkit.utils.file_io import PathManager
 
 LAST = "last_checkpoint"
+
+
+class _StoragePaths:
+    """Storage under the names by which fvcore's checkpointers, and subclasses of them, call a PathManager."""
+
+    exists = staticmethod(storage.exists)
+    isfile = staticmethod(storage.is_file)
+    rm = staticmethod(storage.remove)
+    get_local_path = staticmethod(storage.local_path)
+
+    def ls(self, folder: str) -> list[str]:
+        return [name for names in storage.entries(folder) for name in names]
+
+    def open(self, path: str, mode: str = "r") -> Any:
+        if "w" in mode:
+            return atomic_write(path, mode)
+        return storage.open_binary(path) if "b" in mode else io.StringIO(storage.read_text(path))
 
 
 class DetectionCheckpointer(Checkpointer):
@@ -35,7 +53,7 @@ class DetectionCheckpointer(Checkpointer):
     ) -> None:
         writes = comm.is_main_process() if save_to_disk is None else save_to_disk
         super().__init__(model, os.fspath(save_dir), save_to_disk=writes, **checkpointables)
-        self.path_manager = PathManager
+        self.path_manager = _StoragePaths()
         self.logger = logging.getLogger(__name__)
 
     def save(self, name: str, *, tag: bool = True, **kwargs: Any) -> None:
@@ -77,9 +95,9 @@ class DetectionCheckpointer(Checkpointer):
             return {}
         path = os.path.expanduser(path)
         self.logger.info("Loading %s", path)
-        if is_local(path) and not os.path.isfile(path):
+        if not storage.is_file(path):
             raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
-        contents = self._load_file(PathManager.get_local_path(path))
+        contents = self._load_file(path)
         own = self.model.state_dict()
         if contents.pop("matching_heuristics", False):
             contents["model"] = align_and_update_state_dicts(own, contents["model"])

@@ -2,20 +2,16 @@
 
 import copy
 import logging
-import os
-import threading
-import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import IO, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from omegaconf import Container, OmegaConf
 
 from toolkit.io.array_pickles import ArrayUnpickler, numpy_globals
-from toolkit.io.storage import atomic_write, is_local
+from toolkit.io.storage import atomic_write, is_local, open_binary
 from toolkit.utils.errors import InputError
 
 FORMAT_VERSION = 1
@@ -47,51 +43,35 @@ def _plain(value: Any, types_met: set[type]) -> Any:
     return value
 
 
-@contextmanager
-def _writing_behind(file: IO[bytes]) -> Iterator[None]:
-    """Keep the disk at work while the block fills `file`, so that the final sync has little to wait for."""
-    done = threading.Event()
-
-    def advise() -> None:
-        # On Linux this starts writing what is not yet on the disk. Without it, saving only takes longer.
-        with suppress(AttributeError, OSError, ValueError):
-            while not done.wait(0.001):
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    (thread := threading.Thread(target=advise)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
 def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     types: set[type] = set()
-    with atomic_write(path) as file, _writing_behind(file):
+    with atomic_write(path) as file:
         torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
-    if types - _ORDINARY and is_local(path) and (classes := _refused_classes(path)):
+    if types - _ORDINARY and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
 
 
 def read_checkpoint(path: str) -> dict[str, Any]:
-    """The contents of a local `.pth` or `.pkl` file, on the CPU, with the weights under "model".
+    """The contents of a file from `torch.save`, or of a pickle of arrays, on the CPU.
 
-    The weights may be views of the file, to be copied into a model at once.
+    The weights are under "model". They may be views of the file, to be copied into a model at once.
     """
-    with open(path, "rb") as file:
+    with open_binary(path) as file:
+        archive = file.read(2) == b"PK"
+        file.seek(0)
         try:
-            if path.endswith(".pkl"):
-                contents = ArrayUnpickler(file, encoding="latin1").load()
-            else:
+            # torch's older files begin with a pickled number.
+            contents = None if archive else ArrayUnpickler(file, encoding="latin1").load()
+            if archive or (isinstance(contents, int) and contents == torch.serialization.MAGIC_NUMBER):
+                file.seek(0)
+                mapped = archive and is_local(path)
                 with _numpy_allowed():
-                    mapped = zipfile.is_zipfile(file)
-                    contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+                    contents = torch.load(path if mapped else file, "cpu", weights_only=True, mmap=mapped)
         except Exception as error:  # a damaged pickle can fail in any way
             if classes := _refused_classes(path):
                 raise InputError(f"{path}: {_advice(classes)}") from error
-            reason = str(error).partition("\n")[0][:100] if path.endswith(".pkl") else type(error).__name__
+            reason = type(error).__name__ if archive else str(error).partition("\n")[0][:100]
             raise InputError(
                 f"{path}: this is not a complete checkpoint of tensors and plain values ({reason}). "
                 "Copy or download it again, or use another."
@@ -119,8 +99,8 @@ def read_checkpoint(path: str) -> dict[str, Any]:
 
 def _refused_classes(path: str) -> list[str]:
     try:
-        with _numpy_allowed():
-            return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+        with _numpy_allowed(), open_binary(path) as file:
+            return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
     except Exception:  # not one of torch's archives
         return []
 

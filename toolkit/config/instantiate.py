@@ -25,15 +25,16 @@ def config_error(where: object, cause: Exception) -> ConfigError:
     return ConfigError(f"{where}: {str(cause).splitlines()[0]}")
 
 
-def instantiate(cfg: Any) -> Any:
+def instantiate(cfg: Any, path: str = "") -> Any:
     """Replace each mapping that has a `_target_` by the result of calling it with the other keys, inside out.
 
     Sequences come back as lists or tuples. A mapping without `_target_` comes back as a dict if there are
     calls inside it, and otherwise as it is. So does any other value. `cfg` is not changed.
 
-    An error from a target keeps its type, and its message or its notes name the key.
+    An error from a target keeps its type, and its message or its notes name the key. `path` is the key of a
+    `cfg` that does not know its own.
     """
-    return _build(cfg, key_path(cfg))
+    return _build(cfg, key_path(cfg) or path)
 
 
 def key_path(cfg: Any) -> str:
@@ -69,16 +70,16 @@ def _holds_calls(cfg: Any) -> bool:
 
     if _is_node(cfg):
         cfg = OmegaConf.to_container(cfg)
-    if type(cfg) is dict:
+    if isinstance(cfg, dict):
         return TARGET in cfg or any(map(_holds_calls, cfg.values()))
-    return type(cfg) in (list, tuple) and any(map(_holds_calls, cfg))
+    return isinstance(cfg, list | tuple) and any(map(_holds_calls, cfg))
 
 
 def _build(cfg: Any, path: str) -> Any:
     from omegaconf import OmegaConf
 
     node, mapping = _is_node(cfg), isinstance(cfg, Mapping)
-    if not (node or mapping or type(cfg) in (list, tuple)):
+    if not (node or mapping or type(cfg) in (list, tuple) or _holds_calls(cfg)):
         return cfg
     kind: Any = OmegaConf.get_type(cfg) if node else type(cfg)
     structured = mapping and dataclasses.is_dataclass(kind)
@@ -86,13 +87,17 @@ def _build(cfg: Any, path: str) -> Any:
         return cfg
     built = {key: _build(value, child_path(path, key)) for key, value in _children(cfg, path).items()}
     if not mapping:
-        return tuple(built.values()) if kind is tuple else list(built.values())
+        return getattr(kind, "_make", tuple if issubclass(kind, tuple) else list)(built.values())
     if structured:
-        return _call(kind, {f.name: built[f.name] for f in dataclasses.fields(kind) if f.init}, path)
-    return _call(built.pop(TARGET), built, path) if TARGET in built else built
+        return call_target(kind, {f.name: built[f.name] for f in dataclasses.fields(kind) if f.init}, path)
+    if TARGET not in built:
+        return built
+    return call_target(find_target(built.pop(TARGET), path), built, path)
 
 
-def _call(target: Any, arguments: dict[str, Any], path: str) -> Any:
+def find_target(target: Any, path: str) -> Any:
+    """What the `_target_` of the call at `path` stands for."""
+    target = _build(target, child_path(path, TARGET))
     if isinstance(target, str):
         try:
             target = locate(target)
@@ -100,6 +105,11 @@ def _call(target: Any, arguments: dict[str, Any], path: str) -> Any:
             raise ConfigError(f"{child_path(path, TARGET)}: {error}") from error
     if not callable(target):
         raise ConfigError(f"{child_path(path, TARGET)}: {target!r} cannot be called.")
+    return target
+
+
+def call_target(target: Any, arguments: dict[str, Any], path: str) -> Any:
+    """`target(**arguments)`, whose errors name `path`."""
     try:
         return target(**arguments)
     except Exception as error:

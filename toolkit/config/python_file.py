@@ -70,8 +70,8 @@ def _import_relative(name: str, wanted: Sequence[str], level: int, importers: tu
 
 
 def exported(value: Any) -> Any:
-    """A variable as another config sees it: a dict's keys become attributes."""
-    return to_node(value) if type(value) is dict else value
+    """A variable as another config sees it: a dict's keys become attributes, if they are not yet."""
+    return to_node(dict(value)) if isinstance(value, dict) and not hasattr(value, "__getattr__") else value
 
 
 def settings(variables: Mapping[str, Any]) -> dict[str, Any]:

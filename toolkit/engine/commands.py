@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -17,8 +16,9 @@ from toolkit.config.yaml_file import VERSION_KEY
 from toolkit.data.datasets import check_same_classes
 from toolkit.engine.assembly.config import load_config
 from toolkit.engine.runner import Runner
-from toolkit.engine.state.work_dir import initial_weights_of
+from toolkit.engine.state.work_dir import CONFIG, initial_weights_of
 from toolkit.evaluation.results_table import format_results
+from toolkit.io import storage
 from toolkit.io.storage import StrPath
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -38,7 +38,7 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
         runner.prepare()
         check_same_classes(_dataset_names(cfg))
         if comm.is_main_process():
-            _keep_config(cfg, runner.work_dir / "config.yaml")
+            _keep_config(cfg, storage.join(runner.work_dir, CONFIG))
         runner.train()
         _print(runner.results)
 
@@ -85,7 +85,9 @@ def _means_the_run(runner: Runner, last: str, overrides: Sequence[str]) -> bool:
 
 
 def _same_path(first: StrPath, second: StrPath) -> bool:
-    return len({os.path.realpath(os.path.expanduser(path)) for path in (first, second)}) == 1
+    if "://" in f"{first}{second}":
+        return first == second
+    return os.path.realpath(os.path.expanduser(first)) == os.path.realpath(os.path.expanduser(second))
 
 
 @contextmanager
@@ -102,8 +104,8 @@ def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[
             dist.destroy_process_group()
 
 
-def _keep_config(cfg: Any, path: Path) -> None:
-    if path.exists() and VERSION_KEY.encode() not in path.read_bytes():
+def _keep_config(cfg: Any, path: str) -> None:
+    if storage.exists(path) and VERSION_KEY.encode() not in storage.read_bytes(path):
         logger.info("No copy of the config is kept, since %s is somebody's own file.", path)
         return
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from toolkit.config.instantiate import ArgumentError
@@ -79,7 +79,6 @@ class HookList:
 
     def __init__(self) -> None:
         self._entries: list[tuple[int, Hook]] = []
-        self._calls: dict[str, list[Callable[..., None]]] = {stage: [] for stage in _STAGES}
 
     def add(self, hook: Hook, priority: int | None = None) -> None:
         if not isinstance(hook, Hook):
@@ -97,13 +96,10 @@ class HookList:
         if not isinstance(priority, int):
             raise InputError(f"A hook's priority is a number, where lower runs earlier, not {priority!r}.")
         self._entries = sorted([*self._entries, (priority, hook)], key=lambda entry: entry[0])
-        for stage in _STAGES:
-            methods = (getattr(each, stage) for _, each in self._entries)
-            self._calls[stage] = [m for m in methods if getattr(m, "__func__", m) is not getattr(Hook, stage)]
 
     def call(self, stage: str, *args: Any) -> None:
-        for method in self._calls[stage]:
-            method(*args)
+        for _, hook in self._entries:
+            getattr(hook, stage)(*args)
 
     def _named(self) -> dict[str, Hook]:
         """By class and count, so that adding a hook before resuming leaves the others their state."""

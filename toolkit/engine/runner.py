@@ -1,10 +1,9 @@
-"""One loop for training, validation and testing."""
+"""Train, validate and test a model whose parts come as objects or configs."""
 
 import dataclasses
 import functools
 import logging
 import os
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -16,25 +15,18 @@ from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.config import MODELS
 from toolkit.config.instantiate import ArgumentError
-from toolkit.engine.assembly.build import (
-    HOOKS,
-    as_list,
-    build,
-    build_dataloader,
-    build_optim_wrapper,
-    without,
-)
+from toolkit.engine.assembly.build import HOOKS, build_dataloader, build_optim_wrapper
+from toolkit.engine.assembly.calls import lazy, lazy_list
 from toolkit.engine.assembly.config import build_trainer, runner_arguments
 from toolkit.engine.assembly.parts import Parts
 from toolkit.engine.distributed import DistributedModel, copy_from_first_rank, first_ranks_buffers, join_ranks
 from toolkit.engine.finite import check_weights, checked_means
-from toolkit.engine.hooks import HookList
+from toolkit.engine.loop import TrainingLoop
 from toolkit.engine.options import RunOptions
 from toolkit.engine.recipes.ema import ModelEMA
-from toolkit.engine.recipes.schedules import LRSchedulerHook, build_schedules
-from toolkit.engine.state import progress
+from toolkit.engine.recipes.schedules import LRSchedulerHook, build_schedules, lazy_schedules
 from toolkit.engine.state.batches import Batches, epoch_length
-from toolkit.engine.state.work_dir import WorkDir, local_folder
+from toolkit.engine.state.work_dir import WorkDir, run_folder
 from toolkit.engine.validation import score_predictions, validation_losses
 from toolkit.evaluation.results_table import format_results, scalar_results
 from toolkit.io.storage import StrPath
@@ -43,13 +35,13 @@ from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.solver import OptimWrapper
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError, unknown_name
-from toolkit.utils.events import EventStorage, EventWriter
+from toolkit.utils.events import EventWriter
 from toolkit.utils.seeding import derive_seed, run_seeds, seed_globals, separate_rng
 
 logger = logging.getLogger(__name__)
 
 
-class Runner:
+class Runner(TrainingLoop):
     """Trains, validates and tests a model, on one process or on all that torchrun started.
 
     Each part is an object, a lazy config or a `{"type": ...}` dict, and is built when a loop first needs it.
@@ -66,7 +58,6 @@ class Runner:
         options: the fields of RunOptions.
 
     Attributes:
-        iter, epoch: zero-based, those in progress or about to begin.
         results: those of the last validation during training.
     """
 
@@ -91,11 +82,12 @@ class Runner:
     ) -> None:
         for name in options.keys() - (known := {field.name for field in dataclasses.fields(RunOptions)}):
             raise unknown_name("option of the Runner", name, known)
+        super().__init__()
         self.options = RunOptions(**options)
-        self.work_dir = local_folder(work_dir) if work_dir else None
+        self.work_dir = run_folder(work_dir) if work_dir else None
         self.device = join_ranks(self.options.device)
         self._seed(0)
-        built = build(model, MODELS)
+        built = lazy(model, MODELS)()
         if not isinstance(built, nn.Module):
             raise ArgumentError(f'model is a module, a lazy call or a dict with a "type", not {built!r:.80}.')
         self.model = unwrap_model(built).to(self.device)
@@ -115,18 +107,15 @@ class Runner:
             evaluators={"val": val_evaluator, "test": test_evaluator},
             tta=tta,
         )
-        self._optim_wrapper, self._param_scheduler = optim_wrapper, param_scheduler
+        self._optim_wrapper, self._schedule_calls = optim_wrapper, lazy_schedules(param_scheduler)
         self._amp = self.options.amp_dtype(self.device)
         self._files = WorkDir(self.work_dir, self._trained, self.options)
-        self._hooks = HookList()
-        for hook in as_list(hooks):
+        for hook in lazy_list(hooks, HOOKS):
             self.register_hook(hook)
-        self.iter = self.epoch = 0
-        self.storage = EventStorage()
         self.results: dict[str, Any] = {}
         self.ema: ModelEMA | None = None
         self._writers: list[EventWriter] = []
-        self._has_weights = self._started = self._checkpoint_due = self._validation_due = False
+        self._has_weights = self._started = self._checkpoint_due = False
 
     @classmethod
     def from_cfg(cls, cfg: Mapping[str, Any], **overrides: Any) -> "Runner":
@@ -143,9 +132,8 @@ class Runner:
 
     def register_hook(self, hook: Any, priority: int | None = None) -> None:
         """Add a Hook or its config. `priority`, here or in the config, replaces the hook's own."""
-        if isinstance(hook, Mapping):
-            priority, hook = hook.get("priority", priority), build(without(hook, "priority"), HOOKS)
-        self._hooks.add(hook, priority)
+        call = lazy(hook, HOOKS)
+        self._hooks.add(call.without("priority")(), call.get("priority", priority))
 
     @property
     def train_dataloader(self) -> Any:
@@ -189,19 +177,7 @@ class Runner:
             self._writers = self._files.open_writers(self.iter, stop)
             self._trained.train()
             try:
-                # A resumed run makes this call once more than an unbroken one.
-                with separate_rng():
-                    self._hooks.call("before_train", self)
-                # A checkpoint is written before the validation that is due with it.
-                if self._validation_due:
-                    self._validate()
-                while self.iter < stop:
-                    self._iterate(stop)
-                    if self._checkpoint_due and not self.optim_wrapper.accumulating:
-                        self._save_checkpoint()
-                    if self._validation_due:
-                        self._validate()
-                self._hooks.call("after_train", self)
+                self._run(stop)
             finally:
                 while self._writers:
                     self._writers.pop().close()
@@ -229,7 +205,6 @@ class Runner:
             self.ema.restart()
 
     def run_step(self, batch: Any) -> dict[str, float]:
-        """Train on one batch, and return the numbers to log."""
         wrapper, model = self.optim_wrapper, self._forward
         waits = isinstance(model, DistributedDataParallel) and not wrapper.steps_next
         with model.no_sync() if waits else nullcontext():
@@ -270,7 +245,7 @@ class Runner:
         if self.options.best_metric and not validates:
             raise InputError("best_metric needs validation: give a loader and an evaluator for it.")
         self.optim_wrapper.max_iter = self.max_iter
-        self._schedules = build_schedules(self._param_scheduler, self.optim_wrapper.optimizer, self.options)
+        self._schedules = build_schedules(self._schedule_calls, self.optim_wrapper.optimizer, self.options)
         for hook in self._schedules:
             self._hooks.add(hook)
         state = None
@@ -287,7 +262,8 @@ class Runner:
         if ema := self.options.ema:
             self.ema = ModelEMA(self._trained, **ema if isinstance(ema, Mapping) else {"decay": ema})
         if state:
-            self._validation_due = progress.restore(self, self._batches, self._hooks, state) and validates
+            self._restore(state)
+            self._validation_due &= validates
         self._files.prepare(state and state["files"])
         self._started = True
 
@@ -298,34 +274,20 @@ class Runner:
         if self._forward is self._trained:
             self._forward = DistributedModel(self._trained, **self.options.ddp)
 
-    def _iterate(self, stop: int) -> None:
-        """One iteration with its hooks and logging. It notes whether a checkpoint or validation is due."""
-        hooks, storage, options, length = self._hooks, self.storage, self.options, self.iters_per_epoch
-        storage.iter = self.iter
-        index = self.iter % length if length else self.iter
-        if length and index == 0:
-            hooks.call("before_train_epoch", self)
-        began = time.perf_counter()
-        batch = next(self._batches)
-        loaded = time.perf_counter()
-        hooks.call("before_train_iter", self, index, batch)
-        losses = self.run_step(batch)
+    def _after_step(self) -> None:
         if self.ema and not self.optim_wrapper.accumulating:
             self.ema.update()
-        storage.put_scalars(time=time.perf_counter() - began, data_time=loaded - began)
-        for name, value in losses.items():
-            storage.put_scalar(name, value)
-        storage.put_scalar("lr", self.optim_wrapper.param_groups[0]["lr"], smoothing_hint=False)
-        hooks.call("after_train_iter", self, index, batch, losses)
-        if index + 1 == length:
-            hooks.call("after_train_epoch", self)
-            self.epoch += 1
-        self.iter += 1
+        self.storage.put_scalar("lr", self.optim_wrapper.param_groups[0]["lr"], smoothing_hint=False)
+
+    def _between_steps(self, stop: int) -> None:
+        options = self.options
         if self.iter == stop or (options.log_period and self.iter % options.log_period == 0):
             self._write()
         if self._is_due(options.checkpointer.get("period")) and self.work_dir:
             self._checkpoint_due = True
         self._validation_due = self._is_due(options.eval_period) and self._can_validate()
+        if self._checkpoint_due and not self.optim_wrapper.accumulating:
+            self._save_checkpoint()
 
     def _is_due(self, period: int | None) -> bool:
         unit = self.iters_per_epoch or 1 if self.options.max_epochs else 1
@@ -346,16 +308,35 @@ class Runner:
         check_weights(self._trained, self.iter - 1)
         # The file holds rank 0's buffers, so those are what every rank goes on with.
         copy_from_first_rank(self._trained.buffers())
-        state = progress.capture(self, self._batches, self._hooks, self._validation_due)
-        state["files"] = self._files.state_dict()
+        state = self._capture()
         with self._scored_weights():
             self._files.save(self.iter - 1, self.iter == self.max_iter, state)
         comm.synchronize()
 
+    def _capture(self) -> dict[str, Any]:
+        return super()._capture() | {
+            "optim_wrapper": self.optim_wrapper.state_dict(),
+            "ema": self.ema.state_dict() if self.ema else None,
+            "files": self._files.state_dict(),
+        }
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        """Call it once the model holds the checkpoint's weights."""
+        if (state["ema"] is None) != (self.ema is None):
+            raise InputError(
+                "`ema` must be as it was in the run that is resumed: on in both, or off in both."
+            )
+        if self.ema:
+            self.ema.load_state_dict(state["ema"])
+        self.optim_wrapper.load_state_dict(state["optim_wrapper"])
+        super()._restore(state)
+
     def _can_validate(self) -> bool:
         return self._parts.has_loader("val") or self._parts.has_loader("val_loss")
 
-    def _validate(self) -> None:
+    def _validate_if_due(self) -> None:
+        if not self._validation_due:
+            return
         self._validation_due = False
         self.results = results = self.val()
         scalars = scalar_results(results)

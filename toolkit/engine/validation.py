@@ -1,6 +1,7 @@
 """Run a model on data that it does not train on, for its predictions or its losses."""
 
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -68,5 +69,9 @@ def _loss_mode(model: nn.Module) -> Iterator[None]:
 
 
 def _is_layer(module: nn.Module) -> bool:
-    norm_or_dropout = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.MultiheadAttention)
-    return isinstance(module, norm_or_dropout) or type(module).__name__ in ("DropPath", "StochasticDepth")
+    """Whether training mode only makes it drop values or track statistics."""
+    kinds = [nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.MultiheadAttention]
+    if operators := sys.modules.get("torchvision.ops"):
+        kinds.append(operators.StochasticDepth)
+    # The drop-path layers of timm, transformers and mmcv share no base class, but all state a `drop_prob`.
+    return isinstance(module, tuple(kinds)) or (hasattr(module, "drop_prob") and not [*module.children()])

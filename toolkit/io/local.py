@@ -79,6 +79,10 @@ class LocalStore(Store):
         self.make_folder(os.path.dirname(path))
         return open(path, "ab")
 
+    def move(self, path: str, target: str) -> None:
+        self.make_folder(os.path.dirname(target))
+        os.replace(path, target)
+
     def remove(self, path: str) -> None:
         os.remove(path)
 

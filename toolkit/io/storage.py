@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any
@@ -164,6 +165,17 @@ def atomic_folder(path: StrPath) -> AbstractContextManager[str]:
 def open_log(path: StrPath) -> IO[str]:
     """Open a UTF-8 file to add to its end. It and its folders are made if need be."""
     return io.TextIOWrapper(store_of(path := os.fspath(path)).append(path), encoding="utf-8")
+
+
+def copy(path: StrPath, target: StrPath) -> None:
+    """Copy a file, also from one store to another."""
+    with open_binary(path) as source, atomic_write(target) as file:
+        shutil.copyfileobj(source, file)
+
+
+def move(path: StrPath, target: StrPath) -> None:
+    """Give a file another path in its store."""
+    store_of(path := os.fspath(path)).move(path, os.fspath(target))
 
 
 def remove(path: StrPath) -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import io
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -85,8 +86,17 @@ class Store(ABC):
             undo.pop_all()
 
     def append(self, path: str) -> IO[bytes]:
-        """A file that adds to the end of `path`, for logs. It and its folders are made if need be."""
-        raise _read_only(path)
+        """A file that adds to the end of `path`, for logs. It and its folders are made if need be.
+
+        By default, each flush writes the whole file anew.
+        """
+        return _Rewritten(self, path)
+
+    def move(self, path: str, target: str) -> None:
+        """Give a file another path in this store. Folders are made."""
+        with self.open(path) as source, self.write(target) as file:
+            shutil.copyfileobj(source, file)
+        self.remove(path)
 
     def remove(self, path: str) -> None:
         """Delete a file."""
@@ -94,6 +104,25 @@ class Store(ABC):
 
     def make_folder(self, path: str) -> None:  # noqa: B027
         """Make a folder and those above it. A store without empty folders has nothing to do."""
+
+
+class _Rewritten(io.BytesIO):
+    def __init__(self, store: Store, path: str) -> None:
+        super().__init__()
+        self._store, self._path, self._stored_size = store, path, -1
+        self.write(store.read(path) if store.kind(path) else b"")
+        self.flush()
+
+    def flush(self) -> None:
+        if self._stored_size != self.tell():
+            with self._store.write(self._path) as file:
+                file.write(self.getvalue())
+            self._stored_size = self.tell()
+
+    def close(self) -> None:
+        if not self.closed and self._stored_size >= 0:
+            self.flush()
+        super().close()
 
 
 def _read_only(path: str) -> OSError:

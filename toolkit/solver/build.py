@@ -19,8 +19,8 @@ def trainable_parameters(model: nn.Module) -> list[tuple[str, nn.Module, str, nn
     """(full name, module, name in the module, parameter) in module order. Tied parameters appear once."""
     listed: dict[int, tuple[str, nn.Module, str, nn.Parameter]] = {}
     for path, module in model.named_modules():
-        for name, parameter in module._parameters.items():
-            if parameter is not None and parameter.requires_grad and id(parameter) not in listed:
+        for name, parameter in module.named_parameters(recurse=False):
+            if parameter.requires_grad and id(parameter) not in listed:
                 listed[id(parameter)] = f"{path}.{name}" if path else name, module, name, parameter
     return list(listed.values())
 

@@ -79,14 +79,8 @@ class OptimWrapper:
                 window = min(window, self.max_iter - self.iteration // window * window)
             loss = loss / window
         # Autocast is for the forward pass only, but a task's whole step runs inside it.
-        if torch.is_autocast_enabled(device := loss.device.type):
-            with torch.autocast(device, enabled=False):
-                self._backward(loss)
-        else:
-            self._backward(loss)
-
-    def _backward(self, loss: Tensor) -> None:
-        (self.scaler.scale(loss) if self.scaler else loss).backward()
+        with torch.autocast(loss.device.type, enabled=False):
+            (self.scaler.scale(loss) if self.scaler else loss).backward()
         self.iteration += 1
 
     def step_if_due(self) -> None:

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from toolkit.config import LazyConfig
-from toolkit.engine.assembly.build import target_of, without
+from toolkit.engine.assembly.build import lazy_loader
+from toolkit.engine.assembly.calls import lazy, without
 from toolkit.engine.assembly.parts import build_loader
 from toolkit.engine.options import RunOptions
-from toolkit.io.storage import is_local
+from toolkit.io import storage
 from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def load_config(name: str, overrides: Iterable[str] = ()) -> Any:
     """
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    if is_local(name) and not os.path.exists(name):
+    if storage.is_local(name) and not storage.exists(name):
         from toolkit import model_zoo
 
         try:
@@ -84,12 +85,13 @@ def build_train_loader(cfg: Mapping[str, Any]) -> Any:
     arguments = runner_arguments(cfg)
     if arguments.get("train_dataloader") is None:
         raise InputError("The config has no `dataloader.train`.")
-    return build_loader(arguments["train_dataloader"], "train", arguments.get("seed"), takes_lists=True)
+    call = lazy_loader(arguments["train_dataloader"])
+    return build_loader(call, "train", arguments.get("seed"), takes_lists=True)
 
 
 def build_trainer(call: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
     """Complete the lazy call of a multitask trainer with the Runner's `arguments`."""
-    if (trainer := target_of(call)) is None:
+    if (trainer := lazy(call).target) is None:
         raise InputError(f"The config's `trainer` is a lazy call of a multitask trainer, not {call!r:.80}.")
     return trainer(
         multi_task_model=arguments["model"],

@@ -1,6 +1,6 @@
 """A Runner's loaders and evaluators, each built when it is first needed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,7 +8,8 @@ from torch import nn
 
 from toolkit import evaluation
 from toolkit.config import MODELS
-from toolkit.engine.assembly.build import EVALUATORS, as_list, build, build_dataloader
+from toolkit.engine.assembly.build import EVALUATORS, lazy_loader
+from toolkit.engine.assembly.calls import Ready, lazy, lazy_list
 from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import derive_seed, equal_seeds, separate_rng
@@ -25,10 +26,15 @@ class Parts:
         evaluators: Mapping[str, Any],
         tta: Any,
     ) -> None:
-        self._model, self._seed, self._tta = model, seed, tta
+        self._model, self._seed = model, seed
+        self._tta = None if tta is None else lazy(tta, MODELS, default=DetectionTTA)
         self._takes_lists = not isinstance(model, BaseModel) or getattr(model, "takes_lists", False)
-        self._loader_specs = {split: spec for split, spec in loaders.items() if spec is not None}
-        self._evaluator_specs = {split: spec for split, spec in evaluators.items() if spec is not None}
+        self._loader_calls = {split: lazy_loader(spec) for split, spec in loaders.items() if spec is not None}
+        self._evaluator_calls = {
+            split: lazy_list(spec, EVALUATORS, evaluation)
+            for split, spec in evaluators.items()
+            if spec is not None
+        }
         self._loaders: dict[str, Any] = {}
         self._evaluators: dict[str, list[Any]] = {}
 
@@ -36,25 +42,24 @@ class Parts:
         """The model, which for "test" is inside its test-time augmentation."""
         if split != "test" or self._tta is None:
             return self._model
-        if not isinstance(self._tta, Mapping) or isinstance(self._model, BaseTTAModel):
+        if isinstance(self._tta, Ready) or isinstance(self._model, BaseTTAModel):
             raise InputError(
                 "`tta` holds arguments such as flip=True, for a model that has no augmentation yet."
             )
-        spec = self._tta if "_target_" in self._tta else {"type": DetectionTTA, **self._tta}
-        return build(spec, MODELS, module=self._model)
+        return self._tta(module=self._model)
 
     def has_loader(self, split: str) -> bool:
-        return _source(split, self._loader_specs) in self._loader_specs
+        return _source(split, self._loader_calls) in self._loader_calls
 
     def loader(self, split: str) -> Any:
         if not self.has_loader(split):
             raise InputError(
                 f"This needs a loader: `dataloader.{split}` in a config, or {split}_dataloader=."
             )
-        split = _source(split, self._loader_specs)
+        split = _source(split, self._loader_calls)
         if split not in self._loaders:
             self._loaders[split] = build_loader(
-                self._loader_specs[split], split, self._seed, self._takes_lists
+                self._loader_calls[split], split, self._seed, self._takes_lists
             )
         return self._loaders[split]
 
@@ -65,11 +70,10 @@ class Parts:
 
     def evaluators(self, split: str) -> list[Any]:
         # The test evaluator knows the test set's ground truth, so it does not fit another loader.
-        if split not in self._loader_specs:
-            split = _source(split, self._evaluator_specs)
+        if split not in self._loader_calls:
+            split = _source(split, self._evaluator_calls)
         if split not in self._evaluators:
-            specs = as_list(self._evaluator_specs.get(split))
-            built = [build(spec, EVALUATORS, evaluation) for spec in specs]
+            built = [call() for call in self._evaluator_calls.get(split, ())]
             for one in built:
                 if not all(hasattr(one, method) for method in ("reset", "process", "evaluate")):
                     raise InputError(f"An evaluator has reset, process and evaluate, unlike {one!r:.80}.")
@@ -77,13 +81,11 @@ class Parts:
         return self._evaluators[split]
 
 
-def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> Any:
+def build_loader(call: Callable[..., Any], split: str, seed: int | None, takes_lists: bool) -> Any:
     """With a `seed`, the loader is the same whatever was built before it."""
     defaults: dict[str, Any] = {"collate_fn": None} if takes_lists else {}
-    if split == "train":
-        defaults["sampler"] = {"type": "DefaultSampler", "shuffle": True}
     with nullcontext() if seed is None or seed < 0 else separate_rng(equal_seeds(derive_seed(seed, 2))):
-        loader = build_dataloader(spec, None, split == "train", **defaults)
+        loader = call(training=split == "train", shuffle=split == "train", **defaults)
     if isinstance(loader, str) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise InputError(f"The {split} loader is an iterable of batches or its config, not {loader!r:.80}.")
     return loader
@@ -91,8 +93,9 @@ def build_loader(spec: Any, split: str, seed: int | None, takes_lists: bool) -> 
 
 def build_task_loader(spec: Any, seed: int | None, place: int) -> Any:
     """The training loader of the task at `place`. Tasks on one dataset get different orders."""
-    return build_loader(spec, "train", None if seed is None or seed < 0 else derive_seed(seed, place), True)
+    own_seed = None if seed is None or seed < 0 else derive_seed(seed, place)
+    return build_loader(lazy_loader(spec), "train", own_seed, takes_lists=True)
 
 
-def _source(split: str, specs: Mapping[str, Any]) -> str:
-    return "test" if split == "val" and split not in specs else split
+def _source(split: str, calls: Mapping[str, Any]) -> str:
+    return "test" if split == "val" and split not in calls else split

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from toolkit.engine.assembly.build import without
+from toolkit.engine.assembly.calls import without
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import step_fraction
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from toolkit.engine.assembly.build import build, target_of, without
+from toolkit.engine.assembly.calls import Call, is_settings, lazy
 from toolkit.engine.assembly.parts import build_task_loader
 from toolkit.engine.distributed import copy_from_first_rank
 from toolkit.engine.finite import checked_means
@@ -50,17 +50,20 @@ class MultiTask:
         return self.task_weights[task_name]
 
 
-def _without_train_loaders(spec: Any) -> tuple[Any, list[Any]]:
-    """Take each DatasetTask's training loader out of a MultiTask's config, since testing needs none."""
-    tasks = spec.get("tasks") if target_of(spec) is MultiTask else None
-    if not isinstance(tasks, Mapping | Sequence) or target_of(tasks):
-        return spec, []
-    kept, loaders = dict(tasks if isinstance(tasks, Mapping) else enumerate(tasks)), []
-    for key, task in kept.items():
-        later = target_of(task) is DatasetTask and target_of(task.get("train_loader"))
-        loaders.append(task["train_loader"] if later else None)
-        kept[key] = without(task, "train_loader") if later else task
-    return {**spec, "tasks": kept if isinstance(tasks, Mapping) else [*kept.values()]}, loaders
+def _build_tasks(call: Call) -> tuple[MultiTask, list[Any]]:
+    """A MultiTask without its DatasetTasks' training loaders, which testing does not need, and those."""
+    tasks = call.get("tasks") if call.makes(MultiTask) else None
+    if not (is_settings(tasks) or isinstance(tasks, Sequence)):
+        return call(), []
+    built, loaders = {}, []
+    for key, spec in tasks.items() if is_settings(tasks) else enumerate(tasks):
+        task = lazy(spec)
+        # A constructor of its own may look at the loader.
+        plain = task.makes(DatasetTask) and task.target.__init__ is DatasetTask.__init__
+        later = plain and lazy(task.get("train_loader")).target
+        loaders.append(task.get("train_loader") if later else None)
+        built[key] = task.without("train_loader")() if later else task()
+    return call.given(tasks=built if is_settings(tasks) else [*built.values()])(), loaders
 
 
 class _TaskBatches:
@@ -120,11 +123,10 @@ class MultiTaskBaseTrainer(Runner):
             if key.endswith(("_dataloader", "_evaluator", "tta")) and value is not None:
                 raise InputError(f"A multitask trainer has no use for {key}, since each task brings its own.")
         # Only now, since loaders need to know the ranks and the seed.
-        multi_task, loader_specs = _without_train_loaders(multi_task)
-        self.multi_task: MultiTask = build(multi_task)
+        self.multi_task, loader_specs = _build_tasks(lazy(multi_task))
         self._tasks = self.multi_task.tasks
         self._loader_specs = dict(zip(self._tasks, loader_specs, strict=False))
-        self._train_datasets = train_datasets
+        self._train_datasets = lazy(train_datasets)
         self._models = {name: model_for(self._trained, name) for name in self._tasks}
         self._losses = {name: Mean("training_loss") for name in (*self._tasks, "total_loss")}
 
@@ -177,8 +179,7 @@ class MultiTaskBaseTrainer(Runner):
                 )
             with self._autocast():
                 logs[name] = task.forward_step(inputs, self._models[name], self._metrics[name].given)
-            loss, weight = as_scalar(logs[name][task.loss]), self.multi_task.task_weight(name)
-            terms.append(loss if weight == 1 else weight * loss)
+            terms.append(self.multi_task.task_weight(name) * as_scalar(logs[name][task.loss]))
         self.optim_wrapper.backward(sum(terms[1:], terms[0]))
         numbers = self._record(logs, self.multi_task.task_weights)
         self.optim_wrapper.step_if_due()
@@ -208,7 +209,7 @@ class MultiTaskBaseTrainer(Runner):
         return self._tasks
 
     def _build_batches(self, seed: int) -> _TaskBatches:
-        given, loaders = by_task(build(self._train_datasets), self._tasks), {}
+        given, loaders = by_task(self._train_datasets(), self._tasks), {}
         for place, (name, task) in enumerate(self._tasks.items()):
             if name not in given and (spec := self._loader_specs.get(name)) is not None:
                 task.task_config.train_data = build_task_loader(spec, self.options.seed, place)
@@ -257,9 +258,9 @@ class MultiTaskInterleavingTrainer(MultiTaskBaseTrainer):
     ) -> None:
         super().__init__(multi_task, multi_task_model, optimizer, trainer_options)
         weights = self.multi_task.task_weights
-        if isinstance(task_sampler, Mapping) and "_target_" not in task_sampler:
+        if is_settings(task_sampler):
             task_sampler = get_task_sampler(task_sampler, weights)
-        self.task_sampler: TaskSampler = build(task_sampler, task_weights=weights)
+        self.task_sampler: TaskSampler = lazy(task_sampler)(task_weights=weights)
         if (named := self.task_sampler.task_weights.keys()) != weights.keys():
             raise InputError(f"The sampler has weights for {list(named)}, but the tasks are {list(weights)}.")
 

@@ -46,10 +46,7 @@ class ModelEMA:
     def update(self) -> None:
         self.updates += 1
         decay = self.decay * (-math.expm1(-self.updates / self.warmup) if self.warmup else 1)
-        live = [
-            t if t.dtype is a.dtype else t.to(a.dtype)
-            for t, a in zip(self._live(), self._average, strict=True)
-        ]
+        live = [tensor.to(mean.dtype) for tensor, mean in zip(self._live(), self._average, strict=True)]
         torch._foreach_lerp_(self._average, live, 1 - decay)
 
     def restart(self) -> None:

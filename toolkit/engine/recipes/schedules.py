@@ -11,15 +11,14 @@ from fvcore.common.param_scheduler import ParamScheduler
 from torch.optim import Optimizer, lr_scheduler
 
 from toolkit import solver
-from toolkit.engine.assembly.build import HOOKS, as_list, build, resolve, target_of, without
+from toolkit.engine.assembly.build import HOOKS
+from toolkit.engine.assembly.calls import Call, lazy_list, without
 from toolkit.engine.hooks import Hook
 from toolkit.engine.options import RunOptions
 from toolkit.utils.errors import InputError
 
 if TYPE_CHECKING:
     from toolkit.engine.runner import Runner
-
-_SOURCES = HOOKS, solver, param_scheduler, lr_scheduler
 
 
 class MultiplierHook(Hook):
@@ -82,11 +81,15 @@ class LRSchedulerHook(Hook):
             self.scheduler.load_state_dict(without(state, "goal"))
 
 
-def build_schedules(specs: Any, optimizer: Optimizer, options: RunOptions) -> list[Hook]:
+def lazy_schedules(specs: Any) -> list[Call]:
+    return lazy_list(specs, HOOKS, solver, param_scheduler, lr_scheduler)
+
+
+def build_schedules(calls: list[Call], optimizer: Optimizer, options: RunOptions) -> list[Hook]:
     """The hooks that carry out one schedule or several."""
     hooks: list[Hook] = []
-    for spec in as_list(specs):
-        schedule = _build_schedule(spec, optimizer, options)
+    for call in calls:
+        schedule = _build_schedule(call, optimizer, options)
         if isinstance(schedule, Hook):
             hooks.append(schedule)
         elif isinstance(schedule, lr_scheduler.LRScheduler):
@@ -109,22 +112,15 @@ def build_schedules(specs: Any, optimizer: Optimizer, options: RunOptions) -> li
     return hooks
 
 
-def _build_schedule(spec: Any, optimizer: Optimizer, options: RunOptions) -> Any:
+def _build_schedule(call: Call, optimizer: Optimizer, options: RunOptions) -> Any:
     """PyTorch's schedulers get the optimiser, and so do those within SequentialLR and ChainedScheduler."""
-    if not isinstance(spec, Mapping):
-        return spec
-    kind = target_of(spec) or resolve(spec.get("type"), *_SOURCES)
-    if not (isinstance(kind, type) and issubclass(kind, lr_scheduler.LRScheduler)):
-        return build(spec, *_SOURCES)
-    needs: dict[str, Any] = {"optimizer": optimizer}
-    if issubclass(kind, lr_scheduler.ReduceLROnPlateau):
-        needs["mode"] = options.best_direction
-    if "schedulers" in spec:
-        spec = {
-            **spec,
-            "schedulers": [_build_schedule(one, optimizer, options) for one in spec["schedulers"]],
-        }
-    return build(spec, *_SOURCES, **needs)
+    if not call.makes(lr_scheduler.LRScheduler):
+        return call()
+    if inner := lazy_schedules(call.get("schedulers")):
+        call = call.given(schedulers=[_build_schedule(one, optimizer, options) for one in inner])
+    if call.makes(lr_scheduler.ReduceLROnPlateau):
+        return call(optimizer=optimizer, mode=options.best_direction)
+    return call(optimizer=optimizer)
 
 
 def _check_scheduler(scheduler: Any, optimizer: Optimizer, options: RunOptions) -> None:

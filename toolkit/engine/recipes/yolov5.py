@@ -7,17 +7,13 @@ from typing import Any
 from torch import nn
 
 from toolkit.data.loading.source import length_of
-from toolkit.engine.assembly.build import HOOKS, OPTIMIZERS, without, wrap_optimizer
+from toolkit.engine.assembly.build import HOOKS, OPTIMIZERS, lazy_optimizer, wrap_optimizer
 from toolkit.engine.hooks import Hook
 from toolkit.modeling.base import unwrap_model
 from toolkit.solver import OptimWrapper
 from toolkit.solver.build import BATCH_AND_INSTANCE_NORMS, trainable_parameters
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
-
-
-class _Groups(list):
-    """A list that `instantiate` passes on without searching every parameter for calls."""
 
 
 @OPTIMIZERS.register_module()
@@ -47,7 +43,7 @@ class YOLOv5OptimizerConstructor:
         self.base_total_batch_size = paramwise_cfg["base_total_batch_size"] if paramwise_cfg else 64
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
-        optimizer = self.optim_wrapper_cfg["optimizer"]
+        optimizer = lazy_optimizer(self.optim_wrapper_cfg["optimizer"])
         decay = optimizer.get("weight_decay", 0)
         if (per_rank := optimizer.get("batch_size_per_gpu")) is not None:
             if per_rank < 1:
@@ -70,9 +66,8 @@ class YOLOv5OptimizerConstructor:
             {"params": undecayed, "weight_decay": 0.0},
             {"params": biases, "weight_decay": 0.0, "is_bias": True},
         ]
-        optimizer = without(optimizer, "batch_size_per_gpu", "weight_decay", "params")
-        optimizer["params"] = _Groups(groups)
-        return wrap_optimizer({**self.optim_wrapper_cfg, "optimizer": optimizer})
+        optimizer = optimizer.without("batch_size_per_gpu", "weight_decay").given(params=groups)
+        return wrap_optimizer(optimizer, self.optim_wrapper_cfg)
 
 
 @HOOKS.register_module()

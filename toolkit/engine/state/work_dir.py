@@ -5,8 +5,8 @@ import logging
 import math
 import os
 import re
-import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,22 +17,23 @@ from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.checkpoint.detection_checkpoint import LAST
 from toolkit.checkpoint.files import read_checkpoint
 from toolkit.engine.options import RunOptions
-from toolkit.io.storage import StrPath, is_local
+from toolkit.io import storage
+from toolkit.io.storage import StrPath
 from toolkit.utils import comm, events
-from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.errors import unknown_name
 
 logger = logging.getLogger(__name__)
 
 _METRICS = "metrics.json"
+CONFIG = "config.yaml"
+_CUT_SHORT = re.compile(r"\.\w{12}\.partial")
 _PERIODIC = re.compile(r"model_(\d{7,})\.pth")
-_OURS = re.compile(r"model_(\d{7,}|final|best)\.pth|metrics\.json|events\.out\.tfevents\..*")
+_OURS = re.compile(LAST + r"|model_(\d{7,}|final|best)\.pth|metrics\.json|events\.out\.tfevents\..*")
 
 
-def local_folder(path: StrPath) -> Path:
-    """A shell leaves the "~" of `train.output_dir=~/run` as it is, and Path would make a folder of "s3:"."""
-    if not is_local(path):
-        raise InputError(f"The output folder must be local or mounted, unlike {path}.")
-    return Path(path).expanduser()
+def run_folder(path: StrPath) -> Path | str:
+    """A Path if it is local. A shell leaves the "~" of `train.output_dir=~/run` as it is."""
+    return Path(path).expanduser() if storage.is_local(path) else os.fspath(path)
 
 
 def initial_weights_of(checkpoint: str) -> str:
@@ -41,11 +42,29 @@ def initial_weights_of(checkpoint: str) -> str:
     return state["files"]["init_checkpoint"] if state else ""
 
 
+class _CopiedBoard(events.TensorboardXWriter):
+    """TensorBoard opens its files itself, so they are written locally and copied to the store."""
+
+    def __init__(self, log_dir: str, **options: Any) -> None:
+        self._folder, self._local = log_dir, tempfile.TemporaryDirectory()
+        super().__init__(self._local.name, **options)
+
+    def write(self) -> None:
+        super().write()
+        self._writer.flush()
+        for file in Path(self._local.name).iterdir():
+            storage.copy(file, storage.join(self._folder, file.name))
+
+    def close(self) -> None:
+        super().close()
+        self._local.cleanup()
+
+
 class WorkDir:
     """Only rank 0 writes. With `path=None`, nothing is written."""
 
-    def __init__(self, path: Path | None, model: nn.Module, options: RunOptions) -> None:
-        self._path = path if comm.is_main_process() else None
+    def __init__(self, path: StrPath | None, model: nn.Module, options: RunOptions) -> None:
+        self._path = os.fspath(path) if path and comm.is_main_process() else ""
         self._options = options
         self._checkpointer = DetectionCheckpointer(model, path or "")
         self.best: float | None = None
@@ -72,28 +91,41 @@ class WorkDir:
             )
         if not self._path:
             return
-        self._path.mkdir(parents=True, exist_ok=True)
-        for cut_short in self._path.glob(f".{'?' * 12}.partial"):
-            cut_short.unlink()
-        if resumed:
-            if self._metrics_size() > resumed["metrics_size"]:
-                with open(self._path / _METRICS, "r+b") as file:
-                    file.truncate(resumed["metrics_size"])
+        storage.make_folder(self._path)
+        for cut_short in self._names(_CUT_SHORT):
+            storage.remove(self._file(cut_short))
+        if not resumed:
+            self._set_earlier_run_aside()
+        elif self._metrics_size() > resumed["metrics_size"]:
+            kept = storage.read_bytes(self._file(_METRICS), 0, resumed["metrics_size"])
+            with storage.atomic_write(self._file(_METRICS)) as file:
+                file.write(kept)
+
+    def _set_earlier_run_aside(self) -> None:
+        if not (earlier := self._names(_OURS)):
             return
-        earlier = [*self._path.glob(LAST), *(p for p in self._path.iterdir() if _OURS.fullmatch(p.name))]
-        if earlier:
-            folders = (self._path / f"earlier_run_{count}" for count in itertools.count(1))
-            folder = next(folder for folder in folders if not folder.exists())
-            folder.mkdir()
-            for path in earlier:
-                path.rename(folder / path.name)
-            # A copy, since this may be the config that is running.
-            for config in self._path.glob("config.yaml"):
-                shutil.copy(config, folder)
-            logger.warning("This is a new run, not a resumed one. The earlier run's files are in %s.", folder)
+        folders = (self._file(f"earlier_run_{count}") for count in itertools.count(1))
+        folder = next(folder for folder in folders if not storage.exists(folder))
+        # The pointer first, so that it never names a checkpoint that has gone.
+        for name in sorted(earlier, key=lambda name: name != LAST):
+            storage.move(self._file(name), storage.join(folder, name))
+        # A copy, since this may be the config that is running.
+        if storage.is_file(self._file(CONFIG)):
+            storage.copy(self._file(CONFIG), storage.join(folder, CONFIG))
+        logger.warning("This is a new run, not a resumed one. The earlier run's files are in %s.", folder)
+
+    def _file(self, name: str) -> str:
+        return storage.join(self._path, name)
+
+    def _names(self, pattern: re.Pattern[str]) -> list[str]:
+        files = storage.entries(self._path)[0] if storage.is_folder(self._path) else []
+        return [name for name in files if pattern.fullmatch(name)]
 
     def _metrics_size(self) -> int:
-        return sum(path.stat().st_size for path in self._path.glob(_METRICS)) if self._path else 0
+        if not (self._path and storage.is_file(self._file(_METRICS))):
+            return 0
+        with storage.open_binary(self._file(_METRICS)) as file:
+            return file.seek(0, os.SEEK_END)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -108,10 +140,10 @@ class WorkDir:
         name = "model_final" if final else f"model_{iteration:07d}"
         self._checkpointer.save(name, iteration=iteration, runner=state)
         if self._path and (keep := self._options.checkpointer.get("max_to_keep")):
-            matches = filter(None, (_PERIODIC.fullmatch(path.name) for path in self._path.iterdir()))
+            matches = filter(None, map(_PERIODIC.fullmatch, storage.entries(self._path)[0]))
             so_far = sorted((int(match[1]), match[0]) for match in matches if int(match[1]) <= iteration)
             for _, old in so_far[:-keep]:
-                (self._path / old).unlink()
+                storage.remove(self._file(old))
 
     def keep_if_best(self, iteration: int, results: Mapping[str, Any]) -> None:
         """Write model_best.pth if the flattened `results` are the best so far."""
@@ -132,8 +164,9 @@ class WorkDir:
         writers: list[events.EventWriter] = []
         if self._path:
             if self._options.tensorboard:
-                writers.append(events.TensorboardXWriter(self._path, purge_step=start or None))
-            writers.append(events.JSONWriter(self._path / _METRICS))
+                board = events.TensorboardXWriter if storage.is_local(self._path) else _CopiedBoard
+                writers.append(board(self._path, purge_step=start or None))
+            writers.append(events.JSONWriter(self._file(_METRICS)))
         on_terminal = sys.stderr.isatty()
         return [
             *writers,

@@ -28,11 +28,8 @@ class Mean:
         self.total, self.count = 0.0, 0
 
     def update(self, values: Any) -> None:
-        if getattr(values, "ndim", None) == 0 or isinstance(values, float):
-            self.total, self.count = self.total + float(values), self.count + 1
-        else:
-            values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
-            self.total, self.count = self.total + values.sum().item(), self.count + values.numel()
+        values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+        self.total, self.count = self.total + values.sum().item(), self.count + values.numel()
 
     def compute(self) -> float:
         return self.total / self.count if self.count else 0.0
@@ -60,22 +57,18 @@ def _torchmetrics_in(metric: Any) -> list[Any]:
 
 def update_metric(metric: Any, labels: Any, outputs: Any) -> None:
     """torchmetrics takes the outputs first."""
-    labels, outputs = _detached(labels), _detached(outputs)
+    labels, outputs = tree_map_only(Tensor, Tensor.detach, (labels, outputs))
     package = sys.modules.get("torchmetrics")
     outputs_first = package and (isinstance(metric, package.Metric) or _torchmetrics_in(metric))
     metric.update(*(outputs, labels) if outputs_first else (labels, outputs))
 
 
-def _detached(values: Any) -> Any:
-    if isinstance(values, Tensor):
-        return values.detach() if values.requires_grad else values
-    return tree_map_only(Tensor, Tensor.detach, values)
-
-
 def _is_additive(metric: Any) -> bool:
-    parts = _torchmetrics_in(metric)
-    merges = [getattr(merge, "__name__", None) for part in parts for merge in part._reductions.values()]
-    return len(parts) == 1 and set(merges) == {"dim_zero_sum"}
+    if len(parts := _torchmetrics_in(metric)) != 1:
+        return False
+    from torchmetrics.utilities.data import dim_zero_sum
+
+    return set(parts[0]._reductions.values()) == {dim_zero_sum}
 
 
 class MetricSet:

@@ -66,8 +66,8 @@ def _convert(value: Any, source: ModuleType, target: ModuleType) -> Any:
             return getattr(target, name)(value.tensor)
     if isinstance(value, dict):
         return {key: _convert(item, source, target) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_convert(item, source, target) for item in value)
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([_convert(item, source, target) for item in value])
     return value
 
 

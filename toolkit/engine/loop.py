@@ -1,0 +1,116 @@
+"""The training loop. It knows hooks, batches and counters, and nothing of models, configs or files."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from toolkit.engine.hooks import HookList
+from toolkit.utils import comm
+from toolkit.utils.errors import InputError
+from toolkit.utils.events import EventStorage
+from toolkit.utils.seeding import get_rng_state, separate_rng, set_rng_state
+
+logger = logging.getLogger(__name__)
+
+
+class TrainingLoop:
+    """A trainer sets `_batches`, defines `run_step` and calls `_run` within its `storage`.
+
+    Attributes:
+        iter, epoch: zero-based, those in progress or about to begin.
+    """
+
+    _batches: Any
+    """An endless iterator with `state_dict` and `load_state_dict`, such as Batches."""
+
+    def __init__(self) -> None:
+        self.iter = self.epoch = 0
+        self.storage = EventStorage()
+        self._hooks = HookList()
+        self._validation_due = False
+
+    @property
+    def iters_per_epoch(self) -> int | None:
+        return None
+
+    def run_step(self, batch: Any) -> dict[str, float]:
+        """Train on one batch, and return the numbers to log."""
+        raise NotImplementedError
+
+    def _after_step(self) -> None:
+        """Finish a step before the hooks see it."""
+
+    def _between_steps(self, stop: int) -> None:
+        """Log, save and validate. `iter` has moved on, so a state that is captured here resumes exactly."""
+
+    def _validate_if_due(self) -> None:
+        """It comes after the checkpoint of its iteration, so a resumed run begins with it."""
+
+    def _run(self, stop: int) -> None:
+        # A resumed run makes this call once more than an unbroken one.
+        with separate_rng():
+            self._hooks.call("before_train", self)
+        self._validate_if_due()
+        while self.iter < stop:
+            self._iterate()
+            self._between_steps(stop)
+            self._validate_if_due()
+        self._hooks.call("after_train", self)
+
+    def _iterate(self) -> None:
+        hooks, length = self._hooks, self.iters_per_epoch
+        self.storage.iter = self.iter
+        index = self.iter % length if length else self.iter
+        if length and index == 0:
+            hooks.call("before_train_epoch", self)
+        began = time.perf_counter()
+        batch = next(self._batches)
+        loaded = time.perf_counter()
+        hooks.call("before_train_iter", self, index, batch)
+        losses = self.run_step(batch)
+        self._after_step()
+        self.storage.put_scalars(time=time.perf_counter() - began, data_time=loaded - began)
+        for name, value in losses.items():
+            self.storage.put_scalar(name, value)
+        hooks.call("after_train_iter", self, index, batch, losses)
+        if index + 1 == length:
+            hooks.call("after_train_epoch", self)
+            self.epoch += 1
+        self.iter += 1
+
+    def _capture(self) -> dict[str, Any]:
+        """What a checkpoint keeps beside the weights. Users have it stored, so its keys stay.
+
+        All ranks call it, and only rank 0's is complete. A trainer adds its optimiser.
+        """
+        own = {
+            "rng": get_rng_state(),
+            "batches": self._batches.state_dict(),
+            "hooks": self._hooks.state_dict(),
+        }
+        return {
+            "position": (self.iter, self.epoch, self._validation_due),
+            "iters_per_epoch": self.iters_per_epoch,
+            "smoothing_hints": self.storage.smoothing_hints(),
+            "ranks": comm.gather(own),
+        }
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if state["iters_per_epoch"] != self.iters_per_epoch:
+            raise InputError(
+                f"An epoch had {state['iters_per_epoch']} iterations and now has {self.iters_per_epoch}. "
+                "Resume with the same data and total batch size, or start anew from init_checkpoint."
+            )
+        self.iter, self.epoch, self._validation_due = state["position"]
+        self.storage.iter = self.iter - 1
+        self.storage.smoothing_hints().update(state["smoothing_hints"])
+        same_ranks = len(state["ranks"]) == comm.get_world_size()
+        own = state["ranks"][comm.get_rank() if same_ranks else 0]
+        self._hooks.load_state_dict(own["hooks"])
+        if same_ranks:
+            self._batches.load_state_dict(own["batches"])
+            set_rng_state(own["rng"])
+        else:
+            logger.warning("The run had %d ranks, so the data starts afresh.", len(state["ranks"]))
+        logger.info("Resuming after %d iterations.", self.iter)
