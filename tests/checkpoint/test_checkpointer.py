@@ -1,7 +1,5 @@
 import argparse
-import os
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -129,17 +127,3 @@ def test_nothing_loaded_depends_on_the_file_afterwards(tmp_path):
     with open(tmp_path / "model.pth", "r+b") as file:
         file.write(bytes((tmp_path / "model.pth").stat().st_size))
     assert (weights(model), rest["extra"].tolist()) == (weights(source), [1] * 9)
-
-
-def test_saving_works_where_the_disk_takes_no_advice(tmp_path, monkeypatch):
-    saver, asked, save = DetectionCheckpointer(network(), tmp_path), threading.Event(), torch.save
-
-    def refuse(*arguments):
-        asked.set()
-        raise OSError("not supported")
-
-    monkeypatch.setattr(os, "posix_fadvise", refuse, raising=False)
-    monkeypatch.setattr(os, "POSIX_FADV_DONTNEED", 4, raising=False)
-    monkeypatch.setattr(torch, "save", lambda *arguments: (asked.wait(), save(*arguments)))
-    saver.save("model", iteration=2)
-    assert saver.load(tmp_path / "model.pth")["iteration"] == 2

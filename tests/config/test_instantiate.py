@@ -1,5 +1,5 @@
 import dataclasses
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from fractions import Fraction
 
 import pytest
@@ -90,3 +90,10 @@ def test_an_error_from_a_target_keeps_its_type_and_gains_the_key(caplog):
     with pytest.raises(ZeroDivisionError) as caught:
         instantiate(cfg.ratio)
     assert "ratio (Fraction)" in str(getattr(caught.value, "__notes__", caplog.text))
+
+
+def test_calls_are_found_in_subclasses_of_containers():
+    point, half = namedtuple("Point", "x y"), {"_target_": Fraction, "numerator": 1, "denominator": 2}
+    assert instantiate(OrderedDict(a=OrderedDict(half))) == {"a": 0.5}
+    assert instantiate(point(half, 1)).x == 0.5
+    assert instantiate(plain := point(0, 1)) is plain

@@ -117,6 +117,24 @@ def test_validation_and_its_loss_leave_training_alone():
     assert results["fit"]["count"] == 7
 
 
+def test_validation_losses_drop_no_paths():
+    from torchvision.ops import StochasticDepth
+
+    class Skip(nn.Module):
+        drop_prob = 0.5
+
+        def forward(self, x):
+            return nn.functional.dropout(x, self.drop_prob, self.training)
+
+    class Depth(StochasticDepth):
+        pass
+
+    runner = make_runner(val_loss_dataloader=fixed_batches(3))
+    expected = runner.val()["val"]
+    runner.model.net.extend([Skip(), Depth(0.5, "row")])
+    assert runner.val()["val"] == expected
+
+
 def test_the_test_evaluator_is_not_used_on_other_validation_data():
     assert make_runner(val_dataloader=fixed_batches(1)).val() == {}
     assert (

@@ -10,9 +10,12 @@ import pytest
 
 from tests.engine.support import Regressor, make_runner
 from toolkit.checkpoint import DetectionCheckpointer
-from toolkit.data import Loader
+from toolkit.config import LazyConfig, instantiate
+from toolkit.config.moved import MOVED
+from toolkit.data import Loader, build
 from toolkit.data.samplers import TrainingSampler
 from toolkit.engine import Hook
+from toolkit.utils.registry import locate
 
 CHECKPOINT = Path(__file__).with_name("checkpoint_format_1.pth")
 
@@ -53,3 +56,36 @@ def test_a_loaders_state_is_resumed():
     loader.load_state_dict({"version": 1, "seed": 5, **place, "rank": 0, "layout": layout})
     batches = iter(loader)
     assert [next(batches) for _ in range(4)] == [[7, 1], [4, 7], [1, 10], [3, 0]]
+
+
+CONFIG = """_format_version_: 1
+records:
+  _target_: toolkit.data.dataset_dicts.filter_images_with_only_crowd_annotations
+  dataset_dicts:
+  - annotations:
+    - {iscrowd: 1}
+  - annotations:
+    - {iscrowd: 0}
+filter: !!python/name:toolkit.data.dataset_dicts.filter_images_with_few_keypoints ''
+loader:
+  _target_: toolkit.engine.build.build_dataloader
+  cfg:
+    dataset: [1, 2]
+    batch_size: 2
+    collate_fn: null
+schedule:
+  _target_: toolkit.engine.schedules.MultiplierHook
+  multiplier: !!python/name:math.cos ''
+note: toolkit.engine.build.build_dataloader
+"""
+
+
+def test_a_config_finds_names_whose_modules_have_moved(tmp_path):
+    (tmp_path / "config.yaml").write_text(CONFIG)
+    built = instantiate(LazyConfig.load(tmp_path / "config.yaml"))
+    assert len(built["records"]) == 1
+    assert built["filter"] is build.filter_images_with_few_keypoints
+    assert list(built["loader"]) == [[1, 2]]
+    assert built["schedule"].multiplier(0) == 1
+    assert built["note"] == "toolkit.engine.build.build_dataloader"
+    assert all(map(locate, MOVED.values()))

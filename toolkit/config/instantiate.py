@@ -25,16 +25,15 @@ def config_error(where: object, cause: Exception) -> ConfigError:
     return ConfigError(f"{where}: {str(cause).splitlines()[0]}")
 
 
-def instantiate(cfg: Any, path: str = "") -> Any:
+def instantiate(cfg: Any) -> Any:
     """Replace each mapping that has a `_target_` by the result of calling it with the other keys, inside out.
 
     Sequences come back as lists or tuples. A mapping without `_target_` comes back as a dict if there are
     calls inside it, and otherwise as it is. So does any other value. `cfg` is not changed.
 
-    An error from a target keeps its type, and its message or its notes name the key. `path` is the key of a
-    `cfg` that does not know its own.
+    An error from a target keeps its type, and its message or its notes name the key.
     """
-    return _build(cfg, key_path(cfg) or path)
+    return _build(cfg, key_path(cfg))
 
 
 def key_path(cfg: Any) -> str:
@@ -52,17 +51,15 @@ def _is_node(value: Any) -> bool:
     return isinstance(value, Container)
 
 
-def _children(cfg: Any, path: str) -> dict[Any, Any]:
-    """The values of a mapping or sequence by key, with interpolations resolved."""
+def build_child(cfg: Any, key: Any, path: str) -> Any:
+    """`instantiate(cfg[key])`, where `cfg` is at `path`."""
     from omegaconf.errors import OmegaConfBaseException
 
-    children = {}
-    for key in cfg if isinstance(cfg, Mapping) else range(len(cfg)):
-        try:
-            children[key] = cfg[key]
-        except OmegaConfBaseException as error:
-            raise config_error(child_path(path, key), error) from error
-    return children
+    try:
+        child = cfg[key]
+    except OmegaConfBaseException as error:
+        raise config_error(child_path(path, key), error) from error
+    return _build(child, child_path(path, key))
 
 
 def _holds_calls(cfg: Any) -> bool:
@@ -85,7 +82,8 @@ def _build(cfg: Any, path: str) -> Any:
     structured = mapping and dataclasses.is_dataclass(kind)
     if mapping and not (structured or TARGET in cfg or _holds_calls(cfg)):
         return cfg
-    built = {key: _build(value, child_path(path, key)) for key, value in _children(cfg, path).items()}
+    keys: Any = cfg if mapping else range(len(cfg))
+    built = {key: build_child(cfg, key, path) for key in keys}
     if not mapping:
         return getattr(kind, "_make", tuple if issubclass(kind, tuple) else list)(built.values())
     if structured:

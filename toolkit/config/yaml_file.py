@@ -18,6 +18,7 @@ from omegaconf import Container, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.config.instantiate import TARGET, ConfigError, child_path, config_error, key_path
+from toolkit.config.moved import present_path
 from toolkit.config.nodes import to_node
 from toolkit.io.storage import atomic_write, open_binary
 from toolkit.utils.registry import import_path, locate
@@ -33,7 +34,11 @@ class _Name:
 
 
 class Loader(yaml.CSafeLoader):
-    pass
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if isinstance(mapping.get(TARGET), str):
+            mapping[TARGET] = present_path(mapping[TARGET])
+        return mapping
 
 
 class _Dumper(yaml.SafeDumper):
@@ -53,7 +58,7 @@ for _side in (Loader, _Dumper):
     _exponent = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
     _side.add_implicit_resolver(f"{_TAG}float", _exponent, list("-+.0123456789"))
 Loader.add_constructor(f"{_TAG}python/tuple", _tuple)
-Loader.add_multi_constructor(f"{_TAG}python/name:", lambda y, name, node: locate(name))
+Loader.add_multi_constructor(f"{_TAG}python/name:", lambda y, name, node: locate(present_path(name)))
 Loader.add_constructor("!path", _path)
 _Dumper.add_multi_representer(Path, lambda y, path: y.represent_scalar("!path", str(path)))
 _Dumper.add_representer(tuple, lambda y, items: y.represent_sequence(f"{_TAG}python/tuple", items))

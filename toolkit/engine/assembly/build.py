@@ -81,7 +81,9 @@ def build_optim_wrapper(model: nn.Module, cfg: Any) -> OptimWrapper:
     if params is None:
         settings = {"base_lr": optimizer.get("lr"), **paramwise} if paramwise else {}
         params = Call(settings, get_default_optimizer_params)
-    return wrap_optimizer(optimizer.given(params=lazy(params).given(model=model)()), wrapper)
+    if not isinstance(groups := lazy(params), Ready):
+        optimizer = optimizer.given(params=groups.given(model=model)())
+    return wrap_optimizer(optimizer, wrapper)
 
 
 def lazy_optimizer(spec: Any) -> Call:

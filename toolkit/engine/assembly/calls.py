@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, TypeGuard
 
 from toolkit.config import Registry, instantiate
-from toolkit.config.instantiate import TARGET, call_target, child_path, find_target, key_path
+from toolkit.config.instantiate import TARGET, build_child, call_target, find_target, key_path
 from toolkit.utils.errors import unknown_name
 
 Source = Registry | ModuleType
@@ -48,7 +48,7 @@ class Call:
 
     def __call__(self, **defaults: Any) -> Any:
         path = key_path(self._cfg)
-        built = {key: instantiate(self._cfg[key], child_path(path, key)) for key in self._keys}
+        built = {key: build_child(self._cfg, key, path) for key in self._keys}
         return call_target(self.target, defaults | built | self._given, path)
 
 
