@@ -81,11 +81,13 @@ class Workloads:
         a, b = (self.structures.RotatedBoxes(self._rotated(count, scene)) for count in (n, m))
         return lambda: self.structures.pairwise_iou_rotated(a, b)
 
-    def roi_align(self, shape, count, bins=7, ratio=2, backward=False, rotated=False, last=False) -> Call:
+    def roi_align(
+        self, shape, count, bins=7, ratio=2, backward=False, rotated=False, last=False, largest=208
+    ) -> Call:
         x = self._uniform(*shape).contiguous(
             memory_format=torch.channels_last if last else torch.contiguous_format
         )
-        boxes = (self._rotated if rotated else self._upright)(count)
+        boxes = (self._rotated if rotated else self._upright)(count, 800, largest)
         rois = torch.cat((self._uniform(count, 1, high=shape[0]).floor(), boxes), 1)
         name = "RoIAlign" if self.library == "torchvision" else "ROIAlign" + "Rotated" * rotated
         pool = getattr(self.layers, name)((bins, bins), shape[-1] / 800, ratio, *[True] * (not rotated))

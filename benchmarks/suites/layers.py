@@ -84,6 +84,14 @@ def sampling(gpu: bool) -> Iterator[Job]:
     yield from align("ROIAlign", (2, 256, 200, 200), 1000)
     yield from align("ROIAlign, adaptive", (3, 96, 50, 68), 130, bins=14, ratio=0)
     yield from align("ROIAlign, channels last", (1, 200, 100, 152), 140, last=True)
+    # Levels of a feature pyramid over 800 x 1344 pixels, with boxes of up to 28 of their pixels a side.
+    images = 8 if gpu else 2
+    for level, size, each, largest in ("P2", (200, 336), 300, 67), ("P4", (50, 84), 60, 267):
+        shape = (images, 256, *size)
+        yield from align(f"ROIAlign, FPN {level}", shape, each * images, ratio=0, largest=largest)
+    yield from align(
+        "ROIAlign, FPN P2 masks", (images, 256, 200, 336), 40 * images, bins=14, ratio=0, largest=67
+    )
     yield from align("ROIAlignRotated", (2, 128, 100, 100), 130, "Detectron2", rotated=True)
 
     for name, large, options in (

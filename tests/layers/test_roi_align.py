@@ -15,6 +15,7 @@ from tests.layers.helpers import (
 )
 from toolkit.layers import ROIAlign, ROIAlignRotated, roi_align, roi_align_rotated
 from toolkit.layers.ops.roi_reference import roi_align_backward_reference, roi_align_reference
+from toolkit.layers.ops.roi_sampling import _gpu_prefers_channels_last
 
 
 def make_rois(count, images, rotated=False, scene=60, largest=50):
@@ -34,6 +35,7 @@ CASES = [
     ((3, 37, 9, 40), 20, (2, 3), 0.25, 0),
     ((2, 17, 90, 90), 2, (8, 7), 1.0, 1),
     ((1, 131, 6, 5), 3, (4, 4), 0.1, 3),
+    ((1, 131, 20, 20), 1, (8, 7), 0.3, 1),
     ((2, 8, 1, 1), 5, (1, 1), 0.02, 2),
     ((2, 2, 30, 30), 150, (1, 2), 0.5, 0),
 ]
@@ -69,6 +71,11 @@ def test_the_reference_of_the_gradient_matches_the_kernel(shape, count, bins, sc
         found, wanted = roi_align_backward_reference(*args), torch.ops.toolkit.roi_align_backward(*args)
         assert_near([found], [wanted])
         assert found.is_contiguous() == wanted.is_contiguous()
+
+
+@pytest.mark.parametrize(("count", "copied"), [(686, False), (2400, False), (24_000, True)])
+def test_a_gpu_copies_a_large_map_only_for_very_many_boxes(count, copied):
+    assert _gpu_prefers_channels_last((8, 256, 200, 336), torch.empty(count, 5), (7, 7)) == copied
 
 
 def test_a_quarter_turn_turns_the_bins(device):
@@ -136,8 +143,9 @@ def test_no_boxes_images_or_channels(device):
         assert out.shape == (count, shape[1], 2, 2) and grad.shape == shape and not grad.any()
 
 
-def test_deterministic_gradients(device, deterministic):
-    x, function = torch.randn(1, 20, 6, 6, device=device), layer(make_rois(30, 1), 3, 0.1, 2)
+@pytest.mark.parametrize("channels", [5, 33])
+def test_deterministic_gradients(device, deterministic, channels):
+    x, function = torch.randn(1, channels, 6, 6, device=device), layer(make_rois(30, 1), 3, 0.1, 2)
     first = with_gradients(function, x)
     assert torch.equal(first[1], with_gradients(function, x)[1])
     torch.use_deterministic_algorithms(False)

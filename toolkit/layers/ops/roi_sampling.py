@@ -26,9 +26,13 @@ def sample_rois(
 
 
 def _gpu_prefers_channels_last(shape: Sequence[int], rois: Tensor, bins: Sequence[int]) -> bool:
-    """Whether there are enough samples to pay for a copy of the map that they can read coalesced."""
+    """Whether the boxes read each pixel often enough to pay for a channels-last copy of the whole map.
+
+    The copy reads and writes every pixel in the GPU's main memory. It only makes the 16 or so reads of a bin
+    cheaper, which mostly hit the cache. So it is made from four such reads a pixel on, which is an estimate.
+    """
     images, channels, height, width = shape
-    return channels >= 8 and rois.shape[0] * bins[0] * bins[1] * 16 > images * height * width
+    return channels >= 32 and 16 * rois.shape[0] * bins[0] * bins[1] > 4 * images * height * width
 
 
 def _sizes(

@@ -44,19 +44,30 @@ struct alignas(size * sizeof(T)) Packet {
   T values[size];
 };
 
-// Totals that many threads add to. With a `scale` they are int64 multiples of 1 / *scale: integer
-// addition is associative, so the result does not depend on the order in which threads arrive.
+// Totals that many threads add to.
 template <class T>
-struct Sums {
-  void* data;
+struct RealSums {
+  T* data;
+
+  __device__ __forceinline__ void add(int64_t index, T value) const { atomicAdd(data + index, value); }
+};
+
+// The same as int64 multiples of 1 / *scale. Integer addition is associative, so the result does not
+// depend on the order in which threads arrive.
+struct IntegerSums {
+  unsigned long long* data;
   const double* scale;
 
-  __device__ __forceinline__ void add(int64_t index, T value) const {
-    if (scale)
-      atomicAdd((unsigned long long*)data + index, (unsigned long long)__double2ll_rn(value * *scale));
-    else
-      atomicAdd((T*)data + index, value);
+  __device__ __forceinline__ void add(int64_t index, double value) const {
+    atomicAdd(data + index, (unsigned long long)__double2ll_rn(value * *scale));
   }
 };
+
+// Calls body(sums), with integers if there is a `scale`. A kernel is thus compiled for each kind.
+template <class T, class Body>
+void with_sums(void* data, const double* scale, Body&& body) {
+  if (scale) return body(IntegerSums{(unsigned long long*)data, scale});
+  body(RealSums<T>{(T*)data});
+}
 
 }  // namespace toolkit::cuda

@@ -7,17 +7,17 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class T>
+template <class T, class Sums>
 struct Gradients {
   T *offsets, *masks;
-  Sums<T> map;
+  Sums map;
 };
 
 // `team` is a power of two, and `size` is the number of channels in a group. A thread takes `width` at a time.
-template <class T, int width, bool backward>
+template <class T, int width, bool backward, class Sums>
 __global__ void __launch_bounds__(kThreads)
     sample(DeformShape s, int64_t points, int team, int size, const T* map, const Real<T>* offsets,
-           const Real<T>* masks, T* columns, Gradients<Real<T>> gradients) {
+           const Real<T>* masks, T* columns, Gradients<Real<T>, Sums> gradients) {
   using R = Real<T>;
   int64_t index = thread_index();
   const int lane = int(split_off(index, team));
@@ -65,39 +65,44 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <bool backward>
-void sample_all(Gpu gpu, Dtype dtype, DeformShape s, const void* map, const void* offsets, const void* masks,
-                void* columns, void* grad_offsets, void* grad_masks, void* grad_map, const double* sum_scale) {
+template <class T, bool backward, class Sums>
+void sample_all(Gpu gpu, DeformShape s, const void* map, const void* offsets, const void* masks, void* columns,
+                Gradients<Real<T>, Sums> gradients) {
+  using R = Real<T>;
   const int size = int(s.channels / s.groups);
   const int64_t points = s.images * s.out_area() * s.taps() * s.groups;
-  with_dtype(dtype, [&](auto zero) {
-    using T = decltype(zero);
-    using R = Real<T>;
-    const Gradients<R> gradients{(R*)grad_offsets, (R*)grad_masks, {grad_map, sum_scale}};
-    constexpr int kWidest = backward ? 1 : Packet<T>::kSize;
-    const bool packed = size % kWidest == 0 && (uintptr_t(map) | uintptr_t(columns)) % sizeof(Packet<T, kWidest>) == 0;
-    const int steps = packed ? size / kWidest : size;
-    // Wide enough for whole memory sectors; beyond that, each thread should have a few steps.
-    int team = 1;
-    while (team < kWarp && (team < 8 ? team < steps : 8 * team <= steps)) team *= 2;
-    auto* kernel = &sample<T, 1, backward>;
-    if (packed) kernel = &sample<T, kWidest, backward>;
-    launch(gpu, kernel, ceil_div(points * team, kThreads), kThreads, s, points, team, size, (const T*)map,
-           (const R*)offsets, (const R*)masks, (T*)columns, gradients);
-  });
+  constexpr int kWidest = backward ? 1 : Packet<T>::kSize;
+  const bool packed = size % kWidest == 0 && (uintptr_t(map) | uintptr_t(columns)) % sizeof(Packet<T, kWidest>) == 0;
+  const int steps = packed ? size / kWidest : size;
+  // Wide enough for whole memory sectors; beyond that, each thread should have a few steps.
+  int team = 1;
+  while (team < kWarp && (team < 8 ? team < steps : 8 * team <= steps)) team *= 2;
+  auto* kernel = &sample<T, 1, backward, Sums>;
+  if (packed) kernel = &sample<T, kWidest, backward, Sums>;
+  launch(gpu, kernel, ceil_div(points * team, kThreads), kThreads, s, points, team, size, (const T*)map,
+         (const R*)offsets, (const R*)masks, (T*)columns, gradients);
 }
 
 }  // namespace
 
 void deform_sample(Gpu gpu, Dtype dtype, DeformShape s, const void* map, const void* offsets, const void* masks,
                    void* columns) {
-  sample_all<false>(gpu, dtype, s, map, offsets, masks, columns, nullptr, nullptr, nullptr, nullptr);
+  with_dtype(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    sample_all<T, false, RealSums<Real<T>>>(gpu, s, map, offsets, masks, columns, {});
+  });
 }
 
 void deform_sample_backward(Gpu gpu, Dtype dtype, DeformShape s, const void* map, const void* offsets,
                             const void* masks, void* columns, void* grad_offsets, void* grad_masks, void* grad_map,
                             const double* sum_scale) {
-  sample_all<true>(gpu, dtype, s, map, offsets, masks, columns, grad_offsets, grad_masks, grad_map, sum_scale);
+  with_dtype(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    using R = Real<T>;
+    with_sums<R>(grad_map, sum_scale, [&](auto sums) {
+      sample_all<T, true, decltype(sums)>(gpu, s, map, offsets, masks, columns, {(R*)grad_offsets, (R*)grad_masks, sums});
+    });
+  });
 }
 
 }  // namespace toolkit::cuda

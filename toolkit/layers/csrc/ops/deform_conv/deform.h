@@ -70,7 +70,7 @@ TOOLKIT_SIMD_DECLARE(void deform_sample(Cpu, Dtype, DeformShape, const void* map
 
 namespace cuda {
 void deform_sample(Gpu, Dtype, DeformShape, const void* map, const void* offsets, const void* masks, void* columns);
-// `grad_map` and `sum_scale` are those of Sums in common/gpu.cuh.
+// `grad_map` and `sum_scale` are those of with_sums in common/gpu.cuh.
 void deform_sample_backward(Gpu, Dtype, DeformShape, const void* map, const void* offsets, const void* masks,
                             void* columns, void* grad_offsets, void* grad_masks, void* grad_map,
                             const double* sum_scale);

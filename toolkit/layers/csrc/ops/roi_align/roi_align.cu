@@ -1,5 +1,6 @@
-// A block has up to 49 bins of one box, for a group of channels. Its threads lie along the channels, which
-// suits a channels-last map, and shared memory turns the results round to the layout of the bins.
+// A block has up to 49 bins of one box, for a group of channels. Neighbouring threads touch neighbouring
+// memory: they lie along the channels of a channels-last map, and along the bins of any other. Shared memory
+// turns the results round to the layout of the bins.
 #include "common/gpu.cuh"
 #include "ops/roi_align/roi_align.h"
 
@@ -35,6 +36,10 @@ struct Share {
     lanes = lesser(channels, int(kWarp));
   }
 
+  // The first channel and the bin of one of the bins * lanes items.
+  __device__ int lane_of(const RoiAlignShape& s, int item) const { return s.channels_last ? item % lanes : item / bins; }
+  __device__ int bin_of(const RoiAlignShape& s, int item) const { return s.channels_last ? item / lanes : item % bins; }
+
   __device__ int64_t bin_offset(const RoiAlignShape& s, int channel, int bin) const {
     return (roi * s.channels + first_channel + channel) * all_bins + first_bin + bin;
   }
@@ -54,7 +59,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int64_t channel_stride = s.channel_stride(), pixel_stride = s.pixel_stride();
 
   for (int item = threadIdx.x; item < share.bins * share.lanes; item += kThreads) {
-    const int lane = item % share.lanes, bin = item / share.lanes;
+    const int lane = share.lane_of(s, item), bin = share.bin_of(s, item);
     R totals[kPerThread<T>] = {};
     if (roi.image >= 0) {
       const T* planes = map + roi.image * s.image_stride() + (share.first_channel + lane) * channel_stride;
@@ -78,12 +83,13 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
 }
 
-template <class T>
+template <class T, bool channels_last, class Sums>
 __global__ void __launch_bounds__(kThreads)
-    spread(RoiAlignShape s, Real<T> scale, const Real<T>* rois, const T* bins, Sums<Real<T>> sums) {
+    spread(RoiAlignShape s, Real<T> scale, const Real<T>* rois, const T* bins, Sums sums) {
   using R = Real<T>;
   __shared__ R tile[kChannels<T>][kBins];
   __shared__ Roi<R> roi;
+  s.channels_last = channels_last;
   const Share share(s, kChannels<T>);
   if (threadIdx.x == 0) roi = Roi<R>::from(s, rois, share.roi, scale);
   for (int item = threadIdx.x; item < share.channels * kBins; item += kThreads) {
@@ -95,7 +101,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t channel_stride = s.channel_stride(), pixel_stride = s.pixel_stride();
 
   for (int item = threadIdx.x; item < share.bins * share.lanes; item += kThreads) {
-    const int lane = item % share.lanes, bin = item / share.lanes;
+    const int lane = share.lane_of(s, item), bin = share.bin_of(s, item);
     const int64_t planes = roi.image * s.image_stride() + (share.first_channel + lane) * channel_stride;
     int64_t bin_y = share.first_bin + bin;
     const int64_t bin_x = split_off(bin_y, s.bins_x);
@@ -126,8 +132,11 @@ void roi_align_backward(Gpu gpu, Dtype dtype, RoiAlignShape s, double scale, con
   with_dtype(dtype, [&](auto zero) {
     using T = decltype(zero);
     using R = Real<T>;
-    launch(gpu, spread<T>, block_count<T>(s), kThreads, s, R(scale), (const R*)rois, (const T*)bins,
-           Sums<R>{sums, sum_scale});
+    with_sums<R>(sums, sum_scale, [&](auto totals) {
+      auto* kernel = &spread<T, false, decltype(totals)>;
+      if (s.channels_last) kernel = &spread<T, true, decltype(totals)>;
+      launch(gpu, kernel, block_count<T>(s), kThreads, s, R(scale), (const R*)rois, (const T*)bins, totals);
+    });
   });
 }
 

@@ -16,7 +16,7 @@ TOOLKIT_SIMD_DECLARE(void roi_align(Cpu, Dtype, RoiAlignShape, double scale, con
 namespace cuda {
 // A box that names no image gives NaN, since raising an error would mean waiting for the GPU.
 void roi_align(Gpu, Dtype, RoiAlignShape, double scale, const void* rois, const void* map, void* bins);
-// Adds to `sums`: see Sums in common/gpu.cuh.
+// Adds to `sums`: see with_sums in common/gpu.cuh.
 void roi_align_backward(Gpu, Dtype, RoiAlignShape, double scale, const void* rois, const void* bins, void* sums,
                         const double* sum_scale);
 }  // namespace cuda
