@@ -170,6 +170,17 @@ def test_steps_can_be_replaced_one_at_a_time(record):
     assert all("segmentation" in each for each in record["annotations"])
 
 
+def test_an_overridden_step_may_edit_the_annotations(record):
+    class Editing(DatasetMapper):
+        def select_annotations(self, record):
+            record["annotations"][1]["segmentation"][0][0] += 1
+            return record["annotations"]
+
+    original = copy.deepcopy(record)
+    mapper(cls=Editing)(record)
+    assert record == original
+
+
 @pytest.mark.parametrize("key", ["image", "file_name"])
 def test_a_record_may_hold_its_image_as_bytes(record, key):
     expected = mapper(T.Resize(40))(record)["image"]

@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,11 @@ __all__ = ["DatasetMapper"]
 logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
+
+# The methods of a mapper that are handed the record or its annotations.
+_RECORD_STEPS = attrgetter(
+    "read_image", "read_sem_seg", "select_annotations", "_transform_annotations", "transform_annotations"
+)
 
 
 class DatasetMapper:
@@ -121,7 +127,7 @@ class DatasetMapper:
 
     def __call__(self, dataset_dict: Mapping[str, Any]) -> Record:
         """Map one record, which is left unchanged."""
-        sample = _copy_of(dataset_dict)
+        sample = self._copy_of(dataset_dict)
         try:
             self._map(sample)
         except InputError as error:
@@ -240,18 +246,21 @@ class DatasetMapper:
         return image, sem_seg
 
     def _draw_sample(self) -> T.Sample:
-        record = _copy_of(draw_record())
+        record = self._copy_of(draw_record())
         image, sem_seg = self._read(record)
         annotations = self._without_unused(self.select_annotations(record), keep_masks=True)
         return T.Sample(image, annotations, sem_seg, self.keypoint_hflip_indices, self.use_rotated_boxes)
 
-
-def _copy_of(record: Mapping[str, Any]) -> Record:
-    """A deep copy, which the steps may edit. `deepcopy` would take a millisecond for an image's polygons."""
-    return {
-        key: [dict(each) for each in snapshot(value)] if key == "annotations" else copy.deepcopy(value)
-        for key, value in record.items()
-    }
+    def _copy_of(self, record: Mapping[str, Any]) -> Record:
+        """A deep copy. The annotations' values are large, and are shared unless an override may edit them."""
+        copied = {
+            key: value if key == "annotations" else copy.deepcopy(value) for key, value in record.items()
+        }
+        if "annotations" in copied:
+            overridden = _RECORD_STEPS(type(self)) != _RECORD_STEPS(DatasetMapper)
+            annotations = snapshot(copied["annotations"]) if overridden else copied["annotations"]
+            copied["annotations"] = [dict(annotation) for annotation in annotations]
+        return copied
 
 
 def _recorded_size(record: Record) -> tuple[int, int] | None:

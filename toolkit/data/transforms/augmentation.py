@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,12 +38,6 @@ def shape_only(get_transform: _Method) -> _Method:
     """
     get_transform.shape_only = True  # type: ignore[attr-defined]
     return get_transform
-
-
-@lru_cache
-def _parameters(function: Callable) -> tuple[inspect.Parameter, ...]:
-    # Many mappers make their augmentations anew for each sample, and a signature is slow to read.
-    return tuple(inspect.signature(function).parameters.values())
 
 
 class _Deferred:
@@ -178,8 +171,7 @@ class Augmentation:
         return np.random.uniform(start, stop, () if size is None else size)
 
     def _find_input_args(self) -> tuple[str, ...]:
-        method = self.get_transform
-        parameters = _parameters(method.__func__)[1:] if inspect.ismethod(method) else _parameters(method)
+        parameters = inspect.signature(self.get_transform).parameters.values()
         if len(parameters) == 1 or type(self).get_transform is Augmentation.get_transform:
             return ("image",)
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):

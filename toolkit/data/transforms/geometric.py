@@ -29,7 +29,7 @@ from toolkit.utils.errors import InputError, unknown_name
 
 
 def as_pair(value: Any) -> tuple[Any, ...]:
-    """A number twice, or a sequence as a tuple. Configs hand over sequences that are slow to read."""
+    """A number twice, or a sequence as a tuple."""
     return (value, value) if isinstance(value, Real) else tuple(value)
 
 

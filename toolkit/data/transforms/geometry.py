@@ -6,6 +6,7 @@ Coordinates are continuous: an image covers [0, width] x [0, height], and its fi
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -72,7 +73,7 @@ class Geometry:
         """Whether rows stay rows."""
         return not (self.matrix[0][1] or self.matrix[1][0])
 
-    @property
+    @cached_property
     def cuts(self) -> bool:
         """Whether a part of the source may be lost."""
         if self.source_size is None:

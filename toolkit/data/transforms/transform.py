@@ -246,23 +246,20 @@ class ExtentTransform(GeometricTransform):
         )
 
     def apply_image(self, img: np.ndarray, interp: int | None = None) -> np.ndarray:
-        return self._stretch(img, self.interp if interp is None else interp)
+        (height, width), interp = self.output_size, self.interp if interp is None else interp
+        if interp != BICUBIC:
+            return pixels.warp(img, self._backward, (height, width), interp, self.fill, fade=False)
+        stretch = ((width, height), Image.Transform.EXTENT, self.src_rect, BICUBIC)
+        return pixels.through_pillow(img, lambda plane: plane.transform(*stretch, fillcolor=int(self.fill)))
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
-        return self._stretch(segmentation, NEAREST)
+        return self.apply_image(segmentation, interp=NEAREST)
 
     def inverse(self) -> "ExtentTransform":
         if self.orig_size is None:
             raise InputError("To invert an ExtentTransform, make it with the image's orig_size.")
         whole = self.apply_coords(np.array(((0, 0), self.orig_size[::-1]), np.float64)).ravel().tolist()
         return ExtentTransform(whole, self.orig_size, self.interp, self.fill, self.output_size)
-
-    def _stretch(self, image: np.ndarray, interp: int) -> np.ndarray:
-        (height, width), fill = self.output_size, self.fill
-        if interp != BICUBIC:
-            return pixels.warp(image, self._backward, (height, width), interp, fill, fade=False)
-        stretch = ((width, height), Image.Transform.EXTENT, self.src_rect, BICUBIC)
-        return pixels.through_pillow(image, lambda plane: plane.transform(*stretch, fillcolor=int(fill)))
 
 
 class ColorTransform(Transform):
