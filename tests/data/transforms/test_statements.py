@@ -89,6 +89,12 @@ def test_what_a_crop_cut_off_stays_gone_after_a_pad(crop, pad):
     assert record["proposals"].proposal_boxes.tensor.tolist() == [[10, 10, 50, 60]]
 
 
+def test_a_crop_may_reach_beyond_the_image():
+    steps = [T.CropTransform(2, 0, 9, 9), T.PadTransform(1, 0, 0, 0)]
+    moved = utils.transform_instance_annotations(annotation(segmentation=np.ones((4, 4))), steps, (4, 3))
+    assert moved["segmentation"].tolist() == [[0, 1, 1]] * 4
+
+
 def test_a_box_that_was_cut_to_a_line_gets_no_area_from_a_later_turn():
     steps = [T.CropTransform(0, 0, 5, 80), T.PadTransform(40, 0, 55, 0), T.RotationTransform(80, 100, 45)]
     x1, y1, x2, y2 = utils.transform_instance_annotations(annotation(bbox=BOX), steps, (127, 127))["bbox"]

@@ -91,7 +91,9 @@ class Stage:
     def move_mask(self, mask: Any) -> np.ndarray:
         """An RLE or an array as a transformed uint8 mask."""
         moved = PendingImage(dense_mask(mask), "mask").add(self.steps).render()
-        if moved.shape != tuple(self.size):
+        # Before a pad, `size` may be that of a crop that reaches beyond the image.
+        is_exact = self.ending is None or isinstance(self.ending, MixTransform)
+        if is_exact and moved.shape != tuple(self.size):
             raise InputError(
                 f"A mask is {moved.shape} after the transforms, but its image is {tuple(self.size)}."
             )

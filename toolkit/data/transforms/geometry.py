@@ -108,7 +108,7 @@ class Geometry:
         """Whether a source of `shape` fills all of the result."""
         return _lands_within(self.backward.tolist(), self.size_from(shape), shape)
 
-    def as_move(self) -> list[float]:
+    def as_move(self) -> Sequence[float]:
         """For native code: the matrix's rows and, for a crop, the width and height to cut polygons to."""
         window = (self.size[1], self.size[0]) if self.size is not None and self.crops else ()
         return [*self.matrix[0], *self.matrix[1], *window]

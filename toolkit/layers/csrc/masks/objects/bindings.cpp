@@ -191,7 +191,6 @@ TOOLKIT_SUBMODULE(objects, m) {
   m.def("ring_areas", &ring_areas);
   m.def("stack_boxes", &stack_boxes);
   m.def("move_points", &moved_points);
-  m.def("move_boxes", &moved_boxes<false>);
   m.def("move_and_clip_boxes", &clipped_boxes);
   m.def("move_rotated_boxes", &moved_boxes<true>);
   m.def("move_keypoints", &moved_keypoints);
