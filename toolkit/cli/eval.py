@@ -4,9 +4,11 @@ import argparse
 import json
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from toolkit import evaluation
+from toolkit.cli.reading import KEYWORDS, KeyValue, add_reading_arguments
 from toolkit.cli.startup import lasting_imports
 from toolkit.evaluation.text import format_summary, format_table, headline_metrics
 from toolkit.utils.errors import InputError
@@ -21,8 +23,9 @@ ACCEPTED = {
         "area_ranges",
         "category_ids",
         "image_ids",
-        "images",
-        "split",
+        *KEYWORDS,
+        "pred_from",
+        "pred_option",
     },
     "panoptic": {"gt_folder", "pred_folder"},
     "semantic": {"classes", "ignore_label"},
@@ -32,7 +35,7 @@ ACCEPTED = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("ground_truth", help="a dataset in any format that `toolkit check` reads, or a folder of label maps")
-    add("predictions", help="a COCO results file, or a folder of predictions")
+    add("predictions", help="a file or a folder of predictions")
     add(
         "--iou-type",
         choices=DETECTION + OTHERS,
@@ -68,8 +71,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="R",
         help="band width over image diagonal (default: 0.02)",
     )
-    add("--images", metavar="DIR", help="the images, for a format that needs their sizes")
-    add("--split", help="the split of a dataset that has several")
+    add("--pred-from", metavar="FORMAT", type=str.lower, help="--from, for the predictions")
+    add("--pred-option", action=KeyValue, metavar="KEY=VALUE", help="--option, for the predictions")
+    add_reading_arguments(parser)
 
     add = parser.add_argument_group("label maps", argument_default=argparse.SUPPRESS).add_argument
     add("--gt-folder", metavar="DIR", help="panoptic: the PNG files of the ground truth")
@@ -119,35 +123,41 @@ def _score(args: argparse.Namespace) -> None:
 def _detections(ground_truth: str, predictions: str, iou_type: str | None, options: dict[str, Any]) -> Any:
     from toolkit.evaluation.detection.files import fields_for
 
-    table = _read(ground_truth, fields_for(iou_type, options.get("protocol")), options)
-    return evaluation.evaluate_detections(table, predictions, iou_type, **options)
+    tables = _read(ground_truth, predictions, fields_for(iou_type, options.get("protocol")), options)
+    return evaluation.evaluate_detections(*tables, iou_type, **options)
 
 
 def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, Any]) -> dict[str, Any]:
     if stray := sorted(options.keys() - ACCEPTED.get(kind, set())):
-        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to --iou-type {kind}.")
+        flag = {"format": "from", "options": "option"}.get(stray[0], stray[0].replace("_", "-"))
+        raise InputError(f"--{flag} does not apply to --iou-type {kind}.")
     if kind == "proposals":
-        table = _read(ground_truth, (), options)
-        return {"box_proposals": evaluation.evaluate_proposals(table, predictions, **options)}
+        tables = _read(ground_truth, predictions, (), options)
+        return {"box_proposals": evaluation.evaluate_proposals(*tables, **options)}
     if kind == "panoptic":
         folders = options.get("gt_folder"), options.get("pred_folder")
         return evaluation.evaluate_panoptic(ground_truth, predictions, *folders)
     if kind == "semantic":
         if "classes" in options:
-            with open(options.pop("classes"), encoding="utf-8-sig", errors="replace") as file:
-                options["class_names"] = [line.strip() for line in file.read().strip().splitlines()]
+            from toolkit.io.storage import read_text
+
+            lines = read_text(options.pop("classes")).strip().splitlines()
+            options["class_names"] = [line.strip() for line in lines]
         return evaluation.evaluate_sem_seg(ground_truth, predictions, **options)
     if kind == "cityscapes-instances":
         return evaluation.evaluate_cityscapes_instances(ground_truth, predictions)
     return evaluation.evaluate_cityscapes_sem_seg(ground_truth, predictions)
 
 
-def _read(path: str, fields: tuple[str, ...], options: dict[str, Any]) -> Any:
-    from toolkit.annotations import read_dataset
+def _read(
+    ground_truth: str, predictions: str, fields: Sequence[str], options: dict[str, Any]
+) -> tuple[Any, Any]:
+    """The tables of both. The flags for reading them are taken out of `options`."""
+    from toolkit.annotations import read_dataset, read_predictions
 
-    return read_dataset(
-        path, fields=fields, **{k: options.pop(k) for k in ("images", "split") if k in options}
-    )
+    truth = read_dataset(ground_truth, fields=fields, **{k: options.pop(k) for k in KEYWORDS if k in options})
+    chosen = {"format": options.pop("pred_from", None), "options": options.pop("pred_option", None)}
+    return truth, read_predictions(predictions, truth, fields=fields, **chosen)
 
 
 def _area_range(text: str) -> tuple[str, tuple[float, float]]:

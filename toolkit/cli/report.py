@@ -3,6 +3,7 @@
 import argparse
 
 from toolkit.cli.eval import DETECTION
+from toolkit.cli.reading import add_reading_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,11 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS
     add = parser.add_argument
     add("ground_truth", help="a dataset in any format that `toolkit check` reads")
-    add("predictions", help="a COCO results file, or a folder of predictions")
+    add("predictions", help="a file or a folder of predictions")
     add("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     add("--compare", metavar="OTHER", help="other predictions to measure these against")
-    add("--images", metavar="DIR", help="the folder of the images, if it is not found")
-    add("--split", help="the split of a dataset that has several")
     add("--iou-type", choices=DETECTION, metavar="T", help="%(choices)s (default: bbox)")
     add("--score-threshold", type=float, metavar="S", help="for the matrix and images (default: best F1)")
     add("--worst", type=int, metavar="N", help="how many images to show (default: 24)")
@@ -22,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--protocol", metavar="P", help="as for `toolkit eval`")
     add("--max-dets", type=int, metavar="N", help="as for `toolkit eval`")
     add("--sigmas", type=float, nargs="+", metavar="S", help="as for `toolkit eval`")
+    add_reading_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:

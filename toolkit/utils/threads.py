@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -25,6 +24,8 @@ def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R
     threads = min(get_num_threads(), len(items))
     if threads <= 1:
         return [*map(function, items)]
+    from concurrent.futures import ThreadPoolExecutor  # It imports logging, which a small job never needs.
+
     # With a future for each item, millions of them would take gigabytes.
     size = 1 + len(items) // 4096
     chunks = (items[first : first + size] for first in range(0, len(items), size))

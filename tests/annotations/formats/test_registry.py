@@ -98,6 +98,18 @@ def test_two_claims_are_refused_until_one_is_chosen(tmp_path):
         read_dataset(tmp_path, format="cocoa")
 
 
+def test_eval_and_report_take_the_flags_for_reading(tmp_path, capsys):
+    truth = str(write(tmp_path / "truth", {"a.boxes": "10;20;30;40", "a.json": coco()}))
+    found = str(write(tmp_path / "run", {"a.txt": "0 .125 .4 .15 .4 .9"}))
+    flags = ["--from", "boxes", "--option", "delimiter=;"]
+    assert main(["eval", truth, found, *flags, "--pred-from", "yolo", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["bbox"]["AP"] == pytest.approx(100)
+    assert main(["eval", truth, found, *flags, "--pred-option", "a=b"]) == 1
+    assert "YOLO has no option 'a'" in capsys.readouterr().err
+    assert main(["report", truth, found, *flags, "-o", str(tmp_path / "page.html")]) == 0
+    assert main(["show", truth, *flags, "-o", str(tmp_path / "sheet.jpg")]) == 0
+
+
 def test_a_format_that_is_only_recognised_is_named(tmp_path):
     with pytest.raises(InputError, match="holds Tracker XML, which toolkit does not read"):
         read_dataset(write(tmp_path, {"a.xml": "<tracks/>"}))

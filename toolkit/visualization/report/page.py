@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +28,22 @@ def write_report(
     compare: Source | None = None,
     images: StrPath | None = None,
     split: str | None = None,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
     iou_type: str | None = None,
     score_threshold: float | None = None,
     worst: int = 24,
     title: str | None = None,
-    **options: Any,
+    **scoring: Any,
 ) -> Path:
     """Write the summary, class table, curves, error breakdown, confusion matrix and worst images.
 
     Args:
-        ground_truth, predictions, iou_type, options: as for `evaluate_detections`.
+        ground_truth, predictions, iou_type, scoring: as for `evaluate_detections`.
         output: a path that ends in .html. It is returned.
         compare: other predictions, which those are measured against.
-        images, split: as for `read_dataset`. Without the images, shapes are drawn on a plain ground.
+        images, split, format, options: as for `read_dataset`. Without the images, shapes are drawn on a
+            plain ground.
         score_threshold: for the confusion matrix and the images. By default the one with the best F1.
         worst: how many images to show.
     """
@@ -51,10 +55,10 @@ def write_report(
         raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
     table: Any = ground_truth
     if not isinstance(table, AnnotationTable):
-        fields = fields_for(iou_type, options.get("protocol"))
-        table = read_dataset(table, images, split=split, fields=fields)
-    result = evaluate_detections(table, predictions, iou_type, **options)
-    other = None if compare is None else evaluate_detections(table, compare, iou_type, **options)
+        fields = fields_for(iou_type, scoring.get("protocol"))
+        table = read_dataset(table, images, split=split, format=format, options=options, fields=fields)
+    result = evaluate_detections(table, predictions, iou_type, **scoring)
+    other = None if compare is None else evaluate_detections(table, compare, iou_type, **scoring)
     if not result.objects[:, 0].any():
         raise InputError(f"{table.source} has no objects to find, so there is nothing to report.")
 
