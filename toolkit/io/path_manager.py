@@ -79,7 +79,10 @@ class HandlerStore(Store):
 
     def append(self, path: str) -> IO[bytes]:
         self.make_folder(os.path.dirname(path))
-        return PathManager.open(path, "ab")
+        try:
+            return PathManager.open(path, "ab")
+        except (NotImplementedError, OSError, ValueError):  # how handlers for object stores refuse the mode
+            return super().append(path)
 
     def remove(self, path: str) -> None:
         PathManager.rm(path)

@@ -1,56 +1,33 @@
 """A run's folder may lie in any store that writes."""
 
-import io
 import json
 import logging
 import os
 import sys
-from contextlib import contextmanager
 
 import pytest
 import torch
 from iopath.common.file_io import NativePathHandler
 
+from tests.annotations.stores import MemoryStore
 from tests.engine.support import Regressor, make_runner, weights
 from tests.engine.test_commands import CONFIG
 from toolkit.checkpoint import DetectionCheckpointer, PeriodicCheckpointer
 from toolkit.cli import main
-from toolkit.io import Store, register_store, storage
+from toolkit.io import register_store, storage
 from toolkit.utils.file_io import PathHandler, PathManager
 from toolkit.utils.logger import setup_logger
 
 
-class Memory(Store):
-    """It has no empty folders, and can neither append nor rename."""
-
-    def __init__(self):
-        self.files = {}
-
-    def holds(self, path):
-        return path.startswith("memory://")
-
-    def kind(self, path):
-        return "file" if path in self.files else "folder" if any(self.entries(path)) else None
-
-    def entries(self, folder):
-        below = [path[len(folder) + 1 :].split("/") for path in self.files if path.startswith(f"{folder}/")]
-        return [parts[0] for parts in below if not parts[1:]], [*{parts[0] for parts in below if parts[1:]}]
-
-    def open(self, path):
-        return io.BytesIO(self.files[path])
-
-    @contextmanager
-    def write(self, path):
-        yield (file := io.BytesIO())
-        self.files[path] = file.getvalue()
-
-    def remove(self, path):
-        del self.files[path]
-
-
 def handler_for(prefix, folder):
+    class Files(NativePathHandler):
+        def _open(self, path, mode="r", **options):
+            if "a" in mode and prefix == "bucket://":
+                raise OSError(f"Unsupported open mode {mode}")
+            return super()._open(path, mode, **options)
+
     def forward(name):
-        method = getattr(NativePathHandler(), name)
+        method = getattr(Files(), name)
         return lambda self, path, *args, **kwargs: method(f"{folder}/{path[len(prefix) :]}", *args, **kwargs)
 
     methods = {name: forward(name) for name in ("_open", "_isfile", "_isdir", "_ls", "_mkdirs", "_rm")}
@@ -65,7 +42,7 @@ def folder(request, tmp_path, monkeypatch):
     monkeypatch.chdir(here)
     prefix = f"{here}/store/" if request.param == "prefix" else request.param
     if prefix == "memory://":
-        register_store(Memory())
+        register_store(MemoryStore())
     else:
         PathManager.register_handler(handler_for(prefix, tmp_path / "behind"))
     yield f"{prefix}run"
