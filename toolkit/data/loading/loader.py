@@ -249,8 +249,6 @@ class Loader:
             yield result
 
     def _collate_here(self, samples: list[Any], *key: int) -> Any:
-        if self.collate_fn is trivial_batch_collator:
-            return samples
         with separate_rng(loader_seeds("collate", *key), gpu=False):
             return self.collate_fn(samples)
 

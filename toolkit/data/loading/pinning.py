@@ -42,7 +42,7 @@ def pin_ahead(batches: Iterator[tuple[Any, T]]) -> Iterator[tuple[Any, T]]:
     """Pin the first of each pair in a thread, while the caller works on the pair before."""
     # A new thread starts on device 0, where pinning would make every rank open a context.
     device = torch.accelerator.current_device_index()
-    with ThreadPoolExecutor(1, "pin_memory", _prepare_thread, (device,)) as thread:
+    with ThreadPoolExecutor(1, "pin_memory", torch.accelerator.set_device_index, (device,)) as thread:
         previous: tuple[Future, T] | None = None
         failure = None
         while True:
@@ -60,7 +60,3 @@ def pin_ahead(batches: Iterator[tuple[Any, T]]) -> Iterator[tuple[Any, T]]:
             yield previous[0].result(), previous[1]
         if failure:
             raise failure
-
-
-def _prepare_thread(device: int) -> None:
-    torch.accelerator.set_device_index(device)

@@ -104,8 +104,8 @@ class SharedFile:
         self._close()
 
 
-def _address(data: Any) -> int:
-    return np.frombuffer(data, np.uint8).__array_interface__["data"][0]
+def address_of(data: Any) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
 
 
 class Lender:
@@ -159,7 +159,7 @@ class Lender:
                 self.take_back([self._local.pop(self._dropped.pop())[0]])
             block = self._take(nbytes)
             array = self._file.view(block)
-            address = _address(array)
+            address = address_of(array)
             self._local[address] = block, weakref.ref(array, lambda _: self._dropped.append(address))
             return array
 
@@ -171,7 +171,7 @@ class Lender:
 
     def _claim(self, data: memoryview) -> tuple[Block, int | None]:
         """A block with `data`, and its address if it is the one in which `data` was allocated."""
-        address = _address(data)
+        address = address_of(data)
         if address in self._local:
             block, array = self._local[address]
             if block[1] == data.nbytes and array() is not None:
@@ -209,15 +209,14 @@ class Borrower:
     def borrow(self, block: Block) -> np.ndarray:
         """`block` as (nbytes,) uint8."""
         array = self._file.view(block)
-        # A callback in Python would be slower, and could swallow a KeyboardInterrupt.
+        # A callback in Python could swallow a KeyboardInterrupt.
         reference = weakref.ref(array, self._dropped.append)
         self._loans[id(reference)] = block, reference
         return array
 
     def finished(self) -> list[Block]:
         """The blocks whose last user has gone since the previous call."""
-        if _children:
-            _forget_ended_children()
+        _forget_ended_children()
         return [self._loans.pop(id(self._dropped.pop()))[0] for _ in range(len(self._dropped))]
 
     def in_use(self) -> list[tuple[Block, np.ndarray]]:

@@ -16,7 +16,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from toolkit.data.loading.shared_memory import Block, Borrower, Lender, SharedFile
+from toolkit.data.loading.shared_memory import Block, Borrower, Lender, SharedFile, address_of
 from toolkit.io import storage
 from toolkit.utils.buffers import LARGE_BYTES
 
@@ -27,11 +27,8 @@ _INLINE_BYTES = LARGE_BYTES if sys.platform == "linux" else 1024
 
 
 def _reduce_array(array: np.ndarray) -> Any:
-    """As NumPy's own, but rebuilt by one call into C, and out of band even if it is not contiguous."""
-    if array.dtype.kind not in "biufc" or array.size == 0:
-        return array.__reduce_ex__(5)
-    data: Any = array if array.flags.c_contiguous else np.ascontiguousarray(array)
-    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(data))
+    """NumPy leaves an array out of the pickle only if it is contiguous."""
+    return np.asarray(array, order="C").__reduce_ex__(5)
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> Any:
@@ -108,14 +105,13 @@ class Channel:
         if len(payload) >= _INLINE_BYTES:
             buffers.append(memoryview(payload))
             inline = None
-        blocks = self.lender.lend(buffers) if buffers else []
+        blocks = self.lender.lend(buffers)
         self.connection.send_bytes(pickle.dumps((inline, blocks, self.borrower.finished())))
 
     def unpack(self, message: bytes) -> Any:
         """The object in the next message. Its large arrays are views that stay valid while referred to."""
         payload, blocks, finished = pickle.loads(message)
-        if finished:
-            self.lender.take_back(finished)
+        self.lender.take_back(finished)
         buffers: list[Any] = [self.borrower.borrow(block) for block in blocks]
         return pickle.loads(buffers.pop() if payload is None else payload, buffers=buffers)
 
@@ -141,7 +137,7 @@ class Parcel:
         return _open_parcel, (_pickled_stores(), payload, blocks, self._file)
 
     def _write(self, file: SharedFile, data: memoryview) -> Block:
-        key = np.frombuffer(data, np.uint8).ctypes.data, data.nbytes
+        key = address_of(data), data.nbytes
         if key not in self._written:
             offset = file.size + -file.size % mmap.PAGESIZE
             with open(file.fd, "wb", closefd=False) as stream:

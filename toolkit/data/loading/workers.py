@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -120,7 +120,7 @@ def _serve(
                 if init_fn is not None:
                     init_fn(number)
                     init_fn = None
-                reply = dump(job.run(Task(*task), progress))
+                reply = dump(job.run(task, progress))
             except Exception as error:
                 reply = dump(_Failure.of(error))
             _await_room(connection, inbox)
@@ -144,7 +144,7 @@ class _Worker:
     def send(self, task: Task | None) -> None:
         # If the worker is dead, waiting for its answer says why.
         with suppress(ConnectionError):
-            self.channel.send(*dump(task and tuple(task)))
+            self.channel.send(*dump(task))
 
     def ask_to_stop(self) -> None:
         if self.pending:
@@ -191,11 +191,6 @@ class WorkerPool:
         except BaseException:
             self.close()
             raise
-        # Waiting for one worker's answer also watches for the death of any.
-        self._polls = [select.poll() for _ in self._workers]
-        for poll, worker in zip(self._polls, self._workers, strict=True):
-            for fd in (worker.channel.connection, *(other.process.sentinel for other in self._workers)):
-                poll.register(fd, select.POLLIN)
 
     @property
     def is_idle(self) -> bool:
@@ -236,10 +231,11 @@ class WorkerPool:
         if not self._workers:
             raise WorkerError("The loader was closed during this pass. Iterate over it anew.")
         worker = self._workers[number]
-        ready = [fd for fd, _ in self._polls[number].poll(timeout * 1000 if timeout else None)]
+        sentinels = [other.process.sentinel for other in self._workers]
+        ready = wait([worker.channel.connection, *sentinels], timeout or None)
         if not ready:
             raise WorkerError(f"A loader worker gave no batch for {timeout} s{self._activity(worker)}.")
-        if ready != [worker.channel.connection.fileno()]:
+        if ready != [worker.channel.connection]:
             raise self._death(next(other for other in self._workers if other.process.sentinel in ready))
         try:
             message = worker.channel.connection.recv_bytes()

@@ -52,9 +52,7 @@ class DefaultSampler(SeededSampler):
     @repeatable
     def __iter__(self) -> Iterator[int]:
         generator = torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch))
-        order = self._order(self._size, generator).numpy()
-        if self._total > self._size:
-            order = np.resize(order, self._total)
+        order = np.resize(self._order(self._size, generator).numpy(), self._total)
         return iter(order[self._rank :: self._world_size].tolist())
 
     def __len__(self) -> int:

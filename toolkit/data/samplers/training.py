@@ -26,15 +26,12 @@ class _EndlessSampler(SeededSampler):
         """The stream of all ranks, in int64 pieces."""
         raise NotImplementedError
 
-    def _shares(self) -> Iterator[list[int]]:
-        first = self._rank
-        for indices in self._rounds(torch.Generator().manual_seed(self._seed)):
-            yield indices.numpy()[first :: self._world_size].tolist()
-            first = (first - len(indices)) % self._world_size
-
     @repeatable
     def __iter__(self) -> Iterator[int]:
-        return itertools.chain.from_iterable(self._shares())
+        first = self._rank
+        for indices in self._rounds(torch.Generator().manual_seed(self._seed)):
+            yield from indices[first :: self._world_size].tolist()
+            first = (first - len(indices)) % self._world_size
 
 
 class TrainingSampler(_EndlessSampler):
@@ -164,6 +161,6 @@ class WeightedMixSampler(_EndlessSampler):
                 slots = (origins == d).nonzero()[0]
                 count = len(slots)
                 refills = [self._order(size, generator).numpy() for _ in range(len(unused[d]), count, size)]
-                supply = np.concatenate([unused[d], *refills]) if refills else unused[d]
+                supply = np.concatenate([unused[d], *refills])
                 indices[slots], unused[d] = supply[:count] + starts[d], supply[count:]
             yield torch.from_numpy(indices)
