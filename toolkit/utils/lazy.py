@@ -1,28 +1,30 @@
 """Package exports that are imported on first use, so that light commands never pay for torch."""
 
+import ast
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
-def lazy_exports(
-    package: str, names_by_module: Mapping[str, Sequence[str]]
-) -> tuple[Callable[[str], Any], list[str]]:
-    """The `__getattr__` and `__all__` of `package`, given the names that each of its modules provides.
+def lazy_exports(package: str, file: str) -> tuple[Callable[[str], Any], list[str]]:
+    """The `__getattr__` and `__all__` of `package`, from the imports of the stub beside its `file`.
 
-    A name may be written "name as alias". The modules themselves become attributes too.
+    So each name is listed once, for type checkers and for Python. The package's modules are attributes too.
     """
     sources = {
-        entry.split()[-1]: (module, entry.split()[0])
-        for module, entries in names_by_module.items()
-        for entry in entries
+        alias.asname: ("." * node.level + (node.module or ""), alias.name)
+        for node in ast.parse(Path(f"{file}i").read_bytes()).body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.asname
     }
 
     def get(name: str) -> Any:
-        if name in sources:
-            module, original = sources[name]
-            value = getattr(importlib.import_module(f"{package}.{module}"), original)
+        module, original = sources.get(name, (".", name))
+        if module != ".":
+            value = getattr(importlib.import_module(module, package), original)
             setattr(sys.modules[package], name, value)
             return value
         if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{package}.{name}"):

@@ -1,0 +1,7 @@
+"""The registries that `{"type": ...}` dicts name."""
+
+from toolkit.utils.registry import Registry
+
+DATASETS = Registry("datasets")
+MODELS = Registry("models")
+TRANSFORMS = Registry("transforms")

@@ -1,0 +1,9 @@
+from .canvas import VisImage as VisImage
+from .masks import GenericMask as GenericMask
+from .report import write_report as write_report
+from .sheet import draw_batches as draw_batches
+from .sheet import draw_dataset as draw_dataset
+from .sheet import draw_records as draw_records
+from .video import VideoVisualizer as VideoVisualizer
+from .visualizer import ColorMode as ColorMode
+from .visualizer import Visualizer as Visualizer
