@@ -1,9 +1,11 @@
 """What is wrong with a dataset: raised at once by default, or collected for `toolkit check`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
 
 from toolkit.utils.errors import InputError
 
@@ -53,3 +55,15 @@ class Reporter:
             self.problems += (
                 Problem("warning", kind, record, f"{record} {predicate}".strip()) for record in records
             )
+
+
+class Sieve:
+    """Reports the first error of each of `count` rows, by its `name`. `sound` marks those that have none."""
+
+    def __init__(self, count: int, name: Callable[[int], str], reporter: Reporter) -> None:
+        self.sound, self.name, self.reporter = np.ones(count, bool), name, reporter
+
+    def reject(self, faulty: np.ndarray, kind: str, predicate: str | Callable[[int], str]) -> None:
+        for row in np.flatnonzero(self.sound & faulty).tolist():
+            self.reporter.error(kind, self.name(row), predicate(row) if callable(predicate) else predicate)
+        self.sound &= ~faulty

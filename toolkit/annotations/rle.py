@@ -36,9 +36,7 @@ def encode_column(masks: ArrayLike) -> tuple[Rles, np.ndarray, np.ndarray]:
 def encode(masks: ArrayLike) -> Any:
     """The RLE of an (H, W) mask, or a list of them for (N, H, W)."""
     array = np.asarray(masks)
-    rles = _checked(
-        _C.masks.encode_dicts, _as_bytes(array[None] if array.ndim == 2 else array), get_num_threads()
-    )
+    rles = _listed(encode_column(array[None] if array.ndim == 2 else array)[0])
     return rles[0] if array.ndim == 2 else rles
 
 

@@ -231,19 +231,13 @@ def _split_problems(
 
 def _is_same_image(first: AnnotationTable, one: int, second: AnnotationTable, other: int) -> bool:
     """Whether two images of one name are the same. In two folders, they may only be numbered alike."""
-    if any(
-        a[one] != b[other]
-        for a, b in (
-            (first.images.heights, second.images.heights),
-            (first.images.widths, second.images.widths),
-        )
-    ):
+    a, b = first.images, second.images
+    if (a.heights[one], a.widths[one]) != (b.heights[other], b.widths[other]):
         return False
     if first.image_root == second.image_root:
         return True
     try:
-        name = first.images.file_names[one]
-        paths = [storage.join(table.image_root or "", name) for table in (first, second)]
+        paths = [storage.join(table.image_root or "", a.file_names[one]) for table in (first, second)]
         return storage.read_bytes(paths[0]) == storage.read_bytes(paths[1])
     except (OSError, ValueError):
         return False

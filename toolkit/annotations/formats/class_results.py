@@ -12,10 +12,10 @@ from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.annotations.formats.common.label_files import LabelFiles, images_named
 from toolkit.annotations.formats.common.label_texts import label_texts
-from toolkit.annotations.formats.common.text_rows import Rows, reject
+from toolkit.annotations.formats.common.text_rows import Rows
 from toolkit.annotations.formats.interface import Claim, Format
 from toolkit.annotations.formats.source import Source
-from toolkit.annotations.problems import Reporter
+from toolkit.annotations.problems import Reporter, Sieve
 from toolkit.annotations.table import Annotations, AnnotationTable
 
 _CLASS_FILE = re.compile(r"(?:.*/)?(?:comp\d_(?:.*_)?det_[^_]+|Task[12])_(.+)\.txt")
@@ -49,26 +49,12 @@ def _read(folder: str, names: list[str], ground_truth: AnnotationTable) -> Annot
     is_oriented = all("Task1_" in name for name in names)
     width, image = 10 if is_oriented else 6, images_named(stems, ground_truth.images)
 
-    sound = np.ones(len(stems), bool)
+    sieve = Sieve(len(stems), rows.name, reporter)
     faulty = (rows.cells.lengths != width) | (rows.count_per_row(np.isnan(rows.cells.values)) > 0)
-    reject(
-        sound,
-        faulty,
-        reporter,
-        "bad-row",
-        rows.name,
-        f"is not an image, a score and {width - 2} coordinates.",
-    )
+    sieve.reject(faulty, "bad-row", f"is not an image, a score and {width - 2} coordinates.")
     predicate = f"is not in {ground_truth.source}. Check that both are for the same split."
-    reject(sound, image < 0, reporter, "missing-image", rows.name, f"names an image that {predicate}")
-    reject(
-        sound,
-        category[rows.file] < 0,
-        reporter,
-        "missing-category",
-        rows.name,
-        f"is for a class that {predicate}",
-    )
+    sieve.reject(image < 0, "missing-image", f"names an image that {predicate}")
+    sieve.reject(category[rows.file] < 0, "missing-category", f"is for a class that {predicate}")
 
     values = rows.cells.values.reshape(-1, width)
     corners = np.ascontiguousarray(values[:, 2:])

@@ -15,10 +15,10 @@ from toolkit.annotations.formats.common.label_files import (
     paired_splits,
 )
 from toolkit.annotations.formats.common.label_texts import label_texts
-from toolkit.annotations.formats.common.text_rows import Rows, byte_rows, not_a_number, reject
+from toolkit.annotations.formats.common.text_rows import Rows, byte_rows
 from toolkit.annotations.formats.interface import Claim, Format, Layout
 from toolkit.annotations.formats.source import Source
-from toolkit.annotations.problems import Problem
+from toolkit.annotations.problems import Problem, Sieve
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io.headers import read_sizes
 
@@ -59,39 +59,32 @@ def read_dota(
     contents = [_HEADER.sub(b"", text) if b":" in text else text for text in files.read(reporter)]
     rows = Rows.parse(contents, files.labels)
     values, starts, lengths = rows.cells.values, rows.cells.offsets[:-1], rows.cells.lengths
-    sound = np.ones(len(starts), bool)
+    sieve = Sieve(len(starts), rows.name, reporter)
     first_word = np.searchsorted(rows.word_cells, starts)
     worded = np.searchsorted(rows.word_cells, starts + np.minimum(lengths, 8)) > first_word
-    reject(
-        sound,
-        worded & (lengths > 8),
-        reporter,
-        "bad-number",
-        rows.name,
-        lambda row: not_a_number(rows.first_word(row)),
-    )
+    sieve.reject(worded & (lengths > 8), "bad-number", rows.not_a_number)
     predicate = (
         "is not a DOTA row: x1 y1 x2 y2 x3 y3 x4 y4, a class name and, optionally, 0 or 1 for difficult."
     )
-    reject(sound, lengths < 9, reporter, "bad-row", rows.name, predicate)
+    sieve.reject(lengths < 9, "bad-row", predicate)
 
     last = values[starts + lengths - 1]
     has_difficulty = (lengths > 9) & ~np.isnan(last)
     predicate = (
         "ends in a fraction where 0 or 1 for difficult belongs. These may be predictions, not ground truth."
     )
-    reject(sound, has_difficulty & (last != np.floor(last)), reporter, "bad-row", rows.name, predicate)
+    sieve.reject(has_difficulty & (last != np.floor(last)), "bad-row", predicate)
     words = [*byte_rows(rows.words), b""]
     names = [words[word] for word in first_word.tolist()]
     name_lengths = lengths - 8 - has_difficulty
     for row in np.flatnonzero(
-        sound & ((name_lengths > 1) | ~np.isnan(values[np.minimum(starts + 8, len(values) - 1)]))
+        sieve.sound & ((name_lengths > 1) | ~np.isnan(values[np.minimum(starts + 8, len(values) - 1)]))
     ):
         # A name with spaces, or one that is a number.
         line = contents[rows.file[row]].splitlines()[rows.line[row] - 1]
         names[row] = b" ".join(line.split()[8 : 8 + name_lengths[row]])
 
-    kept = np.flatnonzero(sound)
+    kept = np.flatnonzero(sieve.sound)
     categories, category = categories_of([names[row] for row in kept.tolist()], files.label_root)
     corners = values[starts[kept, None] + np.arange(8)]
     rings = Ragged(corners.ravel(), np.arange(len(kept) + 1) * 8)

@@ -1,7 +1,7 @@
 """The list of formats, and the choice among them."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from toolkit.annotations.formats.interface import Claim, Evidence, Format
 from toolkit.annotations.formats.source import Source
@@ -54,7 +54,10 @@ def choose_format(
 ) -> tuple[Format, Claim] | None:
     """The format with the surest claim on `source`, if any has one. With a `name`, only that is asked."""
     claims: dict[str, tuple[Format, Claim]] = {}
-    for candidate in _candidates(source) if name is None else [name]:
+    for candidate in format_names() if name is None else [name]:
+        endings = _BUILT_IN[candidate][1] if name is None and candidate not in _registered else _ANY
+        if source.file is not None and not source.file.lower().endswith(endings):
+            continue
         if claim := ask(format := get_format(candidate)):
             claims[candidate] = format, claim
             if claim.evidence == Evidence.DECLARED:
@@ -85,9 +88,3 @@ def choose_format(
         known = "".join(f" {option}: {meaning}" for option, meaning in format.options.items())
         raise InputError(f"{format.title} has no option {stray[0]!r}. It takes{known or ' none.'}")
     return format, claim
-
-
-def _candidates(source: Source) -> Iterator[str]:
-    for name in format_names():
-        if source.file is None or name in _registered or source.file.lower().endswith(_BUILT_IN[name][1]):
-            yield name

@@ -45,11 +45,11 @@ class Source:
         """The path of a file below `root`."""
         return self.path if name == self.file else os.path.join(self.root, name)
 
-    def start(self, names: Iterable[str], size: int = 4096) -> bytes:
+    def start(self, names: Iterable[str]) -> bytes:
         """The first bytes of the first file that is not blank. A pipe counts as blank, to keep its bytes."""
         for path in map(self.locate, names):
             if storage.is_stream(path):
                 continue
-            if start := storage.read_bytes(path, 0, size).removeprefix(b"\xef\xbb\xbf").lstrip():
+            if start := storage.read_bytes(path, 0, 4096).removeprefix(b"\xef\xbb\xbf").lstrip():
                 return start
         return b""

@@ -1,7 +1,7 @@
 """Datasets in COCO's panoptic format: a JSON file of segments, and a PNG of segment ids for each image."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -98,18 +98,6 @@ def load_coco_panoptic_json(
     return PanopticDataset.of(read_panoptic_json(json_file, image_dir), gt_dir, meta).records()
 
 
-def register_panoptic_table(name: str, read: Callable[[], AnnotationTable], panoptic_root: StrPath) -> None:
-    """Register the panoptic table that `read` gives. Its categories fill in metadata without id maps."""
-
-    def load() -> PanopticDataset:
-        table, metadata = read(), MetadataCatalog.get(name)
-        if metadata.get(_THING_IDS) is None and metadata.get(_STUFF_IDS) is None:
-            metadata.set(**describe_segments(table) | metadata.as_dict())
-        return PanopticDataset.of(table, panoptic_root, metadata.as_dict())
-
-    DatasetCatalog.register(name, TableSource(load))
-
-
 def register_coco_panoptic(
     name: str,
     metadata: Mapping[str, Any],
@@ -122,7 +110,14 @@ def register_coco_panoptic(
 
     `instances_json` only goes into the metadata, as the `json_file` for scoring instances.
     """
-    register_panoptic_table(name, partial(read_panoptic_json, panoptic_json, image_root), panoptic_root)
+
+    def load() -> PanopticDataset:
+        table, known = read_panoptic_json(panoptic_json, image_root), MetadataCatalog.get(name)
+        if known.get(_THING_IDS) is None and known.get(_STUFF_IDS) is None:
+            known.set(**describe_segments(table) | known.as_dict())
+        return PanopticDataset.of(table, panoptic_root, known.as_dict())
+
+    DatasetCatalog.register(name, TableSource(load))
     paths = _panoptic_paths(image_root, panoptic_root, panoptic_json, instances_json)
     MetadataCatalog.get(name).set(**{**paths, "label_divisor": 1000, **metadata})
 

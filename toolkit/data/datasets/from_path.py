@@ -1,14 +1,15 @@
 """Register a dataset from its path, whatever the format."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.formats.common.folders import NO_SPLIT, split_name
+from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.keypoints import describe_keypoints
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
@@ -57,75 +58,68 @@ def register_dataset(
         }
     # The working directory may be another when the dataset is loaded.
     path, images = storage.absolute(path), images and storage.absolute(images)
+    find = partial(find_layout, path, images, format=format, options=options)
     for dataset, chosen in splits.items():
-        source = _PathSource(dataset, path, images, chosen, tuple(extra_annotation_keys), format, options)
+        source = partial(_load, dataset, path, find, chosen, tuple(extra_annotation_keys))
         DatasetCatalog.register(dataset, TableSource(source))
         MetadataCatalog.get(dataset).set(**(metadata or {}))
     return [name] if split is not None or len(layout.splits) == 1 else [*splits][1:]
 
 
-@dataclass(frozen=True)
-class _PathSource:
-    name: str
-    path: StrPath
-    images: StrPath | None
-    split: str | None
-    extra_annotation_keys: tuple[str, ...]
-    format: str | None = None
-    options: Mapping[str, str] | None = None
+def _load(
+    name: str, path: str, find: Callable[[], Layout], split: str | None, extra_keys: tuple[str, ...]
+) -> TableDataset:
+    layout = find()
+    metadata = MetadataCatalog.get(name)
+    if split is None and len(layout.splits) > 1:
+        known = ", ".join(f"{name}_{each}" for each in layout.splits)
+        raise InputError(
+            f"{path} has several splits. Use one of the datasets {known}, or choose with --split."
+        )
+    split = choose_split(layout, split, path)
+    is_semantic = layout.format.semantic
+    extras = ("extras",) if extra_keys else layout.format.image_fields
+    table = read_splits(layout, [split], () if is_semantic else ("masks", "keypoints", *extras))[split]
+    if table.image_root is None:
+        logger.warning(
+            "The images of %s were not found. Name their folder with --images (images= in Python).",
+            table.source,
+        )
+    _fill(metadata, image_root=table.image_root)
 
-    def __call__(self) -> TableDataset:
-        layout = find_layout(self.path, self.images, format=self.format, options=self.options)
-        metadata = MetadataCatalog.get(self.name)
-        if self.split is None and len(layout.splits) > 1:
-            known = ", ".join(f"{self.name}_{split}" for split in layout.splits)
-            raise InputError(
-                f"{self.path} has several splits. Use one of the datasets {known}, or choose with --split."
-            )
-        split = choose_split(layout, self.split, self.path)
-        is_semantic = layout.format.semantic
-        extras = ("extras",) if self.extra_annotation_keys else layout.format.image_fields
-        table = read_splits(layout, [split], () if is_semantic else ("masks", "keypoints", *extras))[split]
-        if table.image_root is None:
-            logger.warning(
-                "The images of %s were not found. Name their folder with --images (images= in Python).",
-                table.source,
-            )
-        _fill(metadata, image_root=table.image_root)
-
-        if is_semantic:
-            names = [*table.categories.names]
-            _fill(
-                metadata,
-                stuff_classes=names,
-                ignore_label=255 if len(names) < 256 else 65535,
-                evaluator_type="sem_seg",
-            )
-            return TableDataset(prepare_table(table), table.categories.ids)
-        if (label_maps := table.images.label_maps) is not None:
-            paths = {"panoptic_json": table.source, "panoptic_root": storage.parent(max(label_maps))}
-            _fill(
-                metadata,
-                **describe_segments(table),
-                **paths,
-                evaluator_type="coco_panoptic_seg",
-                ignore_label=255,
-                label_divisor=1000,
-            )
-            return PanopticDataset.of(table, "", metadata.as_dict())
-
-        if metadata.get("thing_classes") is None:
-            classes = shared_classes(layout, {split: table})
-            _require_classes_of_siblings(self.name, classes)
-            metadata.thing_classes = classes
-        _fill(metadata, **layout.format.metadata(table))
+    if is_semantic:
+        names = [*table.categories.names]
         _fill(
             metadata,
-            **_keypoint_metadata(table),
-            evaluator_type="coco" if table.images.negative is None else "lvis",
+            stuff_classes=names,
+            ignore_label=255 if len(names) < 256 else 65535,
+            evaluator_type="sem_seg",
         )
-        table, class_ids = number_classes(prepare_table(table), metadata)
-        return TableDataset(table, class_ids, self.extra_annotation_keys)
+        return TableDataset(prepare_table(table), table.categories.ids)
+    if (label_maps := table.images.label_maps) is not None:
+        paths = {"panoptic_json": table.source, "panoptic_root": storage.parent(max(label_maps))}
+        _fill(
+            metadata,
+            **describe_segments(table),
+            **paths,
+            evaluator_type="coco_panoptic_seg",
+            ignore_label=255,
+            label_divisor=1000,
+        )
+        return PanopticDataset.of(table, "", metadata.as_dict())
+
+    if metadata.get("thing_classes") is None:
+        classes = shared_classes(layout, {split: table})
+        _require_classes_of_siblings(name, classes)
+        metadata.thing_classes = classes
+    _fill(metadata, **layout.format.metadata(table))
+    _fill(
+        metadata,
+        **_keypoint_metadata(table),
+        evaluator_type="coco" if table.images.negative is None else "lvis",
+    )
+    table, class_ids = number_classes(prepare_table(table), metadata)
+    return TableDataset(table, class_ids, extra_keys)
 
 
 def check_same_classes(names: Sequence[str]) -> None:

@@ -82,9 +82,7 @@ def read_categories(records: Records, objects: Records, reporter: Reporter) -> C
     if not names.data.lengths.all():
         names = Strings.from_rows(name or str(id_) for name, id_ in zip(names, ids.tolist(), strict=True))
     rows = _distinct(records, ids, lambda row: repr(names[row]), reporter)
-    categories = Categories(ids, names, Extras(records.strings("extras")))
-    rows = rows[id_order(ids[rows])]
-    return categories if rows.tolist() == [*range(len(ids))] else categories.take(rows)
+    return Categories(ids, names, Extras(records.strings("extras"))).take(rows[id_order(ids[rows])])
 
 
 def read_annotations(
@@ -102,7 +100,7 @@ def read_annotations(
         predicate = (
             "has a polygon part with under three points or an odd number of coordinates. It is dropped."
         )
-        names = records.names(np.flatnonzero(dropped))
+        names = map(records.name, np.flatnonzero(dropped))
         reporter.repaired("short-polygon", _DROPPED_PARTS, dropped.sum(), names, predicate)
     for row in records.flagged("no_geometry"):
         if sound[row] and dropped is not None and dropped[row]:
@@ -117,7 +115,7 @@ def read_annotations(
 
     boxes = records.column("box", np.float64, 4)
     has_keypoints = "keypoints" in records
-    annotations = Annotations(
+    return Annotations(
         image,
         category,
         boxes,
@@ -125,14 +123,12 @@ def read_annotations(
         iscrowd=records.column("iscrowd", bool),
         ignore=records.column("ignore", bool) if "ignore" in records else None,
         polygons=_polygons(records),
+        rles=Rles(records.strings("rle"), records.column("size", np.int32, 2)) if "rle" in records else None,
         keypoints=records.ragged("keypoints", np.float64) if has_keypoints else None,
         num_keypoints=records.column("num_keypoints", np.int32) if has_keypoints else None,
         rotated=_rotated(records, boxes),
         extras=Extras(records.strings("extras")) if "extras" in records else None,
     )
-    if "rle" not in records:
-        return annotations
-    return replace(annotations, rles=Rles(records.strings("rle"), records.column("size", np.int32, 2)))
 
 
 def check_mask_sizes(

@@ -26,13 +26,12 @@ from toolkit.annotations.formats.coco.coordinates import (
     match_as_corners,
     scale_to_pixels,
 )
-from toolkit.annotations.formats.coco.records import NO_KEY, Document, Records, is_path, parse
+from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, is_path, parse
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.io.storage import StrPath
-from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.errors import InputError
 
-FIELDS = ("masks", "keypoints", "extras")
 MAX_DEPTH = _C.json.MAX_DEPTH
 
 _FRACTIONS = (
@@ -68,9 +67,9 @@ def read_coco(
         InputError: naming the source, the record and the remedy.
     """
     name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the ground truth")
-    document = parse(source, name, _known(fields), results=False)
+    document = parse(source, name, fields, results=False)
     _require_ground_truth(document, name)
-    if _areas_are_placeholders(document.records("annotations", "annotation")):
+    if _areas_are_placeholders(Records.of(document, "annotations", "annotation")):
         document = parse(source, name, fields, results=False, recorded_areas=False)
     hint = (
         f"Run `toolkit check {shlex.quote(str(source))}` to list every such record."
@@ -80,10 +79,10 @@ def read_coco(
     reporter = Reporter(name, problems, hint)
     earlier_problems = len(problems or ())
 
-    listed = document.records("annotations", "annotation")
-    objects = _segments(listed) if _is_panoptic(listed) else listed
-    categories = coco_lists.read_categories(document.records("categories", "category"), objects, reporter)
-    images = coco_lists.read_images(document.records("images", "image"), categories, reporter)
+    listed = Records.of(document, "annotations", "annotation")
+    objects = _objects(listed)
+    categories = coco_lists.read_categories(Records.of(document, "categories", "category"), objects, reporter)
+    images = coco_lists.read_images(Records.of(document, "images", "image"), categories, reporter)
     images, image, sound = _locate(listed, objects, images, "", reporter)
     annotations = coco_lists.read_annotations(objects, image, sound, categories, "", reporter)
     images = coco_lists.check_mask_sizes(objects, annotations, sound, images, reporter)
@@ -107,7 +106,7 @@ def read_coco(
     if problems is not None and are_corners(annotations, images):
         problems.append(Problem("warning", "corner-boxes", "", _CORNERS))
 
-    extras = json.loads(b"{%s}" % document.parts["extras"])
+    extras = json.loads(b"{%s}" % document["extras"])
     root = None if image_root is None else os.fspath(image_root)
     return AnnotationTable(images, categories, annotations, name, root, extras, reporter.notes)
 
@@ -127,16 +126,16 @@ def read_coco_results(
     results have no scores, and their table's images have the predicted `label_maps`.
     """
     name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the predictions")
-    document = parse(source, name, _known(fields), results=True)
-    if document.parts["annotations"] is None:
+    document = parse(source, name, fields, results=True)
+    if document["annotations"] is None:
         raise InputError(
             f'{name}: predictions are a list of results, or an object with one as "annotations".'
         )
     reporter = Reporter(name, problems)
     where = f" of {ground_truth.source}. Check that both are for the same dataset and use the same ids"
 
-    listed = document.records("annotations", "prediction")
-    objects = _segments(listed) if _is_panoptic(listed) else listed
+    listed = Records.of(document, "annotations", "prediction")
+    objects = _objects(listed)
     images, image, sound = _locate(listed, objects, ground_truth.images, where, reporter)
     unscored = objects.flagged("no_score")
     if 0 < len(unscored) == len(objects):
@@ -164,15 +163,7 @@ def read_coco_results(
     )
 
 
-def _known(fields: Collection[str]) -> Collection[str]:
-    for field in fields:
-        if field not in FIELDS:
-            raise unknown_name("field", field, FIELDS)
-    return fields
-
-
-def _require_ground_truth(document: Document, name: str) -> None:
-    parts = document.parts
+def _require_ground_truth(parts: Document, name: str) -> None:
     if parts["images"] is not None:
         return
     if parts["is_list"] and ("image" in parts["annotations"] or not parts["annotations"]["rows"]):
@@ -189,12 +180,10 @@ def _areas_are_placeholders(listed: Records) -> bool:
     return "area" in listed and listed.columns["area"].max(initial=0) < 1
 
 
-def _is_panoptic(listed: Records) -> bool:
-    return "segment_count" in listed
-
-
-def _segments(listed: Records) -> Records:
-    """The segments of a panoptic file. Their ids repeat, so they are named with their image."""
+def _objects(listed: Records) -> Records:
+    """`listed`, or the segments of a panoptic file. Their ids repeat, so they are named with their image."""
+    if "segment_count" not in listed:
+        return listed
     columns = listed.columns["segments"]
     columns["image"] = np.repeat(listed.keys("image"), np.maximum(listed.columns["segment_count"], 0))
     return Records("segment", columns, listed.id_texts)

@@ -14,9 +14,10 @@ from toolkit.annotations.columns import Ragged, Row, Strings
 from toolkit.annotations.ids import Id, id_column, normalize_id
 from toolkit.annotations.table import Categories, Images
 from toolkit.io import storage
-from toolkit.utils.errors import InputError
+from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.threads import get_num_threads
 
+FIELDS = ("masks", "keypoints", "extras")
 NO_KEY = _C.json.NO_KEY
 
 # What a thread reads at a time. Its columns then stay in the processor's cache until they are joined.
@@ -30,6 +31,10 @@ class Records:
     noun: str
     columns: dict[str, Any]
     id_texts: list[Id]
+
+    @classmethod
+    def of(cls, document: "Document", key: str, noun: str) -> "Records":
+        return cls(noun, document[key] or {"rows": 0, "segments": None}, document["id_texts"])
 
     def __len__(self) -> int:
         return self.columns["rows"]
@@ -88,19 +93,9 @@ class Records:
             return f"{self.noun} at index {row}{of_image}"
         return f"{self.noun} {self.id_of(own)!r}{of_image if self.noun == 'segment' else ''}"
 
-    def names(self, rows: np.ndarray) -> Iterable[str]:
-        return map(self.name, rows)
 
-
-@dataclass(frozen=True)
-class Document:
-    """What the native reader found. A file that is a bare list is its "annotations"."""
-
-    parts: dict[str, Any]
-    id_texts: list[Id]
-
-    def records(self, key: str, noun: str) -> Records:
-        return Records(noun, self.parts[key] or {"rows": 0, "segments": None}, self.id_texts)
+Document = dict[str, Any]
+"""What the native reader found. A file that is a bare list is its "annotations"."""
 
 
 def is_path(source: object) -> bool:
@@ -111,6 +106,9 @@ def parse(
     source: Any, name: str, fields: Collection[str], *, results: bool, recorded_areas: bool = True
 ) -> Document:
     """Read a file, or parsed JSON, that messages call `name`."""
+    for field in fields:
+        if field not in FIELDS:
+            raise unknown_name("field", field, FIELDS)
     options = _C.json.Options(
         results, "masks" in fields, "keypoints" in fields, "extras" in fields, recorded_areas
     )
@@ -125,9 +123,8 @@ def parse(
         raise InputError(f"{name}: {error}.") from None
     if parts["not_lists"]:
         raise InputError(f'{name}: "{parts["not_lists"][0]}" is not a list of records, as it is in COCO.')
-    return Document(
-        parts, [normalize_id(text.decode("utf-8", "surrogatepass")) for text in parts["id_texts"]]
-    )
+    parts["id_texts"] = [normalize_id(text.decode("utf-8", "surrogatepass")) for text in parts["id_texts"]]
+    return parts
 
 
 def _parse_file(path: str, options: _C.json.Options) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""The rows of label files as columns, and the reporting of those that cannot be used."""
+"""The rows of label files as columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +9,6 @@ import numpy as np
 
 from toolkit import _C
 from toolkit.annotations.columns import Ragged, Strings
-from toolkit.annotations.problems import Reporter
 
 
 @dataclass(frozen=True)
@@ -41,36 +40,19 @@ class Rows:
     def name(self, row: int) -> str:
         return f"{self.names[self.file[row]]} line {self.line[row]}"
 
-    def first_word(self, row: int) -> bytes:
-        return self.words.data[int(np.searchsorted(self.word_cells, self.cells.offsets[row]))].tobytes()
+    def not_a_number(self, row: int) -> str:
+        """What to say of a row whose first word stands where a number belongs."""
+        word = self.words.data[np.searchsorted(self.word_cells, self.cells.offsets[row])].tobytes()
+        if b"\0" in word:
+            return "is not plain text; it may be UTF-16. Save the file as UTF-8."
+        return (
+            f"has {word[:40].decode('utf-8', 'replace')!r} where a number belongs. "
+            "Separate numbers with spaces, and write decimals with a point."
+        )
 
     def count_per_row(self, flags: np.ndarray) -> np.ndarray:
         """How many of each row's cells have their bool in `flags` set."""
         return np.diff(np.searchsorted(np.flatnonzero(flags), self.cells.offsets))
-
-
-def reject(
-    sound: np.ndarray,
-    faulty: np.ndarray,
-    reporter: Reporter,
-    kind: str,
-    name: Callable[[int], str],
-    predicate: str | Callable[[int], str],
-) -> None:
-    """Report the rows that are `faulty` and still `sound`, which they then stop being."""
-    for row in np.flatnonzero(sound & faulty).tolist():
-        reporter.error(kind, name(row), predicate if isinstance(predicate, str) else predicate(row))
-    sound &= ~faulty
-
-
-def not_a_number(word: bytes) -> str:
-    """What to say of a row that has `word` where a number belongs."""
-    if b"\0" in word:
-        return "is not plain text; it may be UTF-16. Save the file as UTF-8."
-    text = word[:40].decode("utf-8", "replace")
-    return (
-        f"has {text!r} where a number belongs. Separate numbers with spaces, and write decimals with a point."
-    )
 
 
 def byte_rows(strings: Strings) -> list[bytes]:

@@ -33,9 +33,9 @@ from toolkit.annotations.formats.common.label_files import (
     pair_with_best,
     stem_of,
 )
-from toolkit.annotations.formats.common.text_rows import byte_rows, reject
+from toolkit.annotations.formats.common.text_rows import byte_rows
 from toolkit.annotations.formats.interface import Layout, Reader
-from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.problems import Problem, Reporter, Sieve
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io import storage
@@ -121,24 +121,18 @@ def read_voc(
     images = files.table_images(names, sizes)
 
     file, corners = parsed["file"], parsed["corners"].reshape(-1, 4)
-    sound = np.ones(len(file), bool)
 
     def name(row: int) -> str:
         return f"{files.labels[file[row]]} object {row - np.searchsorted(file, file[row]) + 1}"
 
-    reject(
-        sound,
-        texts["names"].data.lengths == 0,
-        reporter,
-        "no-category",
-        name,
-        "has no <name>. Add its class.",
-    )
+    sieve = Sieve(len(file), name, reporter)
+    sieve.reject(texts["names"].data.lengths == 0, "no-category", "has no <name>. Add its class.")
     predicate = (
         "has no <bndbox> with a number in each of <xmin>, <ymin>, <xmax> and <ymax>. "
         "Write decimals with a point."
     )
-    reject(sound, np.isnan(corners).any(axis=1), reporter, "bad-box", name, predicate)
+    sieve.reject(np.isnan(corners).any(axis=1), "bad-box", predicate)
+    sound = sieve.sound
     if are_fractions(corners[sound]):
         predicate = (
             "every coordinate is between 0 and 1, so they look normalised, but VOC's are pixels. "

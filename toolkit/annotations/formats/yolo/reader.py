@@ -1,6 +1,6 @@
 """Read the rows of YOLO label files: boxes, polygons, oriented boxes and poses, with or without scores."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ from toolkit.annotations import geometry
 from toolkit.annotations.classes import numbered_categories
 from toolkit.annotations.columns import Extras, Polygons, Ragged, offsets_of
 from toolkit.annotations.formats.common.label_files import LabelFiles, images_named, stem_of
-from toolkit.annotations.formats.common.text_rows import Rows, not_a_number, reject
+from toolkit.annotations.formats.common.text_rows import Rows
 from toolkit.annotations.formats.yolo.rows import YoloSpec, settled
-from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.problems import Problem, Reporter, Sieve
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.io.headers import read_sizes
@@ -73,14 +73,13 @@ def read_yolo_predictions(
     images = fill_image_sizes(ground_truth).images
     files = LabelFiles(folder, None, [stem_of(name) for name in labels], labels, [""] * len(labels))
     image = images_named(files.stems, images)
-    sound = np.ones(len(labels), bool)
+    sieve = Sieve(len(labels), labels.__getitem__, reporter)
     predicate = f"is named after no image of {ground_truth.source}, or after several. Check the split."
-    reject(sound, image < 0, reporter, "missing-image", labels.__getitem__, predicate)
+    sieve.reject(image < 0, "missing-image", predicate)
     sized = np.append(images.heights * images.widths.astype(np.int64) > 0, False)[image]
     predicate = "is for an image of unknown size. Give the ground truth its sizes or its images."
-    reject(sound, ~sized, reporter, "no-size", labels.__getitem__, predicate)
-    contents = [text if ok else b"" for text, ok in zip(files.read(reporter), sound.tolist(), strict=True)]
-    rows = Rows.parse(contents, labels)
+    sieve.reject(~sized, "no-size", predicate)
+    rows = Rows.parse(files.read(reporter), labels)
 
     truth = ground_truth.annotations
     spec = YoloSpec([*ground_truth.categories.names], "segment" if truth.rotated is None else "obb")
@@ -127,7 +126,7 @@ def _annotations(
 ) -> Annotations:
     """The sound rows as annotations in pixels. Images of unknown size keep their fractions."""
     shape = spec.keypoint_shape
-    sound = _sound_rows(rows, spec.names, shape, reporter, scored=scored)
+    sound = _sound_rows(rows, spec, reporter, scored=scored)
     cells, image = (rows.cells, image) if sound.all() else (rows.cells.take(sound), image[sound])
     values, starts, counts = cells.values, cells.offsets[:-1], cells.lengths - 1 - scored
     scale = np.maximum(np.column_stack([images.widths, images.heights]), 1).astype(np.float64)[image]
@@ -167,59 +166,39 @@ def _annotations(
     )
 
 
-def _sound_rows(
-    rows: Rows,
-    names: Sequence[str] | None,
-    shape: tuple[int, int] | None,
-    reporter: Reporter,
-    *,
-    scored: bool,
-) -> np.ndarray:
+def _sound_rows(rows: Rows, spec: YoloSpec, reporter: Reporter, *, scored: bool) -> np.ndarray:
     """Report what is wrong with each row. Returns (N,) bool: the rows that can be used."""
-    values, lengths = rows.cells.values, rows.cells.lengths
-    sound, counts, classes = (
-        np.ones(len(lengths), bool),
-        lengths - 1 - scored,
-        values[rows.cells.offsets[:-1]],
-    )
+    values, lengths, shape = rows.cells.values, rows.cells.lengths, spec.keypoint_shape
+    counts, classes = lengths - 1 - scored, values[rows.cells.offsets[:-1]]
+    sieve = Sieve(len(lengths), rows.name, reporter)
     worded = rows.count_per_row(np.isnan(values)) > 0
-    reject(sound, worded, reporter, "bad-number", rows.name, lambda row: not_a_number(rows.first_word(row)))
+    sieve.reject(worded, "bad-number", rows.not_a_number)
 
     if shape:
         expected = f"a box and {shape[0]} keypoints of {shape[1]} numbers"
         fits = counts == 4 + shape[0] * shape[1]
     else:
         expected, fits = "a box (4 numbers) or the x, y pairs of a polygon", (counts >= 4) & (counts % 2 == 0)
-        short = sound & ((counts == 0) | (counts == 2)) & (counts > 4).any()
-        note, predicate = (
-            "polygons with under three points were dropped",
-            "has under three points, and is dropped.",
-        )
+        short = sieve.sound & ((counts == 0) | (counts == 2)) & (counts > 4).any()
+        note = "polygons with under three points were dropped"
+        predicate = "has under three points, and is dropped."
         reporter.repaired(
             "short-polygon", note, int(short.sum()), map(rows.name, np.flatnonzero(short).tolist()), predicate
         )
-        sound &= ~short
+        sieve.sound &= ~short
     if scored:
         expected += ", and a score. Ultralytics writes scores with save_conf=True"
     elif not shape:
         expected += ". If the last is a score, these are predictions and not ground truth"
-    reject(
-        sound,
-        ~fits,
-        reporter,
-        "bad-row",
-        rows.name,
-        lambda row: f"has {lengths[row]} numbers, but a row is a class, then {expected}.",
+    sieve.reject(
+        ~fits, "bad-row", lambda row: f"has {lengths[row]} numbers, but a row is a class, then {expected}."
     )
 
-    limit = len(names) if names else MAX_CLASSES
+    limit = len(spec.names) if spec.names else MAX_CLASSES
     unknown = ~((classes >= 0) & (classes < limit) & (classes == np.floor(classes)))
-    reject(
-        sound,
+    sieve.reject(
         unknown,
-        reporter,
         "missing-category",
-        rows.name,
         lambda row: (
             f"has class {classes[row]:g}, but classes are whole numbers from 0 to {limit - 1}. "
             "Correct it, or the list of names."
@@ -232,8 +211,8 @@ def _sound_rows(
     predicate = (
         "has coordinates in pixels, but YOLO's are fractions. Divide them by the image's width and height."
     )
-    reject(sound, in_pixels, reporter, "not-normalised", rows.name, predicate)
-    return sound
+    sieve.reject(in_pixels, "not-normalised", predicate)
+    return sieve.sound
 
 
 def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -> Annotations:

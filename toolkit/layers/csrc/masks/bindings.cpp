@@ -11,18 +11,14 @@ using Bitmasks = py::array_t<uint8_t, py::array::c_style>;
 // Masks for one thread at a time: so many that waking it pays.
 constexpr int64_t kGrain = 4;
 
-py::dict to_dict(const std::string& counts, int64_t height, int64_t width) {
+py::dict to_dict(RunsView runs, int64_t height, int64_t width) {
+  std::string counts;
+  compress(runs, counts);
   py::list size(2);
   size[0] = height, size[1] = width;
   py::dict rle;
   rle["size"] = size, rle["counts"] = counts;
   return rle;
-}
-
-py::dict to_dict(RunsView runs, int64_t height, int64_t width) {
-  std::string counts;
-  compress(runs, counts);
-  return to_dict(counts, height, width);
 }
 
 // Calls make(i, runs), which returns the mask's height, for each mask. Returns counts, offsets, areas, boxes.
@@ -53,36 +49,15 @@ py::tuple to_column(int64_t count, int threads, Make&& make) {
                         to_array(std::move(boxes)));
 }
 
-// A function that writes the runs of mask i, and returns its height.
-auto encoder(const Bytes& masks) {
+py::tuple encode(const Bytes& masks, int threads) {
   require(masks.ndim() == 3 && (masks.strides(2) == 1 || masks.shape(2) == 1 || masks.size() == 0),
           "masks must be (N, H, W) with contiguous rows");
   const int64_t height = masks.shape(1), width = masks.shape(2), step = masks.strides(0), stride = masks.strides(1);
   check_size(height, width);
-  return [=, data = masks.data()](int64_t i, Runs& runs) {
+  return to_column(masks.shape(0), threads, [=, data = masks.data()](int64_t i, Runs& runs) {
     encode_row_major(data + i * step, height, width, stride, runs);
     return height;
-  };
-}
-
-py::tuple encode(const Bytes& masks, int threads) {
-  const auto make = encoder(masks);
-  return to_column(masks.shape(0), threads, make);
-}
-
-py::list encode_dicts(const Bytes& masks, int threads) {
-  const auto make = encoder(masks);
-  std::vector<std::string> texts(masks.shape(0));
-  {
-    py::gil_scoped_release release;
-    parallel_for(int64_t(texts.size()), kGrain, threads, [&](int64_t begin, int64_t end, int) {
-      Runs runs;
-      for (int64_t i = begin; i < end; ++i) make(i, runs), compress(runs, texts[i]);
-    });
-  }
-  py::list rles;
-  for (const std::string& text : texts) rles.append(to_dict(text, masks.shape(1), masks.shape(2)));
-  return rles;
+  });
 }
 
 py::tuple encode_polygons(py::handle objects, const Array<int32_t>& sizes, int threads) {
@@ -208,7 +183,6 @@ TOOLKIT_SUBMODULE(masks, m) {
   using namespace toolkit::masks;
   m.attr("MAX_PIXELS") = kMaxPixels;
   m.def("encode", &encode);
-  m.def("encode_dicts", &encode_dicts);
   m.def("encode_polygons", &encode_polygons);
   m.def("from_polygons", &from_polygons);
   m.def("draw_polygons", &draw_polygons, py::arg(), py::arg().noconvert(), py::arg());
