@@ -100,7 +100,10 @@ def _score(args: argparse.Namespace) -> None:
         options["max_dets"] = options["max_dets"][0]
 
     if kind not in OTHERS:
-        result = _detections(*paths, kind, options)
+        from toolkit.evaluation.detection.files import fields_for
+
+        tables = _read(*paths, fields_for(kind, options.get("protocol")), options)
+        result = evaluation.evaluate_detections(*tables, kind, **options)
         results, shown = {result.protocol.task: result.metrics()}, result.summary
         columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
     else:
@@ -118,13 +121,6 @@ def _score(args: argparse.Namespace) -> None:
     print(f"{next(iter(results))}\n\n{format_summary(shown)}")
     if per_class:
         print(f"\n{format_table([*columns], [*zip(*columns.values(), strict=True)])}")
-
-
-def _detections(ground_truth: str, predictions: str, iou_type: str | None, options: dict[str, Any]) -> Any:
-    from toolkit.evaluation.detection.files import fields_for
-
-    tables = _read(ground_truth, predictions, fields_for(iou_type, options.get("protocol")), options)
-    return evaluation.evaluate_detections(*tables, iou_type, **options)
 
 
 def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, Any]) -> dict[str, Any]:

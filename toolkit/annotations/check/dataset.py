@@ -12,7 +12,6 @@ from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits
 from toolkit.annotations.formats.coco.lists import first_rows
 from toolkit.annotations.formats.common.folders import split_kind
-from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
@@ -73,7 +72,12 @@ def check_dataset(
     except InputError as error:
         return Report(os.fspath(path), None, {}, {"": [_unreadable(error)]}, False)
     problems |= {name: [] for name in splits}
-    tables = _readable_splits(layout, splits, problems)
+    tables: dict[str, AnnotationTable] = {}
+    for group in [splits] if layout.finds_classes else [[name] for name in splits]:
+        try:
+            tables |= read_splits(layout, group, ("masks", "keypoints"), problems)
+        except InputError as error:
+            problems[group[0] if len(group) == 1 else ""].append(_unreadable(error))
     digests = {}
     for name, table in tables.items():
         problems[name] += _box_problems(table, by_id=layout.format.real_ids)
@@ -98,18 +102,6 @@ def check_dataset(
     return Report(
         os.fspath(path), layout.format.title if tables else None, summaries, problems, images is not None
     )
-
-
-def _readable_splits(
-    layout: Layout, splits: list[str], problems: dict[str, list[Problem]]
-) -> dict[str, AnnotationTable]:
-    tables: dict[str, AnnotationTable] = {}
-    for group in [splits] if layout.finds_classes else [[split] for split in splits]:
-        try:
-            tables |= read_splits(layout, group, ("masks", "keypoints"), problems)
-        except InputError as error:
-            problems[group[0] if len(group) == 1 else ""].append(_unreadable(error))
-    return tables
 
 
 def summarize(table: AnnotationTable) -> dict[str, Any]:

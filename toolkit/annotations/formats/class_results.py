@@ -32,46 +32,41 @@ class ClassResults(Format):
     def read_predictions(
         self, source: Source, files: Sequence[str], truth: AnnotationTable, fields: Collection[str]
     ) -> AnnotationTable:
-        return _read(source.root, [*files], truth)
+        """Read files such as "comp4_det_test_cat.txt" or "Task1_plane.txt"."""
+        names = [*files]
+        reporter = Reporter(source.root, None)
+        row_of = {name: row for row, name in enumerate(truth.categories.names)}
+        category = np.array([row_of.get(_CLASS_FILE.sub(r"\1", name), -1) for name in names], np.int32)
+        stems, contents = [], []
+        for text in LabelFiles(source.root, None, names, names, names).read(reporter):
+            cells = [[*line.split(None, 1), b"", b""] for line in text.splitlines()]
+            stems += [line[0].decode("utf-8", "replace") for line in cells if line[0]]
+            contents.append(b"\n".join(b"0 " + line[1] if line[0] else b"" for line in cells))
+        rows = Rows.parse(contents, names)
+        is_oriented = all("Task1_" in name for name in names)
+        width, image = 10 if is_oriented else 6, images_named(stems, truth.images)
 
+        sieve = Sieve(len(stems), rows.name, reporter)
+        faulty = (rows.cells.lengths != width) | (rows.count_per_row(np.isnan(rows.cells.values)) > 0)
+        sieve.reject(faulty, "bad-row", f"is not an image, a score and {width - 2} coordinates.")
+        predicate = f"is not in {truth.source}. Check that both are for the same split."
+        sieve.reject(image < 0, "missing-image", f"names an image that {predicate}")
+        sieve.reject(category[rows.file] < 0, "missing-category", f"is for a class that {predicate}")
 
-def _read(folder: str, names: list[str], ground_truth: AnnotationTable) -> AnnotationTable:
-    """Read the files `names`, such as "comp4_det_test_cat.txt" or "Task1_plane.txt"."""
-    reporter = Reporter(folder, None)
-    row_of = {name: row for row, name in enumerate(ground_truth.categories.names)}
-    category = np.array([row_of.get(_CLASS_FILE.sub(r"\1", name), -1) for name in names], np.int32)
-    stems, contents = [], []
-    for text in LabelFiles(folder, None, names, names, names).read(reporter):
-        cells = [[*line.split(None, 1), b"", b""] for line in text.splitlines()]
-        stems += [line[0].decode("utf-8", "replace") for line in cells if line[0]]
-        contents.append(b"\n".join(b"0 " + line[1] if line[0] else b"" for line in cells))
-    rows = Rows.parse(contents, names)
-    is_oriented = all("Task1_" in name for name in names)
-    width, image = 10 if is_oriented else 6, images_named(stems, ground_truth.images)
-
-    sieve = Sieve(len(stems), rows.name, reporter)
-    faulty = (rows.cells.lengths != width) | (rows.count_per_row(np.isnan(rows.cells.values)) > 0)
-    sieve.reject(faulty, "bad-row", f"is not an image, a score and {width - 2} coordinates.")
-    predicate = f"is not in {ground_truth.source}. Check that both are for the same split."
-    sieve.reject(image < 0, "missing-image", f"names an image that {predicate}")
-    sieve.reject(category[rows.file] < 0, "missing-category", f"is for a class that {predicate}")
-
-    values = rows.cells.values.reshape(-1, width)
-    corners = np.ascontiguousarray(values[:, 2:])
-    if not any("Task" in name for name in names):
-        corners[:, :2] -= 1  # VOC counts from 1.
-    rings = Ragged(corners.ravel(), np.arange(len(values) + 1) * (width - 2))
-    boxes = geometry.bounds(rings)
-    found = Annotations(
-        image,
-        category[rows.file],
-        boxes,
-        areas=geometry.ring_areas(rings) if is_oriented else boxes[:, 2] * boxes[:, 3],
-        iscrowd=np.zeros(len(boxes), bool),
-        scores=values[:, 1].copy(),
-        polygons=Polygons(rings, np.arange(len(boxes) + 1)) if is_oriented else None,
-        rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)) if is_oriented else None,
-    )
-    return AnnotationTable(
-        ground_truth.images, ground_truth.categories, found, folder, ground_truth.image_root
-    )
+        values = rows.cells.values.reshape(-1, width)
+        corners = np.ascontiguousarray(values[:, 2:])
+        if not any("Task" in name for name in names):
+            corners[:, :2] -= 1  # VOC counts from 1.
+        rings = Ragged(corners.ravel(), np.arange(len(values) + 1) * (width - 2))
+        boxes = geometry.bounds(rings)
+        found = Annotations(
+            image,
+            category[rows.file],
+            boxes,
+            areas=geometry.ring_areas(rings) if is_oriented else boxes[:, 2] * boxes[:, 3],
+            iscrowd=np.zeros(len(boxes), bool),
+            scores=values[:, 1].copy(),
+            polygons=Polygons(rings, np.arange(len(boxes) + 1)) if is_oriented else None,
+            rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)) if is_oriented else None,
+        )
+        return AnnotationTable(truth.images, truth.categories, found, source.root, truth.image_root)

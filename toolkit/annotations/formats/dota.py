@@ -99,6 +99,5 @@ def read_dota(
         polygons=Polygons(rings, np.arange(len(kept) + 1)) if "masks" in fields else None,
         rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)),
     )
-    file_names = [image or f"{stem}.png" for stem, image in zip(files.stems, files.images, strict=True)]
-    images = files.table_images(file_names, read_sizes(files.images, files.image_root or ""))
+    images = files.table_images(files.image_names(".png"), read_sizes(files.images, files.image_root or ""))
     return AnnotationTable(images, categories, annotations, source, files.image_root, {}, reporter.notes)

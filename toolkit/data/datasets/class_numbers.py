@@ -38,9 +38,14 @@ def number_classes(table: AnnotationTable, metadata: Metadata) -> tuple[Annotati
         pairs = zip(table.categories.ids.tolist(), numbers.tolist(), strict=True)
         metadata.thing_dataset_id_to_contiguous_id = {key: number for key, number in pairs if number >= 0}
     if names is None:
-        name_of = dict(zip(numbers.tolist(), table.categories.names, strict=True))
-        metadata.thing_classes = [name_of.get(n, str(n)) for n in range(numbers.max(initial=-1) + 1)]
+        metadata.thing_classes = class_names(table, numbers)
     return table, numbers
+
+
+def class_names(table: AnnotationTable, numbers: np.ndarray) -> list[str]:
+    """The name of each class, given each category's class number. One without a category is its number."""
+    name_of = dict(zip(numbers.tolist(), table.categories.names, strict=True))
+    return [name_of.get(n, str(n)) for n in range(numbers.max(initial=-1) + 1)]
 
 
 def numbers_by_id(table: AnnotationTable, number_of: dict, dataset_name: str) -> np.ndarray:

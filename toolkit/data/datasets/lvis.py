@@ -9,7 +9,7 @@ from toolkit.annotations.formats.coco.files import names_from_urls
 from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
-from toolkit.data.datasets.class_numbers import numbers_by_id
+from toolkit.data.datasets.class_numbers import class_names, numbers_by_id
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
@@ -33,12 +33,9 @@ def load_lvis_table(
                 f"{table.source}: LVIS category ids count from 1. Use register_dataset for this file."
             )
         number_of = {key: key - 1 for key in ids}
-    if metadata is not None and metadata.get("thing_classes") is None:
-        name_of = {
-            number_of.get(key, -1): name for key, name in zip(ids, table.categories.names, strict=True)
-        }
-        metadata.thing_classes = [name_of.get(n, str(n)) for n in range(max(name_of, default=-1) + 1)]
     class_ids = numbers_by_id(table, number_of, str(dataset_name))
+    if metadata is not None and metadata.get("thing_classes") is None:
+        metadata.thing_classes = class_names(table, class_ids)
     return TableDataset(table, class_ids, tuple(extra_annotation_keys or ()))
 
 

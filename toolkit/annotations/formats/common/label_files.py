@@ -80,9 +80,9 @@ class LabelFiles:
         heights, widths = sizes.astype(np.int32).reshape(-1, 2).T.copy()
         return Images(ids, Strings.from_rows(names), heights, widths)
 
-    def image_names(self) -> list[str]:
-        """The name of each image. One that was not found is taken to be a JPEG."""
-        return [image or f"{stem}.jpg" for stem, image in zip(self.stems, self.images, strict=True)]
+    def image_names(self, ending: str = ".jpg") -> list[str]:
+        """The name of each image. One that was not found is taken to have `ending`."""
+        return [image or stem + ending for stem, image in zip(self.stems, self.images, strict=True)]
 
 
 def stem_of(name: str) -> str:
