@@ -441,7 +441,8 @@ def test_result_files_quote_ids_as_the_ground_truth_does(scenes, tmp_path):
     ]
     DatasetCatalog.register("records", lambda: records)
     convert_to_coco_json("records", converted := tmp_path / "converted.json")
-    for source, file in (("file", path), (dataset, path), ("records", converted)):
+    unmarked = saved(tmp_path / "truth.labels", dataset)
+    for source, file in (("file", path), (unmarked, path), (dataset, path), ("records", converted)):
         run(COCOEvaluator(source, output_dir=tmp_path), pairs)
         truth = COCO(file)
         found = truth.loadRes(str(tmp_path / "coco_instances_results.json"))

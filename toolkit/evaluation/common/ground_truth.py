@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.ids import Id, normalize_id
+from toolkit.annotations.ids import Id, normalize_id, spelled_ids
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
 from toolkit.evaluation.detection.files import read_ground_truth
@@ -15,6 +15,7 @@ from toolkit.io import storage
 from toolkit.utils.errors import unknown_name
 
 _FIELDS = ("masks", "keypoints")
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*{")
 _QUOTED_ID = re.compile(rb'"id"\s*:\s*"')
 
 
@@ -35,17 +36,13 @@ class GroundTruth(NamedTuple):
     def written_ids(self) -> tuple[list[Id], list[Id]]:
         """The image and category ids by row, where 3 is "3" again if it was. Other tools tell them apart."""
         document, path = self.document or {}, self.table.source
+        is_json = not document and storage.is_file(path) and _JSON.match(storage.read_bytes(path, 0, 1024))
         # Few files quote their ids, and searching one costs far less than parsing it.
-        is_json = path.lower().endswith(".json") and storage.is_file(path)
         if is_json and _QUOTED_ID.search(text := storage.read_bytes(path)):
             document = json.loads(text)
 
-        def spelled(part: str) -> list[Id]:
-            ids = (entry.get("id") for entry in document.get(part) or ())
-            quoted = {normalize_id(key): key for key in ids if isinstance(key, str)}
-            return [quoted.get(key, key) for key in getattr(self.table, part).ids.tolist()]
-
-        return spelled("images"), spelled("categories")
+        images, categories = (document.get(part) or () for part in ("images", "categories"))
+        return spelled_ids(self.table.images.ids, images), spelled_ids(self.table.categories.ids, categories)
 
 
 def load_ground_truth(source: Any) -> GroundTruth:
