@@ -57,9 +57,6 @@ class Matcher:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The last four columns of `Records`."""
 
-    def partners(self, predictions: Annotations, similarity: _Given, threads: int, /) -> np.ndarray:
-        """`Records.partner` alone, without a cap."""
-
     def nearest(
         self, predictions: Annotations, similarity: _Given, own_class: Sequence[int], threads: int, /
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -54,12 +54,6 @@ class Records(NamedTuple):
         empty = [np.empty(0, dtype) for dtype in ("i4", "i4", "f8", "i4", "i4", "u8", "u8")]
         return cls(*(np.concatenate(column) for column in zip(empty, *parts, strict=True)))
 
-    def take(self, kept: np.ndarray) -> "Records":
-        """The records that a (N,) bool array selects."""
-        if kept.all():
-            return self
-        return Records(*(column.reshape(len(kept), -1)[kept].ravel() for column in self))
-
     def outcome(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
         """(N,) bool hits and false alarms in one lane, before any cap."""
         words = max(len(self.hits) // max(len(self.image), 1), 1)
@@ -138,7 +132,7 @@ class Scorer:
         self, predictions: Annotations, rows: np.ndarray, iou: float, objects: np.ndarray
     ) -> np.ndarray:
         """The `partner` of the same, if a prediction may take the (N,) bool `objects` of any class."""
-        return self._run(self._across_classes(iou, objects).partners, predictions, rows=rows)
+        return self._records(self._across_classes(iou, objects), predictions, rows).partner
 
     def nearest(self, predictions: Annotations, least: float, objects: np.ndarray) -> list[np.ndarray]:
         """Each prediction's most similar of the (N,) bool `objects`, in its own class and in any other.

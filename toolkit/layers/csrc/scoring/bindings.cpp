@@ -6,7 +6,6 @@
 #include <string>
 
 #include "common/binding.h"
-#include "io/json/buffer.h"
 #include "scoring/curves.h"
 #include "scoring/matcher.h"
 
@@ -117,15 +116,6 @@ class Columns {
   std::vector<py::object> held_;
 };
 
-// An array to be filled in. Large ones from NumPy ask for huge pages, which are slow to come by.
-template <class T>
-py::array_t<T> unset(int64_t size) {
-  if (size < 1 << 16) return py::array_t<T>(size);
-  json::Buffer<T> buffer;
-  buffer.extend(size_t(size));
-  return to_array(std::move(buffer));
-}
-
 void require_classes(const std::vector<int32_t>& class_of, int64_t classes) {
   for (const int32_t k : class_of) require(k < classes, "class_of");
 }
@@ -158,8 +148,8 @@ class BoundMatcher {
     Columns columns;
     const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
     const int64_t n = predicted.size, words = matcher_.words();
-    auto rank = unset<int32_t>(n), partner = unset<int32_t>(n);
-    auto hits = unset<uint64_t>(n * words), false_alarms = unset<uint64_t>(n * words);
+    py::array_t<int32_t> rank(n), partner(n);
+    py::array_t<uint64_t> hits(n * words), false_alarms(n * words);
     const Outcomes out{rank.mutable_data(), partner.mutable_data(), hits.mutable_data(), false_alarms.mutable_data()};
     {
       py::gil_scoped_release release;
@@ -168,25 +158,13 @@ class BoundMatcher {
     return py::make_tuple(rank, partner, hits, false_alarms);
   }
 
-  py::array partners(const py::object& predictions, py::handle similarity, int threads) const {
-    Columns columns;
-    const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
-    auto partner = unset<int32_t>(predicted.size);
-    int32_t* out = partner.mutable_data();
-    {
-      py::gil_scoped_release release;
-      matcher_.partners(predicted, out, std::max(threads, 1));
-    }
-    return partner;
-  }
-
   py::tuple nearest(const py::object& predictions, py::handle similarity, const std::vector<int32_t>& own_class,
                     int threads) const {
     require(own_class.size() == matcher_.protocol().class_of.size(), "own_class");
     Columns columns;
     const Predicted predicted{columns.shapes(predictions, images_, matcher_.protocol(), true), from_python(similarity)};
-    auto value = unset<double>(2 * predicted.size);
-    auto object = unset<int32_t>(2 * predicted.size);
+    py::array_t<double> value(2 * predicted.size);
+    py::array_t<int32_t> object(2 * predicted.size);
     const Nearest out{value.mutable_data(), object.mutable_data()};
     {
       py::gil_scoped_release release;
@@ -265,8 +243,8 @@ py::tuple bound_accumulate(const py::object& from, const py::object& ranked, con
   const int64_t cap_count = int64_t(grid.caps.size()), lanes = ranking.classes * areas * thresholds;
   require(first_cap >= 0 && first_cap <= cap_count, "first_cap");
   const int64_t curves = lanes * cap_count, points = lanes * (cap_count - first_cap) * int64_t(grid.recalls.size());
-  auto recall = unset<double>(curves), area_under = unset<double>(curves);
-  auto precision = unset<double>(points), scores = unset<double>(with_scores ? points : 0);
+  py::array_t<double> recall(curves), area_under(curves);
+  py::array_t<double> precision(points), scores(with_scores ? points : 0);
   const Curves out{first_cap, recall.mutable_data(), area_under.mutable_data(), precision.mutable_data(),
                    with_scores ? scores.mutable_data() : nullptr};
   {
@@ -286,7 +264,7 @@ py::array bound_resample(const py::object& from, const py::object& ranked, const
   const Records records = columns.records(from, resamples.images, areas * thresholds);
   const Ranking ranking = columns.ranking(ranked, -1, records.size);
   const Ranking objects = columns.ranking(object_images, ranking.classes, resamples.images);
-  auto out = unset<double>(resamples.count * ranking.classes);
+  py::array_t<double> out(resamples.count * ranking.classes);
   double* data = out.mutable_data();
   {
     py::gil_scoped_release release;
@@ -313,7 +291,6 @@ TOOLKIT_SUBMODULE(scoring, m) {
   py::class_<BoundMatcher>(m, "Matcher")
       .def(py::init<py::object, py::object, py::object, py::object, Protocol>())
       .def("match", &BoundMatcher::match)
-      .def("partners", &BoundMatcher::partners)
       .def("nearest", &BoundMatcher::nearest)
       .def("cover", &BoundMatcher::cover);
   m.def("rank", &bound_rank);

@@ -96,14 +96,6 @@ class alignas(64) Worker {
     }
   }
 
-  void partners(const ByImage& images, int64_t n, int32_t* out) {
-    start(images, n);
-    const auto near_nothing = [&](int32_t row) { return out[row] = -1, find_candidates(row), candidates_.empty(); };
-    rows_.erase(std::remove_if(rows_.begin(), rows_.end(), near_nothing), rows_.end());
-    sort_rows();
-    for (const int32_t row : rows_) find_candidates(row), sort_candidates(), out[row] = claim_greedily(0).partner;
-  }
-
   void nearest(const ByImage& images, int64_t n, const int32_t* own_class, const Nearest& out) {
     start(images, n);
     for (const int32_t row : rows_) {
@@ -369,11 +361,6 @@ Matcher::Matcher(const Truth& truth, Protocol protocol) : truth_(truth), protoco
 void Matcher::match(const Predicted& predicted, const Outcomes& out, int threads) const {
   for_each_image(*this, truth_.shapes, predicted, threads,
                  [&](auto& worker, auto& images, int64_t n, int) { worker.match(images, n, out); });
-}
-
-void Matcher::partners(const Predicted& predicted, int32_t* out, int threads) const {
-  for_each_image(*this, truth_.shapes, predicted, threads,
-                 [&](auto& worker, auto& images, int64_t n, int) { worker.partners(images, n, out); });
 }
 
 void Matcher::nearest(const Predicted& predicted, const int32_t* own_class, const Nearest& out, int threads) const {

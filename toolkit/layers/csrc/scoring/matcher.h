@@ -74,9 +74,6 @@ class Matcher {
   // All the predictions of an image must come in one call.
   void match(const Predicted& predicted, const Outcomes& out, int threads) const;
 
-  // The `partner` of `match` alone and without a cap, which spares ranking the predictions that are near nothing.
-  void partners(const Predicted& predicted, int32_t* out, int threads) const;
-
   // Each prediction's most similar objects, whether or not another takes them. `own_class` sorts the categories.
   void nearest(const Predicted& predicted, const int32_t* own_class, const Nearest& out, int threads) const;
 
