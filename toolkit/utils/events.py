@@ -4,6 +4,7 @@ import datetime
 import json
 import logging
 import os
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -145,9 +146,7 @@ class EventStorage:
         smoothed = dict(self._latest)
         for name, (_, when) in self._latest.items():
             if self._hints.get(name):
-                values = sorted(self._recent(name, window_size))
-                middle = len(values) // 2
-                smoothed[name] = (values[middle] + values[~middle]) / 2, when
+                smoothed[name] = statistics.median(self._recent(name, window_size)), when
         return smoothed
 
     def _recent(self, name: str, window_size: int) -> list[float]:

@@ -89,7 +89,7 @@ class InstanceEvaluator(PerImageEvaluator):
         self.results: dict[str, EvaluationResult] = {}
         self._keep = keep_predictions or self._output_dir is not None
         self._category_rows: dict[int, int] = {}
-        self._drops_classes = self._warned_of_size = False
+        self._warned_of_size = False
         self._scorers: dict[str, Scorer] = {}
         self._proposal_recall: ProposalRecall | None = None
         self._tasks = None if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
@@ -233,7 +233,7 @@ class InstanceEvaluator(PerImageEvaluator):
         labels = read_field(fields, "pred_classes", image_id, columns["scores"].shape).tolist()
         category = self._categories(labels, image_id)
         found = Annotations(np.full(len(labels), image, np.int32), category, **columns)
-        if self._drops_classes:
+        if (category < 0).any():
             found = found.take(category >= 0)
             mask_areas = None if mask_areas is None else mask_areas[category >= 0]
         kept["instances"] = found
@@ -269,7 +269,6 @@ class InstanceEvaluator(PerImageEvaluator):
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         if key is None:
-            self._drops_classes = True
             return -1
         if (row := self.ground_truth.categories.index.row(key)) < 0:
             raise InputError(

@@ -3,7 +3,6 @@
 Instances are read by their fields, so any class with Detectron2's field names will do, on any device.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -153,6 +152,6 @@ def _fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:
 
 
 def _upright_bounds(rotated: np.ndarray) -> np.ndarray:
-    angle = rotated[:, 4:] * (math.pi / 180)
+    angle = np.radians(rotated[:, 4:])
     sides = rotated[:, 2:4] * np.abs(np.cos(angle)) + rotated[:, 3:1:-1] * np.abs(np.sin(angle))
     return np.concatenate([rotated[:, :2] - sides / 2, sides], axis=1)

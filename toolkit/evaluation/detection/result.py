@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +72,7 @@ class EvaluationResult(Summary):
     ) -> None:
         super().__init__(scorer, records, image_ids)
         self.predictions = predictions
+        self._outcomes: dict[int, list[np.ndarray]] = {}
 
     def subset(self, image_ids: Iterable[Any]) -> "EvaluationResult":
         """The result on some images of the ground truth, without matching again."""
@@ -141,7 +141,7 @@ class EvaluationResult(Summary):
         best score first. A prediction that AP ignores, such as one on a crowd, is left out.
         """
         scorer, predictions = self.scorer, self._kept_predictions()
-        chosen = self._scored & (self.records.scores >= score_threshold)
+        chosen = self.scored & (self.records.scores >= score_threshold)
         # Records name the matched object only at the first threshold.
         own = (
             self.records
@@ -177,16 +177,6 @@ class EvaluationResult(Summary):
         """This AP minus that of `other`, with a paired bootstrap interval over images."""
         return paired_bootstrap(self, other, resamples, confidence, seed)
 
-    @cached_property
-    def _scored(self) -> np.ndarray:
-        scored = np.zeros(len(self.records.image), bool)
-        scored[self.ranking.values] = True
-        return scored
-
-    @cached_property
-    def _outcomes(self) -> dict[int, list[np.ndarray]]:
-        return {}
-
     def _outcome(self, iou: float, score_threshold: float = -math.inf) -> list[np.ndarray]:
         """(P,) bool hits and false alarms among the predictions that AP counts."""
         if (lane := self.protocol.threshold_index(iou)) is None:
@@ -195,7 +185,7 @@ class EvaluationResult(Summary):
                 f"Matching ran at IoU {known}. Add {iou} to iou_thresholds, or choose one of those."
             )
         if lane not in self._outcomes:
-            self._outcomes[lane] = [bits & self._scored for bits in self.records.outcome(lane)]
+            self._outcomes[lane] = [bits & self.scored for bits in self.records.outcome(lane)]
             for bits in self._outcomes[lane]:
                 bits.flags.writeable = False
         if score_threshold == -math.inf:

@@ -74,6 +74,13 @@ class Summary:
         return _keep(self._ranking, self.records.rank[self._ranking.values] < self.protocol.max_dets[-1])
 
     @cached_property
+    def scored(self) -> np.ndarray:
+        """(P,) bool: the rows of `records` that are in `ranking`."""
+        scored = np.zeros(len(self.records.image), bool)
+        scored[self.ranking.values] = True
+        return scored
+
+    @cached_property
     def class_names(self) -> list[str]:
         """The K distinct names. Categories that share one are told apart by their ids."""
         if self.scorer.class_rows is None:

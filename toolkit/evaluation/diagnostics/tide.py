@@ -90,8 +90,7 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
 def _best_of_each_image(summary: Summary) -> np.ndarray:
     """(P,) bool: the records that AP counts and that are within the cap for their whole image."""
     records, cap = summary.records, summary.protocol.max_dets[-1]
-    kept = np.zeros(len(records.image), bool)
-    kept[summary.ranking.values] = True
+    kept = summary.scored.copy()
     if (over := np.bincount(records.image) > cap).any():
         rows = np.flatnonzero(kept & over[records.image])
         rows = rows[np.argsort(-records.scores[rows], kind="stable")]
@@ -106,12 +105,10 @@ def _classify(
     scorer, threshold = summary.scorer, summary.protocol.iou_thresholds[0]
     (own, other), (own_object, other_object) = scorer.nearest(predictions, background_iou, summary.counted())
     is_loc = (own >= background_iou) & (own <= threshold)
-    # The first that holds decides. Arithmetic does that without the branches of `np.select`.
+    # The first that holds decides.
     tests = {_LOC: is_loc, _CLS: other >= threshold, _DUPE: own > threshold, _BKG: other <= background_iou}
-    kinds = np.full(len(own), _BOTH, np.int8)
-    for kind, holds in reversed(tests.items()):
-        kinds += holds * (kind - kinds)
-    return kinds, other_object + is_loc * (own_object - other_object)
+    kinds = np.select([*tests.values()], np.array([*tests], np.int8), np.int8(_BOTH))
+    return kinds, np.select([is_loc], [own_object], other_object)
 
 
 def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[float]:

@@ -101,7 +101,7 @@ class Task:
             outputs = call(features)
         loss = self.build_losses(labels, outputs, auxiliary)
         if metrics:
-            with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
+            with torch.no_grad():
                 self.process_metrics(metrics, labels, outputs)
         return {self.loss: loss}
 
@@ -149,8 +149,7 @@ class DatasetTask(Task):
     def forward_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
         with collect_losses() as auxiliary:
             losses = scalar_losses(getattr(model, "loss_step", model)(inputs), auxiliary)
-        first, *others = losses.values()
-        return {**losses, self.loss: sum(others, first)}
+        return {**losses, self.loss: sum(losses.values())}
 
     def validation_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
         self.evaluator.process(inputs, self.inference_step(inputs, model))

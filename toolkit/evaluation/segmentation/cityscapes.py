@@ -2,11 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
-from toolkit.evaluation.segmentation.label_maps import list_files
+from toolkit.evaluation.segmentation.label_maps import list_files, warn_of_misses
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import map_in_threads
+
+_T = TypeVar("_T")
 
 _FRAME = re.compile(r"[^_]+_\d+_\d+")
 _ENDINGS = re.compile(r"_(leftImg8bit|gtFine|gtCoarse|pred).*")
@@ -36,3 +40,13 @@ def require_known(frames: Iterable[str], truths: dict[str, str], folder: StrPath
                 f"There is a prediction for {frame}, but no ground truth for it in {os.fspath(folder)}. "
                 "Check that both are of the same split."
             )
+
+
+def every_frame(
+    outcomes: Mapping[str, _T], truths: Mapping[str, str], missed: Callable[[str], _T]
+) -> list[_T]:
+    """The `outcomes` of frames, and then `missed(ground truth)` for each frame that has none."""
+    missing = [frame for frame in truths if frame not in outcomes]
+    warn_of_misses(missing, len(truths))
+    known = [outcomes[frame] for frame in truths if frame in outcomes]
+    return known + map_in_threads(missed, [truths[frame] for frame in missing])

@@ -8,15 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from toolkit.annotations.formats.cityscapes.labels import INSTANCE_FACTOR, LABELS, NUM_LABEL_IDS, THINGS
-from toolkit.evaluation.segmentation.cityscapes import files_by_frame, require_known
-from toolkit.evaluation.segmentation.label_maps import (
-    PREDICTED,
-    TRUE,
-    count_pairs,
-    mean_percent,
-    read_labels,
-    warn_of_misses,
-)
+from toolkit.evaluation.segmentation.cityscapes import every_frame, files_by_frame, require_known
+from toolkit.evaluation.segmentation.label_maps import PREDICTED, TRUE, count_pairs, mean_percent, read_labels
 from toolkit.io.images import read_label_map, read_pixels
 from toolkit.io.label_png import Scratch
 from toolkit.io.storage import StrPath, join, read_bytes
@@ -93,10 +86,7 @@ def summarize_instances(
     matches: Mapping[str, InstanceMatches], truths: Mapping[str, str]
 ) -> dict[str, float]:
     """AP and AP50 in percent. The instances of a frame without matches are missed."""
-    missing = [frame for frame in truths if frame not in matches]
-    warn_of_misses(missing, len(truths))
-    every = [matches[frame] for frame in truths if frame in matches]
-    every += map_in_threads(lambda frame: match_instances(truths[frame], ()), missing)
+    every = every_frame(matches, truths, lambda truth: match_instances(truth, ()))
     true_labels, labels, scores, hits, errors = map(np.concatenate, zip(*every, strict=True))
     precisions = np.full((len(THINGS), len(THRESHOLDS)), np.nan)
     for row, label in enumerate(THINGS):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toolkit.annotations.formats.cityscapes.labels import INSTANCE_FACTOR, LABELS, NUM_LABEL_IDS
-from toolkit.evaluation.segmentation.cityscapes import files_by_frame, require_known
+from toolkit.evaluation.segmentation.cityscapes import every_frame, files_by_frame, require_known
 from toolkit.evaluation.segmentation.label_maps import (
     PREDICTED,
     TRUE,
@@ -14,7 +14,6 @@ from toolkit.evaluation.segmentation.label_maps import (
     mean_percent,
     ratio,
     read_labels,
-    warn_of_misses,
 )
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
@@ -62,10 +61,7 @@ def count_pixels(truth: str, predicted: np.ndarray | None) -> PixelCounts:
 
 def summarize_pixels(counts: Mapping[str, PixelCounts], truths: Mapping[str, str]) -> dict[str, float]:
     """IoU and iIoU in percent, over classes and over their groups (`_sup`). Other frames are missed."""
-    missing = [frame for frame in truths if frame not in counts]
-    warn_of_misses(missing, len(truths))
-    every = [counts[frame] for frame in truths if frame in counts]
-    every += map_in_threads(lambda frame: count_pixels(truths[frame], None), missing)
+    every = every_frame(counts, truths, lambda truth: count_pixels(truth, None))
     plain, weighted = (np.sum(matrices, axis=0) for matrices in zip(*every, strict=True))
 
     def iou(matrix: np.ndarray, true: list[int], answers: list[int]) -> np.ndarray:

@@ -73,11 +73,10 @@ class PanopticTruth:
         pairs = count_pairs(true_ids, ids, name).tolist()
         objects, crowds = self._segments(row)
 
-        true_area: dict[int, int] = {}
-        area: dict[int, int] = {}
+        true_area, area = Counter[int](), Counter[int]()
         for true, found, pixels in pairs:
-            true_area[true] = true_area.get(true, 0) + pixels
-            area[found] = area.get(found, 0) + pixels
+            true_area[true] += pixels
+            area[found] += pixels
         area.pop(VOID, None)
         if unknown := area.keys() - categories.keys():
             raise InputError(
