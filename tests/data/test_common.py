@@ -80,3 +80,9 @@ def test_aspect_ratio_grouping():
     assert batches == [[1, 2, 4], [0, 3, 6], [5, 7, 8]]
     with pytest.raises(InputError, match="aspect_ratio_grouping=False"):
         list(AspectRatioGroupedDataset([1], 1))
+
+
+@pytest.mark.parametrize("mapper", [lambda record: 1 / 0, lambda record: None])
+def test_messages_give_the_size_of_an_image_in_bytes_and_not_its_contents(mapper):
+    with pytest.raises((ZeroDivisionError, InputError), match=r"file_name <image of 5,000 bytes>\)"):
+        MapDataset([{"file_name": bytes(5000)}], mapper)[0]

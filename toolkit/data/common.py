@@ -19,6 +19,7 @@ from toolkit.data.records.statistics import UNKNOWN, orientations
 from toolkit.data.sample_context import current_retries, mapped_dataset
 from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
+from toolkit.io.images import image_name
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper
@@ -41,12 +42,16 @@ def inherits(value: Any, method: str, base: type) -> bool:
     return isinstance(value, base) and getattr(type(value), method) is getattr(base, method)
 
 
+def _shown(name: Any) -> str:
+    return image_name(name) if isinstance(name, bytes) else str(name)
+
+
 def describe(record: Any, index: int) -> str:
     """How messages name a sample."""
     if isinstance(record, Mapping):
         for key in ("file_name", "image_id"):
             if key in record:
-                return f"sample {index} ({key} {record[key]})"
+                return f"sample {index} ({key} {_shown(record[key])})"
     return f"sample {index}"
 
 
@@ -215,7 +220,8 @@ def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset:
     try:
         return mapper(record)
     except Exception as error:
-        if isinstance(record, Mapping) and "file_name" in record and str(record["file_name"]) in str(error):
+        name = record.get("file_name") if isinstance(record, Mapping) else None
+        if name is not None and _shown(name) in str(error):
             raise
         raise _with_place(error, f"(while mapping {describe(record, index)})") from error
     finally:
