@@ -59,12 +59,7 @@ def planned_batches(
     run: Pass, groups: bytes | None, skip: int, mark: Mark | None
 ) -> Iterator[tuple[Any, Mark]]:
     """The batches after the first `skip`. `groups` has a byte for each index, if they are to be grouped."""
-    if groups is None:
-        plan = _chunks(run.entries, run.batch_size)
-        if run.drop_last:
-            plan = (batch for batch in plan if len(batch) == run.batch_size)
-    else:
-        plan = run.batches(run.entries, lambda entry: groups[entry[1]], defaultdict(list))
+    plan = run.batches(run.entries, lambda entry: groups and groups[entry[1]], defaultdict(list))
     if skip:
         last = next(itertools.islice(plan, skip - 1, None), [])
         if mark and mark["indices"] != repr([entry[1] for entry in last]):

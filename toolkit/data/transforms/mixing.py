@@ -250,28 +250,11 @@ class _Mixing(Augmentation):
         return draw_sample().augmented([*self.augmentations, *then], draw_sample)
 
     def _draw_fitted(self, draw_sample: Draw | None, image: np.ndarray) -> Sample:
-        return self._draw(draw_sample, _Fit(image.shape[:2]))
-
-
-class _Fit(Augmentation):
-    """Letterbox an image to `size`. Samples that went through one recipe have it already."""
-
-    input_args = ("image",)
-
-    def __init__(self, size: Sequence[int]) -> None:
-        self.size = size
-
-    @shape_only
-    def get_transform(self, image: np.ndarray) -> Transform:
-        if image.shape[:2] == self.size:
-            return NoOpTransform()
-        return Letterbox(self.size, center=False).get_transform(image)
+        return self._draw(draw_sample, Letterbox(image.shape[:2], center=False))
 
 
 class _Tile(Augmentation):
     """Fit an image to `size`, and keep what falls on a canvas of twice that when it touches `centre`."""
-
-    input_args = ("image",)
 
     def __init__(self, size: Sequence[int], centre: tuple[int, int], quadrant: int) -> None:
         self.size, self.centre = size, centre

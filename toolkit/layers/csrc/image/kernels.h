@@ -51,8 +51,6 @@ struct Scratch {
 
 TOOLKIT_SIMD_DECLARE(
     void resample_rows(const Resampling& job, int64_t begin, int64_t end, Scratch scratch);
-    // Returns whether this path can copy from that layout.
-    bool copy_pixels(Source source, Target target);
     template <class T> void warp_rows(Pixels<const T> source, Pixels<T> target, const Warp& how,
                                       int64_t begin, int64_t end);
     void blend_bytes(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share);

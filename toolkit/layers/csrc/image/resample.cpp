@@ -145,14 +145,13 @@ Scratch thread_scratch(const Resampling& job) {
 }  // namespace
 
 void resample(Source source, Target target, Window window, Filter filter, int threads) {
-  if (window.resized_height == source.height && window.resized_width == source.width &&
-      target.interleaved()) {
-    Source part = source;
-    part.data += window.top * source.row_stride +
-                 (window.left + (window.mirrored ? target.width - 1 : 0)) * source.pixel_stride;
-    part.width = target.width;
-    if (window.mirrored) part.pixel_stride = -part.pixel_stride;
-    if (TOOLKIT_SIMD(copy_pixels)(part, target)) return;
+  const bool resizes = window.resized_height != source.height || window.resized_width != source.width;
+  if (!resizes && !window.mirrored && source.interleaved() && target.interleaved()) {
+    const uint8_t* corner = source.data + window.top * source.row_stride + window.left * source.pixel_stride;
+    for (int64_t y = 0; y < target.height; ++y)
+      std::copy_n(corner + y * source.row_stride, target.width * target.channels,
+                  target.data + y * target.row_stride);
+    return;
   }
   const Axis across(source.width, window.resized_width, window.left, target.width, filter);
   const Axis down(source.height, window.resized_height, window.top, target.height, filter);

@@ -96,18 +96,8 @@ struct alignas(64) Positions {
 template <class T, int kChannels>
 void nearest(const T* data, int64_t any, const Positions<T, 1>& at, int count, T* out) {
   const int64_t channels = kChannels ? kChannels : any;
-  int i = 0;
-  if constexpr (sizeof(T) == 1 && kChannels == 1) {
-    // Stores of single bytes would be the limit.
-    for (; i + 8 <= count; i += 8) {
-      uint64_t run = 0;
-#pragma GCC unroll 8
-      for (int k = 0; k < 8; ++k) run |= uint64_t(data[at.offset[i + k]]) << 8 * k;
-      std::memcpy(out + i, &run, 8);
-    }
-  }
 #pragma GCC unroll 4
-  for (; i < count; ++i) std::memcpy(out + i * channels, data + at.offset[i], channels * sizeof(T));
+  for (int i = 0; i < count; ++i) std::memcpy(out + i * channels, data + at.offset[i], channels * sizeof(T));
 }
 
 // For one channel or three. One load takes two neighbouring pixels, and the arithmetic runs across the pixels
