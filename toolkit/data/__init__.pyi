@@ -11,6 +11,8 @@ from .build import print_instances_class_histogram as print_instances_class_hist
 from .catalog import DatasetCatalog as DatasetCatalog
 from .catalog import Metadata as Metadata
 from .catalog import MetadataCatalog as MetadataCatalog
+from .collate import HuggingFaceCollator as HuggingFaceCollator
+from .collate import TorchvisionCollator as TorchvisionCollator
 from .collate import pseudo_collate as pseudo_collate
 from .common import DatasetFromList as DatasetFromList
 from .common import MapDataset as MapDataset

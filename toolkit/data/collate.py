@@ -1,8 +1,16 @@
-"""Ways to turn a list of samples into a batch without stacking them."""
+"""Ways to turn a list of samples into a batch: as they are, or as other libraries' models take it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from toolkit.structures import BitMasks, ImageList, Instances, PolygonMasks
+from toolkit.utils.errors import InputError
 
 
 def trivial_batch_collator(batch: list[Any]) -> list[Any]:
@@ -55,3 +63,163 @@ def _transpose(group: Sequence[Any]) -> Any:
         return kind(columns)
     except TypeError:
         return columns
+
+
+class TorchvisionCollator:
+    """A `collate_fn` that gives the `(images, targets)` of `torchvision.models.detection`.
+
+    Images are a list of RGB floats from 0 to 1. Each target is a `torchvision_target`, with the sample's
+    "image_id" and its (height, width) before augmentation as "orig_size". A test sample has only those two.
+
+    Args:
+        image_format: the mapper's: "RGB", "BGR" or "L".
+    """
+
+    def __init__(self, image_format: str) -> None:
+        self.image_format = _checked_format(image_format)
+
+    def __call__(self, batch: Sequence[Mapping[str, Any]]) -> tuple[list[Tensor], list[dict[str, Any]]]:
+        targets = []
+        for sample in batch:
+            target: dict[str, Any] = torchvision_target(sample["instances"]) if "instances" in sample else {}
+            target["orig_size"] = torch.tensor(original_size(sample))
+            if "image_id" in sample:
+                target["image_id"] = sample["image_id"]
+            targets.append(target)
+        return [_rgb(sample["image"], self.image_format) / 255 for sample in batch], targets
+
+
+class HuggingFaceCollator:
+    """A `collate_fn` that gives the keywords of Hugging Face's detectors, as `huggingface_inputs` does.
+
+    Each of the "labels" also has the (height, width) before augmentation as "orig_size", and the sample's
+    "image_id" if that is a number. Samples without "instances" give no "labels".
+
+    Args:
+        processor: the model's image processor, for its normalisation. The mapper decides the images' size,
+            unless the processor resizes all to one height and width.
+        image_format: the mapper's: "RGB", "BGR" or "L".
+        pixel_mask: whether the model takes one. By default, whether the processor names it as an input.
+    """
+
+    def __init__(self, processor: Any, image_format: str, *, pixel_mask: bool | None = None) -> None:
+        self.image_format = _checked_format(image_format)
+        self.mean, self.std = processor_normalization(processor)
+        height, width = processor.size.get("height"), processor.size.get("width")
+        self.fixed_size = (height, width) if processor.do_resize and height and width else None
+        self.pixel_mask = "pixel_mask" in processor.model_input_names if pixel_mask is None else pixel_mask
+
+    def __call__(self, batch: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        images = [_rgb(sample["image"], self.image_format) for sample in batch]
+        if self.fixed_size:
+            images = [
+                F.interpolate(image[None], self.fixed_size, mode="bilinear", antialias=True)[0]
+                for image in images
+            ]
+        labelled = any("instances" in sample for sample in batch)
+        inputs = huggingface_inputs(
+            [(image - self.mean) / self.std for image in images],
+            [sample["instances"] for sample in batch] if labelled else None,
+            pixel_mask=self.pixel_mask,
+        )
+        for labels, sample in zip(inputs.get("labels", ()), batch, strict=False):
+            labels["orig_size"] = torch.tensor(original_size(sample))
+            if isinstance(sample.get("image_id"), Integral):
+                labels["image_id"] = torch.tensor([sample["image_id"]])
+        return inputs
+
+
+def torchvision_target(truth: Instances) -> dict[str, Tensor]:
+    """The "boxes", "labels", "area" and "iscrowd" of an image's objects, and any "masks" and "keypoints".
+
+    Labels count from 1, since 0 is the background. Keypoints are pixel indices, as in a COCO file.
+    """
+    target = {"boxes": truth.gt_boxes.tensor, "labels": truth.gt_classes + 1, **_common_fields(truth)}
+    if truth.has("gt_masks"):
+        target["masks"] = _bitmasks(truth).view(torch.uint8)
+    if truth.has("gt_keypoints"):
+        points = target["keypoints"] = truth.gt_keypoints.tensor.clone()
+        points[..., :2] -= 0.5 * (points[..., 2:] > 0)
+    return target
+
+
+def huggingface_inputs(
+    images: Sequence[Tensor], truths: Sequence[Instances] | None, *, pixel_mask: bool = True
+) -> dict[str, Any]:
+    """Normalised (3, H, W) images as padded "pixel_values", with their "pixel_mask" and "labels".
+
+    Each of the labels has "class_labels", "boxes", "area", "iscrowd", "size" and any "masks", padded.
+    Boxes are centre x, centre y, width and height, as fractions of what the model takes for the image: with
+    a pixel mask the image alone, which is how its predictions are read, and without one the padding too.
+    """
+    pixels = ImageList.from_tensors([*images]).tensor
+    inputs: dict[str, Any] = {"pixel_values": pixels}
+    if pixel_mask:
+        shown = [torch.ones_like(image[0], dtype=torch.int64) for image in images]
+        inputs["pixel_mask"] = ImageList.from_tensors(shown).tensor
+    if truths is not None:
+        inputs["labels"] = [
+            _huggingface_labels(truth, image.shape[1:], pixels.shape[2:], pixel_mask)
+            for image, truth in zip(images, truths, strict=True)
+        ]
+    return inputs
+
+
+def processor_normalization(processor: Any) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of a Hugging Face image processor, for (3, H, W) images from 0 to 255."""
+    scale = processor.rescale_factor if processor.do_rescale else 1.0
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
+    return torch.tensor(mean).view(-1, 1, 1) / scale, torch.tensor(std).view(-1, 1, 1) / scale
+
+
+def original_size(sample: Mapping[str, Any]) -> tuple[int, int]:
+    """The (height, width) that a sample's predictions are scored at."""
+    height, width = sample["image"].shape[-2:]
+    return sample.get("height", height), sample.get("width", width)
+
+
+def _huggingface_labels(
+    truth: Instances, size: Sequence[int], padded: Sequence[int], padding_hidden: bool
+) -> dict[str, Tensor]:
+    """`size` is that of the image, which may have been resized since `truth` was made."""
+    fields, corners = _common_fields(truth), truth.gt_boxes.tensor
+    zoom_y, zoom_x = (new / old for new, old in zip(size, truth.image_size, strict=True))
+    height, width = size if padding_hidden else padded
+    boxes = torch.cat([truth.gt_boxes.get_centers(), corners[:, 2:] - corners[:, :2]], dim=1)
+    fields["boxes"] = boxes * boxes.new_tensor([zoom_x / width, zoom_y / height] * 2)
+    fields["area"] *= zoom_x * zoom_y
+    if truth.has("gt_masks"):
+        masks = _bitmasks(truth).view(torch.uint8)
+        if masks.shape[1:] != tuple(size):
+            masks = F.interpolate(masks[:, None], tuple(size), mode="nearest-exact")[:, 0]
+        fields["masks"] = F.pad(masks, (0, padded[1] - size[1], 0, padded[0] - size[0]))
+    return {"class_labels": truth.gt_classes, "size": truth.gt_classes.new_tensor([height, width]), **fields}
+
+
+def _common_fields(truth: Instances) -> dict[str, Tensor]:
+    if truth.gt_boxes.tensor.shape[1] != 4:
+        raise InputError("These models take upright boxes. Give the mapper use_rotated_boxes=False.")
+    crowds = truth.iscrowd.long() if truth.has("iscrowd") else torch.zeros_like(truth.gt_classes)
+    return {"area": truth.gt_boxes.area(), "iscrowd": crowds}
+
+
+def _bitmasks(truth: Instances) -> Tensor:
+    masks = truth.gt_masks
+    if isinstance(masks, PolygonMasks):
+        masks = BitMasks.from_polygon_masks(masks, *truth.image_size)
+    return masks.tensor.to(truth.gt_classes.device)
+
+
+def _checked_format(image_format: str) -> str:
+    if image_format not in ("RGB", "BGR", "L"):
+        raise InputError(f'image_format is the mapper\'s, "RGB", "BGR" or "L", not {image_format!r:.80}.')
+    return image_format
+
+
+def _rgb(image: Tensor, image_format: str) -> Tensor:
+    if image.dtype != torch.uint8:
+        raise InputError(
+            f"The collator scales images itself, so it takes uint8, not {image.dtype}. "
+            "Leave Normalize, ToFloat and ToDtype out of the augmentations."
+        )
+    return (image.flip(0) if image_format == "BGR" else image).float().expand(3, -1, -1)
