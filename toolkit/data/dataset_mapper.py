@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
@@ -17,6 +18,7 @@ from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import flatten
+from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
 from toolkit.io.images import image_name, read_label_map, read_segment_ids
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
@@ -57,7 +59,7 @@ class DatasetMapper:
         use_instance_mask: bool = False,
         use_keypoint: bool = False,
         instance_mask_format: str = "polygon",
-        keypoint_hflip_indices: Sequence[int] | None = None,
+        keypoint_hflip_indices: FlipIndices = None,
         precomputed_proposal_topk: int | None = None,
         recompute_boxes: bool = False,
         use_rotated_boxes: bool = False,
@@ -91,7 +93,7 @@ class DatasetMapper:
         self.use_instance_mask = use_instance_mask
         self.use_keypoint = use_keypoint
         self.instance_mask_format = instance_mask_format
-        self.keypoint_hflip_indices = None if keypoint_hflip_indices is None else list(keypoint_hflip_indices)
+        self.keypoint_hflip_indices = checked_flip_indices(keypoint_hflip_indices)
         self.proposal_topk = precomputed_proposal_topk
         self.recompute_boxes = recompute_boxes
         self.use_rotated_boxes = use_rotated_boxes
@@ -116,7 +118,11 @@ class DatasetMapper:
             "recompute_boxes": bool(crops) and model.MASK_ON,
         }
         if model.KEYPOINT_ON and datasets.TRAIN:
-            arguments["keypoint_hflip_indices"] = utils.create_keypoint_hflip_indices(datasets.TRAIN)
+            try:
+                arguments["keypoint_hflip_indices"] = utils.create_keypoint_hflip_indices(datasets.TRAIN)
+            except InputError:
+                if is_train and cfg.INPUT.RANDOM_FLIP != "none":
+                    raise
         if model.LOAD_PROPOSALS:
             arguments["precomputed_proposal_topk"] = (
                 datasets.PRECOMPUTED_PROPOSAL_TOPK_TRAIN
@@ -176,8 +182,14 @@ class DatasetMapper:
             instances.gt_boxes = utils.annotations_to_instances_rotated(annotations, image_shape).gt_boxes
         if not annotations and self._wants_masks:
             instances.gt_masks = utils.gather_masks([], image_shape, mask_format)
-        if not annotations and self.use_keypoint:
-            instances.gt_keypoints = Keypoints(torch.zeros(0, len(self.keypoint_hflip_indices or ()), 3))
+        if self.use_keypoint:
+            # Every sample has as many, whichever classes it shows.
+            own = instances.gt_keypoints.tensor if instances.has("gt_keypoints") else None
+            count = keypoint_count(self.keypoint_hflip_indices)
+            if own is None and (count or not annotations):
+                instances.gt_keypoints = Keypoints(torch.zeros(len(annotations), count, 3))
+            elif own is not None and own.shape[1] < count:
+                instances.gt_keypoints = Keypoints(F.pad(own, (0, 0, 0, count - own.shape[1])))
         if (self.recompute_boxes or self.use_panoptic) and instances.has("gt_masks"):
             instances.gt_boxes = instances.gt_masks.get_bounding_boxes()
             instances.gt_boxes.clip(image_shape)

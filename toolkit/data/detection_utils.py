@@ -11,6 +11,7 @@ from PIL import Image
 from toolkit.annotations import rle
 from toolkit.data import transforms as T
 from toolkit.data.catalog import MetadataCatalog
+from toolkit.data.keypoint_pairs import create_keypoint_hflip_indices
 from toolkit.data.transforms.annotations import (
     Annotation,
     dense_mask,
@@ -20,6 +21,7 @@ from toolkit.data.transforms.annotations import (
 )
 from toolkit.data.transforms.color import LUMA
 from toolkit.data.transforms.geometry import Transforms, flatten
+from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.io import images
 from toolkit.structures import (
@@ -139,7 +141,7 @@ def transform_instance_annotations(
     transforms: Transforms,
     image_size: Sequence[int],
     *,
-    keypoint_hflip_indices: Sequence[int] | None = None,
+    keypoint_hflip_indices: FlipIndices = None,
 ) -> Annotation:
     """Change one annotation in place as `transform_annotations` would, and return it."""
     steps = flatten(transforms)
@@ -159,7 +161,7 @@ def transform_keypoint_annotations(
     keypoints: Any,
     transforms: Transforms,
     image_size: Sequence[int],
-    keypoint_hflip_indices: Sequence[int] | None = None,
+    keypoint_hflip_indices: FlipIndices = None,
 ) -> np.ndarray:
     """One object's x, y, visibility triples as (K, 3), transformed. Those that leave the image become 0."""
     for stage in stages(transforms, image_size):
@@ -341,18 +343,6 @@ def _shared_metadata(dataset_names: str | Sequence[str], key: str) -> Any:
                 f"{key!r} differ: {shared!r:.200} and {value!r:.200}."
             )
     return shared
-
-
-def create_keypoint_hflip_indices(dataset_names: str | Sequence[str]) -> list[int]:
-    """What each keypoint becomes in a mirror, by the metadata `keypoint_names` and `keypoint_flip_map`."""
-    names = _shared_metadata(dataset_names, "keypoint_names")
-    indices, position = list(range(len(names))), {name: i for i, name in enumerate(names)}
-    for left, right in dict(_shared_metadata(dataset_names, "keypoint_flip_map")).items():
-        if left in position and right in position:
-            indices[position[left]], indices[position[right]] = position[right], position[left]
-        elif left in position or right in position:
-            raise unknown_name("keypoint", right if left in position else left, names)
-    return indices
 
 
 def get_fed_loss_cls_weights(

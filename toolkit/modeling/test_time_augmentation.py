@@ -10,6 +10,7 @@ from torch import Tensor
 
 from toolkit.config import MODELS
 from toolkit.data.collate import pseudo_collate
+from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices
 from toolkit.layers import batched_nms, batched_nms_rotated
 from toolkit.modeling.base import BaseModel, predict
 from toolkit.modeling.tta.base import BaseTTAModel
@@ -34,7 +35,7 @@ class DetectionTTA(BaseTTAModel):
             averages masks and keypoints, and lowers the score of what few views found.
         iou_threshold: boxes that overlap by more are one object. By default 0.5 for "nms", 0.55 for "wbf".
         max_detections: by default 100, or as many as the fullest view has.
-        keypoint_hflip_indices: what each keypoint becomes in a mirror.
+        keypoint_hflip_indices: what each keypoint becomes in a mirror, or such a list for each class.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class DetectionTTA(BaseTTAModel):
         merge: str = "nms",
         iou_threshold: float | None = None,
         max_detections: int | None = None,
-        keypoint_hflip_indices: Sequence[int] | None = None,
+        keypoint_hflip_indices: FlipIndices = None,
         data_preprocessor: Any = None,
     ) -> None:
         super().__init__(module, data_preprocessor)
@@ -57,7 +58,7 @@ class DetectionTTA(BaseTTAModel):
         self.mapper = DatasetMapperTTA(min_sizes, max_size, flip)
         self.merge, self.max_detections = merge, max_detections
         self.iou_threshold = {"nms": 0.5, "wbf": 0.55}[merge] if iou_threshold is None else iou_threshold
-        self.keypoint_hflip_indices = keypoint_hflip_indices
+        self.keypoint_hflip_indices = checked_flip_indices(keypoint_hflip_indices)
 
     def _check_module(self, module: Any) -> None:
         """A plain module will do."""

@@ -10,7 +10,7 @@ from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.formats.common.folders import NO_SPLIT, split_name
 from toolkit.annotations.formats.interface import Layout
-from toolkit.annotations.keypoints import describe_keypoints
+from toolkit.annotations.keypoints import keypoint_layouts
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPOINT_CONNECTION_RULES
@@ -115,7 +115,7 @@ def _load(
     _fill(metadata, **layout.format.metadata(table))
     _fill(
         metadata,
-        **_keypoint_metadata(table),
+        **_keypoint_metadata(table, metadata),
         evaluator_type="coco" if table.images.negative is None else "lvis",
     )
     table, class_ids = number_classes(prepare_table(table), metadata)
@@ -164,17 +164,20 @@ def _fill(metadata: Metadata, **values: Any) -> None:
     )
 
 
-def _keypoint_metadata(table: AnnotationTable) -> dict[str, Any]:
-    """The names of the keypoints, which of them a flip exchanges, and which are drawn joined."""
-    if (layout := describe_keypoints(table)) is None:
+def _keypoint_metadata(table: AnnotationTable, metadata: Metadata) -> dict[str, Any]:
+    """The keypoints' names, which a flip exchanges and which are drawn joined, if the classes share them."""
+    layouts = [*keypoint_layouts(table).values()]
+    if not layouts or any(other.names != layouts[0].names for other in layouts):
         return {}
-    names = layout.names
+    layout = layouts[0]
+    names = metadata.get("keypoint_names", layout.names)
+    if len(names) != len(layout.names):
+        return {}
+    pairs = layout.flip_idx and [(names[i], names[to]) for i, to in enumerate(layout.flip_idx) if i < to]
     rules = [(names[one], names[other], _EDGE_COLOR) for one, other in layout.skeleton]
     return {
         "keypoint_names": names,
-        "keypoint_flip_map": [
-            (names[one], names[other]) for one, other in enumerate(layout.flip_idx) if one < other
-        ],
+        "keypoint_flip_map": pairs,
         "keypoint_connection_rules": KEYPOINT_CONNECTION_RULES
         if (*names,) == COCO_PERSON_KEYPOINT_NAMES
         else rules,

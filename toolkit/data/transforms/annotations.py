@@ -11,6 +11,7 @@ from toolkit.annotations import rle
 from toolkit.data.transforms.clipping import cut_tangled
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import Transforms, flatten, geometry_of
+from toolkit.data.transforms.mirroring import FlipIndices, mirror_keypoints
 from toolkit.structures import BoxMode
 from toolkit.structures.polygons import PackedPolygons
 from toolkit.utils.errors import InputError
@@ -70,23 +71,15 @@ class Stage:
                 polygons = [list(step.apply_polygons([xy.reshape(-1, 2) for xy in each])) for each in objects]
         return _C.objects.move_polygons(polygons, self._moves, cut_tangled)
 
-    def move_keypoints(self, keypoints: Any, order: Sequence[int] | None) -> np.ndarray:
-        """One object's x, y, visibility triples as float64 (K, 3), moved, and in `order` if mirrored."""
+    def move_keypoints(self, keypoints: Any, indices: FlipIndices, category: Any = None) -> np.ndarray:
+        """One object's x, y, visibility triples as float64 (K, 3), moved, and exchanged if mirrored."""
         mirrors = self._mirrors
         if self._singly and len(keypoints := np.array(keypoints, np.float64).reshape(-1, 3)):
             for step, geometry in self._singly:
                 mirrors += geometry is None and _is_seen_to_mirror(step, keypoints[keypoints[:, 2] != 0, :2])
                 keypoints[:, :2] = step.apply_coords(keypoints[:, :2].copy())
         points = _C.objects.move_keypoints(keypoints, self._moves, self.size[0], self.size[1])
-        if mirrors % 2 == 0 or len(points) == 0:
-            return points
-        if order is None or len(order) != len(points):
-            raise InputError(
-                f"Mirroring {len(points)} keypoints takes as many keypoint_hflip_indices, not "
-                f"{'none' if order is None else len(order)}. "
-                "Get them from create_keypoint_hflip_indices(dataset_name)."
-            )
-        return points.take(order, 0)
+        return mirror_keypoints(points, indices, category) if mirrors % 2 else points
 
     def move_mask(self, mask: Any) -> np.ndarray:
         """An RLE or an array as a transformed uint8 mask."""
@@ -143,14 +136,14 @@ def transform_annotations(
     transforms: Transforms,
     image_size: Sequence[int],
     *,
-    keypoint_hflip_indices: Sequence[int] | None = None,
+    keypoint_hflip_indices: FlipIndices = None,
     rotated: bool = False,
 ) -> list[Annotation]:
     """Transform the objects of one image. Mosaic, mixup and copy-paste add and remove objects.
 
     Args:
         image_size: (height, width) after the transforms.
-        keypoint_hflip_indices: the keypoint that each one becomes in a mirror.
+        keypoint_hflip_indices: the keypoint that each one becomes in a mirror, or such a list for each class.
         rotated: whether to give rotated boxes (XYWHA_ABS), which are not clipped.
 
     Returns:
@@ -213,7 +206,7 @@ def _is_upright(step: Transform) -> bool:
 
 
 def _transform_in_place(
-    objects: list[Annotation], stage: Stage, hflip_indices: Sequence[int] | None, rotated: bool
+    objects: list[Annotation], stage: Stage, hflip_indices: FlipIndices, rotated: bool
 ) -> None:
     if not objects:
         return
@@ -233,7 +226,7 @@ def _transform_in_place(
         elif mask is not None:
             fields["segmentation"] = stage.move_mask(mask)
         if (points := fields.get("keypoints")) is not None:
-            fields["keypoints"] = stage.move_keypoints(points, hflip_indices)
+            fields["keypoints"] = stage.move_keypoints(points, hflip_indices, fields.get("category_id"))
     polygons = stage.move_polygons([fields["segmentation"] for fields in outlined])
     for fields, rings in zip(outlined, polygons, strict=True):
         fields["segmentation"] = rings

@@ -30,6 +30,7 @@ from toolkit.data.transforms.augmentation import (
 )
 from toolkit.data.transforms.clipping import subtract_polygons
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
+from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.data.transforms.transform import check_size
 from toolkit.structures import BoxMode
@@ -46,7 +47,7 @@ class Sample:
     image: np.ndarray = field(repr=False)
     annotations: list[Annotation] = field(repr=False)
     sem_seg: np.ndarray | None = field(default=None, repr=False)
-    keypoint_hflip_indices: Sequence[int] | None = field(default=None, repr=False)
+    keypoint_hflip_indices: FlipIndices = field(default=None, repr=False)
     rotated: bool = field(default=False, repr=False)
 
     def augmented(self, augmentations: Iterable[Any], draw_sample: "Draw | None" = None) -> "Sample":

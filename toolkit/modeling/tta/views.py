@@ -8,6 +8,7 @@ from torch import Tensor
 
 from toolkit.config import configurable
 from toolkit.data import transforms as T
+from toolkit.data.transforms.mirroring import FlipIndices, flip_order
 from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
 from toolkit.structures import BitMasks, Instances, ROIMasks
 from toolkit.utils.errors import InputError
@@ -67,7 +68,7 @@ class DatasetMapperTTA:
 
 
 def map_back(
-    output: Mapping[str, Any], size: tuple[int, int], flipped: bool, keypoint_order: Sequence[int] | None
+    output: Mapping[str, Any], size: tuple[int, int], flipped: bool, keypoint_order: FlipIndices
 ) -> dict[str, Any]:
     """A view's "instances" and "sem_seg" in the original image's frame, of (height, width) `size`."""
     restored = dict(output)
@@ -85,7 +86,7 @@ def map_back(
     return restored
 
 
-def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -> Instances:
+def flip_instances(instances: Instances, keypoint_order: FlipIndices) -> Instances:
     """Predictions as in a left-right mirror. `keypoint_order` says what each keypoint becomes there."""
     fields, width = dict(instances.get_fields()), instances.image_size[1]
     for name in fields.keys() & {"pred_boxes", "proposal_boxes"}:
@@ -93,18 +94,25 @@ def flip_instances(instances: Instances, keypoint_order: Sequence[int] | None) -
     if "pred_masks" in fields:
         fields["pred_masks"] = _mirrored(fields["pred_masks"])
     if "pred_keypoints" in fields:
-        count = fields["pred_keypoints"].shape[1]
-        if keypoint_order is None or len(keypoint_order) != count:
-            raise InputError(
-                f"A flip swaps left and right among the model's {count} keypoints. Give "
-                "keypoint_hflip_indices, from create_keypoint_hflip_indices(dataset name), or flip=False."
-            )
-        points = fields["pred_keypoints"] = fields["pred_keypoints"][:, list(keypoint_order)]
+        order = _flip_orders(instances, keypoint_order)
+        rows = torch.arange(len(order), device=order.device)[:, None]
+        points = fields["pred_keypoints"] = fields["pred_keypoints"][rows, order]
         points[..., 0] = width - points[..., 0]
         if "pred_keypoint_heatmaps" in fields:
-            heatmaps = fields["pred_keypoint_heatmaps"][:, list(keypoint_order)]
+            heatmaps = fields["pred_keypoint_heatmaps"][rows, order]
             fields["pred_keypoint_heatmaps"] = heatmaps.flip(-1)
     return Instances(instances.image_size, **fields)
+
+
+def _flip_orders(instances: Instances, indices: FlipIndices) -> Tensor:
+    """(N, K). A class without indices has no keypoints, so its predictions stay."""
+    count = instances.pred_keypoints.shape[1]
+    if isinstance(indices, Mapping):
+        classes = instances.pred_classes.tolist()
+        orders = [flip_order({category: (), **indices}, count, category) for category in classes]
+    else:
+        orders = [flip_order(indices, count)] * len(instances)
+    return torch.tensor(orders, dtype=torch.int64, device=instances.pred_keypoints.device).view(-1, count)
 
 
 def _mirrored_boxes(boxes: Tensor, width: int) -> Tensor:

@@ -14,7 +14,7 @@ from toolkit.annotations.formats.common.folders import split_kind, split_name
 from toolkit.annotations.formats.common.label_files import stem_of
 from toolkit.annotations.formats.common.writing import Output, format_rows
 from toolkit.annotations.formats.yolo.layout import SIZES_FILE
-from toolkit.annotations.keypoints import describe_keypoints
+from toolkit.annotations.keypoints import KeypointLayout, common_flip_order, keypoint_layouts
 from toolkit.annotations.outlines import join_rings, outlines
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.utils.errors import InputError
@@ -27,24 +27,35 @@ def write_yolo(tables: Mapping[str, AnnotationTable], output: Output) -> None:
     """Write data.yaml, labels/SPLIT and images/SPLIT. A row holds what the output's task asks for."""
     task = output.task or _richest_task(tables)
     config: dict[str, Any] = {}
-    layouts = [layout for table in tables.values() if (layout := describe_keypoints(table))]
+    layouts = [each for table in tables.values() for each in keypoint_layouts(table).items()]
     if task == "pose" and not layouts:
         raise InputError(
             "No annotation has keypoints, so there are no poses to write. Choose another --task."
         )
-    pose = max(layouts, key=lambda layout: len(layout.names)) if task == "pose" else None
+    posed = [table.annotations.keypoints for table in tables.values() if task == "pose"]
+    count = max((int(each.lengths.max(initial=0)) // 3 for each in posed if each is not None), default=0)
     for split, table in zip(_split_names([*tables], output), tables.values(), strict=True):
         config[split] = f"images/{split}"
-        _write_split(table, split, task, len(pose.names) if pose else 0, output)
+        _write_split(table, split, task, count, output)
     classes = [*next(iter(tables.values())).categories.names]
     config |= {"task": task, "names": dict(enumerate(classes))}
-    if pose:
-        config |= {
-            "kpt_shape": [len(pose.names), 3],
-            "flip_idx": pose.flip_idx,
-            "kpt_names": {number: [*pose.names] for number in range(len(classes))},
-        }
+    if count:
+        config |= _describe_poses(layouts, count, output)
     output.write("data.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+def _describe_poses(layouts: list[tuple[int, KeypointLayout]], count: int, output: Output) -> dict[str, Any]:
+    """Rows are filled up to `count` keypoints. Without a "flip_idx", Ultralytics does not flip."""
+    config: dict[str, Any] = {"kpt_shape": [count, 3]}
+    if (order := common_flip_order(layout for _, layout in layouts)) and len(order) <= count:
+        config["flip_idx"] = [*order, *range(len(order), count)]
+    else:
+        note = (
+            "classes have keypoints whose left and right are unknown or differ by class, so there is no "
+            "flip_idx and no flipping; add one to data.yaml if one order fits all"
+        )
+        output.lose(note, len(dict(layouts)))
+    return config | {"kpt_names": {number: [*layout.names] for number, layout in layouts}}
 
 
 def _richest_task(tables: Mapping[str, AnnotationTable]) -> str:
