@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +16,7 @@ from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
-from toolkit.data.transforms.annotations import Annotation, gather_boxes, is_visible
+from toolkit.data.transforms.annotations import VISIBLE_SHARE, Annotation, gather_boxes, is_visible
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
@@ -48,13 +49,15 @@ class DatasetMapper:
 
     # For subclasses that set only the attributes of Detectron2's mapper.
     use_rotated_boxes = use_panoptic = use_padding_mask = False
+    min_visible_share = 0.0
+    keypoint_hflip_indices: FlipIndices = None
 
     @configurable
     def __init__(
         self,
         is_train: bool,
         *,
-        augmentations: Sequence[T.Augmentation | T.Transform],
+        augmentations: Any,
         image_format: str,
         use_instance_mask: bool = False,
         use_keypoint: bool = False,
@@ -65,10 +68,12 @@ class DatasetMapper:
         use_rotated_boxes: bool = False,
         use_panoptic: bool = False,
         use_padding_mask: bool = False,
+        min_visible_share: float = 0.0,
     ) -> None:
         """Takes these arguments, or a yacs config and `is_train`.
 
         Args:
+            augmentations: toolkit's, albumentations' and `torchvision.transforms.v2`'s, in any mixture.
             image_format: as in `detection_utils.read_image`.
             use_instance_mask, use_keypoint: whether instances get `gt_masks` and `gt_keypoints`.
             instance_mask_format: "polygon" or "bitmask".
@@ -78,7 +83,11 @@ class DatasetMapper:
             use_rotated_boxes: whether `gt_boxes` are `RotatedBoxes`.
             use_panoptic: whether instances come from the panoptic PNG in place of the annotations.
             use_padding_mask: whether to add "padding_mask", bool (H, W) and true where the image is padding.
+            min_visible_share: drop an object once crops, warps and pasting have together left less than this
+                share of it: of its mask if masks are used, and else of its box.
         """
+        if not 0 <= min_visible_share <= 1:
+            raise InputError(f"min_visible_share is a fraction from 0 to 1, not {min_visible_share}.")
         if instance_mask_format not in utils.MASK_FORMATS:
             raise unknown_name("instance_mask_format", instance_mask_format, utils.MASK_FORMATS)
         if recompute_boxes and not use_instance_mask:
@@ -99,6 +108,7 @@ class DatasetMapper:
         self.use_rotated_boxes = use_rotated_boxes
         self.use_panoptic = use_panoptic
         self.use_padding_mask = use_padding_mask
+        self.min_visible_share = min_visible_share
         logger.info(
             "Augmentations for %s: %s", "training" if is_train else "inference", self.augmentations.augs
         )
@@ -207,7 +217,10 @@ class DatasetMapper:
         image, sem_seg = self._read(sample)
         sample.pop("sem_seg_file_name", None)
         aug_input = T.AugInput(image, sem_seg=sem_seg)
+        aug_input.image_format = self.image_format
         if self.is_train:
+            aug_input.keypoint_hflip_indices = self.keypoint_hflip_indices
+            aug_input.find_boxes = partial(self._find_boxes, sample)
             aug_input.draw_sample = self._draw_sample
             aug_input.boxes = _boxes_of(sample)
         with aug_input.fused():
@@ -229,17 +242,33 @@ class DatasetMapper:
 
     def _transform_annotations(self, sample: Record, transforms: T.Transform, shape: tuple[int, int]) -> None:
         """Replace "annotations" with "instances"."""
-        # Copy-paste needs masks to tell what is hidden, even if the model does not.
-        mixed = any(isinstance(step, T.MixTransform) for step in flatten(transforms))
-        annotations = self._without_unused(self.select_annotations(sample), keep_masks=mixed)
-        annotations = self.transform_annotations(annotations, transforms, shape)
-        if mixed:
-            self._without_unused(annotations, keep_masks=False)
+        annotations = self._moved_annotations(sample, transforms, shape)
+        if self.min_visible_share:
+            least = self.min_visible_share - 1e-6
+            annotations = [each for each in annotations if each.get(VISIBLE_SHARE, 1) >= least]
         if self.use_rotated_boxes or (self._wants_masks and self.instance_mask_format == "bitmask"):
             # Rotated boxes stay whole when they leave the image. Bitmasks are costly to draw and then drop.
             annotations = [each for each in annotations if is_visible(each, shape)]
         sample["instances"] = self.filter_instances(self.build_instances(annotations, shape))
         sample.pop("annotations", None)
+
+    def _moved_annotations(
+        self, record: Record, transforms: T.Transform, shape: tuple[int, int]
+    ) -> list[Annotation]:
+        # Copy-paste needs masks to tell what is hidden, even if the model does not.
+        mixed = any(isinstance(step, T.MixTransform) and step.needs_masks for step in flatten(transforms))
+        annotations = self.transform_annotations(self._selected(record, keep_masks=mixed), transforms, shape)
+        return self._without_unused(annotations, keep_masks=False) if mixed else annotations
+
+    def _find_boxes(self, sample: Record, transforms: T.Transform, shape: tuple[int, int]) -> np.ndarray:
+        record = self._copy_of({key: value for key, value in sample.items() if key != "image"})
+        return gather_boxes(self._moved_annotations(record, transforms, shape), BoxMode.XYXY_ABS)
+
+    def _selected(self, record: Record, keep_masks: bool) -> list[Annotation]:
+        annotations = self._without_unused(self.select_annotations(record), keep_masks)
+        return (
+            [{**each, VISIBLE_SHARE: 1.0} for each in annotations] if self.min_visible_share else annotations
+        )
 
     def _without_unused(self, annotations: list[Annotation], keep_masks: bool) -> list[Annotation]:
         for annotation in annotations:
@@ -260,8 +289,15 @@ class DatasetMapper:
     def _draw_sample(self) -> T.Sample:
         record = self._copy_of(draw_record())
         image, sem_seg = self._read(record)
-        annotations = self._without_unused(self.select_annotations(record), keep_masks=True)
-        return T.Sample(image, annotations, sem_seg, self.keypoint_hflip_indices, self.use_rotated_boxes)
+        annotations = self._selected(record, keep_masks=True)
+        return T.Sample(
+            image,
+            annotations,
+            sem_seg,
+            self.keypoint_hflip_indices,
+            self.use_rotated_boxes,
+            self.image_format,
+        )
 
     def _copy_of(self, record: Mapping[str, Any]) -> Record:
         """A deep copy. The annotations' values are large, and are shared unless an override may edit them."""

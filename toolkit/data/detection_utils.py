@@ -147,8 +147,8 @@ def transform_instance_annotations(
     steps = flatten(transforms)
     if any(isinstance(step, T.MixTransform) for step in steps):
         raise InputError(
-            "Mosaic, mixup and copy-paste add objects, so annotations cannot be transformed one by one. "
-            "Call transform_annotations on the whole list."
+            "Mosaic, mixup, copy-paste and other libraries' transforms add or drop objects, so annotations "
+            "cannot be transformed one by one. Call transform_annotations on the whole list."
         )
     [moved] = transform_annotations(
         [annotation], steps, image_size, keypoint_hflip_indices=keypoint_hflip_indices

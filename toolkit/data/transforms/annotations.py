@@ -8,15 +8,19 @@ from fvcore.transforms import CropTransform, Transform
 
 from toolkit import _C
 from toolkit.annotations import rle
+from toolkit.annotations.geometry import rotated_box_corners
 from toolkit.data.transforms.clipping import cut_tangled
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import Transforms, flatten, geometry_of
 from toolkit.data.transforms.mirroring import FlipIndices, mirror_keypoints
-from toolkit.structures import BoxMode
+from toolkit.structures import BoxMode, PolygonMasks
 from toolkit.structures.polygons import PackedPolygons
 from toolkit.utils.errors import InputError
 
 Annotation = dict[str, Any]
+
+VISIBLE_SHARE = "visible_share"
+"""An annotation that has this field, at first 1, has it multiplied by the share that each cut leaves."""
 
 _XYXY, _XYWHA = BoxMode.XYXY_ABS, BoxMode.XYWHA_ABS
 
@@ -26,6 +30,8 @@ class MixTransform(Transform):
 
     h: int
     w: int
+    needs_masks = True
+    """Whether objects must come with their masks, even for a model that has no use for them."""
 
     def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
         """The objects of the result, given the input's visible ones as `transform_annotations` gives them."""
@@ -92,6 +98,35 @@ class Stage:
             )
         return moved
 
+    def share_left(self, annotation: Mapping[str, Any]) -> float:
+        """How much of an object's mask, or else of its box, is still in the image after this stage."""
+        corners, mask = _corners_and_mask(annotation)
+        whole = mask_area([corners.ravel()])
+        for step in self.steps:
+            corners = step.apply_coords(corners.copy())
+        zoom = mask_area([np.ravel(corners)]) / whole if whole else 0
+        if not (expected := zoom * mask_area(mask)):
+            return 0.0
+        if isinstance(mask, (list, tuple)):
+            frame = Stage([*self.steps, CropTransform(0, 0, self.size[1], self.size[0])], self.size)
+            return min(mask_area(frame.move_polygons([mask])[0]) / expected, 1.0)
+        return min(mask_area(self.move_mask(mask)) / expected, 1.0)
+
+
+def _corners_and_mask(annotation: Mapping[str, Any]) -> tuple[np.ndarray, Any]:
+    """The (4, 2) corners of an annotation's box, and its mask or else that box as a polygon."""
+    box = gather_boxes([annotation], _XYWHA)
+    corners = rotated_box_corners(box)[0]
+    mask = annotation.get("segmentation")
+    return corners, [corners.ravel()] if mask is None or len(mask) == 0 else mask
+
+
+def mask_area(mask: Any) -> float:
+    """Of polygons, an RLE or an array."""
+    return (
+        float(PolygonMasks([mask]).area()) if isinstance(mask, (list, tuple)) else int(dense_mask(mask).sum())
+    )
+
 
 def _is_seen_to_mirror(step: Transform, points: np.ndarray) -> bool:
     """For a transform that states nothing: whether it turns over a triangle that spans the (N, 2) points."""
@@ -149,7 +184,8 @@ def transform_annotations(
     Returns:
         New dicts. "bbox" is a float64 array in XYXY_ABS, clipped to the image. "segmentation" is a list of
         flat polygons, or a uint8 (H, W) mask if it was an RLE or an array. "keypoints" is (K, 3), with zeros
-        for the points that are unlabelled or outside. Other fields are passed on.
+        for the points that are unlabelled or outside. A "visible_share" is multiplied by the share of
+        the object that is left. Other fields are passed on.
     """
     objects = [dict(annotation) for annotation in annotations]
     steps = flatten(transforms)
@@ -210,6 +246,9 @@ def _transform_in_place(
 ) -> None:
     if not objects:
         return
+    for fields in objects:
+        if VISIBLE_SHARE in fields and stage.steps:
+            fields[VISIBLE_SHARE] *= stage.share_left(fields)
     mode = _XYWHA if rotated else _XYXY
     boxes = gather_boxes(objects, mode)
     if rotated:

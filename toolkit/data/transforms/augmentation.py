@@ -9,6 +9,8 @@ import numpy as np
 from fvcore.transforms import NoOpTransform, Transform, TransformList
 
 from toolkit.data.transforms.fusion import PendingBoxes, PendingImage
+from toolkit.data.transforms.libraries import Run, library_runner, run_on
+from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.utils.errors import InputError
 
 __all__ = [
@@ -61,6 +63,11 @@ class AugInput:
         boxes: (N, 4) as x1, y1, x2, y2.
         sem_seg: (H, W) labels.
         draw_sample: gives another `Sample` of the dataset, for the augmentations that mix images.
+
+    Attributes:
+        image_format, keypoint_hflip_indices: the mapper's, for other libraries' transforms.
+        find_boxes: from the transforms so far and the image's size to the objects' boxes. Unlike `boxes`,
+            they include what mixing has added.
     """
 
     # With these, a subclass need not call `__init__`.
@@ -70,6 +77,10 @@ class AugInput:
     # While transforms are being fused, the attributes that wait for some.
     _pending: dict[str, Any] | None = None
     draw_sample: Callable[[], Any] | None = None
+    image_format: str | None = None
+    keypoint_hflip_indices: FlipIndices = None
+    find_boxes: Callable[[TransformList, tuple[int, int]], np.ndarray] | None = None
+    _done: tuple[Transform, ...] = ()
 
     def __init__(
         self,
@@ -90,6 +101,8 @@ class AugInput:
 
     def transform(self, tfm: Transform) -> None:
         """Replace each attribute with its transformed value."""
+        if self.find_boxes is not None:
+            self._done += (tfm,)
         with self.fused():
             waiting = self._pending or {}
             for name, rule in _RULES.items():
@@ -98,6 +111,12 @@ class AugInput:
                 elif (value := getattr(self, name)) is not None:
                     # A subclass has made it a property.
                     setattr(self, name, getattr(tfm, rule)(value))
+
+    def object_boxes(self) -> np.ndarray:
+        """The float64 (N, 4) boxes of the objects at this point, as far as they are known."""
+        if self.find_boxes is not None:
+            return self.find_boxes(TransformList([*self._done]), self.image.shape[:2])
+        return np.array(() if self.boxes is None else self.boxes, np.float64).reshape(-1, 4)
 
     @contextmanager
     def fused(self) -> Iterator[None]:
@@ -219,22 +238,45 @@ class _Fixed(Augmentation):
         return repr(self.transform)
 
 
+class _FromLibrary(Augmentation):
+    """A pipeline or a single transform of albumentations or torchvision."""
+
+    def __init__(self, pipeline: Any, run: Run) -> None:
+        self.pipeline, self._run = pipeline, run
+
+    def __call__(self, aug_input: Any) -> Transform:
+        return run_on(self._run, aug_input)
+
+    def __repr__(self) -> str:
+        return repr(self.pipeline)
+
+
+def as_steps(augmentations: Any) -> list[Any]:
+    """A list of augmentations. A library's pipeline is one, since its options hold for all of its steps."""
+    return [augmentations] if library_runner(augmentations) else [*augmentations]
+
+
 def _transform_to_aug(policy: Any) -> Augmentation:
-    """An augmentation from an augmentation, a transform, or a list of either."""
+    """An augmentation from an augmentation, a transform, another library's pipeline, or a list of them."""
     if isinstance(policy, Augmentation):
         return policy
     if isinstance(policy, Transform):
         return _Fixed(policy)
+    if run := library_runner(policy):
+        return _FromLibrary(policy, run)
     if isinstance(policy, Sequence) and not isinstance(policy, str):
         return AugmentationList(policy)
-    raise TypeError(f"{policy!r} is neither an Augmentation nor a Transform.")
+    raise TypeError(
+        f"{policy!r} is neither an Augmentation nor a Transform, of toolkit, albumentations or "
+        "torchvision.transforms.v2."
+    )
 
 
 class AugmentationList(Augmentation):
     """Apply augmentations or transforms in turn. Each sees what the one before it left."""
 
     def __init__(self, augs: Iterable[Augmentation | Transform]) -> None:
-        self.augs = [_transform_to_aug(aug) for aug in augs]
+        self.augs = [_transform_to_aug(aug) for aug in as_steps(augs)]
 
     def __call__(self, aug_input: Any) -> TransformList:
         with aug_input.fused() if isinstance(aug_input, AugInput) else nullcontext():

@@ -5,7 +5,7 @@ They draw those samples with `AugInput.draw_sample`, which `DatasetMapper` provi
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,17 +14,20 @@ from fvcore.transforms import CropTransform, NoOpTransform, PadTransform, Transf
 
 from toolkit import _C
 from toolkit.data.transforms.annotations import (
+    VISIBLE_SHARE,
     Annotation,
     MixTransform,
     dense_mask,
     gather_boxes,
     is_visible,
+    mask_area,
     transform_annotations,
 )
 from toolkit.data.transforms.augmentation import (
     AugInput,
     Augmentation,
     AugmentationList,
+    as_steps,
     checked_probability,
     shape_only,
 )
@@ -49,15 +52,22 @@ class Sample:
     sem_seg: np.ndarray | None = field(default=None, repr=False)
     keypoint_hflip_indices: FlipIndices = field(default=None, repr=False)
     rotated: bool = field(default=False, repr=False)
+    image_format: str | None = field(default=None, repr=False)
 
     def augmented(self, augmentations: Iterable[Any], draw_sample: "Draw | None" = None) -> "Sample":
         """The sample after `augmentations`, without the objects that have left the image."""
         boxes = gather_boxes(self.annotations, _XYXY)
         aug_input = AugInput(self.image, boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample)
+        aug_input.image_format = self.image_format
+        aug_input.keypoint_hflip_indices = self.keypoint_hflip_indices
+        aug_input.find_boxes = lambda done, size: gather_boxes(self._visible_after(done, size), _XYXY)
         with aug_input.fused():
             transforms = AugmentationList(augmentations)(aug_input)
             aug_input.boxes = None
-        size = aug_input.image.shape[:2]
+        visible = self._visible_after(transforms, aug_input.image.shape[:2])
+        return replace(self, image=aug_input.image, annotations=visible, sem_seg=aug_input.sem_seg)
+
+    def _visible_after(self, transforms: Transform, size: Sequence[int]) -> list[Annotation]:
         annotations = transform_annotations(
             self.annotations,
             transforms,
@@ -65,8 +75,7 @@ class Sample:
             keypoint_hflip_indices=self.keypoint_hflip_indices,
             rotated=self.rotated,
         )
-        visible = [each for each in annotations if is_visible(each, size)]
-        return Sample(aug_input.image, visible, aug_input.sem_seg, self.keypoint_hflip_indices, self.rotated)
+        return [each for each in annotations if is_visible(each, size)]
 
     def labels(self) -> np.ndarray:
         if self.sem_seg is None:
@@ -191,6 +200,9 @@ class CopyPasteTransform(MixTransform):
                 objects.append(left := self._hide_keypoints(dict(annotation)))
                 if left.get("segmentation") is not None and len(left["segmentation"]):
                     hit.append((left, box))
+                elif VISIBLE_SHARE in left:
+                    left[VISIBLE_SHARE] *= 1 - covered / window.size
+        areas = [(left, mask_area(left["segmentation"])) for left, _ in hit if VISIBLE_SHARE in left]
         gone = set()
         for (left, box), around in zip(hit, self._cut_masks([left for left, _ in hit]), strict=True):
             if around is None:
@@ -199,6 +211,8 @@ class CopyPasteTransform(MixTransform):
                 left["bbox"] = np.array(
                     [min(max(x, box[i % 2]), box[i % 2 + 2]) for i, x in enumerate(around)], float
                 )
+        for left, area in areas:
+            left[VISIBLE_SHARE] *= min(mask_area(left["segmentation"]) / area, 1) if area else 0
         return [*(each for each in objects if id(each) not in gone), *map(dict, self.other.annotations)]
 
     def _paste(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -298,7 +312,11 @@ class Mosaic(_Mixing):
         self.size, self.center_range = as_pair(size), as_pair(center_range)
         if not 0 <= self.center_range[0] <= self.center_range[1] <= 2:
             raise InputError(f"Mosaic takes a center_range within 0 to 2, not {center_range}.")
-        self.augmentations, self.pad_value, self.seg_pad_value = list(augmentations), pad_value, seg_pad_value
+        self.augmentations, self.pad_value, self.seg_pad_value = (
+            as_steps(augmentations),
+            pad_value,
+            seg_pad_value,
+        )
 
     @shape_only
     def get_transform(self, image: np.ndarray, draw_sample: Draw | None) -> Transform:
@@ -325,7 +343,7 @@ class MixUp(_Mixing):
     def __init__(self, alpha: float = 32.0, *, augmentations: Iterable[Any] = ()) -> None:
         if not alpha > 0:
             raise InputError(f"MixUp takes a positive alpha, not {alpha}.")
-        self.alpha, self.augmentations = alpha, list(augmentations)
+        self.alpha, self.augmentations = alpha, as_steps(augmentations)
 
     @shape_only
     def get_transform(self, image: np.ndarray, draw_sample: Draw | None) -> Transform:
@@ -339,7 +357,7 @@ class CopyPaste(_Mixing):
     """
 
     def __init__(self, object_prob: float = 0.5, *, augmentations: Iterable[Any] = ()) -> None:
-        self.object_prob, self.augmentations = checked_probability(object_prob), list(augmentations)
+        self.object_prob, self.augmentations = checked_probability(object_prob), as_steps(augmentations)
 
     @shape_only
     def get_transform(self, image: np.ndarray, draw_sample: Draw | None) -> Transform:
