@@ -113,9 +113,9 @@ def test_text_formats_go_on_after_an_error(tmp_path):
     assert found(tmp_path) == [
         ("error", "bad-number", "a.txt line 3"),
         ("error", "missing-category", "a.txt line 2"),
-        ("error", "missing-image", "b.txt"),
         ("error", "unreadable-image", "c.jpg"),
         ("warning", "duplicate-box", "object 2 of a.jpg"),
+        ("warning", "no-image", "b.txt"),
     ]
 
 

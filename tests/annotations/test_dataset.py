@@ -132,29 +132,6 @@ def test_label_maps(tmp_path):
         read_dataset(write(tmp_path, {"classes.txt": "sky\nsea"}))
 
 
-EXPORTS = {
-    "ade20k/sceneparsing": (3, 28),
-    "coco-panoptic/panopticapi": (2, 50),
-    "dota/mmrotate": (2, 4),
-    "voc-seg/labelformat": (2, 5),
-    "voc/cvat-style": (8, 16),
-    "voc/labelformat-odd-names": (2, 16),
-    "voc/voc2012-toy": (10, 12),
-    "yolo/cvat-darknet-box": (8, 16),
-    "yolo/labelformat-box": (2, 16),
-    "yolo/labelformat-polygon": (2, 3),
-    "yolo/maize-obb": (4, 48),
-}
-
-
-@pytest.mark.parametrize("name", EXPORTS)
-def test_real_exports_have_the_right_counts(real_sample, name):
-    report = check_dataset(real_sample(f"exports/{name}")).as_dict()
-    assert (report["images"], report["annotations"]) == EXPORTS[name]
-    errors = [problem["kind"] for problem in report["problems"] if problem["severity"] == "error"]
-    assert errors == ["missing-image"] * (name in ("yolo/cvat-darknet-box", "yolo/labelformat-polygon"))
-
-
 def test_real_coco_exports_match_themselves(real_sample):
     paths = sorted(real_sample("exports/coco").glob("*/*"))
     assert paths

@@ -7,7 +7,8 @@ from typing import Any
 
 from toolkit.annotations.classes import all_classes, renumber_classes
 from toolkit.annotations.formats.coco.reader import FIELDS, read_coco, read_coco_results
-from toolkit.annotations.formats.common.folders import is_class_list, split_kind, split_name
+from toolkit.annotations.formats.common.class_lists import is_class_list
+from toolkit.annotations.formats.common.folders import split_kind, split_name
 from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.formats.registry import choose_format, format_names, get_format
 from toolkit.annotations.formats.source import Source

@@ -241,10 +241,11 @@ def test_a_config_runs_no_code(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-def test_a_label_without_its_image_is_an_error(tmp_path):
-    write(dataset(tmp_path), {"labels/train/b.txt": ROWS})
-    with pytest.raises(InputError, match=r"b\.txt has no image.*toolkit check"):
-        read_dataset(tmp_path)
+def test_a_label_without_its_image_is_left_out_and_counted(tmp_path):
+    table = read_dataset(write(dataset(tmp_path), {"labels/train/b.txt": ROWS}))
+    assert objects(table) == EXPECTED and table.notes == {
+        "label files were left out, as they have no image": 1
+    }
 
 
 def test_predictions_with_scores(tmp_path):

@@ -7,19 +7,23 @@ from functools import partial
 import numpy as np
 
 from toolkit.annotations import geometry
-from toolkit.annotations.classes import categories_of
+from toolkit.annotations.classes import categories_of, renumber_classes
 from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.annotations.formats.common.folders import find_class_list, nearby
 from toolkit.annotations.formats.common.label_files import (
     LabelFiles,
     paired_splits,
 )
-from toolkit.annotations.formats.common.label_texts import label_texts
+from toolkit.annotations.formats.common.label_texts import find_label_texts, label_texts
 from toolkit.annotations.formats.common.text_rows import Rows, byte_rows
-from toolkit.annotations.formats.interface import Claim, Format, Layout
+from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.source import Source
+from toolkit.annotations.formats.yolo.config import CONFIG_ENDINGS, config_of, read_settings, read_spec
+from toolkit.annotations.formats.yolo.files import split_files
+from toolkit.annotations.formats.yolo.places import find_places, label_folder
 from toolkit.annotations.problems import Problem, Sieve
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.io import storage
 from toolkit.io.headers import read_sizes
 
 _HEADER = re.compile(rb"(?im)^[ \t'\"]*(?:imagesource|gsd|acquisition dates?)['\"]?\s*:[^\r\n]*")
@@ -31,13 +35,46 @@ class Dota(Format):
     refines = ("yolo",)
 
     def recognise(self, source: Source) -> Claim | None:
+        if config := config_of(source):
+            return (
+                Claim([config], Evidence.DECLARED) if _looks_like_dota(_start_under(source, config)) else None
+            )
         labels = label_texts(source)
         return Claim(labels) if _looks_like_dota(source.start(labels)) else None
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
+        if files[0].lower().endswith(CONFIG_ENDINGS):
+            return _config_layout(source, files[0])
         paired = paired_splits(source, files)
         splits = {split: partial(read_dota, source.root, some) for split, some in paired.items()}
-        return Layout(splits, True, tuple(find_class_list(source.tree, nearby(source.root)) or ()))
+        return Layout(
+            splits, True, tuple(find_class_list(source.tree, nearby(source.root), by_name=True) or ())
+        )
+
+
+def _start_under(source: Source, name: str) -> bytes:
+    """How the labels begin that a YOLO config leads to. YOLOv5-OBB keeps DOTA's rows under one."""
+    tree, config = source.tree, storage.join(source.root, name)
+    places = find_places(tree, config, read_settings(config))
+    entries = [entry for entries in places.splits.values() for entry in entries] or places.bases[:1]
+    roots = (label_folder(tree, entry) for entry in entries)
+    return source.start(storage.join(root, label) for root in roots for label in find_label_texts(tree, root))
+
+
+def _config_layout(source: Source, name: str) -> Layout:
+    tree, config = source.tree, storage.join(source.root, name)
+    settings = read_settings(config)
+    names, places = read_spec(tree, config, settings).names, find_places(tree, config, settings)
+    every = {split: split_files(tree, places, split, source.images) for split in places.splits}
+
+    def read(files: LabelFiles, fields: Collection[str], problems: list[Problem] | None) -> AnnotationTable:
+        table = read_dota(config, files, fields, problems)
+        return renumber_classes(table, names, "its config") if names else table
+
+    every = every or paired_splits(source, find_label_texts(tree, source.root))
+    return Layout(
+        {split: partial(read, files) for split, files in every.items()}, not names, absent=places.absent
+    )
 
 
 def _looks_like_dota(start: bytes) -> bool:

@@ -11,10 +11,10 @@ _ANY = ("",)
 
 # In the order of asking: the class, and the endings of single files that it is imported for.
 _BUILT_IN: dict[str, tuple[str, tuple[str, ...]]] = {
+    "dota": ("dota.Dota", (".yaml", ".yml", ".txt")),
     "yolo": ("yolo.format.Yolo", (".yaml", ".yml", ".data", ".txt")),
     "coco": ("coco.format.Coco", _ANY),
     "voc": ("voc.format.Voc", (".xml",)),
-    "dota": ("dota.Dota", (".txt",)),
     "cityscapes": ("cityscapes.format.Cityscapes", ()),
     "label-maps": ("label_maps.LabelMaps", ()),
     "class-results": ("class_results.ClassResults", (".txt",)),

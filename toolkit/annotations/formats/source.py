@@ -1,11 +1,14 @@
 """A path that a user named, as formats are asked about it."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 
 from toolkit.annotations.formats.common.folders import Tree
 from toolkit.io import storage
 from toolkit.utils.errors import InputError
+
+_LEADING_COMMENTS = re.compile(rb"\A(?:\s*#[ \t][^\r\n]*)+")
 
 
 class Source:
@@ -43,13 +46,14 @@ class Source:
 
     def locate(self, name: str) -> str:
         """The path of a file below `root`."""
-        return self.path if name == self.file else os.path.join(self.root, name)
+        return self.path if name == self.file else storage.join(self.root, name)
 
     def start(self, names: Iterable[str]) -> bytes:
-        """The first bytes of the first file that is not blank. A pipe counts as blank, to keep its bytes."""
+        """The first bytes, after comments, of the first file that has any. A pipe is never read."""
         for path in map(self.locate, names):
             if storage.is_stream(path):
                 continue
-            if start := storage.read_bytes(path, 0, 4096).removeprefix(b"\xef\xbb\xbf").lstrip():
+            start = storage.read_bytes(path, 0, 4096).removeprefix(b"\xef\xbb\xbf")
+            if start := _LEADING_COMMENTS.sub(b"", start).lstrip():
                 return start
         return b""

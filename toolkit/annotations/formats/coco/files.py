@@ -13,12 +13,29 @@ from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable, Images
 from toolkit.io import storage
 
+_COMPANION = re.compile(r"(captions|person_keypoints|stuff|panoptic|image_info)_")
+
 
 def ground_truth_files(root: str, names: list[str]) -> list[str]:
     """The ground truth among the JSON files `names` below `root`."""
-    # COCO's own folder has keypoints, captions and more for the same images.
-    instances = [name for name in names if os.path.basename(name).startswith("instances_")]
-    return [name for name in instances or names if _lists_images(os.path.join(root, name))]
+    # COCO's own folder has keypoints, captions and more for the splits that its instances cover.
+    instances = {name for name in names if os.path.basename(name).startswith("instances_")}
+    covered = {split_kind(_split_of_file(name)) for name in instances}
+
+    def is_further_split(name: str) -> bool:
+        kind = split_kind(_split_of_file(name))
+        return bool(split_name(kind)) and kind not in covered and "image_info" not in name
+
+    wanted = (name for name in names if not instances or name in instances or is_further_split(name))
+    return [name for name in wanted if _lists_images(os.path.join(root, name))]
+
+
+def passed_over(root: str, names: list[str], files: Sequence[str]) -> tuple[str, ...]:
+    """Those of `names` that are not among the `files` that are read, and may be a split nevertheless."""
+    others = (name for name in names if name not in files and not _COMPANION.match(os.path.basename(name)))
+    return (
+        *(n for n in others if split_name(os.path.basename(n)[:-5]) or _lists_images(os.path.join(root, n))),
+    )
 
 
 def split_names(files: Sequence[str]) -> list[str]:

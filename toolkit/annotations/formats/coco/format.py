@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.formats.coco.files import ground_truth_files, read_split, split_names
+from toolkit.annotations.formats.coco.files import ground_truth_files, passed_over, read_split, split_names
 from toolkit.annotations.formats.coco.reader import read_coco_results
 from toolkit.annotations.formats.common.folders import NO_SPLIT
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
@@ -39,7 +39,7 @@ class Coco(Format):
             split: partial(read_split, source.locate(name), split, source.images)
             for split, name in zip(splits, files, strict=True)
         }
-        return Layout(readers, separate=True)
+        return Layout(readers, separate=True, unlisted=passed_over(source.root, source.files(".json"), files))
 
     def recognise_predictions(self, source: Source) -> Claim | None:
         return _claim_file(source)

@@ -5,7 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from toolkit.annotations.formats.common.class_lists import is_class_list, read_class_list
 from toolkit.io import storage
+from toolkit.utils.errors import InputError
 
 IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".webp", ".avif"),
@@ -14,9 +16,9 @@ IMAGE_ENDINGS = (
 NO_SPLIT = "default"
 
 _SPLIT = re.compile(
-    r"(?:obj_)?((?:trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing|[-_]dev)?)[-_]?\d*)(?:_data)?"
+    r"(?:obj_)?((?:trainval|train(?:ing)?|(?:mini)?val(?:id(?:ation)?)?|test(?:ing|[-_]dev)?|eval|holdout)"
+    r"[-_]?\d*)(?:_data)?"
 )
-_CLASS_LISTS = ("classes.txt", "labelmap.txt", "_darknet.labels")
 
 
 class Tree:
@@ -25,7 +27,7 @@ class Tree:
     def __init__(self) -> None:
         self._listed: dict[str, tuple[list[str], list[str]]] = {}
         self._endings: dict[str, set[str]] = {}
-        self._walked: dict[str, list[tuple[str, str]]] = {}
+        self._walked: dict[str, dict[str, str]] = {}
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The sorted names of the files and of the folders in `folder`, which need not exist."""
@@ -50,11 +52,17 @@ class Tree:
 
     def find(self, root: str, endings: str | tuple[str, ...]) -> list[str]:
         """Like `files`, for all folders below `root` too. The names are relative to it."""
-        if root not in self._walked:
-            self._walked[root] = [*self._walk(root, "", ())]
         return [
-            prefix + name for prefix, folder in self._walked[root] for name in self.files(folder, endings)
+            prefix + name
+            for prefix, folder in self.folders(root).items()
+            for name in self.files(folder, endings)
         ]
+
+    def folders(self, root: str) -> dict[str, str]:
+        """The path of `root` and of each folder below it, by the prefix of its files: "", "a/", "a/b/"."""
+        if root not in self._walked:
+            self._walked[root] = dict(self._walk(root, "", ()))
+        return self._walked[root]
 
     def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         yield prefix, folder
@@ -84,10 +92,15 @@ def split_kind(split: str) -> str:
 
 
 def by_split(files: Iterable[str]) -> dict[str, list[str]]:
-    """Group relative paths by the folder of their split. A lone "train" among other folders is no split."""
+    """Group relative paths by the folder of their split. "train" among several classes' folders is none."""
     files = list(files)
-    split_in = {folder: split_of(folder) for folder in {name.rpartition("/")[0] for name in files}}
-    if None in split_in.values() and len(set(split_in.values())) <= 2:
+    folders = {name.rpartition("/")[0] for name in files}
+    split_in = {folder: split_of(folder) for folder in folders}
+    # The dataset's own folder may be called "training".
+    shared = len(os.path.commonpath(folders)) if folders else 0
+    if all((inner := {folder: split_of(folder[shared:]) for folder in folders}).values()):
+        split_in = inner
+    if {*split_in.values()} == {"train", None} and [*split_in.values()].count(None) > 1:
         return {NO_SPLIT: files}
     groups = defaultdict(list)
     for name in files:
@@ -117,19 +130,28 @@ def read_lines(path: str) -> list[str]:
     return [stripped for line in storage.read_text(path).split("\n") if (stripped := line.strip())]
 
 
-def is_class_list(name: str) -> bool:
-    return name.lower().endswith(".names") or name.lower() in _CLASS_LISTS
+def find_class_list(
+    tree: Tree, folders: Iterable[str], *, background: bool = False, by_name: bool = False
+) -> list[str] | None:
+    """The names in the `*.names`, `classes.txt` or `labelmap.txt` of `folders`. See `read_class_list`.
 
-
-def find_class_list(tree: Tree, folders: Iterable[str], *, background: bool = False) -> list[str] | None:
-    """The names in the first `*.names`, `classes.txt` or `labelmap.txt` of `folders`, one on each line."""
+    Raises:
+        InputError: if two lists give one number to different classes, and the labels are not `by_name`.
+    """
+    longest, longest_path = None, ""
     for folder in folders:
-        for name in tree.files(folder, (".names", ".txt", ".labels")):
-            if is_class_list(name):
-                lines = read_lines(os.path.join(folder, name))
-                if name.lower() != "labelmap.txt":
-                    return lines
-                # CVAT writes "name:color:parts:actions" below a comment, and first a class for label maps.
-                names = [line.split(":")[0] for line in lines if not line.startswith("#")]
-                return names[1:] if names[:1] == ["background"] and not background else names
-    return None
+        for name in filter(is_class_list, tree.files(folder, (".names", ".txt", ".labels"))):
+            path = os.path.join(folder, name)
+            names = read_class_list(path, background=background, by_name=by_name)
+            if by_name:
+                return names
+            for number, (one, other) in enumerate(zip(longest or (), names, strict=False)):
+                if one != other:
+                    raise InputError(
+                        f"Class {number} is {one!r} in {longest_path} and {other!r} in {path}. "
+                        "Remove the list that is wrong, or name the folder of one dataset."
+                    )
+            # LabelImg's list grows as it meets new classes.
+            if longest is None or len(names) > len(longest):
+                longest, longest_path = names, path
+    return longest

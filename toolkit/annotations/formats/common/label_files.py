@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,17 @@ class LabelFiles:
     """The (height, width) of images that are absent, or are labelled as stored despite their EXIF data."""
     namesakes: list[str] = field(default_factory=list)
     """Images that are left out, because one with another ending has their stem."""
+    imageless: list[str] = field(default_factory=list)
+    """Label files that are left out, because they have no image."""
+
+    def with_images(self) -> "LabelFiles":
+        """Without the labels that have no image, unless none has one."""
+        if all(self.images) or not any(self.labels[row] for row, name in enumerate(self.images) if name):
+            return self
+        pairs = [*zip(self.stems, self.labels, self.images, strict=True)]
+        imageless = [label for _, label, image in pairs if not image]
+        stems, labels, images = map(list, zip(*(row for row in pairs if row[2]), strict=True))
+        return replace(self, stems=stems, labels=labels, images=images, imageless=imageless)
 
     def only(self, stems: Iterable[str]) -> "LabelFiles":
         """The distinct `stems` that a split's list names, in its order. They may carry an image's ending."""
@@ -62,6 +74,9 @@ class LabelFiles:
         note = "images were left out, as another differs from them only in its extension"
         predicate = "is left out, as another image differs from it only in its extension. Rename one."
         reporter.repaired("same-stem", note, len(self.namesakes), self.namesakes, predicate)
+        note = "label files were left out, as they have no image"
+        predicate = f"is left out, as it has no image in {self.image_root or 'the dataset'}."
+        reporter.repaired("no-image", note, len(self.imageless), self.imageless, predicate)
         return reporter
 
     def read(self, reporter: Reporter) -> list[bytes]:
@@ -81,7 +96,7 @@ class LabelFiles:
         return Images(ids, Strings.from_rows(names), heights, widths)
 
     def image_names(self, ending: str = ".jpg") -> list[str]:
-        """The name of each image. One that was not found is taken to have `ending`."""
+        """The name of each image. One that was not found gets `ending`."""
         return [image or stem + ending for stem, image in zip(self.stems, self.images, strict=True)]
 
 
@@ -112,13 +127,11 @@ def pair(
     found = [image_of.pop(stem, "") for stem in stems]
     if image_of and not all(found):
         # One side may have subfolders that the other lacks.
-        bare = [stem.rpartition("/")[2] for stem in image_of]
-        counts = Counter(bare) + Counter(
-            s.rpartition("/")[2] for s, name in zip(stems, found, strict=True) if not name
-        )
-        full_stem = dict(zip(bare, image_of, strict=True))
-        for row, stem in enumerate(stems):
-            if not found[row] and counts[name := stem.rpartition("/")[2]] == 2 and name in full_stem:
+        lonely = {row: _bare(stem) for row, stem in enumerate(stems) if not found[row]}
+        full_stem = {_bare(stem): stem for stem in image_of}
+        counts = Counter(map(_bare, image_of)) + Counter(lonely.values())
+        for row, name in lonely.items():
+            if counts[name] == 2 and name in full_stem and _may_pair(stems[row], full_stem[name]):
                 found[row] = image_of.pop(full_stem[name])
     if unlabelled:
         rest = sorted(image_of)
@@ -126,14 +139,27 @@ def pair(
     return LabelFiles(label_root, image_root, stems, labels, found, namesakes=namesakes)
 
 
-def pair_with_best(
-    tree: Tree, label_root: str, labels: list[str], candidates: Iterable[str], *, unlabelled: bool = False
-) -> LabelFiles:
+def _bare(stem: str) -> str:
+    """A name as file systems that ignore case and accents' encoding see it. "a.jpg.txt" is for "a.jpg"."""
+    name = unicodedata.normalize("NFC", stem.rpartition("/")[2].lower())
+    return stem_of(name) if name.endswith(IMAGE_ENDINGS) else name
+
+
+def _may_pair(label: str, image: str) -> bool:
+    """Whether the folders of one are among the other's, so that "day/a" is not taken for "night/a"."""
+    one, other = (
+        {part for part in stem.split("/")[:-1] if part not in _IMAGE_FOLDERS and not is_label_folder(part)}
+        for stem in (label, image)
+    )
+    return one <= other or other <= one
+
+
+def pair_with_best(tree: Tree, label_root: str, labels: list[str], candidates: Iterable[str]) -> LabelFiles:
     """Pair labels with the images of the first of the `candidates` folders that has any of theirs."""
     for folder in candidates:
         if images := tree.find(folder, IMAGE_ENDINGS):
-            files = pair(label_root, labels, folder, images, unlabelled=unlabelled)
-            if not labels or any(files.images[: len(labels)]):
+            files = pair(label_root, labels, folder, images, unlabelled=False)
+            if not labels or any(files.images):
                 return files
     return pair(label_root, labels, None, [], unlabelled=False)
 
@@ -191,8 +217,10 @@ def join(parts: Sequence[LabelFiles]) -> LabelFiles:
         joined.labels.extend(name and to_labels + name for name in part.labels)
         joined.images.extend(name and to_images + name for name in part.images)
         joined.namesakes.extend(to_images + name for name in part.namesakes)
+        joined.imageless.extend(to_labels + name for name in part.imageless)
         joined.recorded_sizes.update({to_images + name: size for name, size in part.recorded_sizes.items()})
-    return joined
+    # A folder may be listed beside one that holds it.
+    return joined.only(joined.stems) if len({*joined.stems}) < len(joined.stems) else joined
 
 
 def _common_folder(folders: list[str]) -> str:

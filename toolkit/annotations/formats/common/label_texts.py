@@ -1,15 +1,20 @@
-"""Tell text files of labels from the other text files of a dataset."""
+"""Tell the text files that hold labels from the READMEs and lists that lie among them."""
 
 import os
 import re
 
-from toolkit.annotations.formats.common.folders import Tree
+from toolkit.annotations.formats.common.class_lists import is_class_list
+from toolkit.annotations.formats.common.folders import IMAGE_ENDINGS, NO_SPLIT, Tree, is_label_folder
+from toolkit.annotations.formats.common.label_files import image_folders, stem_of
 from toolkit.annotations.formats.source import Source
 from toolkit.io import storage
 
-_OTHER_TEXT = re.compile(
+_USUAL_COMPANIONS = re.compile(
     r"(?im)^(?:.*/)?(?:classes|labelmap|readme|licen[cs]e|notes|default|train|val|test|obj|requirements)[^/\n]*$"
 )
+_COMMENTS = re.compile(rb"#[^\r\n]*")
+# Even rows with commas, or a name for a class, count, so that they get their error.
+_ROW = re.compile(rb"(?m)^[ \t]*(?:[^\s,;]+[ \t,;]+)?(?:[-+]?\.?\d[-+.\deE]*(?:[ \t,;]+|$)){4}")
 
 
 def label_texts(source: Source) -> list[str]:
@@ -18,22 +23,35 @@ def label_texts(source: Source) -> list[str]:
 
 
 def find_label_texts(tree: Tree, root: str) -> list[str]:
-    """The .txt files below `root`, without READMEs and lists of classes or images."""
+    """The .txt files below `root`, but for those that have no image and hold text without any row.
+
+    Reading all would take long, so a file is taken as a label unread unless its name or place is unusual.
+    """
     names = [name for name in tree.find(root, ".txt") if "ImageSets/" not in name]
-    other = {
-        name for name in _OTHER_TEXT.findall("\n".join(names)) if not _holds_rows(os.path.join(root, name))
-    }
+    folders = {name.rpartition("/")[0] for name in names}
+    usual = {folder for folder in folders if any(map(is_label_folder, folder.split("/")))} or folders - {""}
+    aside = (
+        {name for name in names if name.rpartition("/")[0] not in usual} if folders > usual > set() else ()
+    )
+    doubtful = sorted({*aside, *_USUAL_COMPANIONS.findall("\n".join(names))})
+    other = set()
+    stems: dict[str, set[str]] = {}
+    for name, text in zip(doubtful, storage.read_many(root, doubtful), strict=True):
+        if isinstance(text, OSError):
+            continue
+        text = _COMMENTS.sub(b"", text.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff"))
+        folder, base = storage.split(os.path.join(root, name))
+        is_background = not text.strip() and name not in aside and not is_class_list(base)
+        if is_background or _ROW.search(text.replace(b"\r", b"\n")):
+            continue
+        if folder not in stems:
+            places = image_folders(folder, NO_SPLIT, None)
+            stems[folder] = {stem_of(image) for place in places for image in tree.files(place, IMAGE_ENDINGS)}
+        if stem_of(base) not in stems[folder]:
+            other.add(name)
     return [name for name in names if name not in other]
-
-
-def _holds_rows(path: str) -> bool:
-    # Even rows with commas or in UTF-16 count, so that they get their error.
-    start = storage.read_bytes(path, 0, 200).replace(b"\0", b"").lstrip(b"\xfe\xff")
-    if not start.strip() and os.path.basename(path).lower() in ("classes.txt", "labelmap.txt"):
-        return False
-    return starts_with_row(start) or bool(re.match(rb"\W*(\d[\d.]*[ \t,;]+){2}", start))
 
 
 def starts_with_row(start: bytes) -> bool:
     """Whether a text file that begins so is empty, or holds YOLO or DOTA labels."""
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*(([-+.\deE]+[ \t]+){4}|imagesource|gsd|$)", start))
+    return bool(re.match(rb"\s*(([-+.\deE]+[ \t]+){4}|imagesource|gsd|$)", _COMMENTS.sub(b"", start)))

@@ -86,7 +86,10 @@ class Output:
         return names
 
     def copy_images(self, table: AnnotationTable, names: Sequence[str], folder: str) -> np.ndarray:
-        """Copy the images that are there to `folder`. Returns their headers, as `read_headers` does."""
+        """Copy the images that are there to `folder`. Returns their headers, as `read_headers` does.
+
+        A GIF, PPM or PGM whose new name ends in ".png" becomes a PNG.
+        """
         if not self.with_images:
             return np.zeros((len(names), 3), np.int32)
         originals = [*table.images.file_names]
@@ -95,7 +98,10 @@ class Output:
         for row in np.flatnonzero(headers[:, 0]).tolist():
             original = storage.join(table.image_root or "", originals[row])
             with storage.open_binary(original) as source, self.open(f"{folder}/{names[row]}") as copy:
-                shutil.copyfileobj(source, copy)
+                if names[row].endswith(".png") and original.lower().endswith((".gif", ".ppm", ".pgm")):
+                    _save_as_png(source, copy)
+                else:
+                    shutil.copyfileobj(source, copy)
         self.lose(NOT_COPIED, np.sum(headers[:, 0] == 0))
         return headers
 
@@ -105,6 +111,13 @@ class Output:
             os.makedirs(folder, exist_ok=True)
             self._folders.add(folder)
         return path
+
+
+def _save_as_png(source: IO[bytes], copy: IO[bytes]) -> None:
+    from PIL import Image
+
+    with Image.open(source) as image:
+        (image.convert("I;16") if image.mode == "I" else image).save(copy, "PNG")
 
 
 def _safe(name: str, reserved: Sequence[str]) -> str:

@@ -61,7 +61,7 @@ def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> 
         unlisted = set(every.labels).difference(*(some.labels for some in files.values()))
     splits: dict[str, Reader] = {split: partial(read_voc, root, some) for split, some in files.items()}
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
-    classes = find_class_list(tree, [*places, root]) or []
+    classes = find_class_list(tree, [*places, root], by_name=True) or []
     return Layout(splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
 
 

@@ -6,7 +6,8 @@ from toolkit.annotations.formats.common.label_texts import label_texts, starts_w
 from toolkit.annotations.formats.common.writing import Output
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.source import Source
-from toolkit.annotations.formats.yolo.layout import CONFIG_ENDINGS, config_layout, find_config, folder_layout
+from toolkit.annotations.formats.yolo.config import CONFIG_ENDINGS, config_of, find_config
+from toolkit.annotations.formats.yolo.layout import config_layout, folder_layout
 from toolkit.annotations.formats.yolo.reader import read_yolo_predictions
 from toolkit.annotations.table import AnnotationTable
 
@@ -16,10 +17,16 @@ class Yolo(Format):
     file_kind = "text labels"
 
     def recognise(self, source: Source) -> Claim | None:
-        config = source.file or find_config(source.tree, source.root)
-        if config and config.lower().endswith(CONFIG_ENDINGS):
+        if config := config_of(source):
             return Claim([config], Evidence.DECLARED)
         labels = label_texts(source)
+        tops = {name.partition("/")[0] for name in labels}
+        if (
+            source.file is None
+            and len(tops) == 1
+            and find_config(source.tree, source.locate(top := min(tops)))
+        ):
+            return Claim(labels, within=top)
         if not (start := source.start(labels)):
             return Claim(labels, Evidence.LIKELY) if labels else None
         if source.file and start.startswith((b"{", b"[")):

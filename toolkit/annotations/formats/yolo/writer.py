@@ -13,7 +13,8 @@ from toolkit.annotations.columns import Polygons, Ragged
 from toolkit.annotations.formats.common.folders import split_kind, split_name
 from toolkit.annotations.formats.common.label_files import stem_of
 from toolkit.annotations.formats.common.writing import Output, format_rows
-from toolkit.annotations.formats.yolo.layout import SIZES_FILE
+from toolkit.annotations.formats.yolo.clipping import clip_ring, leaves_image, rings_leaving
+from toolkit.annotations.formats.yolo.files import SIZES_FILE
 from toolkit.annotations.keypoints import KeypointLayout, common_flip_order, keypoint_layouts
 from toolkit.annotations.outlines import join_rings, outlines
 from toolkit.annotations.table import Annotations, AnnotationTable
@@ -21,12 +22,17 @@ from toolkit.utils.errors import InputError
 
 # A ten-thousandth of a pixel on the largest images.
 _DECIMALS = 9
+# Ultralytics passes over images with these endings, and over those with a shorter side.
+_NEW_ENDINGS = {"jfif": "jpg", "jpe": "jpg", "gif": "png", "ppm": "png", "pgm": "png"}
+_SHORTEST_SIDE = 10
+_CLIPPED = "objects were clipped to their image"
 
 
 def write_yolo(tables: Mapping[str, AnnotationTable], output: Output) -> None:
     """Write data.yaml, labels/SPLIT and images/SPLIT. A row holds what the output's task asks for."""
     task = output.task or _richest_task(tables)
-    config: dict[str, Any] = {}
+    # Ultralytics wants both keys, even if one is empty.
+    config: dict[str, Any] = {"train": None, "val": None}
     layouts = [each for table in tables.values() for each in keypoint_layouts(table).items()]
     if task == "pose" and not layouts:
         raise InputError(
@@ -90,12 +96,19 @@ def _write_split(table: AnnotationTable, split: str, task: str, num_keypoints: i
     if crowds.any():
         output.lose("crowds were left out", crowds.sum())
         table = replace(table, annotations=table.annotations.take(~crowds))
+    spans = _spans(table.annotations, sizes[table.annotations.image])
+    beyond = (((spans[:, 1] <= 0) | (spans[:, 0] >= 1)) & leaves_image(spans).any(axis=1)).any(axis=1)
+    if beyond.any():
+        output.lose("objects lay outside their image, and were left out", beyond.sum())
+        table = replace(table, annotations=table.annotations.take(~beyond))
     annotations = table.annotations
     cells = _cells(annotations, sizes[annotations.image].astype(np.float64), task, num_keypoints, output)
     lines = [f"{number} {row}\n" for number, row in zip(annotations.category.tolist(), cells, strict=True)]
 
     # Readers find a label by changing the last "images" of its image's path.
     names = output.file_names(table, {"classes"}, ("images", "Images", "JPEGImages"))
+    if output.with_images and table.image_root:
+        names = _with_known_endings(names, output)
     rows, bounds = table.by_image.values.tolist(), table.by_image.offsets.tolist()
     for image, name in enumerate(names):
         text = "".join([lines[row] for row in rows[bounds[image] : bounds[image + 1]]])
@@ -109,31 +122,79 @@ def _write_split(table: AnnotationTable, split: str, task: str, num_keypoints: i
         "images are labelled as stored, but other YOLO readers turn them by their EXIF data; remove that data"
     )
     output.lose(note, np.count_nonzero(headers[differing, 2] >= 5))
+    note = f"images have a side under {_SHORTEST_SIDE} pixels, for which Ultralytics passes over them"
+    output.lose(note, np.count_nonzero(sizes.min(axis=1) < _SHORTEST_SIDE))
     _count_losses(table, task, output)
+
+
+def _with_known_endings(names: list[str], output: Output) -> list[str]:
+    parts = (name.rpartition(".") for name in names)
+    known = [f"{stem}.{_NEW_ENDINGS.get(ending.lower(), ending)}" for stem, _, ending in parts]
+    output.lose("images became .jpg or .png files, which Ultralytics reads", len({*known} - {*names}))
+    return known
+
+
+def _spans(annotations: Annotations, sizes: np.ndarray) -> np.ndarray:
+    """(N, 2, 2): the top left and the bottom right corner of each box, in fractions of its image."""
+    corners = annotations.boxes.reshape(-1, 2, 2).cumsum(axis=1)
+    return np.sort(corners, axis=1) / sizes[:, None]
 
 
 def _cells(
     annotations: Annotations, sizes: np.ndarray, task: str, num_keypoints: int, output: Output
 ) -> list[str]:
     """Each row after its class. `sizes` is the (N, 2) width and height of each object's image."""
-    boxes = annotations.boxes
-    fractions = np.hstack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:]]) / np.tile(sizes, 2)
     if task == "obb":
-        corners = _corners(annotations) / sizes[:, None]
-        return format_rows(corners.reshape(-1, 8).round(_DECIMALS), " ")
-    if task == "pose":
-        points = np.zeros((len(boxes), num_keypoints * 3))
-        if (keypoints := annotations.keypoints) is not None:
-            points[np.arange(points.shape[1]) < keypoints.lengths[:, None]] = keypoints.values
-        scale = np.tile(np.column_stack([sizes, np.ones(len(sizes))]), num_keypoints)
-        fractions = np.hstack([fractions, points / scale])
-    cells = format_rows(fractions.round(_DECIMALS), " ")
+        corners = (_corners(annotations) / sizes[:, None]).reshape(-1, 8)
+        output.lose(_CLIPPED, leaves_image(corners).any(axis=1).sum())
+        return format_rows(corners.clip(0, 1).round(_DECIMALS), " ")
+    spans = _spans(annotations, sizes)
     if task == "segment":
-        for rows, rings in _rings(annotations, output):
-            values = rings.values.reshape(-1, 2) / np.repeat(sizes[rows], rings.lengths // 2, axis=0)
-            texts = format_rows(Ragged(values.ravel().round(_DECIMALS), rings.offsets), " ")
-            for row, text in zip(rows.tolist(), texts, strict=True):
-                cells[row] = text or cells[row]
+        return _outline_cells(annotations, spans, sizes, output)
+    output.lose(_CLIPPED, leaves_image(spans).any(axis=(1, 2)).sum())
+    low, high = spans.clip(0, 1).swapaxes(0, 1)
+    fractions = np.hstack([(low + high) / 2, high - low])
+    if task == "pose":
+        points = np.zeros((len(spans), num_keypoints, 3))
+        if (keypoints := annotations.keypoints) is not None:
+            points[np.arange(num_keypoints) * 3 < keypoints.lengths[:, None]] = keypoints.values.reshape(
+                -1, 3
+            )
+        points[..., :2] /= sizes[:, None]
+        lost = leaves_image(points[..., :2]).any(axis=2)
+        output.lose(
+            "keypoints lay outside their image, and became unlabelled", np.sum(points[lost][:, 2] > 0)
+        )
+        points[lost] = 0
+        fractions = np.hstack([fractions, points.clip(min=0).reshape(len(spans), num_keypoints * 3)])
+    return format_rows(fractions.round(_DECIMALS), " ")
+
+
+def _outline_cells(
+    annotations: Annotations, spans: np.ndarray, sizes: np.ndarray, output: Output
+) -> list[str]:
+    """A polygon for each object, that of its box if need be: Ultralytics refuses a file with both kinds."""
+    cells = [""] * len(spans)
+    clipped = np.zeros(len(spans), bool)
+    for rows, rings in _rings(annotations, output):
+        values = rings.values.reshape(-1, 2) / np.repeat(sizes[rows], rings.lengths // 2, axis=0)
+        rings = Ragged(values.ravel(), rings.offsets)
+        texts = format_rows(Ragged(rings.values.clip(0, 1).round(_DECIMALS), rings.offsets), " ")
+        leaving = rings_leaving(rings)
+        clipped[rows[leaving]] = True
+        for ring in leaving.tolist():
+            (texts[ring],) = format_rows(clip_ring(rings[ring]).round(_DECIMALS)[None], " ")
+        for row, text in zip(rows.tolist(), texts, strict=True):
+            cells[row] = text if text.count(" ") >= 5 else ""
+    bare = np.flatnonzero([not text for text in cells])
+    output.lose("objects have no mask, so their polygons are their boxes", len(bare))
+    rectangles = spans[bare].reshape(-1, 4)[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+    clipped[bare] = leaves_image(rectangles).any(axis=1)
+    output.lose(_CLIPPED, clipped.sum())
+    for row, text in zip(
+        bare.tolist(), format_rows(rectangles.clip(0, 1).round(_DECIMALS), " "), strict=True
+    ):
+        cells[row] = text
     return cells
 
 
@@ -155,7 +216,6 @@ def _rings(annotations: Annotations, output: Output) -> list[tuple[np.ndarray, R
         traced = (outlines(rle.decode(rles[row] or {}), holes=True) for row in rows.tolist())
         groups.append((rows, Ragged.from_rows([join_rings(rings) if rings else [] for rings in traced])))
         output.lose("run-length masks were traced into polygons", len(rows))
-    output.lose("objects have no mask, so their rows are boxes", np.count_nonzero(~annotations.has_mask))
     return groups
 
 
