@@ -43,7 +43,9 @@ def test_boxes_classes_and_empty_images_survive_a_round_trip(tmp_path, to, with_
     assert (converted.image_root is not None) == with_images
     convert_dataset(tmp_path / to, tmp_path / "back.json", "coco")
     original, back = read_dataset(BOXES), read_dataset(tmp_path / "back.json")
-    assert objects(back) == objects(original) and [*back.categories.names] == [*original.categories.names]
+    first, outside = objects(original)
+    assert objects(back) == [first, (*outside[:2], 0, 0, 45, 100) if to == "yolo" else outside]
+    assert [*back.categories.names] == [*original.categories.names]
     assert sorted(back.images.file_names) == sorted(original.images.file_names)
     assert back.images.widths.tolist() == [200] * 3 and back.images.ids.dtype == np.int64
 
