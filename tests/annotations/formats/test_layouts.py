@@ -192,3 +192,26 @@ def test_each_coco_file_is_read_or_reported(tmp_path):
         "lvis_v1_train.json",
         "test.json",
     ]
+
+
+def test_a_config_in_a_subfolder_hides_no_other_dataset(tmp_path):
+    write(tmp_path, two_splits("yolo") | {"yolo/data.yaml": CONFIG, "coco/a.json": coco()})
+    with pytest.raises(InputError, match=r"holds YOLO .* and COCO"):
+        read_dataset(tmp_path, split="train")
+
+
+def test_a_copy_of_a_dataset_is_not_taken_for_the_original(tmp_path, monkeypatch):
+    write(tmp_path, two_splits("mine") | two_splits("copy") | {"copy/data.yaml": f"path: mine\n{CONFIG}"})
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="fits both"):
+        read_dataset(tmp_path / "copy", split="train")
+
+
+@pytest.mark.parametrize("folder", ["ImageSets/Main", "ImageSets"])
+def test_the_lists_of_voc_keep_its_splits_apart(tmp_path, folder):
+    for split in ("train", "val"):
+        write(
+            tmp_path,
+            {f"Annotations/{split}.xml": voc_xml(name=f"{split}.jpg"), f"{folder}/{split}.txt": split},
+        )
+    assert found(tmp_path) == {"train": ["train.jpg"], "val": ["val.jpg"]}

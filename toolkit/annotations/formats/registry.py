@@ -71,7 +71,8 @@ def choose_format(
     best = max(claim.evidence for _, claim in claims.values())
     surest = {name: claims[name] for name in claims if claims[name][1].evidence == best}
     for _, claim in surest.values():
-        if claim.within:
+        rivals = (other.files[0] for _, other in surest.values() if other is not claim)
+        if claim.within and all(file.startswith(f"{claim.within}/") for file in rivals):
             source.enter(claim.within)
             return choose_format(source, ask, name)
     if best == Evidence.PROVED and len(surest) > 1:

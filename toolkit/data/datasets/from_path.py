@@ -56,6 +56,8 @@ def register_dataset(
         splits |= {
             f"{name}_{found}": found for found in layout.splits if found != NO_SPLIT or len(layout.splits) > 1
         }
+        for absent, place in layout.absent:
+            logger.warning("%s: the split %s is not registered, as %s is not there.", path, absent, place)
     # The working directory may be another when the dataset is loaded.
     path, images = storage.absolute(path), images and storage.absolute(images)
     find = partial(find_layout, path, images, format=format, options=options)

@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from toolkit.annotations.formats.common.writing import Output
@@ -18,7 +19,7 @@ class Voc(Format):
     def recognise(self, source: Source) -> Claim | None:
         if not (labels := [name for name in source.files(".xml") if not _is_sidecar(source, name)]):
             return None
-        lists = (name for name in source.files(".txt") if "ImageSets/Main/" in name)
+        lists = (name for name in source.files(".txt") if re.search(r"ImageSets/(Main/|[^/]*$)", name))
         challenges = sorted({name.partition("ImageSets/")[0] for name in lists})
         if len(challenges) > 1:
             raise InputError(

@@ -47,7 +47,8 @@ _OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")
 def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> Layout:
     """The splits among the XML `labels` below `root`: their folders, or the lists in ImageSets/Main."""
     folders = label_folders(root, labels)
-    lists = _split_lists(tree, os.path.join(root, "ImageSets", "Main"))
+    sets = os.path.join(root, "ImageSets")
+    lists = _split_lists(tree, os.path.join(sets, "Main")) or _split_lists(tree, sets)
     if lists and all(name.startswith("Annotations/") for name in labels):
         names = [name.removeprefix("Annotations/") for name in labels]
         # Where the lists name subfolders, those are no splits, whatever they are called.

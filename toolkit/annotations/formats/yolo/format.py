@@ -20,13 +20,10 @@ class Yolo(Format):
         if config := config_of(source):
             return Claim([config], Evidence.DECLARED)
         labels = label_texts(source)
-        tops = {name.partition("/")[0] for name in labels}
-        if (
-            source.file is None
-            and len(tops) == 1
-            and find_config(source.tree, source.locate(top := min(tops)))
-        ):
-            return Claim(labels, within=top)
+        if source.file is None and len(tops := {name.partition("/")[0] for name in labels}) == 1:
+            (top,) = tops
+            if config := find_config(source.tree, source.locate(top)):
+                return Claim([f"{top}/{config}"], within=top)
         if not (start := source.start(labels)):
             return Claim(labels, Evidence.LIKELY) if labels else None
         if source.file and start.startswith((b"{", b"[")):

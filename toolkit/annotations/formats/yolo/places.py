@@ -119,7 +119,7 @@ def _candidates(folder: str, path: str) -> Iterator[list[str]]:
         yield [folder]
     if storage.is_local(folder):
         roots = (os.getcwd(), "datasets", os.environ.get("TOOLKIT_DATASETS"), _ultralytics_datasets())
-        yield [_path(root, path) for root in roots if root]
+        yield [*(_path(root, path) for root in roots if root), folder]
     # The dataset was moved, with the config beside or inside it.
     yield from ([_path(folder, tail)] for tail in [*tails(path)[1:], ""])
 
