@@ -96,6 +96,17 @@ def test_a_processors_fixed_size_is_honoured(records):
         torch.testing.assert_close(own, dict(expected))
 
 
+def test_a_processors_limits_and_padding_are_honoured(records):
+    sizes = {"size": {"max_height": 32, "max_width": 32}, "pad_size": {"height": 32, "width": 32}}
+    processor = transformers.DetrImageProcessor(**sizes)
+    ours, theirs = (
+        HuggingFaceCollator(processor, "BGR")([*map(mapper(), records)]),
+        processed(processor, records),
+    )
+    torch.testing.assert_close(ours["pixel_mask"], theirs["pixel_mask"])
+    torch.testing.assert_close(ours["labels"], [*map(dict, theirs["labels"])])
+
+
 def test_detr_trains_and_predicts(records):
     backbone = transformers.ResNetConfig(
         embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"]

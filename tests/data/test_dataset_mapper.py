@@ -12,6 +12,7 @@ from toolkit.config import get_cfg
 from toolkit.data import DatasetMapper, MetadataCatalog
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
+from toolkit.modeling import DetectionTTA
 from toolkit.structures import BitMasks, BoxMode, PolygonMasks, RotatedBoxes
 from toolkit.utils.errors import InputError
 
@@ -302,3 +303,37 @@ def test_errors_name_the_image(record, spoil, message):
             record
         )
     assert record["file_name"] in str(raised.value)
+
+
+@pytest.fixture
+def plain_record(tmp_path):
+    Image.new("RGB", (100, 80), (200, 90, 10)).save(tmp_path / "image.png")
+    Image.new("L", (100, 80), 7).save(tmp_path / "labels.png")
+    return {"file_name": str(tmp_path / "image.png"), "sem_seg_file_name": str(tmp_path / "labels.png")}
+
+
+@pytest.mark.parametrize("step", [T.RandomRotation(30), T.RandomExtent((2, 2), (0, 0))])
+def test_what_a_warp_reveals_has_no_class(plain_record, step):
+    sample = DatasetMapper(True, augmentations=[step], image_format="RGB")(plain_record)
+    assert sample["sem_seg"].unique().tolist() == [7, 255]
+
+
+@pytest.mark.parametrize("step", [T.RandomSaturation(0, 0.5), T.RandomLighting(500), T.RandomContrast(0, 1)])
+def test_colours_change_alike_in_either_channel_order(plain_record, step):
+    images = []
+    for image_format in ("RGB", "BGR"):
+        np.random.seed(0)
+        images.append(
+            DatasetMapper(True, augmentations=[step], image_format=image_format)(plain_record)["image"]
+        )
+    assert torch.equal(images[0], images[1].flip(0))
+
+
+@pytest.mark.parametrize("step", [T.Letterbox(64), T.FixedSizeCrop(40), T.RandomFlip(1)])
+def test_only_resized_images_are_augmented_at_test_time(plain_record, step):
+    assert "reframed" not in DatasetMapper(False, augmentations=[T.Resize(33)], image_format="RGB")(
+        plain_record
+    )
+    sample = DatasetMapper(False, augmentations=[step], image_format="RGB")(plain_record)
+    with pytest.raises(InputError, match="only resize"):
+        DetectionTTA(torch.nn.Identity()).eval()([sample])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from toolkit.structures import BitMasks, ImageList, Instances, PolygonMasks
+from toolkit.structures import BitMasks, Instances, PolygonMasks
 from toolkit.utils.errors import InputError
 
 
@@ -81,8 +81,10 @@ class TorchvisionCollator:
     def __call__(self, batch: Sequence[Mapping[str, Any]]) -> tuple[list[Tensor], list[dict[str, Any]]]:
         targets = []
         for sample in batch:
-            target: dict[str, Any] = torchvision_target(sample["instances"]) if "instances" in sample else {}
-            target["orig_size"] = torch.tensor(original_size(sample))
+            size = original_size(sample)
+            target: dict[str, Any] = {"orig_size": torch.tensor(size)}
+            if "instances" in sample:
+                target |= torchvision_target(sample["instances"], size)
             if "image_id" in sample:
                 target["image_id"] = sample["image_id"]
             targets.append(target)
@@ -90,86 +92,101 @@ class TorchvisionCollator:
 
 
 class HuggingFaceCollator:
-    """A `collate_fn` that gives the keywords of Hugging Face's detectors, as `huggingface_inputs` does.
+    """A `collate_fn` that gives the padded "pixel_values", "pixel_mask" and "labels" of Hugging Face models.
 
-    Each of the "labels" also has the (height, width) before augmentation as "orig_size", and the sample's
-    "image_id" if that is a number. Samples without "instances" give no "labels".
+    Each of the labels has "class_labels", "boxes", "area", "iscrowd", "size", "orig_size", any "masks", and
+    the "image_id" if that is a number. Boxes are centre x, centre y, width and height, as fractions of the
+    image's `frame`. Samples without "instances" give no labels.
 
     Args:
-        processor: the model's image processor, for its normalisation. The mapper decides the images' size,
-            unless the processor resizes all to one height and width.
+        processor: the model's image processor, for its normalisation and `pad_size`. The mapper decides the
+            images' size, unless the processor has a `height` and `width`, or a `max_height` and `max_width`.
         image_format: the mapper's: "RGB", "BGR" or "L".
         pixel_mask: whether the model takes one. By default, whether the processor names it as an input.
     """
 
     def __init__(self, processor: Any, image_format: str, *, pixel_mask: bool | None = None) -> None:
         self.image_format = _checked_format(image_format)
-        self.mean, self.std = processor_normalization(processor)
-        height, width = processor.size.get("height"), processor.size.get("width")
-        self.fixed_size = (height, width) if processor.do_resize and height and width else None
+        scale = processor.rescale_factor if processor.do_rescale else 1.0
+        mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
+        self.mean, self.std = (torch.tensor(values).view(-1, 1, 1) / scale for values in (mean, std))
+        size = processor.size if processor.do_resize else None
+        self.fixed_size, self.max_size = _sides(size), _sides(size, "max_")
+        self.pad_size = _sides(getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None))
         self.pixel_mask = "pixel_mask" in processor.model_input_names if pixel_mask is None else pixel_mask
 
     def __call__(self, batch: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        images = [_rgb(sample["image"], self.image_format) for sample in batch]
-        if self.fixed_size:
-            images = [
-                F.interpolate(image[None], self.fixed_size, mode="bilinear", antialias=True)[0]
-                for image in images
-            ]
+        images = [self.prepare(_rgb(sample["image"], self.image_format)) for sample in batch]
         labelled = any("instances" in sample for sample in batch)
-        inputs = huggingface_inputs(
-            [(image - self.mean) / self.std for image in images],
-            [sample["instances"] for sample in batch] if labelled else None,
-            pixel_mask=self.pixel_mask,
-        )
+        inputs = self.inputs(images, [sample["instances"] for sample in batch] if labelled else None)
         for labels, sample in zip(inputs.get("labels", ()), batch, strict=False):
             labels["orig_size"] = torch.tensor(original_size(sample))
             if isinstance(sample.get("image_id"), Integral):
                 labels["image_id"] = torch.tensor([sample["image_id"]])
         return inputs
 
+    def prepare(self, image: Tensor) -> Tensor:
+        """(3, H, W) RGB floats from 0 to 255, resized as the processor demands and normalised."""
+        size = self.fixed_size or (image.shape[1], image.shape[2])
+        if self.max_size:
+            size = _fitted(size, self.max_size)
+        if self.pad_size and (size[0] > self.pad_size[0] or size[1] > self.pad_size[1]):
+            size = _fitted(size, self.pad_size)
+        if size != image.shape[1:]:
+            image = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+        return (image - self.mean.to(image.device)) / self.std.to(image.device)
 
-def torchvision_target(truth: Instances) -> dict[str, Tensor]:
+    def inputs(self, images: Sequence[Tensor], truths: Sequence[Instances] | None = None) -> dict[str, Any]:
+        """The model's keywords for prepared images."""
+        padded = self.pad_size or [max(image.shape[axis] for image in images) for axis in (1, 2)]
+        inputs: dict[str, Any] = {"pixel_values": torch.stack([_padded(image, padded) for image in images])}
+        if self.pixel_mask:
+            shown = [torch.ones_like(image[0], dtype=torch.int64) for image in images]
+            inputs["pixel_mask"] = torch.stack([_padded(each, padded) for each in shown])
+        if truths is not None:
+            pairs = zip(truths, images, strict=True)
+            inputs["labels"] = [self._labels(truth, image.shape[1:], padded) for truth, image in pairs]
+        return inputs
+
+    def frame(self, size: Sequence[int], padded: Sequence[int]) -> Sequence[int]:
+        """What an image's boxes are fractions of: the image alone if a mask hides the padding, as the model's
+        predictions are read. Without one, or with a `pad_size`, the padded image."""
+        return size if self.pixel_mask and not self.pad_size else padded
+
+    def _labels(self, truth: Instances, size: Sequence[int], padded: Sequence[int]) -> dict[str, Tensor]:
+        """`size` is that of the image, which may have been resized since `truth` was made."""
+        fields, corners = _common_fields(truth), truth.gt_boxes.tensor
+        zoom_y, zoom_x = (new / old for new, old in zip(size, truth.image_size, strict=True))
+        height, width = self.frame(size, padded)
+        boxes = torch.cat([truth.gt_boxes.get_centers(), corners[:, 2:] - corners[:, :2]], dim=1)
+        fields["boxes"] = boxes * boxes.new_tensor([zoom_x / width, zoom_y / height] * 2)
+        fields["area"] *= zoom_x * zoom_y
+        if truth.has("gt_masks"):
+            masks = _bitmasks(truth).view(torch.uint8)
+            if masks.shape[1:] != tuple(size):
+                masks = F.interpolate(masks[:, None], tuple(size), mode="nearest-exact")[:, 0]
+            fields["masks"] = _padded(masks, padded)
+        return {
+            "class_labels": truth.gt_classes,
+            "size": truth.gt_classes.new_tensor([height, width]),
+            **fields,
+        }
+
+
+def torchvision_target(truth: Instances, original: Sequence[int]) -> dict[str, Tensor]:
     """The "boxes", "labels", "area" and "iscrowd" of an image's objects, and any "masks" and "keypoints".
 
-    Labels count from 1, since 0 is the background. Keypoints are pixel indices, as in a COCO file.
+    Labels count from 1, since 0 is the background. Keypoints count as in a COCO file, from the centre of the
+    first pixel of the image at its `original` (height, width).
     """
     target = {"boxes": truth.gt_boxes.tensor, "labels": truth.gt_classes + 1, **_common_fields(truth)}
     if truth.has("gt_masks"):
         target["masks"] = _bitmasks(truth).view(torch.uint8)
     if truth.has("gt_keypoints"):
-        points = target["keypoints"] = truth.gt_keypoints.tensor.clone()
-        points[..., :2] -= 0.5 * (points[..., 2:] > 0)
+        points = truth.gt_keypoints.tensor
+        half_pixel = [truth.image_size[1] / original[1] / 2, truth.image_size[0] / original[0] / 2, 0]
+        target["keypoints"] = points - points.new_tensor(half_pixel) * (points[..., 2:] > 0)
     return target
-
-
-def huggingface_inputs(
-    images: Sequence[Tensor], truths: Sequence[Instances] | None, *, pixel_mask: bool = True
-) -> dict[str, Any]:
-    """Normalised (3, H, W) images as padded "pixel_values", with their "pixel_mask" and "labels".
-
-    Each of the labels has "class_labels", "boxes", "area", "iscrowd", "size" and any "masks", padded.
-    Boxes are centre x, centre y, width and height, as fractions of what the model takes for the image: with
-    a pixel mask the image alone, which is how its predictions are read, and without one the padding too.
-    """
-    pixels = ImageList.from_tensors([*images]).tensor
-    inputs: dict[str, Any] = {"pixel_values": pixels}
-    if pixel_mask:
-        shown = [torch.ones_like(image[0], dtype=torch.int64) for image in images]
-        inputs["pixel_mask"] = ImageList.from_tensors(shown).tensor
-    if truths is not None:
-        inputs["labels"] = [
-            _huggingface_labels(truth, image.shape[1:], pixels.shape[2:], pixel_mask)
-            for image, truth in zip(images, truths, strict=True)
-        ]
-    return inputs
-
-
-def processor_normalization(processor: Any) -> tuple[Tensor, Tensor]:
-    """The mean and deviation of a Hugging Face image processor, for (3, H, W) images from 0 to 255."""
-    scale = processor.rescale_factor if processor.do_rescale else 1.0
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
-    return torch.tensor(mean).view(-1, 1, 1) / scale, torch.tensor(std).view(-1, 1, 1) / scale
 
 
 def original_size(sample: Mapping[str, Any]) -> tuple[int, int]:
@@ -178,22 +195,19 @@ def original_size(sample: Mapping[str, Any]) -> tuple[int, int]:
     return sample.get("height", height), sample.get("width", width)
 
 
-def _huggingface_labels(
-    truth: Instances, size: Sequence[int], padded: Sequence[int], padding_hidden: bool
-) -> dict[str, Tensor]:
-    """`size` is that of the image, which may have been resized since `truth` was made."""
-    fields, corners = _common_fields(truth), truth.gt_boxes.tensor
-    zoom_y, zoom_x = (new / old for new, old in zip(size, truth.image_size, strict=True))
-    height, width = size if padding_hidden else padded
-    boxes = torch.cat([truth.gt_boxes.get_centers(), corners[:, 2:] - corners[:, :2]], dim=1)
-    fields["boxes"] = boxes * boxes.new_tensor([zoom_x / width, zoom_y / height] * 2)
-    fields["area"] *= zoom_x * zoom_y
-    if truth.has("gt_masks"):
-        masks = _bitmasks(truth).view(torch.uint8)
-        if masks.shape[1:] != tuple(size):
-            masks = F.interpolate(masks[:, None], tuple(size), mode="nearest-exact")[:, 0]
-        fields["masks"] = F.pad(masks, (0, padded[1] - size[1], 0, padded[0] - size[0]))
-    return {"class_labels": truth.gt_classes, "size": truth.gt_classes.new_tensor([height, width]), **fields}
+def _sides(size: Any, prefix: str = "") -> tuple[int, int] | None:
+    """The height and width in one of a processor's sizes, if it has both."""
+    sides = size and (size.get(f"{prefix}height"), size.get(f"{prefix}width"))
+    return sides if sides and all(sides) else None
+
+
+def _fitted(size: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:
+    scale = min(limit[0] / size[0], limit[1] / size[1])
+    return max(int(size[0] * scale), 1), max(int(size[1] * scale), 1)
+
+
+def _padded(planes: Tensor, size: Sequence[int]) -> Tensor:
+    return F.pad(planes, (0, size[1] - planes.shape[-1], 0, size[0] - planes.shape[-2]))
 
 
 def _common_fields(truth: Instances) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
+_RESIZES = (T.ResizeTransform, T.NoOpTransform)
+
 # The methods of a mapper that are handed the record or its annotations.
 _RECORD_STEPS = attrgetter(
     "read_image", "read_sem_seg", "select_annotations", "_transform_annotations", "transform_annotations"
@@ -41,7 +43,8 @@ class DatasetMapper:
     """Read a record's image, augment it, and turn its annotations into `Instances`.
 
     The result is a new dict with the record's other fields, "image" as a contiguous (C, H, W) tensor, and
-    "sem_seg" as int64 (H, W) if it has a label map. For training it has "instances" too.
+    "sem_seg" as int64 (H, W) if it has a label map. For training it has "instances" too. For testing with
+    more than resizes it has "reframed": whether the image was cropped, padded or moved.
 
     To change one step, override its method in a subclass: `read_image`, `read_sem_seg`, `augment`,
     `select_annotations`, `transform_annotations`, `build_instances` or `filter_instances`.
@@ -232,6 +235,8 @@ class DatasetMapper:
             wide = buffers.empty(labels.shape, np.int64)
             wide[...] = labels
             sample["sem_seg"] = torch.from_numpy(wide)
+        if not self.is_train and not all(isinstance(step, _RESIZES) for step in flatten(transforms)):
+            sample["reframed"] = _reframes(transforms, image.shape, (height, width))
         if self.use_padding_mask:
             sample["padding_mask"] = torch.from_numpy(T.padding_mask(transforms, image.shape))
         if self.proposal_topk is not None:
@@ -328,6 +333,16 @@ def _boxes_of(record: Record) -> np.ndarray:
         each for each in record.get("annotations", ()) if "bbox" in each and not each.get("iscrowd")
     ]
     return gather_boxes(annotations, BoxMode.XYXY_ABS)
+
+
+def _reframes(transforms: T.Transform, before: Sequence[int], after: Sequence[int]) -> bool:
+    """Whether the image was cropped, padded or moved, so that no scale leads back to the original."""
+    part = np.array([[0.2, 0.3, 0.6, 0.9]])
+    moved = transforms.apply_box(part * np.tile(before[1::-1], 2))
+    # A transform that is followed by its pixels is exact to one pixel of the coarser image.
+    is_traced = any(isinstance(step, T.MixTransform) for step in flatten(transforms))
+    tolerance = 1 + max(after[0] / before[0], after[1] / before[1]) if is_traced else 0.1
+    return not np.allclose(moved, part * np.tile(after[::-1], 2), rtol=0, atol=tolerance)
 
 
 def _channels_first(image: PendingImage) -> torch.Tensor:

@@ -75,6 +75,11 @@ class DetectionTTA(BaseTTAModel):
         return self.merge_preds([self._predict_views(sample, collated) for sample in samples])
 
     def _predict_views(self, sample: Mapping[str, Any], collated: bool) -> Iterator[dict[str, Any]]:
+        if isinstance(sample, Mapping) and sample.get("reframed"):
+            raise InputError(
+                "The loader cropped, padded or moved this image, so predictions on its views cannot be "
+                "mapped back. For test-time augmentation, let the test mapper only resize."
+            )
         for views in self.mapper.views_by_size(sample):
             size = views[0]["height"], views[0]["width"]
             # Fields are spread as keywords, so a collated batch must gain none.

@@ -154,7 +154,7 @@ def run(package, record):
         }
         sample = mapper({**record, **proposals})
         result = {
-            "keys": sorted(sample),
+            "keys": sorted(sample.keys() - {"reframed"}),
             "image": sample["image"].numpy(),
             "sem_seg": sample["sem_seg"].numpy(),
         }

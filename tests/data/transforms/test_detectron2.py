@@ -25,6 +25,9 @@ def assert_same(ours, theirs, path):
         return
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), path
+    if path[-1] == "sem_seg" and ("rotation" in path[0] or path[0] == "extent"):
+        # Detectron2 pads with the label 0.
+        ours = np.where((ours == 255) & (theirs == 0), theirs, ours)
     if ours.dtype.kind == "f":
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-4, err_msg=str(path))
     elif path[-1] == "image":

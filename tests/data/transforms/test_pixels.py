@@ -134,7 +134,7 @@ def test_floats_resize_as_in_torch(dtype, interp, mode):
 @pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.int64, bool])
 def test_labels_of_any_type_move_like_bytes(dtype):
     labels = np.random.default_rng(4).integers(0, 2 if dtype is bool else 200, (48, 64), np.uint8)
-    for step in (T.ResizeTransform(48, 64, 60, 37), T.RotationTransform(48, 64, 17)):
+    for step in (T.ResizeTransform(48, 64, 60, 37), T.RotationTransform(48, 64, 17, seg_pad_value=0)):
         moved = step.apply_segmentation(labels.astype(dtype))
         assert moved.dtype == dtype
         np.testing.assert_array_equal(moved, step.apply_segmentation(labels))

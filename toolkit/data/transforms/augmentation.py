@@ -65,7 +65,8 @@ class AugInput:
         draw_sample: gives another `Sample` of the dataset, for the augmentations that mix images.
 
     Attributes:
-        image_format, keypoint_hflip_indices: the mapper's, for other libraries' transforms.
+        image_format, keypoint_hflip_indices: the mapper's. A chosen transform that tells red from blue
+            gives its BGR version by a method `for_bgr`.
         find_boxes: from the transforms so far and the image's size to the objects' boxes. Unlike `boxes`,
             they include what mixing has added.
     """
@@ -175,6 +176,8 @@ class Augmentation:
             raise TypeError(
                 f"{type(self).__name__}.get_transform must return a Transform, not {transform!r}."
             )
+        if getattr(aug_input, "image_format", None) == "BGR" and hasattr(transform, "for_bgr"):
+            transform = transform.for_bgr()
         aug_input.transform(transform)
         return transform
 

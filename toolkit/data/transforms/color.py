@@ -25,20 +25,31 @@ class ColorBlendTransform(BlendTransform):
             return super().apply_image(img)
         return _mix(img, self.dst_weight * _IDENTITY, self.src_weight * self.src_image)
 
+    def for_bgr(self) -> "ColorBlendTransform":
+        return ColorBlendTransform(
+            self.src_image[::-1] if np.ndim(self.src_image) else self.src_image,
+            self.src_weight,
+            self.dst_weight,
+        )
+
 
 class SaturationTransform(BlendTransform):
     """A blend of an RGB image with its own grey version: a `weight` of 0 is grey, and 1 changes nothing."""
 
-    def __init__(self, weight: float) -> None:
+    def __init__(self, weight: float, luma: np.ndarray = LUMA) -> None:
+        self.luma = luma
         self.weight, self.src_weight, self.dst_weight = weight, 1 - weight, weight
 
     def apply_image(self, img: np.ndarray, interp: Any = None) -> np.ndarray:
         _require_color(img, "Saturation")
-        matrix = self.dst_weight * _IDENTITY + self.src_weight * LUMA
+        matrix = self.dst_weight * _IDENTITY + self.src_weight * self.luma
         if img.dtype != np.uint8:
             return img @ matrix.T.astype(img.dtype)
         # The offset keeps a grey pixel from being rounded down to the next level.
         return _mix(img, matrix, 1e-3)
+
+    def for_bgr(self) -> "SaturationTransform":
+        return SaturationTransform(self.weight, self.luma[::-1])
 
 
 class HSVTransform(ColorTransform):
@@ -99,7 +110,7 @@ class RandomContrast(_RandomIntensity):
 
 
 class RandomSaturation(_RandomIntensity):
-    """Multiply each RGB pixel's distance from grey by a factor from `intensity_min` to `intensity_max`."""
+    """Multiply each pixel's distance from grey by a factor from `intensity_min` to `intensity_max`."""
 
     @shape_only
     def get_transform(self, image: np.ndarray) -> Transform:
@@ -107,7 +118,7 @@ class RandomSaturation(_RandomIntensity):
 
 
 class RandomLighting(Augmentation):
-    """AlexNet's lighting: add to an RGB image the principal components of ImageNet's colours.
+    """AlexNet's lighting: add to an image the principal components of ImageNet's colours.
 
     Their weights are normal, with the standard deviation `scale`.
     """

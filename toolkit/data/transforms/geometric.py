@@ -193,7 +193,7 @@ class Letterbox(Augmentation):
 
 
 class RandomRotation(Augmentation):
-    """Rotate counter-clockwise. `expand` and `interp` are as in `RotationTransform`.
+    """Rotate counter-clockwise. `expand`, `interp` and `seg_pad_value` are as in `RotationTransform`.
 
     Args:
         angle: in degrees, the two ends of a "range" or the angles to make a "choice" from.
@@ -208,11 +208,12 @@ class RandomRotation(Augmentation):
         center: Sequence[Any] | None = None,
         sample_style: str = "range",
         interp: int | None = None,
+        seg_pad_value: int = 255,
     ) -> None:
         if center is not None:
             center = [tuple(point) for point in ([center] * 2 if isinstance(center[0], Real) else center)]
         self.angle, self.expand, self.center = as_pair(angle), expand, center
-        self.sample_style, self.interp = sample_style, interp
+        self.sample_style, self.interp, self.seg_pad_value = sample_style, interp, seg_pad_value
         self.is_range = _is_range(sample_style, self.angle)
 
     @shape_only
@@ -223,7 +224,7 @@ class RandomRotation(Augmentation):
             x, y = self._draw(self.center)
             center = (x * w, y * h)
         return (
-            RotationTransform(h, w, angle, self.expand, center, self.interp)
+            RotationTransform(h, w, angle, self.expand, center, self.interp, self.seg_pad_value)
             if angle % 360
             else NoOpTransform()
         )
@@ -240,7 +241,10 @@ class RandomExtent(Augmentation):
         shift_range: (x, y). The rectangle moves by up to half these fractions of the image's size either way.
     """
 
-    def __init__(self, scale_range: Sequence[float], shift_range: Sequence[float]) -> None:
+    def __init__(
+        self, scale_range: Sequence[float], shift_range: Sequence[float], seg_pad_value: int = 255
+    ) -> None:
+        self.seg_pad_value = seg_pad_value
         self.scale_range, self.shift_range = as_pair(scale_range), as_pair(shift_range)
 
     @shape_only
@@ -250,7 +254,9 @@ class RandomExtent(Augmentation):
         shift = sides * self.shift_range * (np.random.random(2) - 0.5)
         x0, y0, x1, y1 = (np.array((shift - reach, shift + reach)) + sides / 2).ravel().tolist()
         size = max(int(y1 - y0), 1), max(int(x1 - x0), 1)
-        return ExtentTransform((x0, y0, x1, y1), size, orig_size=image.shape[:2])
+        return ExtentTransform(
+            (x0, y0, x1, y1), size, orig_size=image.shape[:2], seg_pad_value=self.seg_pad_value
+        )
 
 
 class RandomAffine(Augmentation):

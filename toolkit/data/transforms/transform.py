@@ -65,7 +65,7 @@ class GeometricTransform(Transform):
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         geometry = self.geometry()
         check_size(self, geometry.source_size, segmentation)
-        return draw(geometry, segmentation, NEAREST, geometry.seg_pad_value)
+        return draw(geometry, segmentation, NEAREST, _label_fill(segmentation, geometry.seg_pad_value))
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return _moved(_C.objects.move_points, coords, 2, self.geometry().as_move(), self._keeps_float32)
@@ -86,6 +86,11 @@ class GeometricTransform(Transform):
         interp = BILINEAR if geometry.interp is None else geometry.interp
         options = interp, geometry.pad_value or 0, geometry.seg_pad_value
         return AffineTransform(*geometry.size_from((h, w)), h, w, geometry.backward, *options)
+
+
+def _label_fill(segmentation: np.ndarray, label: Any) -> Any:
+    """Flags are an object's mask, which has no label for "ignore"."""
+    return 0 if segmentation.dtype == bool else label
 
 
 def _moved(
@@ -173,6 +178,7 @@ class RotationTransform(AffineTransform):
         expand: whether the result grows to hold the whole image.
         center: (x, y) to turn around, by default the middle. It makes no difference with `expand`.
         interp: OpenCV's INTER_NEAREST (0), INTER_LINEAR (1, the default) or INTER_CUBIC (2).
+        seg_pad_value: what the corners of label maps become.
     """
 
     def __init__(
@@ -183,6 +189,7 @@ class RotationTransform(AffineTransform):
         expand: bool = True,
         center: Sequence[float] | None = None,
         interp: int | None = None,
+        seg_pad_value: int = 255,
     ) -> None:
         self.h, self.w, self.angle, self.expand = h, w, angle, expand
         self.image_center = np.array((w / 2, h / 2))
@@ -191,7 +198,8 @@ class RotationTransform(AffineTransform):
         self.bound_h = round(h * cos + w * sin) if expand else h
         self.bound_w = round(h * sin + w * cos) if expand else w
         matrix = self.create_rotation_matrix()
-        super().__init__(h, w, self.bound_h, self.bound_w, matrix, 1 if interp is None else interp, 0, 0)
+        interp = 1 if interp is None else interp
+        super().__init__(h, w, self.bound_h, self.bound_w, matrix, interp, 0, seg_pad_value)
 
     def create_rotation_matrix(self, offset: float = 0) -> np.ndarray:
         """The (2, 3) matrix for coordinates to which `offset` has been added."""
@@ -212,8 +220,8 @@ class RotationTransform(AffineTransform):
 class ExtentTransform(GeometricTransform):
     """Stretch the rectangle `src_rect` (x0, y0, x1, y1) to `output_size` (height, width).
 
-    The rectangle may reach beyond the image, where pixels get the value `fill`. `inverse` needs
-    `orig_size`, the image's height and width.
+    The rectangle may reach beyond the image, where pixels get the value `fill` and labels
+    `seg_pad_value`. `inverse` needs `orig_size`, the image's height and width.
     """
 
     def __init__(
@@ -223,9 +231,10 @@ class ExtentTransform(GeometricTransform):
         interp: int = BILINEAR,
         fill: float = 0,
         orig_size: Sequence[int] | None = None,
+        seg_pad_value: int = 255,
     ) -> None:
         self.src_rect, self.output_size, self.interp, self.fill = src_rect, output_size, interp, fill
-        self.orig_size = orig_size
+        self.orig_size, self.seg_pad_value = orig_size, seg_pad_value
         (x0, y0, x1, y1), (height, width) = src_rect, output_size
         if min(height, width) < 1:
             raise InputError(f"Cannot stretch a rectangle to {height} x {width}: no side may be empty.")
@@ -241,7 +250,7 @@ class ExtentTransform(GeometricTransform):
             source_size=self.orig_size,
             interp=self.interp,
             pad_value=self.fill,
-            seg_pad_value=self.fill,
+            seg_pad_value=self.seg_pad_value,
             warps=True,
         )
 
@@ -253,13 +262,16 @@ class ExtentTransform(GeometricTransform):
         return pixels.through_pillow(img, lambda plane: plane.transform(*stretch, fillcolor=int(self.fill)))
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
-        return self.apply_image(segmentation, interp=NEAREST)
+        size, fill = (self.output_size[0], self.output_size[1]), _label_fill(segmentation, self.seg_pad_value)
+        return pixels.warp(segmentation, self._backward, size, NEAREST, fill, fade=False)
 
     def inverse(self) -> "ExtentTransform":
         if self.orig_size is None:
             raise InputError("To invert an ExtentTransform, make it with the image's orig_size.")
         whole = self.apply_coords(np.array(((0, 0), self.orig_size[::-1]), np.float64)).ravel().tolist()
-        return ExtentTransform(whole, self.orig_size, self.interp, self.fill, self.output_size)
+        return ExtentTransform(
+            whole, self.orig_size, self.interp, self.fill, self.output_size, self.seg_pad_value
+        )
 
 
 class ColorTransform(Transform):
