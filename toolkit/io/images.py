@@ -194,8 +194,10 @@ def _open_image(file: IO[bytes], name: str) -> Iterator[tuple[Image.Image, Image
             yield image, _header(image)
     except InputError:
         raise
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
-        cause = "it is not an image of a known kind" if isinstance(error, UnidentifiedImageError) else error
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error, ImportError) as error:
+        # Ultralytics patches Pillow to import a HEIF plug-in for any file that it does not know.
+        is_unknown = isinstance(error, UnidentifiedImageError | ImportError)
+        cause = "it is not an image of a known kind" if is_unknown else error
         raise InputError(
             f"{name}: the image cannot be read ({cause}). Replace it, or drop it from the dataset."
         ) from error

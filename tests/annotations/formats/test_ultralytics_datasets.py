@@ -176,6 +176,13 @@ def test_it_accepts_every_image_that_we_write(peer, store, tmp_path, task, split
     assert len(found) == 5 and found.boxes[0] == pytest.approx([5, 10, 95, 20])
 
 
+def test_a_damaged_image_is_named_where_it_has_patched_pillow(peer, store, tmp_path):
+    write(tmp_path, images_in("images") | {"data.yaml": "train: images\nval: images\nnames: [cat]"})
+    assert_same(peer, store, tmp_path / "data.yaml", "detect")
+    with pytest.raises(InputError, match=r"a\.jpg .* cannot be read"):
+        peer.submit(read_dataset, write(tmp_path, {"images/a.jpg": "text"}), split="val").result()
+
+
 def test_clipped_rings_are_shapelys_intersections():
     rng = np.random.default_rng(0)
     for _ in range(100):

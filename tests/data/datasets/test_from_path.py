@@ -109,3 +109,10 @@ def test_panoptic_and_semantic_folders(tmp_path):
         "sky",
         "sea",
     ]
+
+
+def test_a_split_that_is_not_there_is_named_on_registering(tmp_path, caplog):
+    config = "train: images/train\nval: images/val\nnames: [cat]"
+    write(tmp_path, {"data.yaml": config, "images/val/a.jpg": (9, 9), "labels/val/a.txt": ""})
+    assert register_dataset("partly_there", tmp_path) == ["partly_there"]
+    assert "the split train is not registered" in caplog.text

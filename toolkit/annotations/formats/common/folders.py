@@ -138,14 +138,15 @@ def find_class_list(
     Raises:
         InputError: if two lists give one number to different classes, and the labels are not `by_name`.
     """
-    longest, longest_path = None, ""
+    longest: list[str] | None = None
+    longest_path = ""
     for folder in folders:
         for name in filter(is_class_list, tree.files(folder, (".names", ".txt", ".labels"))):
             path = os.path.join(folder, name)
             names = read_class_list(path, background=background, by_name=by_name)
             if by_name:
                 return names
-            for number, (one, other) in enumerate(zip(longest or (), names, strict=False)):
+            for number, (one, other) in enumerate(zip(longest or [], names, strict=False)):
                 if one != other:
                     raise InputError(
                         f"Class {number} is {one!r} in {longest_path} and {other!r} in {path}. "

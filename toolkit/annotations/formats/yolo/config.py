@@ -89,6 +89,7 @@ def read_spec(tree: Tree, config: str, settings: dict[str, Any]) -> YoloSpec:
                 f'{config}: "{key}" cannot be understood. Write it like `{key}: {example}`.'
             ) from None
 
+    names: list[str] | None
     if isinstance(settings.get("names"), str):
         names = _names_in_file(config, settings["names"])
     else:

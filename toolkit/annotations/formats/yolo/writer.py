@@ -97,7 +97,8 @@ def _write_split(table: AnnotationTable, split: str, task: str, num_keypoints: i
         output.lose("crowds were left out", crowds.sum())
         table = replace(table, annotations=table.annotations.take(~crowds))
     spans = _spans(table.annotations, sizes[table.annotations.image])
-    beyond = (((spans[:, 1] <= 0) | (spans[:, 0] >= 1)) & leaves_image(spans).any(axis=1)).any(axis=1)
+    misses = (spans[:, 1] <= 0) | (spans[:, 0] >= 1)
+    beyond = np.logical_or(*(misses & leaves_image(spans).any(axis=1)).T)
     if beyond.any():
         output.lose("objects lay outside their image, and were left out", beyond.sum())
         table = replace(table, annotations=table.annotations.take(~beyond))
