@@ -108,3 +108,12 @@ def test_the_latest_store_wins(tmp_path, own_stores):
 def test_an_unknown_scheme_is_named():
     with pytest.raises(InputError, match="No store reads paths that begin with nowhere://"):
         storage.read_bytes("nowhere://a/b")
+
+
+@pytest.mark.parametrize("prefix", ["/store/", "data://"])
+def test_a_handlers_own_root_is_its_folder(tmp_path, own_stores, prefix):
+    PathManager.register_handler(FolderHandler(prefix, tmp_path))
+    with storage.atomic_write(storage.join(prefix, "a")) as file:
+        file.write(b"a")
+    for root in (prefix, storage.absolute(prefix), storage.parent(f"{prefix}a")):
+        assert storage.is_folder(root) and storage.entries(root) == (["a"], [])

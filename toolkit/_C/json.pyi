@@ -12,7 +12,7 @@ class Options:
         self, results: bool, masks: bool, keypoints: bool, extras: bool, recorded_areas: bool, /
     ) -> None: ...
 
-# None if the file cannot be mapped into memory.
+# None if the file cannot be mapped into memory, or lost some of its pages while it was read.
 def read_file(
     descriptor: int, size: int, options: Options, threads: int, chunk: int, /
 ) -> dict[str, Any] | None: ...

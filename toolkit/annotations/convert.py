@@ -18,6 +18,7 @@ from toolkit.annotations.formats.registry import get_format, writable_formats
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
+from toolkit.io.pipes import reading_once
 from toolkit.io.storage import StrPath
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError, unknown_name
@@ -35,6 +36,7 @@ class Conversion:
     losses: Counter[str]
 
 
+@reading_once()
 def convert_dataset(
     path: StrPath,
     output: StrPath,

@@ -15,10 +15,12 @@ from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
+from toolkit.io.pipes import reading_once
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError, unknown_name
 
 
+@reading_once()
 def read_dataset(
     path: StrPath | Mapping[str, Any],
     images: StrPath | None = None,
@@ -48,6 +50,7 @@ def read_dataset(
     return read_splits(layout, [split], fields)[split]
 
 
+@reading_once()
 def read_predictions(
     path: StrPath | Sequence[Mapping[str, Any]] | Mapping[str, Any],
     table: AnnotationTable,

@@ -11,7 +11,8 @@ import torch
 from omegaconf import Container, OmegaConf
 
 from toolkit.io.array_pickles import ArrayUnpickler, numpy_globals
-from toolkit.io.storage import atomic_write, is_local, open_binary
+from toolkit.io.pipes import reading_once
+from toolkit.io.storage import atomic_write, open_kept, unchanged
 from toolkit.utils.errors import InputError
 
 FORMAT_VERSION = 1
@@ -52,12 +53,13 @@ def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
 
 
+@reading_once()
 def read_checkpoint(path: str) -> dict[str, Any]:
     """The contents of a file from `torch.save`, or of a pickle of arrays, on the CPU.
 
-    The weights are under "model". They may be views of the file, to be copied into a model at once.
+    The weights are under "model". The file is not mapped, since truncating it would then end the process.
     """
-    with open_binary(path) as file:
+    with open_kept(path) as file, unchanged(file):
         archive = file.read(2) == b"PK"
         file.seek(0)
         try:
@@ -65,9 +67,8 @@ def read_checkpoint(path: str) -> dict[str, Any]:
             contents = None if archive else ArrayUnpickler(file, encoding="latin1").load()
             if archive or (isinstance(contents, int) and contents == torch.serialization.MAGIC_NUMBER):
                 file.seek(0)
-                mapped = archive and is_local(path)
                 with _numpy_allowed():
-                    contents = torch.load(path if mapped else file, "cpu", weights_only=True, mmap=mapped)
+                    contents = torch.load(file, "cpu", weights_only=True, mmap=False)
         except Exception as error:  # a damaged pickle can fail in any way
             if classes := _refused_classes(path):
                 raise InputError(f"{path}: {_advice(classes)}") from error
@@ -87,8 +88,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     for key in ("model", "state_dict"):
         if isinstance(contents.get(key), dict):
             weights = contents.pop(key)
-            # Optimisers keep the tensors that they are given, which must outlive the file.
-            return {**copy.deepcopy(contents), "model": weights}
+            return {**contents, "model": weights}
     if not contents or not all(isinstance(value, (torch.Tensor, np.ndarray)) for value in contents.values()):
         raise InputError(
             f'{path}: there are no weights under "model" or "state_dict", but the keys {list(contents)[:8]}. '
@@ -99,7 +99,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
 
 def _refused_classes(path: str) -> list[str]:
     try:
-        with _numpy_allowed(), open_binary(path) as file:
+        with _numpy_allowed(), open_kept(path) as file:
             return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
     except Exception:  # not one of torch's archives
         return []

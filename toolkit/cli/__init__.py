@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from toolkit import __version__
+from toolkit.io.pipes import reading_once
 from toolkit.utils.errors import ToolkitError
 
 COMMANDS = {
@@ -26,6 +27,7 @@ COMMANDS = {
 }
 
 
+@reading_once()
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     if not argv or argv[0] not in COMMANDS:

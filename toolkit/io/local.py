@@ -1,13 +1,15 @@
 """The machine's own file system."""
 
+import io
 import os
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from toolkit import _C
+from toolkit.io.partial import partial_file, partial_folder
+from toolkit.io.pipes import read_pipe
 from toolkit.io.store import Kind, Store
 from toolkit.utils.threads import get_num_threads
 
@@ -32,7 +34,7 @@ class LocalStore(Store):
         return files, folders
 
     def open(self, path: str) -> IO[bytes]:
-        return open(path, "rb")
+        return open(path, "rb") if (piped := read_pipe(path)) is None else io.BytesIO(piped)
 
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
         contents, errors = _C.label_files.read_files(encode_paths(paths), get_num_threads())
@@ -42,7 +44,7 @@ class LocalStore(Store):
         return results
 
     def local_path(self, path: str) -> str:
-        return path
+        return super().local_path(path) if Path(path).is_fifo() else path
 
     @contextmanager
     def write(self, path: str) -> Iterator[IO[bytes]]:
@@ -52,28 +54,17 @@ class LocalStore(Store):
                 yield file
             return
         target = Path(path).resolve()
-        partial = _partial_beside(target)
-        try:
-            with open(partial, "wb") as file:
-                with suppress(OSError):  # there is no old file, or the file system has no permissions
-                    os.chmod(partial, target.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with partial_file(target.parent) as file:
+            with suppress(OSError):  # there is no old file, or the file system has no permissions
+                os.chmod(file.name, target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            os.replace(file.name, target)
 
-    @contextmanager
-    def write_folder(self, path: str) -> Iterator[str]:
+    def write_folder(self, path: str) -> AbstractContextManager[str]:
         target = Path(path).resolve()
-        partial = _partial_beside(target)
-        partial.mkdir()
-        try:
-            yield str(partial)
-            os.rename(partial, target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        return partial_folder(target.parent, target)
 
     def append(self, path: str) -> IO[bytes]:
         self.make_folder(os.path.dirname(path))
@@ -88,11 +79,6 @@ class LocalStore(Store):
 
     def make_folder(self, path: str) -> None:
         os.makedirs(path or ".", exist_ok=True)
-
-
-def _partial_beside(target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f".{os.urandom(6).hex()}.partial")
 
 
 def encode_paths(paths: Sequence[str]) -> list[bytes]:

@@ -8,8 +8,10 @@ from typing import IO, Any
 
 from iopath.common import file_io
 
+from toolkit.io.http import PREFIXES, HttpStore
 from toolkit.io.storage import register_store
 from toolkit.io.store import Kind, Store
+from toolkit.utils.errors import InputError
 
 
 class HandlerStore(Store):
@@ -24,9 +26,14 @@ class HandlerStore(Store):
         file_io.PathManager.register_handler(PathManager, self.handler)
 
     def holds(self, path: str) -> bool:
-        return path.startswith(self.prefixes)
+        return f"{path}/".startswith(self.prefixes)
+
+    def _spelled(self, folder: str) -> str:
+        """PathManager takes "/store" for a local folder, though a handler has "/store/"."""
+        return folder if folder.startswith(self.prefixes) else f"{folder}/"
 
     def kind(self, path: str) -> Kind | None:
+        path = self._spelled(path)
         try:
             return "file" if PathManager.isfile(path) else "folder" if PathManager.isdir(path) else None
         except NotImplementedError:
@@ -49,6 +56,7 @@ class HandlerStore(Store):
             return None
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
+        folder = self._spelled(folder)
         try:
             names = PathManager.ls(folder)
         except NotImplementedError:
@@ -61,6 +69,12 @@ class HandlerStore(Store):
             return PathManager.open(path, "rb")
         except NotImplementedError:
             return open(PathManager.get_local_path(path), "rb")
+
+    def open_kept(self, path: str) -> IO[bytes]:
+        try:
+            return open(PathManager.get_local_path(path), "rb")
+        except NotImplementedError:
+            return self.open(path)
 
     def local_path(self, path: str) -> str:
         try:
@@ -89,7 +103,29 @@ class HandlerStore(Store):
 
     def make_folder(self, path: str) -> None:
         with suppress(NotImplementedError):  # Its files need no folders.
-            PathManager.mkdirs(path if self.holds(path) else f"{path}/")
+            PathManager.mkdirs(self._spelled(path))
+
+
+class _WebHandler(file_io.PathHandler):
+    """For code that calls PathManager itself. iopath's own handler never asks whether its copy is stale."""
+
+    _store = HttpStore()
+
+    def _get_supported_prefixes(self) -> list[str]:
+        return [*PREFIXES]
+
+    def _get_local_path(self, path: str, force: bool = False, **_: Any) -> str:
+        return self._store.local_path(path)
+
+    def _open(self, path: str, mode: str = "r", buffering: int = -1, **options: Any) -> IO[Any]:
+        if mode not in ("r", "rt", "rb"):
+            raise InputError(f"Files on the web can only be read, not opened with the mode {mode!r}.")
+        return open(self._store.local_path(path), mode, buffering, encoding=options.get("encoding"))
+
+    def _isfile(self, path: str, **_: Any) -> bool:
+        return self._store.kind(path) is not None
+
+    _exists = _isfile
 
 
 class _PathManager(file_io.PathManager):
@@ -99,5 +135,5 @@ class _PathManager(file_io.PathManager):
 
 
 PathManager = _PathManager()
-PathManager.register_handler(file_io.HTTPURLHandler())
+file_io.PathManager.register_handler(PathManager, _WebHandler())
 PathManager.set_logging(False)  # iopath's telemetry hook, which would run on every call

@@ -1,21 +1,24 @@
 """Open, list and write paths, whichever store holds them. Nothing else touches users' files."""
 
-import importlib
+import errno
 import io
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any
 
+from toolkit.io.http import HttpStore
 from toolkit.io.local import LocalStore
+from toolkit.io.pipes import read_pipe
 from toolkit.io.store import Store
 from toolkit.utils.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
 LOCAL = LocalStore()
-STORES: list[Store] = [LOCAL]
+STORES: list[Store] = [LOCAL, HttpStore()]
 """A path belongs to the first of these that holds it."""
 
 
@@ -25,11 +28,6 @@ def register_store(store: Store) -> None:
 
 
 def store_of(path: str) -> Store:
-    for store in STORES:
-        if store.holds(path):
-            return store
-    # iopath, whose handler reads the web, is slow to import.
-    importlib.import_module("toolkit.io.path_manager")
     for store in STORES:
         if store.holds(path):
             return store
@@ -49,7 +47,8 @@ def absolute(path: StrPath) -> str:
     scheme, mark, rest = os.fspath(path).partition("://")
     if not mark:
         return os.path.abspath(path) if is_local(path) else os.path.normpath(path)
-    return f"{scheme}://{os.path.normpath(rest) if rest else ''}"
+    place, mark, query = rest.partition("?")
+    return f"{scheme}://{os.path.normpath(place) if place else ''}{mark}{query}"
 
 
 def join(root: StrPath, name: str) -> str:
@@ -68,9 +67,10 @@ def parent(path: StrPath) -> str:
     return split(path)[0]
 
 
-def is_stream(path: StrPath) -> bool:
-    """Whether `path` is a pipe or a device, whose bytes can be read only once."""
-    return is_local(path) and not os.path.isfile(path) and is_file(path)
+def keep_pipe(path: StrPath) -> None:
+    """If `path` is a pipe, read it now, and let its bytes stand for it for the rest of the process."""
+    if is_local(path) and exists(path):
+        read_pipe(os.fspath(path) or ".", for_good=True)
 
 
 def exists(path: StrPath) -> bool:
@@ -95,6 +95,31 @@ def entries(folder: StrPath) -> tuple[list[str], list[str]]:
 def open_binary(path: StrPath) -> IO[bytes]:
     """Open a file for reading."""
     return store_of(path := os.fspath(path)).open(path)
+
+
+def open_kept(path: StrPath) -> IO[bytes]:
+    """Open a large file such as weights, of which its store may keep a copy between runs."""
+    return store_of(path := os.fspath(path)).open_kept(path)
+
+
+@contextmanager
+def unchanged(file: IO[bytes]) -> Iterator[int | None]:
+    """A block that reads `file`. If that is written meanwhile, it ends in an OSError, come what may.
+
+    Yields:
+        The size, if it is a plain file on this machine whose descriptor can be mapped.
+    """
+    is_plain = isinstance(getattr(file, "raw", None), io.FileIO)
+    if not is_plain or not stat.S_ISREG((before := os.fstat(file.fileno())).st_mode):
+        yield None
+        return
+    try:
+        yield before.st_size
+    finally:
+        after = os.fstat(file.fileno())
+        if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+            cause = "the file changed while it was read. Wait until it is written, and try again"
+            raise OSError(errno.EBUSY, cause, file.name) from None
 
 
 def local_path(path: StrPath) -> str:

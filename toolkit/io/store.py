@@ -8,8 +8,10 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import IO, Literal
 
+from toolkit.io.partial import cleaning_up, partial_folder
 from toolkit.utils.threads import map_in_threads
 
 Kind = Literal["file", "folder"]
@@ -37,6 +39,10 @@ class Store(ABC):
     @abstractmethod
     def open(self, path: str) -> IO[bytes]:
         """A file to read from and seek in."""
+
+    def open_kept(self, path: str) -> IO[bytes]:
+        """As `open`, for a large file such as weights, of which a store may keep a copy between runs."""
+        return self.open(path)
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
         """The bytes from `start` up to `stop`, or to the end."""
@@ -75,7 +81,8 @@ class Store(ABC):
         """A local folder whose files go below `path` if the block ends without an error: all, or none."""
         import tempfile
 
-        with tempfile.TemporaryDirectory() as staged, ExitStack() as undo:
+        undo = ExitStack()
+        with partial_folder(Path(tempfile.gettempdir())) as staged, cleaning_up(undo.close):
             yield staged
             for folder, _, names in os.walk(staged):
                 for local in (os.path.join(folder, name) for name in names):

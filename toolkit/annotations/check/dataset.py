@@ -15,6 +15,7 @@ from toolkit.annotations.formats.common.folders import split_kind
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
+from toolkit.io.pipes import reading_once
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
@@ -55,6 +56,7 @@ class Report:
         }
 
 
+@reading_once()
 def check_dataset(
     path: StrPath,
     images: StrPath | None = None,

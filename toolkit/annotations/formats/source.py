@@ -49,10 +49,8 @@ class Source:
         return self.path if name == self.file else storage.join(self.root, name)
 
     def start(self, names: Iterable[str]) -> bytes:
-        """The first bytes, after comments, of the first file that has any. A pipe is never read."""
+        """The first bytes, after comments, of the first file that has any."""
         for path in map(self.locate, names):
-            if storage.is_stream(path):
-                continue
             start = storage.read_bytes(path, 0, 4096).removeprefix(b"\xef\xbb\xbf")
             if start := _LEADING_COMMENTS.sub(b"", start).lstrip():
                 return start

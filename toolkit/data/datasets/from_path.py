@@ -50,6 +50,7 @@ def register_dataset(
     Returns:
         The names that can be loaded.
     """
+    storage.keep_pipe(path)
     layout = find_layout(path, images, format=format, options=options)
     splits: dict[str, str | None] = {name: None if split is None else choose_split(layout, split, path)}
     if split is None:

@@ -29,6 +29,7 @@ from toolkit.annotations.formats.coco.coordinates import (
 from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, is_path, parse
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
+from toolkit.io.pipes import reading_once
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
@@ -46,6 +47,7 @@ _CORNERS = (
 )
 
 
+@reading_once()
 def read_coco(
     source: StrPath | Mapping[str, Any],
     *,
@@ -111,6 +113,7 @@ def read_coco(
     return AnnotationTable(images, categories, annotations, name, root, extras, reporter.notes)
 
 
+@reading_once()
 def read_coco_results(
     source: StrPath | Sequence[Mapping[str, Any]] | Mapping[str, Any],
     ground_truth: AnnotationTable,

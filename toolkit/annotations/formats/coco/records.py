@@ -1,5 +1,6 @@
 """COCO's lists of records as the native reader leaves them: in columns, with ids not yet matched up."""
 
+import errno
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -118,7 +119,8 @@ def parse(
         else:
             parts = _C.json.read_object(source, options, _plain, _dump)
     except OSError as error:
-        raise InputError(f"{name}: {error.strerror or error}. Check the path.") from error
+        remedy = "" if error.errno == errno.EBUSY else " Check the path."
+        raise InputError(f"{name}: {error.strerror or error}.{remedy}") from error
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
     if parts["not_lists"]:
@@ -129,12 +131,12 @@ def parse(
 
 def _parse_file(path: str, options: _C.json.Options) -> dict[str, Any]:
     threads = get_num_threads()
-    with storage.open_binary(path) as file:
+    with storage.open_binary(path) as file, storage.unchanged(file) as size:
         start = file.read(4)
         encoding = json.detect_encoding(start)
-        if encoding.startswith("utf-8") and storage.is_local(path):
-            size = os.fstat(file.fileno()).st_size
-            if mapped := _C.json.read_file(file.fileno(), size, options, threads, CHUNK_BYTES):
+        if encoding.startswith("utf-8") and size:
+            mapped = _C.json.read_file(file.fileno(), size, options, threads, CHUNK_BYTES)
+            if mapped is not None:
                 return mapped
         text = start + file.read()
     if not encoding.startswith("utf-8"):

@@ -52,13 +52,20 @@ py::dict read(Text& text, const Options& options, int threads, size_t chunk) {
 }
 
 py::object read_file(int descriptor, size_t size, const Options& options, int threads, size_t chunk) {
-  std::optional<Text> text;
+  std::optional<MappedFile> file;
   try {
-    text.emplace(descriptor, size);
+    file.emplace(descriptor, size);
   } catch (const std::system_error&) {
     return py::none();
   }
-  return read(*text, options, threads, chunk);
+  Text text(*file, size);
+  try {
+    py::dict parts = read(text, options, threads, chunk);
+    if (!file->lost()) return std::move(parts);
+  } catch (const std::invalid_argument&) {
+    if (!file->lost()) throw;
+  }
+  return py::none();
 }
 
 py::dict read_bytes(const py::bytes& bytes, const Options& options, int threads, size_t chunk) {

@@ -1,13 +1,8 @@
 #include "io/json/text.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <atomic>
-#include <cerrno>
 #include <condition_variable>
 #include <map>
-#include <system_error>
 
 #include "common/parallel.h"
 #include "io/json/record_reader.h"
@@ -15,7 +10,6 @@
 namespace toolkit::json {
 namespace {
 
-constexpr size_t kReleaseStep = 2 << 20;
 constexpr const char* kTrailingText =
     "there is more after the end of the JSON. If each line is a record, join them into one list";
 
@@ -170,30 +164,6 @@ Text::Text(std::string_view bytes) : size_(bytes.size()), copy_(new char[bytes.s
   char* text = std::fill_n(copy_.get(), kPadding, '\0');
   std::fill_n(std::copy(bytes.begin(), bytes.end(), text), kPadding, '\0');
   begin_ = text;
-}
-
-Text::Text(int descriptor, size_t size) : size_(size), margin_(getpagesize()) {
-  // The file is laid over a slightly longer mapping of zeros, which is the padding.
-  void* zeros = mmap(nullptr, size + 2 * margin_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (zeros == MAP_FAILED) throw std::system_error(errno, std::generic_category());
-  char* text = static_cast<char*>(zeros) + margin_;
-  if (mmap(text, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
-    const int code = errno;
-    munmap(zeros, size + 2 * margin_);
-    throw std::system_error(code, std::generic_category());
-  }
-  begin_ = text;
-}
-
-Text::~Text() {
-  if (margin_) munmap(const_cast<char*>(begin_) - margin_, size_ + 2 * margin_);
-}
-
-void Text::release_before(const char* position) {
-  const size_t upto = size_t(position - begin_) / kReleaseStep * kReleaseStep;
-  if (!margin_ || upto <= released_) return;
-  madvise(const_cast<char*>(begin_) + released_, upto - released_, MADV_DONTNEED);
-  released_ = upto;
 }
 
 void read_text(Text& text, const Options& options, int threads, size_t chunk, Document& document) {

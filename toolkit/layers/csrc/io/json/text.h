@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "io/json/mapped_file.h"
 #include "io/json/records.h"
 
 namespace toolkit::json {
@@ -11,19 +12,20 @@ namespace toolkit::json {
 class Text {
  public:
   explicit Text(std::string_view bytes);
-  Text(int descriptor, size_t size);  // throws std::system_error if the file cannot be mapped
-  Text(const Text&) = delete;
-  ~Text();
+  Text(MappedFile& file, size_t size) : begin_(file.begin()), size_(size), file_(&file) {}
 
   const char* begin() const { return begin_; }
   const char* end() const { return begin_ + size_; }
 
   // Says that the text before `position` is unlikely to be read again.
-  void release_before(const char* position);
+  void release_before(const char* position) {
+    if (file_) file_->release_before(position);
+  }
 
  private:
   const char* begin_;
-  size_t size_, margin_ = 0, released_ = 0;  // margin_ is the padding of a mapped file
+  size_t size_;
+  MappedFile* file_ = nullptr;
   std::unique_ptr<char[]> copy_;
 };
 
