@@ -9,6 +9,8 @@ import torch
 from PIL import Image
 from torchvision.transforms import v2
 
+from toolkit.config import LazyCall as L
+from toolkit.config import instantiate
 from toolkit.data import DatasetMapper, MapDataset, build_detection_train_loader
 from toolkit.data import transforms as T
 from toolkit.structures import BitMasks, BoxMode
@@ -145,6 +147,15 @@ def test_workers_do_not_change_the_samples(record):
         runs.append([flat(batch[0]) for _, batch in zip(range(4), loader, strict=False)])
     torch.testing.assert_close(*runs, atol=0, rtol=0)
     assert len({sample[0].sum().item() for sample in runs[0]}) == 4
+
+
+def test_a_lazy_config_builds_pipelines(record):
+    steps = [
+        L(A.Compose)(transforms=[L(A.HorizontalFlip)(p=1)]),
+        L(v2.Compose)(transforms=[L(v2.Resize)(size=[40, 50])]),
+    ]
+    built = instantiate(L(DatasetMapper)(is_train=True, augmentations=steps, image_format="RGB"))
+    assert built(record)["instances"].gt_boxes.tensor.round().tolist() == [[15, 10, 40, 30]]
 
 
 def test_a_subclass_is_recognised_and_a_namesake_is_not(record):

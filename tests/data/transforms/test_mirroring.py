@@ -160,3 +160,11 @@ def test_animal_pose(real_sample, tmp_path, name):
     assert create_keypoint_hflip_indices(name) == expected
     convert_dataset(path, tmp_path / "out", "yolo", copy_images=False)
     assert yaml.safe_load((tmp_path / "out/data.yaml").read_text())["flip_idx"] == expected
+
+
+def test_declared_pairs_survive_conversions(tmp_path, name):
+    (source := tmp_path / "in").mkdir()
+    convert_dataset(write(source, {"cat": range(3)}, flip_idx=[2, 1, 0]), tmp_path / "yolo", "yolo")
+    convert_dataset(tmp_path / "yolo", tmp_path / "coco", "coco")
+    register_dataset(name, tmp_path / "coco")
+    assert create_keypoint_hflip_indices(name) == [2, 1, 0]

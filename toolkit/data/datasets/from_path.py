@@ -176,11 +176,11 @@ def _keypoint_metadata(table: AnnotationTable, metadata: Metadata) -> dict[str, 
     names = metadata.get("keypoint_names", layout.names)
     if len(names) != len(layout.names):
         return {}
-    pairs = layout.flip_idx and [(names[i], names[to]) for i, to in enumerate(layout.flip_idx) if i < to]
+    pairs = [(names[i], names[to]) for i, to in enumerate(layout.flip_idx or ()) if i < to]
     rules = [(names[one], names[other], _EDGE_COLOR) for one, other in layout.skeleton]
     return {
         "keypoint_names": names,
-        "keypoint_flip_map": pairs,
+        "keypoint_flip_map": pairs if layout.flip_idx else None,
         "keypoint_connection_rules": KEYPOINT_CONNECTION_RULES
         if (*names,) == COCO_PERSON_KEYPOINT_NAMES
         else rules,

@@ -81,7 +81,7 @@ class _Albumentations:
         result = self.compose(
             image=image,
             bboxes=np.column_stack([boxes, np.arange(len(boxes))]).astype(np.float32),
-            indices=np.dstack(pixel_indices(image.shape[:2])),
+            indices=pixel_indices(image.shape[:2]).transpose(1, 2, 0).copy(),
             # Only for the crops that look at it.
             **({} if labels is None else {"mask": labels.astype(np.float32)}),
         )

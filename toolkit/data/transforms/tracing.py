@@ -145,7 +145,7 @@ class TracedTransform(MixTransform):
             fields["keypoints"] = moved
         if VISIBLE_SHARE in annotation:
             x1, y1, x2, y2 = box = annotation["bbox"]
-            area = (x2 - x1) * (y2 - y1) if before is None else np.count_nonzero(before)
+            area = (x2 - x1) * (y2 - y1) if before is None else int(before.sum())
             shown = self._came_from(box) if after is None else after.view(bool)
             fields[VISIBLE_SHARE] = annotation[VISIBLE_SHARE] * self._share(shown, area, window)
         return fields
