@@ -240,7 +240,7 @@ def test_the_recorded_size_settles_exif_rotation(tmp_path):
     for size in [(20, 30), (30, 20)]:
         record = {"file_name": tmp_path / "phone.jpg", "height": size[0], "width": size[1]}
         assert mapper()(record)["image"].shape == (3, *size)
-    with pytest.raises(utils.SizeMismatchError, match="recorded_size"):
+    with pytest.raises(utils.SizeMismatchError, match="reading_of"):
         utils.check_image_size({"height": 20, "width": 30}, utils.read_image(tmp_path / "phone.jpg"))
 
 

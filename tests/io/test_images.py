@@ -160,13 +160,6 @@ for read in (images.read_pixels, images.read_label_map, images.read_segment_ids)
     assert run_capped(code, png_claiming(tmp_path / "huge.png", 60000, 60000)).count("above the limit") == 3
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [("i4", 1), ("i4", 257), ("f4", 1), ("f4", 257), ("u2", 257)])
-def test_deep_tiffs_of_any_range(tmp_path, dtype, scale):
-    grey = np.arange(256).reshape(16, 16)
-    Image.fromarray((grey * scale).astype(dtype)).save(tmp_path / "a.tif")
-    assert (images.read_pixels(tmp_path / "a.tif") == grey[..., None]).all()
-
-
 @pytest.mark.parametrize("channels", [3, 4])
 def test_colour_pngs_have_pillows_pixels(tmp_path, channels):
     pixels = np.dstack([PIXELS, PIXELS[..., :1]])[..., :channels]

@@ -15,10 +15,12 @@ from toolkit.annotations.dataset import choose_split, find_layout, read_splits, 
 from toolkit.annotations.formats.common.writing import Output
 from toolkit.annotations.formats.interface import Format
 from toolkit.annotations.formats.registry import get_format, writable_formats
+from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.ids import id_array
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
+from toolkit.io.pixel_rules import FILE_NAME, UNSTATED, PixelRules
 from toolkit.io.storage import StrPath
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError, unknown_name
@@ -81,9 +83,25 @@ def convert_dataset(
     staging = nullcontext(target) if is_file else storage.atomic_folder(target)
     with collector_paused(), staging as written.root:
         writer.write(_with_safe_names(tables), written)
+        _write_pixel_rules(tables, written)
     num_images = sum(len(table.images) for table in tables.values())
     num_annotations = sum(len(table.annotations) for table in tables.values())
     return Conversion(layout.format.title, num_images, num_annotations, written.losses)
+
+
+def _write_pixel_rules(tables: Mapping[str, AnnotationTable], output: Output) -> None:
+    """Images are copied as they are, so the rules for decoding them go along."""
+    every = [settle_frame(table).pixel_rules for table in tables.values()]
+    frames = {rules.exif_frame for rules in every} - {None}
+    # Masks have become objects. Splits that prove different frames prove them again when they are read.
+    rules = PixelRules(every[0].pixel_range, frames.pop() if len(frames) == 1 else None)
+    if rules == UNSTATED:
+        return
+    if output.single_file:
+        output.lose(f"file has no place for {' and '.join(rules.as_dict())}, so state that again", 1)
+    else:
+        output.write(FILE_NAME, rules.as_text())
+        output.lose(f"file, {FILE_NAME}, says how to decode the images; other programs do not read it", 1)
 
 
 def _writer(name: str | None, output: str) -> Format:

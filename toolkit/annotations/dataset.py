@@ -3,19 +3,21 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from toolkit.annotations.classes import all_classes, renumber_classes
 from toolkit.annotations.formats.coco.reader import FIELDS, read_coco, read_coco_results
 from toolkit.annotations.formats.common.class_lists import is_class_list
 from toolkit.annotations.formats.common.folders import split_kind, split_name
-from toolkit.annotations.formats.interface import Layout
+from toolkit.annotations.formats.interface import Layout, Reader
 from toolkit.annotations.formats.registry import choose_format, format_names, get_format
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
+from toolkit.io.pixel_rules import KEYS, PixelRules, read_rules, rules_in_force
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -38,7 +40,7 @@ def read_dataset(
         split: which one to read, where `path` has several.
         fields: which of "masks", "keypoints" and "extras" are needed.
         format: its name, such as "voc", where `path` holds more than one.
-        options: what the files leave open, by the names in the format's `options`.
+        options: what the files leave open, by the names in the format's `options` or of `PixelRules`.
 
     Raises:
         InputError: naming the file, the record and the remedy.
@@ -85,7 +87,8 @@ def find_layout(
         # Other stores may serve files without knowing of folders.
         if storage.is_local(images) and not storage.is_folder(images):
             raise InputError(f"{images}: there is no such folder of images. Check the path.")
-    source = Source(path, images, options)
+    stated = PixelRules.of(options or {}).over(rules_in_force())
+    source = Source(path, images, {key: value for key, value in (options or {}).items() if key not in KEYS})
     if source.file is None or is_class_list(source.file):
         source.enter()
         # Archives often unpack into a folder within a folder.
@@ -98,7 +101,17 @@ def find_layout(
         kinds = ", ".join(f"{each.title} {each.file_kind}" for each in tried if each.reads)
         raise InputError(f"{source.path}: no annotations were found. Looked for: {kinds}. Check the path.")
     reader, claim = found
-    return replace(reader.layout(source, claim.files), format=reader)
+    layout, rules = reader.layout(source, claim.files), stated.over(read_rules(source.root))
+    splits = {split: partial(_read_under, rules, read) for split, read in layout.splits.items()}
+    return replace(layout, splits=splits, format=reader)
+
+
+def _read_under(
+    rules: PixelRules, read: Reader, fields: Collection[str], problems: list[Problem] | None
+) -> AnnotationTable:
+    with rules.in_force():
+        table = read(fields, problems)
+    return replace(table, pixel_rules=rules.over(table.pixel_rules))
 
 
 def choose_split(layout: Layout, split: str | None, path: StrPath) -> str:

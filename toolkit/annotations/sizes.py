@@ -14,7 +14,7 @@ def fill_image_sizes(table: AnnotationTable) -> AnnotationTable:
     if table.image_root is None or not len(unknown):
         return table
     heights, widths = table.images.heights.copy(), table.images.widths.copy()
-    heights[unknown], widths[unknown] = read_sizes(
-        [*table.images.file_names.take(unknown)], table.image_root
-    ).T
+    with table.pixel_rules.in_force():
+        sizes = read_sizes([*table.images.file_names.take(unknown)], table.image_root)
+    heights[unknown], widths[unknown] = sizes.T
     return replace(table, images=replace(table.images, heights=heights, widths=widths))

@@ -13,6 +13,7 @@ import numpy as np
 
 from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Row, Strings, offsets_of
 from toolkit.annotations.ids import IdIndex
+from toolkit.io.pixel_rules import UNSTATED, PixelRules
 
 _Self = TypeVar("_Self", bound="_Columns")
 
@@ -145,6 +146,7 @@ class AnnotationTable:
         image_root: the folder that `images.file_names` are relative to, if known.
         extras: the file's other top-level fields, such as `info` and `licenses`.
         notes: how often each irregularity was repaired, such as `{"polygon parts ... were dropped": 2}`.
+        pixel_rules: how its images and label maps are decoded.
     """
 
     images: Images
@@ -154,6 +156,7 @@ class AnnotationTable:
     image_root: str | None = None
     extras: dict[str, Any] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
+    pixel_rules: PixelRules = UNSTATED
 
     @cached_property
     def by_image(self) -> Ragged:

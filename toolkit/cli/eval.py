@@ -28,7 +28,7 @@ ACCEPTED = {
         "pred_option",
     },
     "panoptic": {"gt_folder", "pred_folder"},
-    "semantic": {"classes", "ignore_label"},
+    "semantic": {"classes", "ignore_label", "options"},
 }
 
 

@@ -2,12 +2,13 @@
 
 from collections import UserDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.utils.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
@@ -57,17 +58,32 @@ class _DatasetCatalog(_Catalog):
         self[name] = func
 
     def get(self, name: str) -> Any:  # type: ignore[override]
-        """Load a dataset: usually a list with one dict for each image."""
-        return self[name]()
+        """Load a dataset: usually a dict for each image, which carries the metadata's `PixelRules`."""
+        with (rules := _pixel_rules(name)).in_force():
+            records = self[name]()
+        if (stated := rules.as_dict()) and isinstance(records, list):
+            return [{**stated, **record} for record in records]
+        return records
 
     def get_table(self, name: str) -> "TableDataset | None":
         """Load a dataset without building its dicts. None, with nothing loaded, if no table backs it."""
         source = self[name]
-        return source.load() if isinstance(source, TableSource) else None
+        if not isinstance(source, TableSource):
+            return None
+        with (rules := _pixel_rules(name)).in_force():
+            dataset = source.load()
+        if rules == UNSTATED:
+            return dataset
+        table = replace(dataset.table, pixel_rules=rules.over(dataset.table.pixel_rules))
+        return replace(dataset, table=table)
 
     def list(self) -> list[str]:
         """The registered names."""
         return [*self]
+
+
+def _pixel_rules(name: str) -> PixelRules:
+    return PixelRules.of(MetadataCatalog.data.get(name, {}))
 
 
 class Metadata(SimpleNamespace):

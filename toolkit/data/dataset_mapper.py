@@ -20,7 +20,7 @@ from toolkit.data.transforms.annotations import VISIBLE_SHARE, Annotation, gathe
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
-from toolkit.io.images import image_name, read_label_map, read_segment_ids
+from toolkit.io.images import image_name, read_label_map, read_segment_ids, reading_of, recorded_size_of
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
 from toolkit.utils.errors import InputError, unknown_name
@@ -158,12 +158,12 @@ class DatasetMapper:
     def read_image(self, record: Record) -> np.ndarray:
         """The (H, W, C) pixels of a record: of its "image" if that is bytes, or else of its "file_name"."""
         source = record["image"] if isinstance(record.get("image"), bytes) else record["file_name"]
-        return utils.read_image(source, self.image_format, recorded_size=_recorded_size(record))
+        return utils.read_image(source, self.image_format, **reading_of(record))
 
     def read_sem_seg(self, record: Record) -> np.ndarray | None:
         """The (H, W) labels of a record, if it has any."""
         path = record.get("sem_seg_file_name")
-        return None if path is None else read_label_map(path, _recorded_size(record))
+        return None if path is None else read_label_map(path, **reading_of(record))
 
     def augment(self, aug_input: T.AugInput) -> T.Transform:
         """Transform `aug_input` in place, and return what was done."""
@@ -316,12 +316,8 @@ class DatasetMapper:
         return copied
 
 
-def _recorded_size(record: Record) -> tuple[int, int] | None:
-    return (record["height"], record["width"]) if "height" in record and "width" in record else None
-
-
 def _check_labels(path: Any, labels: np.ndarray, record: Record) -> None:
-    if labels.shape[:2] != (size := _recorded_size(record)):
+    if labels.shape[:2] != (size := recorded_size_of(record)):
         raise utils.SizeMismatchError(
             f"The label map {image_name(path)} is {labels.shape[:2]}, but its image is {size}."
         )
@@ -355,7 +351,7 @@ def _channels_first(image: PendingImage) -> torch.Tensor:
 def _panoptic_annotations(record: Record) -> list[Annotation]:
     if "pan_seg_file_name" not in record:
         raise InputError('use_panoptic needs records with "pan_seg_file_name" and "segments_info".')
-    ids = read_segment_ids(record["pan_seg_file_name"], _recorded_size(record))
+    ids = read_segment_ids(record["pan_seg_file_name"], **reading_of(record))
     _check_labels(record["pan_seg_file_name"], ids, record)
     segments = utils.panoptic_to_instances(ids, record["segments_info"])
     columns = (

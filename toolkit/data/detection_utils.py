@@ -24,6 +24,8 @@ from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.io import images
+from toolkit.io.images import reading_of
+from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.structures import (
     BitMasks,
     Boxes,
@@ -56,6 +58,7 @@ __all__ = [
     "panoptic_to_instances",
     "polygons_to_bitmask",
     "read_image",
+    "reading_of",
     "transform_annotations",
     "transform_instance_annotations",
     "transform_keypoint_annotations",
@@ -72,7 +75,11 @@ class SizeMismatchError(InputError):
 
 
 def read_image(
-    file_name: images.ImageSource, format: str | None = None, *, recorded_size: tuple[int, int] | None = None
+    file_name: images.ImageSource,
+    format: str | None = None,
+    *,
+    recorded_size: tuple[int, int] | None = None,
+    rules: PixelRules = UNSTATED,
 ) -> np.ndarray:
     """Decode an image, given as a path or as its file's bytes, turned upright as its EXIF data says.
 
@@ -80,11 +87,12 @@ def read_image(
         format: "BGR", "YUV-BT.601" or a Pillow mode such as "RGB" or "L". None keeps the file's channels.
         recorded_size: the (height, width) in the annotations. If it fits only the pixels as they are
             stored, they are not turned.
+        rules: the dataset's range of values and EXIF frame. `**reading_of(record)` gives both keywords.
 
     Returns:
         (H, W, C) uint8, with C = 1 for "L". YUV is in floats, with Y from 0 to 1.
     """
-    pixels = images.read_pixels(file_name, "RGB" if format == _YUV else format, recorded_size)
+    pixels = images.read_pixels(file_name, "RGB" if format == _YUV else format, recorded_size, rules=rules)
     return _finish(pixels, format)
 
 
@@ -119,7 +127,8 @@ def check_image_size(dataset_dict: dict[str, Any], image: np.ndarray) -> None:
     recorded = dataset_dict.get("height", height), dataset_dict.get("width", width)
     if recorded != (height, width):
         remedy = (
-            "If it was labelled without EXIF rotation, use read_image(..., recorded_size=(height, width))."
+            "If it has an EXIF orientation, check the dataset's exif_frame, and in a mapper of your own "
+            "use read_image(..., **reading_of(record))."
             if recorded == (width, height)
             else "Was it resized after labelling? `toolkit check` lists every such image."
         )

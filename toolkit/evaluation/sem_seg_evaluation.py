@@ -14,8 +14,9 @@ from toolkit.annotations import rle
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_classes
 from toolkit.evaluation.segmentation.label_maps import TRUE, count_pairs, read_labels, warn_of_misses
-from toolkit.evaluation.segmentation.sem_seg import count_classes, summarize_classes
-from toolkit.io.images import read_label_map
+from toolkit.evaluation.segmentation.sem_seg import count_classes, settle_masks, summarize_classes
+from toolkit.io.images import read_label_map, reading_of
+from toolkit.io.pixel_rules import PixelRules
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
@@ -70,6 +71,14 @@ class SemSegEvaluator(PerImageEvaluator):
                 f"{dataset_name} has {len(self._class_names)} classes, not {num_classes}. Omit num_classes."
             )
         self._ignore_label = metadata.ignore_label if ignore_label is None else ignore_label
+        self._reading = {record["file_name"]: reading_of(record) for record in records}
+        if sem_seg_loading_fn is load_image_into_numpy_array and records:
+            truths = [*self.input_file_to_gt_file.values()]
+            rules = settle_masks(
+                PixelRules.of(records[0]), truths, len(self._class_names), self._ignore_label
+            )
+            for reading in self._reading.values():
+                reading["rules"] = reading["rules"].over(PixelRules(binary_masks=rules.binary_masks))
         numbers = metadata.get("stuff_dataset_id_to_contiguous_id", {})
         self._dataset_ids = {number: id_ for id_, number in numbers.items()}
 
@@ -125,8 +134,10 @@ class SemSegEvaluator(PerImageEvaluator):
             )
         path = self.input_file_to_gt_file[file_name]
         # Widening to int, which other loaders are asked for, would take longer than all the rest.
-        own = self._load is load_image_into_numpy_array
-        truth = read_labels(path, TRUE) if own else np.asarray(self._load(path, dtype=int))
+        if self._load is load_image_into_numpy_array:
+            truth = read_labels(path, TRUE, **self._reading.get(file_name, {}))
+        else:
+            truth = np.asarray(self._load(path, dtype=int))
         return count_classes(truth, classes, len(self._class_names), self._ignore_label, path)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from toolkit import _C
 from toolkit.io import storage
 from toolkit.io.local import encode_paths
+from toolkit.io.pixel_rules import rules_in_force
 from toolkit.utils.threads import get_num_threads, map_in_threads
 
 
@@ -33,6 +34,8 @@ def _read_header(path: str) -> tuple[int, int, int]:
 
 
 def read_sizes(names: Sequence[str], root: str = "") -> np.ndarray:
-    """(N, 2) int32: each image's upright height and width, or zeros if it cannot be read."""
+    """(N, 2) int32: each image's height and width in the frame in force, or zeros if it cannot be read."""
     headers = read_headers(names, root)
+    if rules_in_force().exif_frame == "stored":
+        return headers[:, :2].copy()
     return np.where(headers[:, 2:] >= 5, headers[:, 1::-1], headers[:, :2])

@@ -3,26 +3,30 @@
 An image is a path that storage opens, or the bytes of its file. `name` is what errors call it, by default its
 path. The kind of a file is told from its bytes, never from its name. Sizes are (height, width).
 
-EXIF: some labelling tools draw on the upright picture and some on the pixels as stored. Where the size that
-the annotations record fits only the stored pixels, they stay as stored. Otherwise they are turned upright.
+EXIF: some labelling tools draw on the upright picture and some on the pixels as stored. The dataset's `rules`
+say which. Without that, pixels are turned upright, unless the recorded size fits them only as stored.
 """
 
 import io
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit import _C
+from toolkit.io import depth
 from toolkit.io.label_png import Scratch, decode_label_png
+from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.io.storage import StrPath, open_binary, read_bytes
+from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.threads import map_in_threads
 
 MAX_IMAGE_PIXELS = 1 << 30
 """A larger image is refused from its header. The largest aerial images of DOTA have three quarters of it."""
@@ -52,15 +56,17 @@ class ImageHeader(NamedTuple):
     width: int
     orientation: int = 1
 
-    def orientation_for(self, recorded_size: Size | None) -> int:
-        """The orientation to apply, given the size that the annotations record."""
+    def orientation_for(self, recorded_size: Size | None, frame: str | None = None) -> int | None:
+        """The orientation to apply, or None if the recorded size and the dataset's frame leave it open."""
+        if frame in ("upright", "stored") or self.orientation == 1:
+            return 1 if frame == "stored" else self.orientation
         if self.orientation < 5 or recorded_size is None or self.height == self.width:
-            return self.orientation
+            return None if frame == "mixed" else self.orientation
         return 1 if tuple(recorded_size) == (self.height, self.width) else self.orientation
 
     def size(self, recorded_size: Size | None = None) -> Size:
         """The size of the decoded image."""
-        swapped = self.orientation_for(recorded_size) >= 5
+        swapped = (self.orientation_for(recorded_size) or 1) >= 5
         return (self.width, self.height) if swapped else (self.height, self.width)
 
 
@@ -76,41 +82,76 @@ def read_pixels(
     mode: str | None = "RGB",
     recorded_size: Size | None = None,
     *,
+    rules: PixelRules = UNSTATED,
     name: str | None = None,
 ) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
     Args:
-        mode: "RGB", "BGR" or another Pillow mode. Alpha is dropped, and 16 bits are scaled to 8, unless the
-            mode can hold them. None keeps the file's own channels, palette indices and depth.
-        recorded_size: the (height, width) in the annotations, which settles the EXIF frame.
+        mode: "RGB", "BGR" or another Pillow mode. Alpha is dropped, and deeper values are scaled to 8 bits,
+            unless the mode can hold them. None keeps the file's own channels, palette indices and depth.
+        recorded_size: the (height, width) in the annotations.
+        rules: the dataset's range of values and EXIF frame.
 
     Returns:
         A writable, contiguous (H, W, C) array, or (H, W) for one channel. It is uint8 for 8-bit modes.
 
     Raises:
         OSError: the file cannot be opened.
-        InputError: it is no image, is damaged, or has more than `MAX_IMAGE_PIXELS`.
+        InputError: it is no image, is damaged, has more than `MAX_IMAGE_PIXELS`, or needs a rule.
     """
     if mode not in _MODES:
         raise unknown_name("image mode", mode, filter(None, _MODES))
-    return _decode(_contents(image), name or image_name(image), mode, recorded_size)
+    return _decode(_contents(image), name or image_name(image), mode, recorded_size, rules)
 
 
-def _decode(data: bytes, name: str, mode: str | None, recorded_size: Size | None) -> np.ndarray:
+def recorded_size_of(record: Mapping[str, Any]) -> Size | None:
+    return (record["height"], record["width"]) if "height" in record and "width" in record else None
+
+
+def reading_of(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords with which the functions here read a record's image and label maps."""
+    return {"recorded_size": recorded_size_of(record), "rules": PixelRules.of(record)}
+
+
+def largest_deep_value(image: ImageSource) -> int | None:
+    """The largest value in a file of 16 unsigned bits. None for any other image."""
+    data = _contents(image)
+    with _open_image(io.BytesIO(data), image_name(image)) as (opened, _):
+        values = depth.deep_values(opened, data) if depth.declared_bits(opened) == 16 else None
+    return None if values is None else int(values.max())
+
+
+def _decode(
+    data: bytes, name: str, mode: str | None, recorded_size: Size | None, rules: PixelRules
+) -> np.ndarray:
     pixels = _decode_jpeg(data, mode)
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
         return pixels
     with _open_image(io.BytesIO(data), name) as (image, header):
         if image.format == "PNG" and image.mode in ("RGB", "RGBA") and mode in ("RGB", "BGR"):
             pixels = _decode_colour_png(data, mode)
+        # Pillow's conversion would clip deep greys, and keeps the high byte of deep colours.
+        is_grey = depth.is_deep_grey(image)
+        is_scaled = mode not in (None, "I", "F") and (mode != image.mode if is_grey else rules.pixel_range)
+        if pixels is None and is_scaled:
+            bits = depth.declared_bits(image)
+            if (values := depth.deep_values(image, data)) is not None:
+                scaled = depth.as_bytes(values, bits, rules.pixel_range, name)
+                pixels = _decode_with_pillow(Image.fromarray(scaled), mode)
         if pixels is None:
             pixels = _decode_with_pillow(image, mode)
     if image.format == "TIFF" and header.orientation != 1:
         # Pillow turns a TIFF upright while it decodes.
         swap, rows, columns = _UPRIGHT[header.orientation]
         pixels = pixels[::rows, ::columns].swapaxes(0, int(swap))
-    swap, rows, columns = _UPRIGHT[header.orientation_for(recorded_size)]
+    if (orientation := header.orientation_for(recorded_size, rules.exif_frame)) is None:
+        raise InputError(
+            f"{name} has EXIF orientation {header.orientation}, and its size does not tell whether it was "
+            "labelled upright or as stored. Its dataset has images of both kinds. Register those apart, or "
+            "remove the EXIF data from the ones that were labelled as stored."
+        )
+    swap, rows, columns = _UPRIGHT[orientation]
     return np.ascontiguousarray(pixels.swapaxes(0, int(swap))[::rows, ::columns])
 
 
@@ -118,6 +159,7 @@ def read_label_map(
     image: ImageSource,
     recorded_size: Size | None = None,
     *,
+    rules: PixelRules = UNSTATED,
     name: str | None = None,
     scratch: Scratch | None = None,
 ) -> np.ndarray:
@@ -127,8 +169,9 @@ def read_label_map(
     """
     data, name = _contents(image), name or image_name(image)
     if (plain := decode_label_png(data, MAX_IMAGE_PIXELS, scratch)) is not None and plain.dtype != np.int32:
-        return plain
-    labels = _decode(data, name, None, recorded_size)
+        labels = plain
+    else:
+        labels = _decode(data, name, None, recorded_size, rules)
     if labels.ndim == 3:
         if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
             raise InputError(
@@ -136,13 +179,35 @@ def read_label_map(
                 "Save it as a grey or palette PNG whose values are the ids."
             )
         labels = np.ascontiguousarray(labels[..., 0])
+    if rules.binary_masks:
+        labels = labels != 0
     return labels.astype(np.uint8) if labels.dtype == bool else labels
+
+
+def are_binary_masks(paths: Sequence[ImageSource]) -> bool:
+    """Whether these label maps hold black and white, such as 0 and 255, and nothing else."""
+
+    def shades(path: ImageSource) -> set[str]:
+        try:
+            labels = read_label_map(path)
+        except (OSError, InputError):
+            return set()  # Whoever needs the map reports it.
+        white = 65535 if labels.dtype == np.uint16 else 255
+        return {{0: "black", white: "white"}.get(value, "other") for value in distinct_labels(labels)}
+
+    found: set[str] = set()
+    start, stop = 0, 1
+    while start < len(paths) and "other" not in found:  # The first map usually tells.
+        found = found.union(*map_in_threads(shades, paths[start:stop]))
+        start, stop = stop, 4 * stop
+    return "white" in found and "other" not in found
 
 
 def read_segment_ids(
     image: ImageSource,
     recorded_size: Size | None = None,
     *,
+    rules: PixelRules = UNSTATED,
     name: str | None = None,
     scratch: Scratch | None = None,
 ) -> np.ndarray:
@@ -156,8 +221,8 @@ def read_segment_ids(
     with _open_image(io.BytesIO(data), name) as (opened, _):
         grey = opened.mode in ("L", "I") or opened.mode.startswith("I;16")
     if grey:
-        return _decode(data, name, None, recorded_size).astype(np.int32)
-    packed = _decode(data, name, "RGBX", recorded_size).view("<i4")[..., 0]
+        return _decode(data, name, None, recorded_size, rules).astype(np.int32)
+    packed = _decode(data, name, "RGBX", recorded_size, rules).view("<i4")[..., 0]
     return np.bitwise_and(packed, 0xFFFFFF, out=packed)
 
 
@@ -252,26 +317,7 @@ def _decode_colour_png(data: bytes, mode: str) -> np.ndarray | None:
     return pixels
 
 
-def _as_bytes(image: Image.Image) -> np.ndarray:
-    """Deep grey values as uint8. Files of 32 bits hold any range, which only the values can tell."""
-    values = np.asarray(image)
-    tags = image.getexif() if image.format == "TIFF" else {}
-    if image.mode != "F" and tags.get(ExifTags.Base.BitsPerSample) not in (32, (32,)):
-        return (values >> 8).clip(0, 255).astype(np.uint8)
-    if image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, 1) in (1, (1,)):
-        values = values.view(np.uint32)
-    values = np.nan_to_num(values, posinf=0)
-    if (highest := values.max()) <= 1 and image.mode == "F":
-        values = np.rint(values * 255)
-    # Filtering overshoots, so a range counts as outgrown only at twice its end.
-    step = next((1 << bits for bits in (0, 8, 16) if highest < 512 << bits), 1 << 24)
-    return (values / step).clip(0, 255).astype(np.uint8)
-
-
 def _decode_with_pillow(image: Image.Image, mode: str | None) -> np.ndarray:
-    if mode not in (None, "I", "F", image.mode) and image.mode[0] in "IF":
-        # Pillow's conversion would clip, which turns nearly every pixel white.
-        image = Image.fromarray(_as_bytes(image))
     wanted = "RGB" if mode == "BGR" else mode or image.mode
     if image.mode != wanted:
         if wanted != "RGBA":

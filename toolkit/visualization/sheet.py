@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from toolkit.io.images import read_pixels
+from toolkit.io.images import read_pixels, reading_of, recorded_size_of
 from toolkit.io.storage import StrPath, exists
 from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError, unknown_name
@@ -137,9 +137,9 @@ def _things(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def _record_tile(record: Mapping[str, Any]) -> _Tile:
-    recorded = (record["height"], record["width"]) if "height" in record and "width" in record else None
+    recorded = recorded_size_of(record)
     try:
-        image = read_pixels(record["file_name"], "RGB", recorded)
+        image = read_pixels(record["file_name"], "RGB", **reading_of(record))
     except (FileNotFoundError, IsADirectoryError) as error:
         raise InputError(
             f"{record['file_name']}: there is no such image. Name the folder of the images with --images."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from toolkit.io.images import read_label_map, read_segment_ids
+from toolkit.io.images import read_label_map, read_segment_ids, reading_of
 from toolkit.utils.arrays import as_array, distinct_labels
 from toolkit.utils.errors import InputError
 from toolkit.visualization.canvas import VisImage
@@ -99,9 +99,9 @@ class Visualizer(Painter):
     def draw_dataset_dict(self, dic: Mapping[str, Any]) -> VisImage:
         """Draw a record's `annotations`, its semantic map and its panoptic map, from arrays or files."""
         if (sem_seg := dic.get("sem_seg")) is None and "sem_seg_file_name" in dic:
-            sem_seg = read_label_map(dic["sem_seg_file_name"])
+            sem_seg = read_label_map(dic["sem_seg_file_name"], **reading_of(dic))
         if (pan_seg := dic.get("pan_seg")) is None and "pan_seg_file_name" in dic:
-            pan_seg = read_segment_ids(dic["pan_seg_file_name"])
+            pan_seg = read_segment_ids(dic["pan_seg_file_name"], **reading_of(dic))
         if pan_seg is not None:
             self.draw_panoptic_seg(pan_seg, dic.get("segments_info"), alpha=0.5)
         elif sem_seg is not None:

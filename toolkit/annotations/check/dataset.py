@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.annotations.check.images import check_depth, check_images
 from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits
 from toolkit.annotations.formats.coco.lists import first_rows
@@ -86,10 +87,9 @@ def check_dataset(
         problems[name] += _repeated_files(table)
         if not len(table.images):
             problems[name].append(_warning("empty-split", f"split {name}", "has no images."))
+        problems[name] += check_depth(table, thorough=images is not None)
         if images is not None:
-            from toolkit.annotations.check.images import check_images
-
-            digests[name] = check_images(table, os.fspath(images), problems[name])
+            digests[name] = check_images(table, os.fspath(images), problems[name], tables.values())
     if split is None:
         whole += (
             _warning("missing-split", f"split {name}", f"should be in {place}, which is not there.")

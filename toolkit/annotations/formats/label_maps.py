@@ -26,7 +26,8 @@ from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io.headers import read_sizes
-from toolkit.io.images import read_label_map, read_segment_ids
+from toolkit.io.images import are_binary_masks, read_label_map, read_segment_ids
+from toolkit.io.pixel_rules import PixelRules, rules_in_force
 from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
@@ -73,9 +74,17 @@ def _read_label_maps(
     image: list[int] = []
     classes: list[int] = []
     masks: list[dict[str, Any]] = []
+    rules = rules_in_force()
+    if rules.binary_masks is None and len(names or ()) <= 2 and are_binary_masks(paths):
+        rules = replace(rules, binary_masks=True)
+    if rules.binary_masks and names is not None and len(names) == 1:
+        raise InputError(
+            f"{source}: black and white masks have two classes, but only {names[0]!r} is listed. "
+            "List the background first, and then the object."
+        )
     if "masks" in fields or names is None:
         found = map_in_threads(
-            partial(_regions, keep_255=len(names or ()) > 255, encode="masks" in fields), paths
+            partial(_regions, rules=rules, keep_255=len(names or ()) > 255, encode="masks" in fields), paths
         )
         for row, regions in enumerate(found):
             if isinstance(regions, Exception):
@@ -103,13 +112,17 @@ def _read_label_maps(
     images = replace(
         files.table_images(files.image_names(), read_sizes(paths)), label_maps=Strings.from_rows(paths)
     )
-    return AnnotationTable(images, categories, annotations, source, files.image_root, {}, reporter.notes)
+    return AnnotationTable(
+        images, categories, annotations, source, files.image_root, {}, reporter.notes, pixel_rules=rules
+    )
 
 
-def _regions(path: str, *, keep_255: bool, encode: bool) -> dict[int, dict[str, Any] | None] | Exception:
+def _regions(
+    path: str, *, rules: PixelRules, keep_255: bool, encode: bool
+) -> dict[int, dict[str, Any] | None] | Exception:
     """The values in a label map, each with its RLE if asked, or why the file cannot be read."""
     try:
-        labels = read_label_map(path)
+        labels = read_label_map(path, rules=rules)
     except (OSError, InputError) as error:
         return error
     values = distinct_labels(labels)
@@ -128,7 +141,7 @@ def with_segment_masks(table: AnnotationTable) -> AnnotationTable:
 
     def encode(image: int) -> None:
         if len(rows := table.by_image[image]):
-            segments = read_segment_ids(label_maps[image])
+            segments = read_segment_ids(label_maps[image], rules=table.pixel_rules)
             for row in rows.tolist():
                 masks[row] = rle.encode(segments == ids[row])
 

@@ -10,6 +10,7 @@ from toolkit.annotations.classes import describe_difference
 from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.formats.common.folders import NO_SPLIT, split_name
 from toolkit.annotations.formats.interface import Layout
+from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.keypoints import keypoint_layouts
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
@@ -89,6 +90,8 @@ def _load(
             table.source,
         )
     _fill(metadata, image_root=table.image_root)
+    if len(layout.splits) > 1:
+        table = settle_frame(table, (read((), []) for other, read in layout.splits.items() if other != split))
 
     if is_semantic:
         names = [*table.categories.names]

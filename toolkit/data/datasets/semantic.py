@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from toolkit.annotations.classes import numbered_categories
 from toolkit.annotations.columns import Strings
+from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.records.table_dataset import TableDataset
+from toolkit.io.images import are_binary_masks
 from toolkit.io.storage import StrPath, entries, join
 from toolkit.utils.errors import InputError
 
@@ -55,7 +58,9 @@ def load_sem_seg(
     return _load_table(gt_root, image_root, gt_ext, image_ext).records()
 
 
-def _load_table(gt_root: StrPath, image_root: StrPath, gt_ext: str, image_ext: str) -> SemanticDataset:
+def _load_table(
+    gt_root: StrPath, image_root: StrPath, gt_ext: str, image_ext: str, name: str = ""
+) -> SemanticDataset:
     images, label_maps = _files_by_stem(image_root, image_ext), _files_by_stem(gt_root, gt_ext)
     stems = sorted(images.keys() & label_maps.keys())
     if not stems:
@@ -67,7 +72,12 @@ def _load_table(gt_root: StrPath, image_root: StrPath, gt_ext: str, image_ext: s
         message = "%d files of %s and %s have no partner and are left out, such as %r"
         logger.warning(message, len(alone), image_root, gt_root, min(alone))
     names, paths = [images[stem] for stem in stems], [join(gt_root, label_maps[stem]) for stem in stems]
-    return SemanticDataset.of(image_root, names, paths, np.zeros((len(stems), 2), np.int32))
+    dataset = SemanticDataset.of(image_root, names, paths, np.zeros((len(stems), 2), np.int32))
+    table = settle_frame(dataset.table)
+    classes = MetadataCatalog.get(name).get("stuff_classes", ()) if name else ()
+    if table.pixel_rules.binary_masks is None and len(classes) <= 2 and are_binary_masks(paths):
+        table = replace(table, pixel_rules=replace(table.pixel_rules, binary_masks=True))
+    return replace(dataset, table=table)
 
 
 def register_sem_seg(
@@ -77,7 +87,9 @@ def register_sem_seg(
     sem_seg_root: StrPath,
 ) -> None:
     """Register a folder of JPEG images and a folder of their PNG label maps, in which 255 is unlabelled."""
-    DatasetCatalog.register(name, TableSource(partial(_load_table, sem_seg_root, image_root, "png", "jpg")))
+    DatasetCatalog.register(
+        name, TableSource(partial(_load_table, sem_seg_root, image_root, "png", "jpg", name))
+    )
     known = {"image_root": image_root, "sem_seg_root": sem_seg_root, "evaluator_type": "sem_seg"}
     MetadataCatalog.get(name).set(**{**known, "ignore_label": 255, **metadata})
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ChainDataset, ConcatDataset, Dataset, IterableDataset
 
+from toolkit.annotations.frames import settle_frame_of_records
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog
 from toolkit.data.detection_utils import check_metadata_consistency
 from toolkit.data.records import statistics
@@ -107,7 +108,7 @@ def _load(name: str) -> Any:
     records = DatasetCatalog.get(name) if table is None else RecordList.from_table(table)
     if not isinstance(records, IterableDataset) and len(records) == 0:
         raise InputError(f"The dataset {name!r} has no images. Check what it was registered with.")
-    return records
+    return settle_frame_of_records(records) if isinstance(records, list) else records
 
 
 def _has_annotations(records: Sequence[Record]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.ids import id_order
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable
@@ -58,6 +59,7 @@ class TableDataset:
             "file_name": join(self.table.image_root or "", images.file_names[index]),
             "image_id": images.ids.item(index),
             self.objects_key: objects,
+            **self._rules,
         }
         height, width = images.heights.item(index), images.widths.item(index)
         if height and width:
@@ -96,6 +98,10 @@ class TableDataset:
         if self.extra_annotation_keys:
             self._add_extras(objects, rows)
         return objects
+
+    @cached_property
+    def _rules(self) -> dict[str, Any]:
+        return self.table.pixel_rules.as_dict()
 
     @cached_property
     def _lacks_some_masks(self) -> bool:
@@ -156,7 +162,7 @@ def prepare_table(table: AnnotationTable) -> AnnotationTable:
     if (order[1:] < order[:-1]).any():
         moved = replace(table.annotations, image=np.argsort(order).astype(np.int32)[table.annotations.image])
         table = replace(table, images=table.images.take(order), annotations=moved)
-    table, annotations = fill_image_sizes(table), table.annotations
+    table, annotations = fill_image_sizes(settle_frame(table)), table.annotations
     logger.info("Loaded %d images and %d annotations from %s", len(order), len(annotations), table.source)
     for note, count in table.notes.items():
         logger.warning("%s: %s (%d)", table.source, note, count)

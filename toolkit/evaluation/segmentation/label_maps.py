@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -41,10 +42,12 @@ def _native(labels: np.ndarray, name: object) -> np.ndarray:
     return np.ascontiguousarray(labels, None if kept else np.int64)
 
 
-def read_labels(path: StrPath, side: Scratch, read: Callable[..., np.ndarray] = read_label_map) -> np.ndarray:
+def read_labels(
+    path: StrPath, side: Scratch, read: Callable[..., np.ndarray] = read_label_map, **reading: Any
+) -> np.ndarray:
     """A label map, which holds until the thread reads the next for that `side`: `TRUE` or `PREDICTED`."""
     try:
-        return read(path, scratch=side)
+        return read(path, scratch=side, **reading)
     except OSError as error:
         raise InputError(
             f"{os.fspath(path)}: {error.strerror or error}. Check the label maps' folder."

@@ -1,7 +1,9 @@
 """Semantic segmentation scores, without torch."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,10 @@ from toolkit.evaluation.segmentation.label_maps import (
     read_labels,
     warn_of_misses,
 )
-from toolkit.io.storage import StrPath
-from toolkit.utils.errors import InputError
+from toolkit.io.images import are_binary_masks
+from toolkit.io.pixel_rules import KEYS, PixelRules, read_rules
+from toolkit.io.storage import StrPath, absolute
+from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.threads import map_in_threads
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
@@ -84,17 +88,37 @@ def summarize_classes(counts: Iterable[np.ndarray], class_names: Sequence[str] |
     }
 
 
+def settle_masks(
+    rules: PixelRules, truths: Sequence[str], num_classes: int | None, ignore_label: int | None
+) -> PixelRules:
+    """`rules`, with `binary_masks` where the ground truth is black and white and has at most two classes.
+
+    Ignoring white would leave one class, on which a model that finds nothing is perfect.
+    """
+    if rules.binary_masks is None and (num_classes or 2) <= 2 and are_binary_masks(truths):
+        rules = replace(rules, binary_masks=True)
+    if rules.binary_masks and (num_classes == 1 or ignore_label in (0, 1)):
+        raise InputError(
+            f"Masks of black and white, such as {truths[0]}, have two classes: background and object. "
+            "Name both and ignore neither, or set binary_masks to false."
+        )
+    return rules
+
+
 def evaluate_sem_seg(
     ground_truth: StrPath,
     predictions: StrPath,
     class_names: Sequence[str] | None = None,
     ignore_label: int | None = 255,
+    options: Mapping[str, Any] | None = None,
 ) -> dict[str, dict[str, float]]:
     """Score a folder of label maps against another, whose files have the same paths but for the extension.
 
     Args:
         class_names: the name of each label from 0. By default any label is a class, named by its number.
         ignore_label: pixels with this true label are not scored.
+        options: `binary_masks` and `exif_frame`, as in `PixelRules`. Ground truth of only 0 and 255 is taken
+            as the classes 0 and 1, unless more than two are named.
 
     Returns:
         `{"sem_seg": ...}` with the figures of `summarize_classes`.
@@ -107,10 +131,14 @@ def evaluate_sem_seg(
         )
     warn_of_misses((path for name, path in truths.items() if name not in found), len(truths))
     num_classes = None if class_names is None else len(class_names)
+    if stray := (options or {}).keys() - {*KEYS}:
+        raise unknown_name("option of label maps", min(stray), KEYS)
+    stated = PixelRules.of(options or {}).over(read_rules(absolute(ground_truth)))
+    rules = settle_masks(stated, [*truths.values()], num_classes, ignore_label)
 
     def count(name: str) -> np.ndarray:
-        predicted = read_labels(found[name], PREDICTED) if name in found else None
-        truth = read_labels(truths[name], TRUE)
+        predicted = read_labels(found[name], PREDICTED, rules=rules) if name in found else None
+        truth = read_labels(truths[name], TRUE, rules=rules)
         return count_classes(truth, predicted, num_classes, ignore_label, truths[name])
 
     return {"sem_seg": summarize_classes(map_in_threads(count, list(truths)), class_names)}

@@ -3,16 +3,19 @@
 import base64
 import io
 import logging
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
 
+from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.io import storage
 from toolkit.io.images import read_pixels
+from toolkit.io.pixel_rules import PixelRules
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 from toolkit.visualization.masks import GenericMask
@@ -85,6 +88,7 @@ def worst_images(
         "alarm": (found, matches.false_alarm),
     }
     image_rows = np.flatnonzero(result.images)
+    rules = settle_frame(replace(table, image_root=root and os.fspath(root))).pixel_rules
 
     def picture(place: int) -> Picture:
         image = image_rows[place]
@@ -93,7 +97,7 @@ def worst_images(
         drawn = Picture(file_name or f"image {table.images.ids[image]}", counts)
         size = (int(table.images.heights[image]), int(table.images.widths[image]))
         if root is not None and file_name:
-            size = _add_photo(drawn, storage.join(root, file_name), size)
+            size = _add_photo(drawn, storage.join(root, file_name), size, rules)
         rows = {name: np.flatnonzero(kept & (part.image == image)) for name, (part, kept) in groups.items()}
         if not all(size):
             boxes = np.concatenate([groups[name][0].boxes[chosen] for name, chosen in rows.items()])
@@ -126,10 +130,10 @@ def worst_images(
     return pictures
 
 
-def _add_photo(picture: Picture, path: str, recorded: tuple[int, int]) -> tuple[int, int]:
+def _add_photo(picture: Picture, path: str, recorded: tuple[int, int], rules: PixelRules) -> tuple[int, int]:
     """Returns the (height, width) that the annotations refer to."""
     try:
-        photo = Image.fromarray(read_pixels(path, "RGB", recorded))
+        photo = Image.fromarray(read_pixels(path, "RGB", recorded, rules=rules))
     except (OSError, InputError) as error:
         picture.notes.append(
             "The file is missing." if isinstance(error, FileNotFoundError) else "The file cannot be read."
