@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import datasets
 from benchmarks.harness import Case, Result, compare, run_script
-from toolkit.annotations.formats.coco.reader import read_coco, read_coco_results
+from toolkit.annotations.coco import read_coco, read_coco_results
 
 IMAGES = {"small": 100, "large": 1800, "tenfold": 18000}
 PER_IMAGE = {"bbox": 30, "segm": 20, "keypoints": 5}

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 from toolkit.annotations.classes import all_classes, renumber_classes
-from toolkit.annotations.formats.coco.reader import FIELDS, read_coco, read_coco_results
+from toolkit.annotations.formats.coco.reader import FIELDS, read_coco
+from toolkit.annotations.formats.coco.results import read_coco_results
 from toolkit.annotations.formats.common.class_lists import is_class_list
 from toolkit.annotations.formats.common.folders import split_kind, split_name
 from toolkit.annotations.formats.interface import Layout, Reader
 from toolkit.annotations.formats.registry import choose_format, format_names, get_format
 from toolkit.annotations.formats.source import Source
+from toolkit.annotations.pairing.options import OPTIONS
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
@@ -61,11 +63,15 @@ def read_predictions(
     format: str | None = None,
     options: Mapping[str, str] | None = None,
 ) -> AnnotationTable:
-    """Read predictions for the ground truth `table`, from a path or from parsed COCO results."""
+    """Read predictions for the ground truth `table`, from a path or from parsed COCO results.
+
+    Images and classes are paired by their names, else by where the boxes lie. `options` say what that leaves
+    open, such as `{"classes": "from-1"}`: see docs/evaluation.md. The other arguments are `read_dataset`'s.
+    """
     if not isinstance(path, str | os.PathLike):
-        return read_coco_results(path, table, fields=fields)
+        return read_coco_results(path, table, fields=fields, options=options)
     source = Source(path, None, options)
-    if not (found := choose_format(source, lambda each: each.recognise_predictions(source), format)):
+    if not (found := choose_format(source, lambda each: each.recognise_predictions(source), format, OPTIONS)):
         raise InputError(
             f"{source.path} holds no predictions in {format or 'a known format'}. "
             "If they are in one file, name that."
@@ -145,6 +151,7 @@ def read_splits(
     tables = {
         split: layout.splits[split](fields, None if problems is None else problems[split]) for split in splits
     }
+    tables = {split: replace(table, real_ids=layout.format.real_ids) for split, table in tables.items()}
     if layout.finds_classes:
         others = [read((), []) for split, read in layout.splits.items() if split not in tables]
         found = {name for table in (*tables.values(), *others) for name in table.categories.names}

@@ -147,6 +147,8 @@ class AnnotationTable:
         extras: the file's other top-level fields, such as `info` and `licenses`.
         notes: how often each irregularity was repaired, such as `{"polygon parts ... were dropped": 2}`.
         pixel_rules: how its images and label maps are decoded.
+        real_ids: whether the files state the ids. Those that a reader made up mean nothing in other files.
+        keypoint_shape: YOLO's count of keypoints and of numbers for each, even where they were not read.
     """
 
     images: Images
@@ -157,6 +159,8 @@ class AnnotationTable:
     extras: dict[str, Any] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
     pixel_rules: PixelRules = UNSTATED
+    real_ids: bool = True
+    keypoint_shape: tuple[int, int] | None = None
 
     @cached_property
     def by_image(self) -> Ragged:
@@ -164,6 +168,16 @@ class AnnotationTable:
         image = self.annotations.image
         counts = np.bincount(image, minlength=len(self.images))
         return Ragged(np.argsort(image, kind="stable"), offsets_of(counts))
+
+    @property
+    def keypoints_per_object(self) -> int:
+        """As declared, or as the objects or their categories have them. 0 if that is not known."""
+        if self.keypoint_shape:
+            return self.keypoint_shape[0]
+        if self.annotations.keypoints is None:
+            named = (extras.get("keypoints") for extras in self.categories.extras)
+            return max((len(n) for n in named if isinstance(n, list)), default=0)
+        return int(self.annotations.keypoints.lengths.max(initial=0)) // 3
 
     def take_images(self, rows: np.ndarray) -> "AnnotationTable":
         """The table of the distinct images that an index or bool array selects, with their annotations."""

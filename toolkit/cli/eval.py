@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolkit import evaluation
-from toolkit.cli.reading import KEYWORDS, KeyValue, add_reading_arguments
+from toolkit.cli.reading import KEYWORDS
+from toolkit.cli.scoring import add_scoring_arguments, scoring_keywords
 from toolkit.cli.startup import lasting_imports
 from toolkit.evaluation.text import format_summary, format_table, headline_metrics
 from toolkit.utils.errors import InputError
@@ -24,8 +25,8 @@ ACCEPTED = {
         "category_ids",
         "image_ids",
         *KEYWORDS,
-        "pred_from",
-        "pred_option",
+        "pred_format",
+        "pred_options",
     },
     "panoptic": {"gt_folder", "pred_folder"},
     "semantic": {"classes", "ignore_label", "options"},
@@ -45,35 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print {task: {metric: percent}}, with null for undefined")
     add("--per-class", action="store_true", help="also print each class's figures")
 
-    # Options that are left out stay out of the namespace, so that the library's defaults hold.
-    add = parser.add_argument_group("detection", argument_default=argparse.SUPPRESS).add_argument
-    add(
-        "--protocol",
-        metavar="P",
-        help="a registered one, such as voc2007, or module:NAME (default: lvis for LVIS, otherwise coco)",
-    )
-    add("--max-dets", type=int, nargs="+", metavar="N", help="the detection cap, or all caps")
-    add("--iou-thresholds", type=float, nargs="+", metavar="T")
-    add(
-        "--area-ranges",
-        type=_area_range,
-        nargs="+",
-        metavar="NAME=LOW:HIGH",
-        help="the first is the headline's",
-    )
-    add("--image-ids", nargs="+", metavar="ID", help="score only these images")
-    add("--category-ids", nargs="+", metavar="ID", help="score only these categories")
-    add("--class-agnostic", action="store_true", help="treat all categories as one")
-    add("--sigmas", type=float, nargs="+", metavar="S", help="one for each keypoint")
-    add(
-        "--dilation-ratio",
-        type=float,
-        metavar="R",
-        help="band width over image diagonal (default: 0.02)",
-    )
-    add("--pred-from", metavar="FORMAT", type=str.lower, help="--from, for the predictions")
-    add("--pred-option", action=KeyValue, metavar="KEY=VALUE", help="--option, for the predictions")
-    add_reading_arguments(parser)
+    add_scoring_arguments(parser)
 
     add = parser.add_argument_group("label maps", argument_default=argparse.SUPPRESS).add_argument
     add("--gt-folder", metavar="DIR", help="panoptic: the PNG files of the ground truth")
@@ -91,19 +64,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
-    options = dict(vars(args))
+    options = scoring_keywords(args)
     paths = options.pop("ground_truth"), options.pop("predictions")
     kind, as_json, per_class = options.pop("iou_type"), options.pop("json"), options.pop("per_class")
-    if "area_ranges" in options:
-        options["area_ranges"] = dict(options["area_ranges"])
-    if len(options.get("max_dets", ())) == 1:
-        options["max_dets"] = options["max_dets"][0]
 
     if kind not in OTHERS:
         from toolkit.evaluation.detection.files import fields_for
 
-        tables = _read(*paths, fields_for(kind, options.get("protocol")), options)
-        result = evaluation.evaluate_detections(*tables, kind, **options)
+        truth = _read(paths[0], fields_for(kind, options.get("protocol")), options)
+        result = evaluation.evaluate_detections(truth, paths[1], kind, **options)
         results, shown = {result.protocol.task: result.metrics()}, result.summary
         columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
     else:
@@ -125,11 +94,11 @@ def _score(args: argparse.Namespace) -> None:
 
 def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, Any]) -> dict[str, Any]:
     if stray := sorted(options.keys() - ACCEPTED.get(kind, set())):
-        flag = {"format": "from", "options": "option"}.get(stray[0], stray[0].replace("_", "-"))
+        flag = stray[0].replace("format", "from").replace("options", "option").replace("_", "-")
         raise InputError(f"--{flag} does not apply to --iou-type {kind}.")
     if kind == "proposals":
-        tables = _read(ground_truth, predictions, (), options)
-        return {"box_proposals": evaluation.evaluate_proposals(*tables, **options)}
+        truth = _read(ground_truth, (), options)
+        return {"box_proposals": evaluation.evaluate_proposals(truth, predictions, **options)}
     if kind == "panoptic":
         folders = options.get("gt_folder"), options.get("pred_folder")
         return evaluation.evaluate_panoptic(ground_truth, predictions, *folders)
@@ -145,21 +114,8 @@ def _others(ground_truth: str, predictions: str, kind: str, options: dict[str, A
     return evaluation.evaluate_cityscapes_sem_seg(ground_truth, predictions)
 
 
-def _read(
-    ground_truth: str, predictions: str, fields: Sequence[str], options: dict[str, Any]
-) -> tuple[Any, Any]:
-    """The tables of both. The flags for reading them are taken out of `options`."""
-    from toolkit.annotations import read_dataset, read_predictions
+def _read(ground_truth: str, fields: Sequence[str], options: dict[str, Any]) -> Any:
+    """Its table. The flags for reading it are taken out of `options`."""
+    from toolkit.annotations import read_dataset
 
-    truth = read_dataset(ground_truth, fields=fields, **{k: options.pop(k) for k in KEYWORDS if k in options})
-    chosen = {"format": options.pop("pred_from", None), "options": options.pop("pred_option", None)}
-    return truth, read_predictions(predictions, truth, fields=fields, **chosen)
-
-
-def _area_range(text: str) -> tuple[str, tuple[float, float]]:
-    name, _, ends = text.partition("=")
-    try:
-        low, high = map(float, ends.split(":"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"write {text!r} like small=0:1024") from None
-    return name, (low, high)
+    return read_dataset(ground_truth, fields=fields, **{k: options.pop(k) for k in KEYWORDS if k in options})

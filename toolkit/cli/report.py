@@ -3,7 +3,7 @@
 import argparse
 
 from toolkit.cli.eval import DETECTION
-from toolkit.cli.reading import add_reading_arguments
+from toolkit.cli.scoring import add_scoring_arguments, scoring_keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--score-threshold", type=float, metavar="S", help="for the matrix and images (default: best F1)")
     add("--worst", type=int, metavar="N", help="how many images to show (default: 24)")
     add("--title", help="default: the name of the predictions")
-    add("--protocol", metavar="P", help="as for `toolkit eval`")
-    add("--max-dets", type=int, metavar="N", help="as for `toolkit eval`")
-    add("--sigmas", type=float, nargs="+", metavar="S", help="as for `toolkit eval`")
-    add_reading_arguments(parser)
+    add_scoring_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from toolkit.visualization.report import write_report
 
-    print(f"Wrote {write_report(**vars(args))}")
+    print(f"Wrote {write_report(**scoring_keywords(args))}")

@@ -86,7 +86,10 @@ class COCOeval_opt:
         # As in pycocotools, predictions of other categories than those asked for take no part.
         wanted = set(p.catIds)
         rows = [row for row in self.cocoDt.dataset.get("annotations", ()) if row["category_id"] in wanted]
-        found = read_predictions(rows, truth, fields)
+        # pycocotools also goes by ids alone, and refuses no boxes.
+        found = read_predictions(
+            rows, truth, fields, options={"images": "ids", "classes": "ids", "doubts": "warn"}
+        )
         if "masks" not in fields and all("area" in row for row in rows):
             # loadRes gives results that had only masks a box, but keeps the mask's area.
             areas = np.array([row["area"] for row in rows], np.float64)

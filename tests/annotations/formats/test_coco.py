@@ -11,7 +11,7 @@ import pytest
 
 from tests.annotations.tables import contents, random_dataset
 from toolkit.annotations import rle
-from toolkit.annotations.formats.coco.reader import read_coco, read_coco_results
+from toolkit.annotations.coco import read_coco, read_coco_results
 from toolkit.utils.errors import InputError
 
 TRIANGLE = [2, 2, 8, 2, 8, 6]

@@ -258,7 +258,7 @@ def test_predictions_with_scores(tmp_path):
     assert found.annotations.segmentation(1) == [[0, 0, 200, 0, 0, 100]]
     with pytest.raises(InputError, match="save_conf"):
         read_predictions(write(tmp_path, {"labels/a.txt": ROWS}), truth)
-    with pytest.raises(InputError, match=r"c\.txt is named after no image"):
+    with pytest.raises(InputError, match=r"c\.txt is named after an image that is not in"):
         read_predictions(write(tmp_path, {"labels/c.txt": ""}), truth)
     (tmp_path / "none").mkdir()
     assert len(read_predictions(tmp_path / "none", truth).annotations) == 0

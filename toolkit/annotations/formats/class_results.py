@@ -10,13 +10,17 @@ import numpy as np
 
 from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged
-from toolkit.annotations.formats.common.label_files import LabelFiles, images_named
+from toolkit.annotations.formats.common.label_files import LabelFiles
 from toolkit.annotations.formats.common.label_texts import label_texts
 from toolkit.annotations.formats.common.text_rows import Rows
 from toolkit.annotations.formats.interface import Claim, Format
 from toolkit.annotations.formats.source import Source
+from toolkit.annotations.pairing.classes import class_rows, no_such_class
+from toolkit.annotations.pairing.images import image_rows, why_not
+from toolkit.annotations.pairing.options import Pairing
 from toolkit.annotations.problems import Reporter, Sieve
 from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.utils.errors import InputError
 
 _CLASS_FILE = re.compile(r"(?:.*/)?(?:comp\d_(?:.*_)?det_[^_]+|Task[12])_(.+)\.txt")
 
@@ -35,8 +39,13 @@ class ClassResults(Format):
         """Read files such as "comp4_det_test_cat.txt" or "Task1_plane.txt"."""
         names = [*files]
         reporter = Reporter(source.root, None)
-        row_of = {name: row for row, name in enumerate(truth.categories.names)}
-        category = np.array([row_of.get(_CLASS_FILE.sub(r"\1", name), -1) for name in names], np.int32)
+        pairing, classes = Pairing.of(source.options), [_CLASS_FILE.sub(r"\1", name) for name in names]
+        category = class_rows(classes, truth).clip(0 if pairing.classes == "any" else None)
+        for name, own in zip(names, classes, strict=True):
+            if (other := names[classes.index(own)]) != name:
+                raise InputError(
+                    f"{source.root}: {other} and {name} are for one class. Name one run's folder."
+                )
         stems, contents = [], []
         for text in LabelFiles(source.root, None, names, names, names).read(reporter):
             cells = [[*line.split(None, 1), b"", b""] for line in text.splitlines()]
@@ -44,17 +53,24 @@ class ClassResults(Format):
             contents.append(b"\n".join(b"0 " + line[1] if line[0] else b"" for line in cells))
         rows = Rows.parse(contents, names)
         is_oriented = all("Task1_" in name for name in names)
-        width, image = 10 if is_oriented else 6, images_named(stems, truth.images)
+        width, image = 10 if is_oriented else 6, image_rows(stems, truth)
 
         sieve = Sieve(len(stems), rows.name, reporter)
         faulty = (rows.cells.lengths != width) | (rows.count_per_row(np.isnan(rows.cells.values)) > 0)
         sieve.reject(faulty, "bad-row", f"is not an image, a score and {width - 2} coordinates.")
-        predicate = f"is not in {truth.source}. Check that both are for the same split."
-        sieve.reject(image < 0, "missing-image", f"names an image that {predicate}")
-        sieve.reject(category[rows.file] < 0, "missing-category", f"is for a class that {predicate}")
+        sieve.reject(
+            image < 0, "missing-image", lambda row: f"names an image that {why_not(image[row], truth)}"
+        )
+        known = category[rows.file] >= 0
+        if not (pairing.unknown or known.all()):
+            raise InputError(f"{source.root}: {no_such_class(classes[rows.file[known.argmin()]], truth)}")
 
         values = rows.cells.values.reshape(-1, width)
         corners = np.ascontiguousarray(values[:, 2:])
+        if not is_oriented and (corners[:, 2:] < corners[:, :2] - 1).any(axis=1).sum() > len(corners) / 4:
+            raise InputError(
+                f"{source.root}: many boxes end before they begin. A row is image, score, x1, y1, x2, y2."
+            )
         if not any("Task" in name for name in names):
             corners[:, :2] -= 1  # VOC counts from 1.
         rings = Ragged(corners.ravel(), np.arange(len(values) + 1) * (width - 2))
@@ -69,4 +85,5 @@ class ClassResults(Format):
             polygons=Polygons(rings, np.arange(len(boxes) + 1)) if is_oriented else None,
             rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)) if is_oriented else None,
         )
+        found = found if known.all() else found.take(known)
         return AnnotationTable(truth.images, truth.categories, found, source.root, truth.image_root)

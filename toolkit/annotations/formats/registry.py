@@ -1,7 +1,7 @@
 """The list of formats, and the choice among them."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from toolkit.annotations.formats.interface import Claim, Evidence, Format
 from toolkit.annotations.formats.source import Source
@@ -50,9 +50,12 @@ def writable_formats() -> dict[str, Format]:
 
 
 def choose_format(
-    source: Source, ask: Callable[[Format], Claim | None], name: str | None
+    source: Source, ask: Callable[[Format], Claim | None], name: str | None, common: Mapping[str, str] = {}
 ) -> tuple[Format, Claim] | None:
-    """The format with the surest claim on `source`, if any has one. With a `name`, only that is asked."""
+    """The format with the surest claim on `source`, if any has one. With a `name`, only that is asked.
+
+    `common` has the help of options that are allowed besides the format's own.
+    """
     claims: dict[str, tuple[Format, Claim]] = {}
     for candidate in format_names() if name is None else [name]:
         endings = _BUILT_IN[candidate][1] if name is None and candidate not in _registered else _ANY
@@ -74,7 +77,7 @@ def choose_format(
         rivals = (other.files[0] for _, other in surest.values() if other is not claim)
         if claim.within and all(file.startswith(f"{claim.within}/") for file in rivals):
             source.enter(claim.within)
-            return choose_format(source, ask, name)
+            return choose_format(source, ask, name, common)
     if best == Evidence.PROVED and len(surest) > 1:
         kinds = " and ".join(
             f"{format.title} {format.file_kind} ({source.locate(claim.files[0])})"
@@ -85,7 +88,8 @@ def choose_format(
             f"or choose {' or '.join(surest)} with --from (format= in Python)."
         )
     format, claim = next(iter(surest.values()))
-    if stray := sorted(source.options.keys() - format.options.keys()):
-        known = "".join(f" {option}: {meaning}" for option, meaning in format.options.items())
+    options = {**format.options, **common}
+    if stray := sorted(source.options.keys() - options.keys()):
+        known = "".join(f" {option}: {meaning}" for option, meaning in options.items())
         raise InputError(f"{format.title} has no option {stray[0]!r}. It takes{known or ' none.'}")
     return format, claim

@@ -28,6 +28,8 @@ def evaluate_detections(
     *,
     protocol: str | Protocol | None = None,
     image_ids: Iterable[Any] | None = None,
+    pred_format: str | None = None,
+    pred_options: Mapping[str, str] | None = None,
     **options: Any,
 ) -> EvaluationResult:
     """Score `predictions` by any protocol.
@@ -39,11 +41,16 @@ def evaluate_detections(
             predicted boxes are. By default the protocol's, which is "bbox" for those built in.
         protocol: as for `get_protocol`. By default "lvis" for LVIS ground truth, and otherwise "coco".
         image_ids: score only these images. By default all count, also those without predictions.
+        pred_format, pred_options: `format` and `options` of `read_predictions`.
         options: attributes of the protocol to change.
     """
     truth = read_ground_truth(ground_truth, fields_for(iou_type, protocol))
     chosen = get_protocol(protocol or default_protocol(truth))
-    return score(truth, predictions, chosen.configured(iou_type, **options), image_ids)
+    chosen = chosen.configured(iou_type, **options)
+    if chosen.class_agnostic and chosen.category_ids is None:
+        pred_options = {"classes": "any", **(pred_options or {})}
+    found = read_predictions(predictions, truth, chosen.fields, pred_format, pred_options)
+    return score(truth, found, chosen, image_ids)
 
 
 def evaluate_coco(
@@ -65,14 +72,22 @@ def evaluate_coco(
 
 
 def evaluate_proposals(
-    ground_truth: Source, proposals: Source, *, image_ids: Iterable[Any] | None = None, **options: Any
+    ground_truth: Source,
+    proposals: Source,
+    *,
+    image_ids: Iterable[Any] | None = None,
+    pred_format: str | None = None,
+    pred_options: Mapping[str, str] | None = None,
+    **options: Any,
 ) -> dict[str, float]:
     """The average recall of scored boxes, whatever their classes: "AR@100", "ARs@100" and so on, in percent.
 
-    `options` are attributes of `Protocol`. `max_dets` is (100, 1000) by default.
+    `options` are attributes of `Protocol`. `max_dets` is (100, 1000) by default. The other arguments are
+    those of `evaluate_detections`.
     """
     truth = read_ground_truth(ground_truth, ())
-    found = read_predictions(proposals, truth, ()).annotations
+    pred_options = {"classes": "any", **(pred_options or {})}
+    found = read_predictions(proposals, truth, (), pred_format, pred_options).annotations
     recall, images = ProposalRecall(truth, **options), chosen_rows(truth, truth.images, image_ids)
     return recall.summarize(
         recall.count(found if image_ids is None else found.take(images[found.image])), images
@@ -89,10 +104,18 @@ def read_ground_truth(source: Any, fields: Sequence[str]) -> AnnotationTable:
     return source if isinstance(source, AnnotationTable) else annotations.read_dataset(source, fields=fields)
 
 
-def read_predictions(source: Any, ground_truth: AnnotationTable, fields: Sequence[str]) -> AnnotationTable:
+def read_predictions(
+    source: Any,
+    ground_truth: AnnotationTable,
+    fields: Sequence[str],
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> AnnotationTable:
     """The same for predictions."""
     if not isinstance(source, AnnotationTable):
-        return annotations.read_predictions(source, ground_truth, fields=fields)
+        return annotations.read_predictions(
+            source, ground_truth, fields=fields, format=format, options=options
+        )
     ids = [(t.images.ids, t.categories.ids) for t in (source, ground_truth)]
     if source.annotations.scores is None or not all(map(np.array_equal, *ids)):
         raise InputError(f"{source.source} is not a table of predictions read against {ground_truth.source}.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.annotations.formats.coco.reader import read_coco, read_coco_results
+from toolkit.annotations.coco import read_coco, read_coco_results
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.segmentation.label_maps import (
     PREDICTED,

@@ -6,7 +6,19 @@ import numpy as np
 
 from toolkit.annotations.columns import Ragged
 from toolkit.annotations.geometry import bounds
-from toolkit.annotations.table import Annotations, Images
+from toolkit.annotations.pairing.options import IN_PYTHON, Pairing, flag
+from toolkit.annotations.pairing.placement import Trial, as_xywh, scales
+from toolkit.annotations.table import Annotations, AnnotationTable, Images
+from toolkit.utils.errors import InputError
+
+FRACTIONS = (
+    "every coordinate is between 0 and 1, so they look normalised, but COCO's are pixels. Multiply them by "
+    "each image's width and height, and write boxes as x, y, width, height."
+)
+CORNERS = (
+    "the boxes look like x1, y1, x2, y2: all fit that form, and many end outside their image otherwise. "
+    "COCO's are x, y, width, height, so subtract the first two numbers from the last two."
+)
 
 
 def are_fractions(coordinates: np.ndarray) -> bool:
@@ -32,23 +44,62 @@ def are_corners(annotations: Annotations, images: Images) -> bool:
     return as_corners.mean() < 0.02 and as_sizes.mean() > 0.25 and len(np.unique(boxes[:, 0])) >= 20
 
 
-def match_as_corners(found: Annotations, truth: Annotations) -> bool:
-    """Whether the best predictions find their objects as x1, y1, x2, y2, and less often as they stand.
+def boxes_in_pixels(
+    found: Annotations, truth: AnnotationTable, like_truth: bool, pairing: Pairing, source: str
+) -> Annotations:
+    """Predictions as x, y, width and height in pixels. Another form is refused unless it is declared.
 
-    The large boxes of an untrained model pass `are_corners` too, but find little either way.
+    `like_truth` says that the ground truth's file is normalised, which its predictions may follow.
     """
-    order = np.arange(len(found)) if found.scores is None else np.argsort(-found.scores, kind="stable")
-    best = order[: min(len(truth), 200)]
-    hits = np.zeros(2)
-    for row in best:
-        objects = truth.boxes[(truth.image == found.image[row]) & (truth.category == found.category[row])]
-        start, rest = found.boxes[row].reshape(2, 2)
-        sides = np.stack([rest - start, rest])[:, None]
-        ends = np.minimum(start + sides, objects[:, :2] + objects[:, 2:])
-        shared = (ends - np.maximum(start, objects[:, :2])).clip(0).prod(axis=2)
-        # An IoU above one half.
-        hits += (3 * shared > sides.prod(axis=2) + objects[:, 2:].prod(axis=1)).any(axis=1)
-    return bool(hits[0] > max(hits[1], len(best) / 4))
+    if pairing.box not in ("", "xywh"):
+        boxes = as_xywh(found.boxes, pairing.box)
+        found = replace(found, boxes=boxes, areas=boxes[:, 2] * boxes[:, 3])
+    unit = pairing.coordinates or ("fractions" if like_truth and are_fractions(found.boxes) else "")
+    if unit == "fractions":
+        if (scaled := scale_to_pixels(found, truth.images)) is None:
+            raise InputError(
+                f"{source}: only boxes and polygons in images of known size can be fractions. Write pixels."
+            )
+        found = scaled
+    if len(found) and not (unit and pairing.box):
+        _check_form(found, truth, replace(pairing, coordinates=unit), source)
+    return found
+
+
+def _check_form(found: Annotations, truth: AnnotationTable, pairing: Pairing, source: str) -> None:
+    """Refuse boxes that find their objects in another form, or that nearly all lie in the first pixel."""
+    assert found.scores is not None
+    trial = Trial.of(found.image, found.scores, truth, images=50)
+    boxes = found.boxes[trial.rows]
+    as_given = trial.hits(boxes)
+    if 2 * as_given > len(trial):
+        return
+    only_boxes = all(each is None for each in (found.polygons, found.rles, found.keypoints, found.rotated))
+    forms = ["xywh"] if pairing.box or not only_boxes else ["xywh", "xyxy", "cxcywh"]
+    sample = np.abs(found.boxes[:: len(found) // 1000 + 1])
+    sample = sample[sample.any(axis=1)]
+    tiny = (sample <= 2).all(axis=1).sum() > len(sample) / 2 and (sample % 1).any()
+    if tiny and not pairing.coordinates:
+        scale = scales(truth, found.image[trial.rows])
+        hits = {form: trial.hits(as_xywh(boxes, form) * scale) for form in forms}
+        best = max(hits, key=hits.__getitem__)
+        if hits[best] > as_given or (len(found) >= 10 and not as_given):
+            settings = ["coordinates=fractions", f"box={pairing.box or best}"]
+            pairing.doubt(
+                source,
+                f"the boxes lie within two pixels of the origin, so they look normalised. If they are, give "
+                f"{flag(*settings)}, and otherwise {flag('coordinates=pixels')}. {IN_PYTHON}",
+            )
+        return
+    for form in forms[1:]:
+        if trial.prefers(hits_so := trial.hits(as_xywh(boxes, form), 0.7), as_given):
+            meaning = "x1, y1, x2, y2" if form == "xyxy" else "a centre and a size"
+            message = (
+                f"the boxes look like {meaning}: they find their objects so, and few as COCO's x, y, width, "
+                f"height. Give {flag(f'box={form}')}, or box=xywh to score them as they are. {IN_PYTHON}"
+            )
+            # Between two COCO files, a hit or two may be chance.
+            return pairing.doubt(source, message, refuse=hits_so >= 5 or not truth.real_ids)
 
 
 def boxes_fit_polygons(annotations: Annotations) -> bool:

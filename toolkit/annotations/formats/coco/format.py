@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.files import ground_truth_files, passed_over, read_split, split_names
-from toolkit.annotations.formats.coco.reader import read_coco_results
+from toolkit.annotations.formats.coco.results import read_coco_results
 from toolkit.annotations.formats.common.folders import NO_SPLIT
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.source import Source
@@ -47,7 +47,7 @@ class Coco(Format):
     def read_predictions(
         self, source: Source, files: Sequence[str], truth: AnnotationTable, fields: Collection[str]
     ) -> AnnotationTable:
-        return read_coco_results(source.path, truth, fields=fields)
+        return read_coco_results(source.path, truth, fields=fields, options=source.options)
 
     def write(self, tables: Mapping[str, AnnotationTable], output: "Output") -> None:
         from toolkit.annotations.formats.coco.writer import write_coco

@@ -86,15 +86,9 @@ def read_categories(records: Records, objects: Records, reporter: Reporter) -> C
 
 
 def read_annotations(
-    records: Records,
-    image: np.ndarray,
-    sound: np.ndarray,
-    categories: Categories,
-    where: str,
-    reporter: Reporter,
+    records: Records, image: np.ndarray, category: np.ndarray, sound: np.ndarray, reporter: Reporter
 ) -> Annotations:
     """The columns that objects, segments and predictions share. Records with errors stop being `sound`."""
-    category = rows_named(records, "category", categories, sound, where, reporter)
     dropped = records.columns.get("dropped_parts")
     if dropped is not None:
         predicate = (

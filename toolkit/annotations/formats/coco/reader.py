@@ -1,4 +1,4 @@
-"""Read COCO, LVIS and COCO panoptic JSON, and result files, into an annotation table.
+"""Read COCO, LVIS and COCO panoptic JSON into an annotation table.
 
 A file may be anything that `json.loads` accepts as bytes, nested at most `MAX_DEPTH` deep. Parsed JSON
 follows the same rules, and may also hold tuples, bytes, NumPy values and tensors. That makes `read_coco` the
@@ -8,7 +8,7 @@ way to build a table from plain dicts.
 import json
 import os
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -20,10 +20,11 @@ from toolkit.annotations import rle
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco import lists as coco_lists
 from toolkit.annotations.formats.coco.coordinates import (
+    CORNERS,
+    FRACTIONS,
     are_corners,
     are_fractions,
     boxes_fit_polygons,
-    match_as_corners,
     scale_to_pixels,
 )
 from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, is_path, parse
@@ -35,16 +36,7 @@ from toolkit.utils.errors import InputError
 
 MAX_DEPTH = _C.json.MAX_DEPTH
 
-_FRACTIONS = (
-    "every coordinate is between 0 and 1, so they look normalised, but COCO's are pixels. Multiply them by "
-    "each image's width and height, and write boxes as x, y, width, height."
-)
-
-_SCALED = "annotations with normalised coordinates were scaled to pixels"
-_CORNERS = (
-    "the boxes look like x1, y1, x2, y2: all fit that form, and many end outside their image otherwise. "
-    "COCO's are x, y, width, height, so subtract the first two numbers from the last two."
-)
+SCALED = "annotations with normalised coordinates were scaled to pixels"
 
 
 @reading_once()
@@ -82,13 +74,14 @@ def read_coco(
     earlier_problems = len(problems or ())
 
     listed = Records.of(document, "annotations", "annotation")
-    objects = _objects(listed)
+    objects = objects_of(listed)
     categories = coco_lists.read_categories(Records.of(document, "categories", "category"), objects, reporter)
     images = coco_lists.read_images(Records.of(document, "images", "image"), categories, reporter)
-    images, image, sound = _locate(listed, objects, images, "", reporter)
-    annotations = coco_lists.read_annotations(objects, image, sound, categories, "", reporter)
+    images, image, sound = locate(listed, objects, images, "", reporter)
+    category = coco_lists.rows_named(objects, "category", categories, sound, "", reporter)
+    annotations = coco_lists.read_annotations(objects, image, category, sound, reporter)
     images = coco_lists.check_mask_sizes(objects, annotations, sound, images, reporter)
-    annotations = _only(sound, replace(annotations, ids=coco_lists.annotation_ids(objects, reporter)))
+    annotations = only(sound, replace(annotations, ids=coco_lists.annotation_ids(objects, reporter)))
     if objects is listed:
         for flag, what in (("derived_box", "a box"), ("derived_area", "an area")):
             reporter.repaired(flag, f"annotations without {what} were given one", len(objects.flagged(flag)))
@@ -101,69 +94,16 @@ def read_coco(
             table = read_coco(source, image_root=image_root, fields=more, name=name, problems=problems)
             polygons = table.annotations.polygons if "masks" in fields else None
             return replace(table, annotations=replace(table.annotations, polygons=polygons))
-        annotations = _in_pixels(annotations, boxes_fit_polygons(annotations), images, reporter)
-        _measure_polygons(annotations, images)
+        annotations = _in_pixels(annotations, images, reporter)
+        measure_polygons(annotations, images)
     elif annotations.polygons is not None and are_fractions(annotations.polygons.parts.values):
-        reporter.error("normalised", "", f"in its polygons, {_FRACTIONS}")
+        reporter.error("normalised", "", f"in its polygons, {FRACTIONS}")
     if problems is not None and are_corners(annotations, images):
-        problems.append(Problem("warning", "corner-boxes", "", _CORNERS))
+        problems.append(Problem("warning", "corner-boxes", "", CORNERS))
 
     extras = json.loads(b"{%s}" % document["extras"])
     root = None if image_root is None else os.fspath(image_root)
     return AnnotationTable(images, categories, annotations, name, root, extras, reporter.notes)
-
-
-@reading_once()
-def read_coco_results(
-    source: StrPath | Sequence[Mapping[str, Any]] | Mapping[str, Any],
-    ground_truth: AnnotationTable,
-    *,
-    fields: Collection[str] = FIELDS,
-    name: str | None = None,
-    problems: list[Problem] | None = None,
-) -> AnnotationTable:
-    """Read predictions for the images and categories of `ground_truth`. Other arguments are `read_coco`'s.
-
-    The source is a list of results, or an object with that list as its "annotations". A prediction's area is
-    that of its mask if "masks" is in `fields` or it has no box, and otherwise that of its box. Panoptic
-    results have no scores, and their table's images have the predicted `label_maps`.
-    """
-    name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the predictions")
-    document = parse(source, name, fields, results=True)
-    if document["annotations"] is None:
-        raise InputError(
-            f'{name}: predictions are a list of results, or an object with one as "annotations".'
-        )
-    reporter = Reporter(name, problems)
-    where = f" of {ground_truth.source}. Check that both are for the same dataset and use the same ids"
-
-    listed = Records.of(document, "annotations", "prediction")
-    objects = _objects(listed)
-    images, image, sound = _locate(listed, objects, ground_truth.images, where, reporter)
-    unscored = objects.flagged("no_score")
-    if 0 < len(unscored) == len(objects):
-        raise InputError(f'{name}: no record has a "score". It looks like ground truth, which comes first.')
-    for row in unscored[sound[unscored]]:
-        sound[row] = False
-        reporter.error("no-score", objects.name(row), 'has no "score". Add it.')
-    found = coco_lists.read_annotations(objects, image, sound, ground_truth.categories, where, reporter)
-    images = coco_lists.check_mask_sizes(objects, found, sound, images, reporter)
-    if objects is listed:
-        found = replace(found, scores=objects.column("score", np.float64))
-    else:
-        found = replace(found, ids=coco_lists.annotation_ids(objects, reporter))
-    found = _only(sound, found)
-    # Predictions may follow their ground truth's convention. Otherwise, a few odd boxes are only bad ones.
-    like_truth = _SCALED in ground_truth.notes
-    if (like_truth or len(found) >= 10) and are_fractions(found.boxes):
-        found = _in_pixels(found, like_truth, images, reporter)
-    only_boxes = all(column is None for column in (found.polygons, found.rles, found.keypoints))
-    if only_boxes and are_corners(found, images) and match_as_corners(found, ground_truth.annotations):
-        reporter.error("corner-boxes", "", _CORNERS)
-    _measure_polygons(found, images)
-    return AnnotationTable(
-        images, ground_truth.categories, found, name, ground_truth.image_root, {}, reporter.notes
-    )
 
 
 def _require_ground_truth(parts: Document, name: str) -> None:
@@ -183,7 +123,7 @@ def _areas_are_placeholders(listed: Records) -> bool:
     return "area" in listed and listed.columns["area"].max(initial=0) < 1
 
 
-def _objects(listed: Records) -> Records:
+def objects_of(listed: Records) -> Records:
     """`listed`, or the segments of a panoptic file. Their ids repeat, so they are named with their image."""
     if "segment_count" not in listed:
         return listed
@@ -192,7 +132,7 @@ def _objects(listed: Records) -> Records:
     return Records("segment", columns, listed.id_texts)
 
 
-def _locate(
+def locate(
     listed: Records, objects: Records, images: Images, where: str, reporter: Reporter
 ) -> tuple[Images, np.ndarray, np.ndarray]:
     """The images, with any label maps; the image row of each of `objects`; and whether each is sound."""
@@ -220,22 +160,22 @@ def _locate(
     return replace(images, label_maps=Strings.from_rows(label_maps)), np.repeat(image, counts), sound
 
 
-def _only(sound: np.ndarray, annotations: Annotations) -> Annotations:
+def only(sound: np.ndarray, annotations: Annotations) -> Annotations:
     return annotations if sound.all() else annotations.take(sound)
 
 
-def _in_pixels(annotations: Annotations, certain: bool, images: Images, reporter: Reporter) -> Annotations:
-    scaled = scale_to_pixels(annotations, images) if certain else None
+def _in_pixels(annotations: Annotations, images: Images, reporter: Reporter) -> Annotations:
+    scaled = scale_to_pixels(annotations, images) if boxes_fit_polygons(annotations) else None
     if scaled is None:
-        reporter.error("normalised", "", _FRACTIONS)
+        reporter.error("normalised", "", FRACTIONS)
         return annotations
     reporter.repaired(
-        "normalised", _SCALED, len(scaled), [""], "the coordinates are normalised, and are scaled."
+        "normalised", SCALED, len(scaled), [""], "the coordinates are normalised, and are scaled."
     )
     return scaled
 
 
-def _measure_polygons(found: Annotations, images: Images) -> None:
+def measure_polygons(found: Annotations, images: Images) -> None:
     """Give polygons the area in pixels that the same masks would have as RLEs."""
     if found.polygons is not None:
         sizes = np.column_stack([images.heights, images.widths])[found.image]

@@ -104,19 +104,6 @@ def stem_of(name: str) -> str:
     return name[: name.rfind(".")]
 
 
-def images_named(stems: list[str], images: Images) -> np.ndarray:
-    """The int32 row of the image that each stem names, with or without its folders. -1 for none or several.
-
-    An image without a file name goes by its id.
-    """
-    row_of: dict[str, int] = {}
-    for row, (name, image_id) in enumerate(zip(images.file_names, images.ids.tolist(), strict=True)):
-        stem = stem_of(name) if name.lower().endswith(IMAGE_ENDINGS) else name or str(image_id)
-        for key in {stem, stem.rpartition("/")[2]}:
-            row_of[key] = -1 if key in row_of else row
-    return np.array([row_of.get(stem, row_of.get(stem.rpartition("/")[2], -1)) for stem in stems], np.int32)
-
-
 def pair(
     label_root: str, labels: list[str], image_root: str | None, images: list[str], *, unlabelled: bool
 ) -> LabelFiles:

@@ -104,7 +104,7 @@ def read_spec(tree: Tree, config: str, settings: dict[str, Any]) -> YoloSpec:
     task = setting("task", str.lower, "obb")
     return YoloSpec(
         names or [*map(str, range(count or 0))] or None,
-        task if task in ("segment", "obb", "pose") else None,
+        task if task in ("detect", "segment", "obb", "pose") else None,
         setting("kpt_shape", _keypoint_shape, "[17, 3]"),
         setting("kpt_names", lambda lists: {int(n): _names(lists[n]) for n in lists}, "{0: [head, tail]}")
         or {},

@@ -8,7 +8,8 @@ from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layou
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.formats.yolo.config import CONFIG_ENDINGS, config_of, find_config
 from toolkit.annotations.formats.yolo.layout import config_layout, folder_layout
-from toolkit.annotations.formats.yolo.reader import read_yolo_predictions
+from toolkit.annotations.formats.yolo.predictions import read_yolo_predictions
+from toolkit.annotations.pairing.options import Pairing
 from toolkit.annotations.table import AnnotationTable
 
 
@@ -38,13 +39,15 @@ class Yolo(Format):
     def recognise_predictions(self, source: Source) -> Claim | None:
         labels = label_texts(source)
         # A model that finds nothing leaves an empty folder.
-        is_empty = source.file is None and not source.tree.entries(source.root)[0]
+        is_empty = (
+            source.file is None and not source.tree.entries(source.root)[0] and not source.files(".json")
+        )
         return Claim(labels, Evidence.LIKELY) if labels or is_empty else None
 
     def read_predictions(
         self, source: Source, files: Sequence[str], truth: AnnotationTable, fields: Collection[str]
     ) -> AnnotationTable:
-        return read_yolo_predictions(source.root, [*files], truth, fields)
+        return read_yolo_predictions(source.root, [*files], truth, fields, Pairing.of(source.options))
 
     def write(self, tables: Mapping[str, AnnotationTable], output: Output) -> None:
         from toolkit.annotations.formats.yolo.writer import write_yolo  # It needs PyYAML and OpenCV.

@@ -9,12 +9,13 @@ import numpy as np
 from toolkit.annotations import geometry
 from toolkit.annotations.classes import numbered_categories
 from toolkit.annotations.columns import Extras, Polygons, Ragged, offsets_of
-from toolkit.annotations.formats.common.label_files import LabelFiles, images_named, stem_of
+from toolkit.annotations.formats.common.label_files import LabelFiles
 from toolkit.annotations.formats.common.text_rows import Rows
-from toolkit.annotations.formats.yolo.rows import YoloSpec, settled
+from toolkit.annotations.formats.yolo.rows import YoloSpec, settled, without_track_ids
+from toolkit.annotations.pairing.options import flag
+from toolkit.annotations.pairing.placement import as_xywh
 from toolkit.annotations.problems import Problem, Reporter, Sieve
-from toolkit.annotations.sizes import fill_image_sizes
-from toolkit.annotations.table import Annotations, AnnotationTable, Images
+from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io.headers import read_sizes
 
 MAX_CLASSES = 100_000
@@ -48,8 +49,14 @@ def read_yolo(
             "no-labels", note, len(names), [files.label_root], "holds no label file for any image."
         )
     rows = Rows.parse(files.read(reporter), files.labels)
+    if not len(rows.words):
+        rows = replace(rows, cells=without_track_ids(spec, rows.cells))
     spec = settled(spec, rows.cells, others, reporter)
-    annotations = _annotations(rows, rows.file, images, spec, fields, reporter, scored=False)
+    sound = sound_rows(rows, spec, reporter, scored=False)
+    cells, image = (rows.cells, rows.file) if sound.all() else (rows.cells.take(sound), rows.file[sound])
+    # Images of unknown size keep their fractions.
+    scale = np.maximum(np.column_stack([images.widths, images.heights]), 1).astype(np.float64)[image]
+    annotations = annotations_of(cells, image, scale, spec, fields, scored=False)
     class_names = spec.names or [str(n) for n in range(annotations.category.max(initial=-1) + 1)]
     categories = numbered_categories(class_names)
     if spec.keypoint_names:
@@ -59,38 +66,8 @@ def read_yolo(
         categories = replace(categories, extras=Extras.from_rows(extras))
     annotations = replace(annotations, ids=np.arange(1, len(annotations) + 1))
     top: dict[str, Any] = {"flip_idx": spec.flip_idx} if spec.flip_idx else {}
-    return AnnotationTable(images, categories, annotations, source, files.image_root, top, reporter.notes)
-
-
-def read_yolo_predictions(
-    folder: str, labels: list[str], ground_truth: AnnotationTable, fields: Collection[str]
-) -> AnnotationTable:
-    """Read files that are named after the images, and whose rows end in a score.
-
-    A row's class is a position among the categories of `ground_truth`, in order of id.
-    """
-    reporter = Reporter(folder, None)
-    images = fill_image_sizes(ground_truth).images
-    files = LabelFiles(folder, None, [stem_of(name) for name in labels], labels, [""] * len(labels))
-    image = images_named(files.stems, images)
-    sieve = Sieve(len(labels), labels.__getitem__, reporter)
-    predicate = f"is named after no image of {ground_truth.source}, or after several. Check the split."
-    sieve.reject(image < 0, "missing-image", predicate)
-    sized = np.append(images.heights * images.widths.astype(np.int64) > 0, False)[image]
-    predicate = "is for an image of unknown size. Give the ground truth its sizes or its images."
-    sieve.reject(~sized, "no-size", predicate)
-    rows = Rows.parse(files.read(reporter), labels)
-
-    truth = ground_truth.annotations
-    spec = YoloSpec([*ground_truth.categories.names], "segment" if truth.rotated is None else "obb")
-    if truth.keypoints is not None and (count := int(truth.keypoints.lengths.max(initial=0)) // 3):
-        for dimensions in (2, 3):
-            if (rows.cells.lengths == 6 + count * dimensions).all():
-                spec = replace(spec, keypoint_shape=(count, dimensions))
-    found = _annotations(rows, image[rows.file], images, spec, fields, reporter, scored=True)
-    return AnnotationTable(
-        images, ground_truth.categories, found, folder, ground_truth.image_root, {}, reporter.notes
-    )
+    table = AnnotationTable(images, categories, annotations, source, files.image_root, top, reporter.notes)
+    return replace(table, keypoint_shape=spec.keypoint_shape)
 
 
 def _report_unknown_sizes(files: LabelFiles, sizes: np.ndarray, reporter: Reporter) -> None:
@@ -114,25 +91,20 @@ def _report_unknown_sizes(files: LabelFiles, sizes: np.ndarray, reporter: Report
             reporter.error("missing-image", files.labels[row] or files.stems[row], predicate)
 
 
-def _annotations(
-    rows: Rows,
+def annotations_of(
+    cells: Ragged,
     image: np.ndarray,
-    images: Images,
+    scale: np.ndarray,
     spec: YoloSpec,
     fields: Collection[str],
-    reporter: Reporter,
     *,
     scored: bool,
+    form: str = "cxcywh",
 ) -> Annotations:
-    """The sound rows as annotations in pixels. Images of unknown size keep their fractions."""
+    """Sound rows as annotations. Their (N, 2) `scale` turns them into pixels, and boxes have this `form`."""
     shape = spec.keypoint_shape
-    sound = _sound_rows(rows, spec, reporter, scored=scored)
-    cells, image = (rows.cells, image) if sound.all() else (rows.cells.take(sound), image[sound])
     values, starts, counts = cells.values, cells.offsets[:-1], cells.lengths - 1 - scored
-    scale = np.maximum(np.column_stack([images.widths, images.heights]), 1).astype(np.float64)[image]
-
-    boxes = values[starts[:, None] + np.arange(1, 5)] * np.tile(scale, 2)
-    boxes[:, :2] -= boxes[:, 2:] / 2
+    boxes = as_xywh(values[starts[:, None] + np.arange(1, 5)] * np.tile(scale, 2), form)
     found = Annotations(
         image,
         values[starts].astype(np.int32),
@@ -155,7 +127,7 @@ def _annotations(
     if scored:
         is_coordinate[cells.offsets[1:] - 1] = False
     points = values[is_coordinate].reshape(-1, 2)
-    is_oriented = spec.task == "obb" and (counts == 8).all()
+    is_oriented = spec.task == "obb"
     points *= np.repeat(scale[outlined], counts[outlined] // 2, axis=0)
     rings = Ragged(points.ravel(), offsets_of(counts[outlined]))
     found.boxes[outlined], found.areas[outlined] = geometry.bounds(rings), geometry.ring_areas(rings)
@@ -166,7 +138,9 @@ def _annotations(
     )
 
 
-def _sound_rows(rows: Rows, spec: YoloSpec, reporter: Reporter, *, scored: bool) -> np.ndarray:
+def sound_rows(
+    rows: Rows, spec: YoloSpec, reporter: Reporter, *, scored: bool, in_pixels: bool = False
+) -> np.ndarray:
     """Report what is wrong with each row. Returns (N,) bool: the rows that can be used."""
     values, lengths, shape = rows.cells.values, rows.cells.lengths, spec.keypoint_shape
     counts, classes = lengths - 1 - scored, values[rows.cells.offsets[:-1]]
@@ -177,6 +151,10 @@ def _sound_rows(rows: Rows, spec: YoloSpec, reporter: Reporter, *, scored: bool)
     if shape:
         expected = f"a box and {shape[0]} keypoints of {shape[1]} numbers"
         fits = counts == 4 + shape[0] * shape[1]
+    elif spec.task == "pose":
+        expected, fits = "a box and keypoints. Give their number as `kpt_shape`", np.zeros(len(counts), bool)
+    elif spec.task == "obb":
+        expected, fits = "four corners, since the task is obb", counts == 8
     else:
         expected, fits = "a box (4 numbers) or the x, y pairs of a polygon", (counts >= 4) & (counts % 2 == 0)
         short = sieve.sound & ((counts == 0) | (counts == 2)) & (counts > 4).any()
@@ -187,7 +165,10 @@ def _sound_rows(rows: Rows, spec: YoloSpec, reporter: Reporter, *, scored: bool)
         )
         sieve.sound &= ~short
     if scored:
-        expected += ", and a score. Ultralytics writes scores with save_conf=True"
+        expected += (
+            ", and a score. Ultralytics writes scores with save_conf=True. "
+            f"If a track's id follows the score, give {flag('columns=score-track')}"
+        )
     elif not shape:
         expected += ". If the last is a score, these are predictions and not ground truth"
     sieve.reject(
@@ -207,17 +188,21 @@ def _sound_rows(rows: Rows, spec: YoloSpec, reporter: Reporter, *, scored: bool)
 
     large = np.abs(values) > 2
     large[rows.cells.offsets[:-1]] = False
-    in_pixels = rows.count_per_row(large) * 2 >= (np.minimum(counts, 4) if shape else counts)
+    too_large = rows.count_per_row(large) * 2 >= (np.minimum(counts, 4) if shape else counts)
     predicate = (
         "has coordinates in pixels, but YOLO's are fractions. Divide them by the image's width and height."
     )
-    sieve.reject(in_pixels, "not-normalised", predicate)
+    if scored:
+        predicate += (
+            f" Or give {flag('coordinates=pixels')}, with box=xyxy or box=xywh if they are no centres."
+        )
+    sieve.reject(too_large & (not in_pixels), "not-normalised", predicate)
     return sieve.sound
 
 
 def _with_keypoints(found: Annotations, points: np.ndarray, scale: np.ndarray) -> Annotations:
     if points.shape[2] == 2:
-        labelled = (points.min(axis=2) >= 0) & (points.max(axis=2) > 0)
+        labelled = ((points.min(axis=2) >= 0) & (points.max(axis=2) > 0)) | (found.scores is not None)
         points = np.dstack([points, np.full(labelled.shape, 2)]) * labelled[..., None]
     points[..., :2] *= scale[:, None]
     keypoints = Ragged(points.ravel(), np.arange(len(points) + 1) * points.shape[1] * 3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from toolkit.annotations.columns import Ragged
+from toolkit.annotations.columns import Ragged, offsets_of
 from toolkit.annotations.problems import Reporter
 
 _AMBIGUOUS = (
@@ -25,11 +25,33 @@ class YoloSpec:
     flip_idx: list[int] | None = None
 
 
+def without_track_ids(spec: YoloSpec, cells: Ragged) -> Ragged:
+    """`cells` without the whole number that CVAT puts after the shape of an object that it tracks."""
+    lengths, ends, shape = cells.lengths, cells.offsets[1:], spec.keypoint_shape
+    last = cells.values[ends - 1]
+    is_id = (last >= 0) & (last == np.floor(last))
+    if shape:
+        tracked = lengths == 6 + shape[0] * shape[1]
+    elif spec.task in (None, "pose") and len(cells) and lengths.min() == lengths.max() > 6:
+        rows = cells.values.reshape(len(cells), -1)[:, 1:]
+        if _have_visibilities(rows, spec):
+            return cells
+        is_pose = _have_visibilities(rows[:, :-1], spec) and (rows[:, 6:-1:3] == 2).any()
+        tracked = is_pose | (lengths % 2 == 0)
+    else:
+        tracked = (lengths >= 6) & (lengths % 2 == 0)
+    # A polygon that was cut short may end on the border, in 0 or 1.
+    proved = tracked.all() or (last[tracked] > 1).any() or (lengths[tracked] == 6).all() or bool(shape)
+    if not (tracked.any() and is_id[tracked].all() and proved):
+        return cells
+    return Ragged(np.delete(cells.values, ends[tracked] - 1), offsets_of(lengths - tracked))
+
+
 def settled(
     spec: YoloSpec, cells: Ragged, others: Callable[[], list[Ragged]], reporter: Reporter
 ) -> YoloSpec:
     """`spec` with what one split's `cells` mean. Where they leave it open, the `others` splits count too."""
-    if spec.keypoint_shape or spec.task in ("segment", "obb") or not len(cells):
+    if spec.keypoint_shape or spec.task in ("detect", "segment", "obb") or not len(cells):
         return spec
     length = int(cells.offsets[1])
     if length < 7 or (cells.lengths != length).any():
@@ -50,7 +72,7 @@ def settled(
         return replace(spec, keypoint_shape=(points, 2))
     if length == 9 and _are_parallelograms(rows):
         return replace(spec, task="obb")
-    if _are_boxes_around_points(rows):
+    if are_boxes_around_points(rows):
         reporter.error("ambiguous-rows", "", _AMBIGUOUS.format(vertices=points + 2, points=points))
     return spec
 
@@ -70,7 +92,7 @@ def _are_parallelograms(rows: np.ndarray) -> bool:
     return bool(np.mean(np.abs(a + c - b - d).max(axis=1) <= 0.01 * np.abs(a - c).max(axis=1)) > 0.5)
 
 
-def _are_boxes_around_points(rows: np.ndarray) -> bool:
+def are_boxes_around_points(rows: np.ndarray) -> bool:
     """Whether most rows begin with a box in the image that holds their other points, and are no outline."""
     centres, sides, points = rows[:, :2], rows[:, 2:4], rows[:, 4:].reshape(len(rows), -1, 2)
     # An unlabelled keypoint is 0, 0.

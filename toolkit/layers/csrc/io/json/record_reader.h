@@ -51,7 +51,7 @@ class RecordReader {
   }
 
   struct Fields {
-    int64_t id = kNoKey, image = kNoKey, category = kNoKey;
+    int64_t id = kNoKey, image = kNoKey, category = kNoKey, image_name = kNoKey, category_name = kNoKey;
     double area = NAN, score = NAN;
     int32_t iscrowd = 0, ignore = 0, difficult = 0, num_keypoints = -1;
     bool has_mask = false;
@@ -61,7 +61,7 @@ class RecordReader {
     const bool result = role_ == Role::result;
     Fields f;
     skipped_mask_.reset(), skipped_keypoints_.reset(), segments_.reset();
-    box_.truncate(0);
+    box_.truncate(0), rbox_.truncate(0), poly_.truncate(0);
     Cursor cursor = record;
     cursor.members(scratch_, [&](std::string_view key, Cursor& value) __attribute__((always_inline)) {
       if (key == "image_id") {
@@ -90,6 +90,9 @@ class RecordReader {
     if (result) {
       set(no_score, std::isnan(f.score) && !(flags_ >> bad_score & 1));
       out_.score.put(row, &f.score);
+      out_.image_name.put(row, f.image_name), out_.category_name.put(row, f.category_name);
+      if (rbox_.size() == 5) out_.rbox.put(row, rbox_.data());
+      if (poly_.size() == 8) out_.poly.put(row, poly_.data());
     } else {
       out_.id.put(row, f.id), out_.iscrowd.put(row, f.iscrowd != 0), out_.ignore.put(row, f.ignore || f.difficult);
     }
@@ -119,10 +122,29 @@ class RecordReader {
       if (read_count(value, f.num_keypoints) != Found::value) f.num_keypoints = -1;
     } else if (role_ != Role::segment && key == "segments_info") {
       segments_ = value, value.skip();
+    } else if (!truth && (key == "rbox" || key == "poly")) {
+      Buffer<double>& numbers = key == "rbox" ? rbox_ : poly_;
+      numbers.truncate(0);
+      if (Cursor again = value; !read_list(again, numbers)) numbers.truncate(0);
+      keep_if_wanted(value);
     } else {
-      if (Cursor again = value; key == "file_name") read_name(again);  // of a panoptic label map
+      if (Cursor again = value; key == "file_name") {
+        read_name(again);  // of a result's image, or of a panoptic label map
+        if (!truth) f.image_name = key_of_name({out_.name.row_data(), out_.name.row_size()});
+      } else if (!truth && key == "category_name") {
+        const bool is_text = again.kind() == Kind::string || again.kind() == Kind::number;
+        std::string scratch;
+        f.category_name = is_text ? key_of_name(again.text(scratch)) : kNoKey;
+      }
       keep_if_wanted(value);
     }
+  }
+
+  // Threads share `texts_`, so each remembers the names that it has met.
+  int64_t key_of_name(std::string_view name) {
+    if (name.empty()) return kNoKey;
+    const auto [entry, added] = name_keys_.try_emplace(name_.assign(name), kNoKey);
+    return added ? entry->second = texts_.key(name) : entry->second;
   }
 
   void put_geometry(Fields& f) {
@@ -141,7 +163,7 @@ class RecordReader {
     if (box_.size() == 5) box = box_around_rotated(), out_.rotated.put(row, box_.data());
     else if (has_box) std::copy_n(box_.data(), 4, box.begin());
     else if (has_mask) box = mask_.box();
-    else set(no_geometry, !box_around_keypoints(box) && role_ != Role::segment);
+    else if (rbox_.size() != 5 && poly_.size() != 8) set(no_geometry, !box_around_keypoints(box) && role_ != Role::segment);
     if (!has_area) f.area = has_mask ? mask_.area() : has_box ? box_[2] * box_[3] : box[2] * box[3];
     if (!result) set(derived_box, !has_box), set(derived_area, !has_area);
     out_.box.put(row, box.data()), out_.area.put(row, &f.area);
@@ -172,6 +194,7 @@ class RecordReader {
     const double* points = out_.keypoints.row_data();
     const size_t size = out_.keypoints.row_size();
     if (size == 0) return false;
+    if (size % 3) return set(bad_keypoints, true), true;
     if (role_ == Role::result) return box = box_around(points, size, 3), true;
     std::vector<double> labelled;
     for (size_t i = 0; i < size; i += 3)
@@ -182,7 +205,9 @@ class RecordReader {
 
   void read_keypoints(Cursor& value) {
     out_.keypoints.restart_row();
-    const bool valid = read_list(value, out_.keypoints.values) && out_.keypoints.row_size() % 3 == 0;
+    // A result may have pairs. Only its ground truth can tell, so annotations/ checks the count.
+    const bool valid =
+        read_list(value, out_.keypoints.values) && (role_ == Role::result || out_.keypoints.row_size() % 3 == 0);
     if (!valid) out_.keypoints.restart_row();
     set(bad_keypoints, !valid);
   }
@@ -237,8 +262,9 @@ class RecordReader {
   SegmentationReader mask_;
   // Values that are read once the record has ended. Unwanted ones are needed if the box or the area is missing.
   std::optional<Cursor> skipped_mask_, skipped_keypoints_, segments_;
-  Buffer<double> box_;
-  std::string scratch_;
+  Buffer<double> box_, rbox_, poly_;
+  std::string scratch_, name_;
+  std::unordered_map<std::string, int64_t> name_keys_;
   uint32_t flags_ = 0;
 };
 
@@ -263,10 +289,10 @@ void read_document(Cursor& cursor, const Options& options, Document& document, R
   std::string scratch;
   cursor.members(scratch, [&](std::string_view key, Cursor& value) {
     if (key == "annotations") return read(value, annotation, "annotations", document.annotations);
-    if (options.results) return value.skip();
+    if (options.results && value.kind() != Kind::array) return value.skip();
     if (key == "images") return read(value, Role::image, "images", document.images);
     if (key == "categories") return read(value, Role::category, "categories", document.categories);
-    if (!options.extras) return value.skip();
+    if (options.results || !options.extras) return value.skip();
     if (document.extras.size()) document.extras.push(',');
     value.keep(document.extras);
   });

@@ -95,8 +95,10 @@ struct Records {
   int64_t rows = 0;
   Column<uint32_t> flags;
   Column<int64_t> id{kNoKey}, image{kNoKey}, category{kNoKey};
+  Column<int64_t> image_name{kNoKey}, category_name{kNoKey};  // of results; held as keys, since they repeat
   Column<double, 4> box;
-  Column<double, 5> rotated{NAN};
+  Column<double, 5> rotated{NAN}, rbox{NAN};
+  Column<double, 8> poly{NAN};  // "rbox" and "poly" are Ultralytics' oriented results, as written
   Column<double> area, score;
   Column<uint8_t> iscrowd, ignore;
   Column<int32_t, 2> size;  // height and width of an image or of an RLE
@@ -112,7 +114,7 @@ struct Records {
 #define F(column) visit(#column, &Records::column);
     F(flags) F(id) F(image) F(category) F(box) F(rotated) F(area) F(score) F(iscrowd) F(ignore) F(size)
     F(num_keypoints) F(dropped_parts) F(segment_count) F(xy) F(keypoints) F(part_lengths) F(negative)
-    F(not_exhaustive) F(rle) F(name) F(extras)
+    F(not_exhaustive) F(rle) F(name) F(extras) F(image_name) F(category_name) F(rbox) F(poly)
 #undef F
   }
 
