@@ -28,7 +28,7 @@ def test_a_round_trip_that_plain_torch_can_read_safely(tmp_path):
         "model_final.pth",
     }
     stored = torch.load(saver.get_checkpoint_file(), weights_only=True)
-    assert (stored["format_version"], stored["model"]._metadata["0"]) == (1, {"version": 2})
+    assert (stored["format_version"], stored["model"]._metadata["0"]) == (2, {"version": 2})
     optimizer = torch.optim.SGD(other.parameters(), lr=1)
     rest = DetectionCheckpointer(other, tmp_path / "ü new", optimizer=optimizer).resume_or_load("")
     assert rest == {"iteration": 4, "betas": [1, 2]}
@@ -101,7 +101,7 @@ def test_objects_load_once_the_user_allows_them(tmp_path):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        ({"model": {}, "format_version": 2}, "format version is 2.*Upgrade"),
+        ({"model": {}, "format_version": 3}, "format version is 3.*Upgrade"),
         ({"model": {"other.weight": torch.ones(1)}}, "none of its weights fits"),
         ({"net": {}, "epoch": 3}, "no weights"),
         ({"model": "resnet"}, "no weights"),

@@ -4,6 +4,7 @@ import errno
 import io
 import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,7 +87,8 @@ class DetectionCheckpointer(Checkpointer):
         """Load the weights and the named `checkpointables` (all by default). An empty `path` does nothing.
 
         Weights that are missing, left over or of another shape are logged, or with `strict` an error. It is
-        always an error if none fits.
+        always an error if none fits. After `path`, `?matching_heuristics=True` pairs the weights with the
+        model's by the ends of their names.
 
         Returns:
             What else the file holds, such as "iteration".
@@ -94,12 +96,14 @@ class DetectionCheckpointer(Checkpointer):
         if not path:
             return {}
         path = os.path.expanduser(path)
+        if query := re.search(r"[?&]matching_heuristics=(True|False)$", path):
+            path = path[: query.start()]
         self.logger.info("Loading %s", path)
         if not storage.is_file(path):
             raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
         contents = self._load_file(path)
         own = self.model.state_dict()
-        if contents.pop("matching_heuristics", False):
+        if contents.pop("matching_heuristics", False) or (query and query[1] == "True"):
             contents["model"] = align_and_update_state_dicts(own, contents["model"])
         given = list(contents["model"])
         report = self._load_model(contents)

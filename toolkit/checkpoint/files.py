@@ -15,7 +15,8 @@ from toolkit.io.pipes import reading_once
 from toolkit.io.storage import atomic_write, open_kept, unchanged
 from toolkit.utils.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks the "classes", and a Runner's "settings" and count of validations without gain."""
 _ORDINARY = {dict, OrderedDict, list, tuple, torch.Tensor, str, int, float, bool, type(None)}
 
 
@@ -47,8 +48,16 @@ def _plain(value: Any, types_met: set[type]) -> Any:
 def write_checkpoint(path: str, contents: Mapping[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     types: set[type] = set()
-    with atomic_write(path) as file:
-        torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
+    try:
+        with atomic_write(path) as file:
+            torch.save(_plain({**contents, "format_version": FORMAT_VERSION}, types), file)
+    except (OSError, RuntimeError) as error:
+        # After a failed write torch still closes its archive, and raises an error about that.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError) or cause.errno is None:
+            raise
+        reason = f"{cause.strerror}, so this checkpoint was not saved. The earlier ones are whole"
+        raise OSError(cause.errno, reason, path) from error
     if types - _ORDINARY and (classes := _refused_classes(path)):
         logging.getLogger(__name__).warning("%s will not load as it is. %s", path, _advice(classes))
 

@@ -4,17 +4,21 @@ import itertools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from toolkit.engine.assembly.parts import Parts
 from toolkit.evaluation import inference_context, inference_on_dataset
+from toolkit.modeling.adapters import HuggingFaceDetector
 from toolkit.modeling.base import BaseModel, compute_losses
 from toolkit.utils import comm
 from toolkit.utils.events import EventStorage
+from toolkit.utils.seeding import run_seeds, seed_globals
 
 
 def score_predictions(parts: Parts, split: str, notify: Callable[[int, Any, Any], None]) -> dict[str, Any]:
@@ -32,12 +36,18 @@ def score_predictions(parts: Parts, split: str, notify: Callable[[int, Any, Any]
 
 
 def validation_losses(model: nn.Module, loader: Iterable[Any]) -> dict[str, float]:
-    """Each loss's mean over the batches of all ranks, and their sum as "total_loss"."""
+    """Each loss's mean over the batches of all ranks, and their sum as "total_loss".
+
+    It seeds the global generators, so that a model which samples its targets samples alike each time.
+    """
+    seed_globals(run_seeds(0), gpus=True)
     totals: Counter[str] = Counter()
     batches = 0
     with _loss_mode(model), torch.no_grad(), EventStorage():
         for batch in loader:
-            totals.update({name: loss.item() for name, loss in compute_losses(model, batch, False).items()})
+            with nullcontext() if isinstance(model, BaseModel) else _WithoutDropout():
+                losses = compute_losses(model, batch, False)
+            totals.update({name: loss.item() for name, loss in losses.items()})
             batches += 1
     return mean_losses(comm.all_gather(totals), sum(comm.all_gather(batches)))
 
@@ -51,6 +61,23 @@ def mean_losses(parts: Sequence[Mapping[str, float]], count: int) -> dict[str, f
     return {**means, "total_loss": sum(means.values())}
 
 
+class _WithoutDropout(TorchFunctionMode):
+    """Turns off the dropout that a module in training mode calls as a function."""
+
+    _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self._DROPOUTS:
+            return args[0]
+        if func is F.scaled_dot_product_attention:
+            if len(args) > 4:
+                args = (*args[:4], 0.0, *args[5:])
+            else:
+                kwargs = {**kwargs, "dropout_p": 0.0}
+        return func(*args, **kwargs)
+
+
 @contextmanager
 def _loss_mode(model: nn.Module) -> Iterator[None]:
     """Training mode, in which alone a plain module returns losses, without its effects on the model."""
@@ -61,6 +88,8 @@ def _loss_mode(model: nn.Module) -> Iterator[None]:
             for module in model.modules():
                 if module is not model and _is_layer(module):
                     module.training = False
+                elif isinstance(module, HuggingFaceDetector):
+                    module.network.eval()
         try:
             yield
         finally:

@@ -1,15 +1,18 @@
 """Figures as text. It imports nothing heavy, since `toolkit eval` must start fast."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolkit.utils.terminal import printable
 
+_PER_CLASS = re.compile(r"(A[PR]\w*|\w*IoU|min\(IoU, B|ACC|[PSR]Q)-")
+
 
 def headline_metrics(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """One task's metrics without the per-class ones, whose names hold a hyphen ("AP-person")."""
-    return {name: value for name, value in metrics.items() if "-" not in str(name)}
+    """One task's metrics without the per-class ones, such as "AP-person"."""
+    return {name: value for name, value in metrics.items() if not _PER_CLASS.match(str(name))}
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -37,6 +37,7 @@ class OptimWrapper:
         self.configure(accumulative_counts, clip_grad)
         self.average_gradients = average_gradients
         self.scaler: torch.amp.GradScaler | None = None
+        self._scaled = False
         self.iteration = 0
         self.max_iter: int | None = None
 
@@ -81,6 +82,7 @@ class OptimWrapper:
         # Autocast is for the forward pass only, but a task's whole step runs inside it.
         with torch.autocast(loss.device.type, enabled=False):
             (self.scaler.scale(loss) if self.scaler else loss).backward()
+        self._scaled = self.scaler is not None
         self.iteration += 1
 
     def step_if_due(self) -> None:
@@ -89,16 +91,20 @@ class OptimWrapper:
             self.zero_grad()
 
     def step(self) -> None:
-        """Average, unscale and clip the gradients, as far as that is asked for, and apply them."""
+        """Average, unscale and clip the gradients, as far as that is asked for, and apply them.
+
+        Gradients from a loss's own `backward()` were never scaled, and are taken as they are.
+        """
+        scaler, self._scaled = self.scaler if self._scaled else None, False
         if self.average_gradients and comm.get_world_size() > 1:
             _average_over_ranks(self._parameters())
         if self.clip_grad:
-            if self.scaler:
-                self.scaler.unscale_(self.optimizer)
+            if scaler:
+                scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._parameters(), **self.clip_grad)
-        if self.scaler:
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
+        if scaler:
+            scaler.step(self.optimizer)
+            scaler.update()
         else:
             self.optimizer.step()
 

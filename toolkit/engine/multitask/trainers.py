@@ -273,6 +273,11 @@ class MultiTaskInterleavingTrainer(MultiTaskBaseTrainer):
             logs = self._tasks[name].train_step(
                 inputs, self._models[name], self.optim_wrapper, self._metrics[name].given
             )
+        if self.optim_wrapper.iteration == self.iter and self.optim_wrapper.accumulative_counts > 1:
+            raise InputError(
+                f"The train_step of {name!r} steps the optimiser itself, so nothing would be accumulated. "
+                "Call optimizer.update_params(loss) there, or leave `accumulate` out."
+            )
         # A task's own step may call the optimiser directly, which counts no iteration.
         self.optim_wrapper.iteration = self.iter + 1
         return self._record({name: logs}, {name: 1.0})

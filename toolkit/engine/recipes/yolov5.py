@@ -106,7 +106,7 @@ class YOLOv5ParamSchedulerHook(Hook):
 
     def factor(self, epoch: int) -> float:
         """The share of the base rate that belongs to a zero-based epoch."""
-        done = epoch / self.max_epochs
+        done = min(epoch / self.max_epochs, 1)
         left = 1 - done if self.scheduler_type == "linear" else (1 + math.cos(math.pi * done)) / 2
         return self.lr_factor + (1 - self.lr_factor) * left
 

@@ -45,9 +45,15 @@ def output_size(sample: Mapping[str, Any]) -> tuple[int, int]:
 
 
 class Adapter(nn.Module):
-    """Holds a `network` whose label for class i is `labels[i]`."""
+    """Holds a `network` whose label for class i is `labels[i]`.
+
+    Attributes:
+        paired_classes: the classes that were paired with the network's own labels by name, if any were.
+            Predictions are then numbered as these, whichever checkpoint is loaded.
+    """
 
     labels: Tensor
+    paired_classes: list[str] | None = None
 
     def __init__(self, network: nn.Module, labels: Sequence[int], input_format: str) -> None:
         super().__init__()

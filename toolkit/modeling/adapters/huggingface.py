@@ -1,7 +1,9 @@
 """Detectors from Hugging Face `transformers`."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,14 +12,22 @@ from torch.nn import functional as F
 
 from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, output_size
 from toolkit.modeling.postprocessing import detector_postprocess
-from toolkit.structures import Boxes, ImageList, Instances
+from toolkit.structures import Boxes, Instances
 from toolkit.utils.errors import InputError, import_extra
+from toolkit.utils.events import get_event_storage, has_event_storage
+
+_SOURCE_OPTIONS = (
+    *("subfolder", "revision", "cache_dir", "token", "proxies"),
+    *("local_files_only", "force_download", "trust_remote_code"),
+)
 
 
 class HuggingFaceDetector(Adapter):
     """Any model that `AutoModelForObjectDetection` loads, with its own normalisation and post-processing.
 
-    The loader decides the images' size, unless the model's processor asks for one fixed size.
+    The loader decides the images' size, unless the model's processor has a `height` and `width`, or a
+    `max_height` and `max_width`. With a `pad_size`, boxes are fractions of the padded image, as in the labels
+    that such a processor makes. Each term of the loss goes to the event storage, as the model reports it.
 
     Args:
         model: a name on the Hugging Face hub, or a folder.
@@ -27,7 +37,7 @@ class HuggingFaceDetector(Adapter):
         aliases: the model's name for a class, where it differs from the dataset's.
         input_format: the mapper's `image_format`.
         score_threshold: drop predictions that score no higher.
-        options: for `from_pretrained`.
+        options: for `from_pretrained`. Weights are float32 unless these name a `dtype`.
     """
 
     mean: Tensor
@@ -45,17 +55,23 @@ class HuggingFaceDetector(Adapter):
         **options: Any,
     ) -> None:
         transformers = import_extra("transformers", "huggingface")
-        source = {key: options[key] for key in ("revision", "cache_dir", "token") if key in options}
-        if new_classes:
-            if dataset_name is None:
-                raise InputError("new_classes=True needs the dataset_name that has those classes.")
-            names = dict(enumerate(class_names(dataset_name)))
-            ids = {name: label for label, name in names.items()}
-            options |= {"id2label": names, "label2id": ids, "ignore_mismatched_sizes": True}
-        network = transformers.AutoModelForObjectDetection.from_pretrained(model, **options)
+        source = {key: options[key] for key in _SOURCE_OPTIONS if key in options}
+        if "torch_dtype" not in options:
+            options.setdefault("dtype", torch.float32)
+        if new_classes and dataset_name is None:
+            raise InputError("new_classes=True needs the dataset_name that has those classes.")
+        if aliases and (new_classes or dataset_name is None):
+            raise InputError("aliases pair the classes of dataset_name with the model's own. Leave them out.")
+        load = partial(transformers.AutoModelForObjectDetection.from_pretrained, model, **options)
+        if new_classes and dataset_name is not None:
+            stored = transformers.AutoConfig.from_pretrained(model, **source).num_labels
+            network = _with_new_classes(load, class_names(dataset_name), stored)
+        else:
+            network = load()
         labels = list(range(network.config.num_labels))
         if dataset_name is not None and not new_classes:
             labels = labels_by_name(network.config.id2label, dataset_name, aliases, "new_classes=True")
+            self.paired_classes = class_names(dataset_name)
         super().__init__(network, labels, input_format)
 
         self.processor = processor = transformers.AutoImageProcessor.from_pretrained(model, **source)
@@ -63,8 +79,9 @@ class HuggingFaceDetector(Adapter):
         mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) / scale, persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1) / scale, persistent=False)
-        height, width = processor.size.get("height"), processor.size.get("width")
-        self.fixed_size = (height, width) if processor.do_resize and height and width else None
+        size = processor.size if processor.do_resize else None
+        self.fixed_size, self.max_size = _sides(size), _sides(size, "max_")
+        self.pad_size = _sides(getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None))
         self.takes_mask = "pixel_mask" in inspect.signature(network.forward).parameters
         self.score_threshold = score_threshold
 
@@ -72,37 +89,62 @@ class HuggingFaceDetector(Adapter):
         images = [self._prepared(sample) for sample in batch]
         if self.training:
             return self._losses(images, [self.ground_truth(sample) for sample in batch])
-        # Padding changes predictions, so only images of one size run together.
-        if len({image.shape for image in images}) == 1:
-            return self._predict(torch.stack(images), batch)
-        return [self._predict(image[None], [sample])[0] for image, sample in zip(images, batch, strict=True)]
+        # Padding changes predictions, so only images that get the same either way run together.
+        if self.pad_size or len({image.shape for image in images}) == 1:
+            return self._predict(images, batch)
+        return [self._predict([image], [sample])[0] for image, sample in zip(images, batch, strict=True)]
 
     def _prepared(self, sample: Mapping[str, Any]) -> Tensor:
         image = self.rgb(sample)
-        if self.fixed_size:
-            image = F.interpolate(image[None], self.fixed_size, mode="bilinear", antialias=True)[0]
+        size = self.fixed_size or (image.shape[1], image.shape[2])
+        if self.max_size:
+            size = _fitted(size, self.max_size)
+        if self.pad_size and (size[0] > self.pad_size[0] or size[1] > self.pad_size[1]):
+            size = _fitted(size, self.pad_size)
+        if size != image.shape[1:]:
+            image = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
         return (image - self.mean) / self.std
 
-    def _losses(self, images: list[Tensor], truths: list[Instances]) -> dict[str, Tensor]:
-        inputs: dict[str, Any] = {"pixel_values": ImageList.from_tensors(images).tensor, "labels": []}
+    def _inputs(self, images: list[Tensor]) -> tuple[dict[str, Tensor], Tensor]:
+        """The network's padded inputs, and (N, 2) what boxes are fractions of, in widths and heights of
+        each image."""
+        sizes = torch.tensor([image.shape[1:] for image in images])
+        height, width = self.pad_size or sizes.amax(0).tolist()
+
+        def padded(parts: list[Tensor]) -> Tensor:
+            return torch.stack([F.pad(p, (0, width - p.shape[-1], 0, height - p.shape[-2])) for p in parts])
+
+        inputs = {"pixel_values": padded(images).to(self.network.dtype)}
         if self.takes_mask:
-            visible = [torch.ones_like(image[0], dtype=torch.int64) for image in images]
-            inputs["pixel_mask"] = ImageList.from_tensors(visible).tensor
-        for truth in truths:
-            # Boxes are fractions of what the model takes for the image: without a mask, the padding too.
-            padding_hidden = self.takes_mask or self.fixed_size
-            height, width = truth.image_size if padding_hidden else inputs["pixel_values"].shape[-2:]
+            inputs["pixel_mask"] = padded([torch.ones_like(image[0], dtype=torch.int64) for image in images])
+        frames = sizes if self.takes_mask and not self.pad_size else torch.tensor([height, width])
+        return inputs, (frames / sizes).flip(1).to(self.labels.device)
+
+    def _losses(self, images: list[Tensor], truths: list[Instances]) -> dict[str, Tensor]:
+        (inputs, frames), labels = self._inputs(images), []
+        for truth, frame in zip(truths, frames, strict=True):
             corners = truth.gt_boxes.tensor
             boxes = torch.cat([truth.gt_boxes.get_centers(), corners[:, 2:] - corners[:, :2]], dim=1)
-            boxes = boxes / boxes.new_tensor([width, height, width, height])
-            inputs["labels"].append({"class_labels": self.labels[truth.gt_classes], "boxes": boxes})
-        return {"loss": self.network(**inputs).loss}
+            boxes = boxes / (frame * frame.new_tensor(truth.image_size[::-1])).repeat(2)
+            labels.append({"class_labels": self.labels[truth.gt_classes], "boxes": boxes})
+        # The matchers have no arithmetic in 16 bits, and autocast gives them 32.
+        dtype = self.network.dtype
+        with torch.autocast(self.labels.device.type, dtype) if dtype.itemsize == 2 else nullcontext():
+            outputs = self.network(**inputs, labels=labels)
+        if has_event_storage() and (terms := outputs.get("loss_dict")):
+            values = torch.stack([term.detach().float() for term in terms.values()]).tolist()
+            get_event_storage().put_scalars(**dict(zip(terms, values, strict=True)))
+        return {"loss": outputs.loss}
 
-    def _predict(self, images: Tensor, batch: Sequence[Mapping[str, Any]]) -> list[dict[str, Instances]]:
+    def _predict(
+        self, images: list[Tensor], batch: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Instances]]:
         sizes = [output_size(sample) for sample in batch]
-        outputs = self.network(pixel_values=images)
-        # Under autocast these would be scaled to pixels in 16 bits.
-        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        inputs, frames = self._inputs(images)
+        outputs = self.network(**inputs)
+        # In 16 bits they would be scaled to pixels coarsely.
+        outputs.logits = outputs.logits.float()
+        outputs.pred_boxes = outputs.pred_boxes.float() * frames.repeat(1, 2)[:, None]
         results = self.processor.post_process_object_detection(
             outputs, threshold=self.score_threshold, target_sizes=sizes
         )
@@ -112,3 +154,32 @@ class HuggingFaceDetector(Adapter):
             found = self.with_classes(found, result["labels"])
             predictions.append({"instances": detector_postprocess(found, *size)})
         return predictions
+
+
+def _sides(size: Any, prefix: str = "") -> tuple[int, int] | None:
+    """The height and width in one of a processor's sizes, if it has both."""
+    sides = size and (size.get(f"{prefix}height"), size.get(f"{prefix}width"))
+    return sides if sides and all(sides) else None
+
+
+def _fitted(size: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:
+    scale = min(limit[0] / size[0], limit[1] / size[1])
+    return max(int(size[0] * scale), 1), max(int(size[1] * scale), 1)
+
+
+def _with_new_classes(load: Callable[..., Any], names: list[str], stored_count: int) -> Any:
+    """The pretrained network, in which each weight that has a row for each class is untrained."""
+
+    def for_classes(classes: list[str]) -> Any:
+        ids = {name: label for label, name in enumerate(classes)}
+        return load(id2label=dict(enumerate(classes)), label2id=ids, ignore_mismatched_sizes=True)
+
+    network = for_classes(names)
+    if len(names) == stored_count:
+        # transformers renews only what has another shape. The last rows are taken, since a row for
+        # "no object" or for padding comes last.
+        renewed = for_classes(["", *names]).state_dict()
+        for name, weight in network.state_dict().items():
+            if weight.shape != renewed[name].shape:
+                weight.copy_(renewed[name][tuple(slice(-length, None) for length in weight.shape)])
+    return network

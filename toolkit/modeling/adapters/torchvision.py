@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, output_size
 from toolkit.structures import BitMasks, Boxes, Instances, Keypoints, PolygonMasks
 from toolkit.utils.errors import InputError, import_extra, unknown_name
@@ -13,6 +14,9 @@ from toolkit.utils.errors import InputError, import_extra, unknown_name
 
 class TorchvisionDetector(Adapter):
     """Faster, Mask and Keypoint R-CNN, RetinaNet or FCOS, at the image size that the loader gives.
+
+    torchvision counts keypoints as COCO's files do, from the centre of the first pixel. Ours count from its
+    corner, so they move by half a pixel of the original image on the way in and out.
 
     Args:
         model: a builder's name, such as "maskrcnn_resnet50_fpn", or a built model whose label 0 is the
@@ -38,12 +42,19 @@ class TorchvisionDetector(Adapter):
         network: Any = model
         if isinstance(model, str):
             network, labels = _build(model, dataset_name, weights, aliases, options)
-        elif weights or options:
+            if weights and dataset_name:
+                self.paired_classes = class_names(dataset_name)
+        elif weights or aliases or options:
             raise InputError(
-                "weights and a builder's options go with a model's name, not with a built model."
+                "weights, aliases and a builder's options go with a model's name, not with a built model."
             )
         else:
             labels = list(range(1, _label_count(network)))
+            if dataset_name and (count := len(class_names(dataset_name))) != len(labels):
+                raise InputError(
+                    f"The model has {len(labels)} classes beside the background, and {dataset_name!r} has "
+                    f"{count}. Build it with num_classes={count + 1}."
+                )
         super().__init__(network, labels, input_format)
         if network.transform.fixed_size is not None:
             raise InputError(f"{type(network).__name__} needs one fixed image size, which is not supported.")
@@ -53,12 +64,13 @@ class TorchvisionDetector(Adapter):
     def forward(self, batch: Sequence[Mapping[str, Any]]) -> Any:
         images = [self.rgb(sample) / 255 for sample in batch]
         if self.training:
-            return self.network(images, [self._target(self.ground_truth(sample)) for sample in batch])
+            return self.network(images, [self._target(sample) for sample in batch])
         sizes = [output_size(sample) for sample in batch]
         results = self._to_output_size(self.network(images), [image.shape[1:] for image in images], sizes)
         return [{"instances": self._instances(*pair)} for pair in zip(results, sizes, strict=True)]
 
-    def _target(self, truth: Instances) -> dict[str, Tensor]:
+    def _target(self, sample: Mapping[str, Any]) -> dict[str, Tensor]:
+        truth = self.ground_truth(sample)
         target = {"boxes": truth.gt_boxes.tensor, "labels": self.labels[truth.gt_classes]}
         heads = getattr(self.network, "roi_heads", None)
         if heads is not None and heads.has_mask():
@@ -69,10 +81,17 @@ class TorchvisionDetector(Adapter):
                 masks = BitMasks.from_polygon_masks(masks, *truth.image_size)
             target["masks"] = masks.tensor.to(self.labels.device).view(torch.uint8)
         if heads is not None and heads.has_keypoint():
-            none = Keypoints(torch.zeros(0, heads.keypoint_predictor.out_channels, 3))
-            target["keypoints"] = _field(truth, "gt_keypoints", "use_keypoint", none).tensor.to(
-                self.labels.device
-            )
+            count = heads.keypoint_predictor.out_channels
+            points = _field(truth, "gt_keypoints", "use_keypoint", Keypoints(torch.zeros(0, count, 3))).tensor
+            if len(points) and points.shape[1] != count:
+                raise InputError(
+                    f"The model finds {count} keypoints, and the samples have {points.shape[1]}. "
+                    f"Build it with num_keypoints={points.shape[1]}."
+                )
+            height, width = output_size(sample)
+            half_pixel = [truth.image_size[1] / width / 2, truth.image_size[0] / height / 2, 0]
+            points = points.reshape(-1, count, 3) - points.new_tensor(half_pixel)
+            target["keypoints"] = points.to(self.labels.device)
         return target
 
     def _instances(self, result: dict[str, Tensor], size: tuple[int, int]) -> Instances:
@@ -81,7 +100,7 @@ class TorchvisionDetector(Adapter):
             found.pred_masks = result["masks"][:, 0] > 0.5
         if "keypoints" in result:
             scores = result["keypoints_scores"].sigmoid()
-            found.pred_keypoints = torch.cat([result["keypoints"][..., :2], scores[..., None]], dim=2)
+            found.pred_keypoints = torch.cat([result["keypoints"][..., :2] + 0.5, scores[..., None]], dim=2)
         return self.with_classes(found, result["labels"])
 
 
@@ -94,14 +113,36 @@ def _build(
         raise unknown_name("torchvision detector", name, known)
     if dataset_name is None:
         raise InputError(f"To build {name}, give the dataset_name whose classes it should detect.")
+    if sizes := sorted(options.keys() & {"min_size", "max_size"}):
+        raise InputError(f"The loader sets the image size, so leave out {sizes[0]} and resize in the mapper.")
+    if name.startswith("keypoint") and "num_keypoints" not in options:
+        options = {**options, "num_keypoints": _keypoint_count(dataset_name)}
     if weights is None:
+        if aliases:
+            raise InputError("aliases pair classes with those of published weights. Leave them out.")
         count = len(class_names(dataset_name)) + 1
         return models.get_model(name, num_classes=count, **options), list(range(1, count))
     published = models.get_model_weights(name).verify(weights)
+    if (points := published.meta.get("keypoint_names")) and len(points) != options["num_keypoints"]:
+        raise InputError(
+            f"These weights find {len(points)} keypoints, and {dataset_name!r} has "
+            f"{options['num_keypoints']}. Train new ones with weights=None."
+        )
     labels = labels_by_name(
         dict(enumerate(published.meta["categories"])), dataset_name, aliases, "weights=None"
     )
     return models.get_model(name, weights=published, **options), labels
+
+
+def _keypoint_count(dataset_name: str) -> int:
+    class_names(dataset_name)  # loading may fill the metadata
+    if names := MetadataCatalog.get(dataset_name).get("keypoint_names"):
+        return len(names)
+    for record in DatasetCatalog.get(dataset_name):
+        for annotation in record.get("annotations", ()):
+            if len(points := annotation.get("keypoints", ())):
+                return len(points) // 3
+    raise InputError(f"{dataset_name!r} has no keypoints. Set its keypoint_names, or give num_keypoints.")
 
 
 def _label_count(network: Any) -> int:
