@@ -1,6 +1,5 @@
 import copy
 import json
-import logging
 import math
 
 import pytest
@@ -329,7 +328,7 @@ def test_schedulers_within_a_scheduler_get_the_optimiser():
     assert rates_of(param_scheduler=joined, max_iter=4) == pytest.approx([0.002, 0.002, 0.02, 0.01])
 
 
-def test_a_lazy_config_with_detectron2s_keys(caplog):
+def test_a_lazy_config_with_detectron2s_keys():
     from omegaconf import DictConfig
 
     from toolkit.data import Loader
@@ -344,15 +343,11 @@ def test_a_lazy_config_with_detectron2s_keys(caplog):
         "optimizer": L(torch.optim.AdamW)(
             params=L(get_default_optimizer_params)(base_lr="${..lr}", weight_decay_norm=0.0), lr=0.01
         ),
-        "train": {"max_iter": 3, "seed": 1, "device": "cpu", "eval_periods": 1, "own_setting": 1},
+        "train": {"max_iter": 3, "seed": 1, "device": "cpu"},
     }
     cfg = DictConfig(contents, flags={"allow_objects": True})
     before = copy.deepcopy(cfg)
-    with caplog.at_level(logging.WARNING):
-        logging.getLogger("toolkit.engine.assembly.config").addHandler(caplog.handler)
-        runner = Runner.from_cfg(cfg)
-        logging.getLogger("toolkit.engine.assembly.config").removeHandler(caplog.handler)
-    assert {record.getMessage()[-31:] for record in caplog.records} == {"Did you mean train.eval_period?"}
+    runner = Runner.from_cfg(cfg)
     assert runner.train()["fit"]["count"] == 4
     assert [(g["lr"], g["weight_decay"]) for g in runner.optim_wrapper.param_groups] == [
         (0.01, 0.01),

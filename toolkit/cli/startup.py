@@ -10,7 +10,9 @@ from toolkit.utils.collector import collector_paused
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a config file, or its path in the model zoo")
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a config file, its path in the model zoo, or a run's folder"
+    )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="changes to the config, such as train.seed=1"
     )

@@ -127,7 +127,7 @@ def _plain_node(node: Any, path: str, resolve: bool) -> Any:
         if not isinstance(key, str | int | float | bytes) or isinstance(key, enum.Enum):
             raise ConfigError(f"{where}: a key of type {type(key).__name__} cannot be saved.")
         if isinstance(value, str):
-            value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # resolved text must not be resolved again
+            value = literal(value)  # resolved text must not be resolved again
         content[key] = value.path if key == TARGET and isinstance(value, _Name) else value
     kind: Any = OmegaConf.get_type(node)
     if not isinstance(raw, dict):
@@ -136,6 +136,11 @@ def _plain_node(node: Any, path: str, resolve: bool) -> Any:
         content = {field.name: content[field.name] for field in dataclasses.fields(kind) if field.init}
         content[TARGET] = _import_path(kind, path)
     return {TARGET: content.pop(TARGET), **content} if TARGET in content else content
+
+
+def literal(text: str) -> str:
+    """`text` as a config's value, in which "${" refers to nothing."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def _import_path(value: Any, path: str) -> str:

@@ -7,18 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch.distributed as dist
-from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from toolkit.config import LazyConfig
 from toolkit.config.instantiate import ConfigError, config_error
-from toolkit.config.yaml_file import VERSION_KEY
-from toolkit.data.datasets import check_same_classes
-from toolkit.engine.assembly.config import load_config
+from toolkit.engine.assembly.config import check_overrides, load_config
 from toolkit.engine.runner import Runner
-from toolkit.engine.state.work_dir import CONFIG, initial_weights_of
+from toolkit.engine.state.work_dir import initial_weights_of
 from toolkit.evaluation.results_table import format_results
-from toolkit.io import storage
 from toolkit.io.storage import StrPath
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -29,23 +24,19 @@ logger = logging.getLogger(__name__)
 
 def train(config: str, overrides: Sequence[str], resume: bool) -> None:
     """Train, keeping the log and the config in the output folder, and print the last validation."""
-    with _session(config, overrides, **{"resume": True} if resume else {}) as (cfg, runner):
+    with _session(config, overrides, **{"resume": True} if resume else {}) as runner:
         if runner.work_dir is None:
             raise ConfigError(
                 "The config has no train.output_dir, so the trained weights would be lost. Set it."
             )
         setup_logger(runner.work_dir, comm.get_rank())
-        runner.prepare()
-        check_same_classes(_dataset_names(cfg))
-        if comm.is_main_process():
-            _keep_config(cfg, storage.join(runner.work_dir, CONFIG))
         runner.train()
         _print(runner.results)
 
 
 def test(config: str, overrides: Sequence[str], checkpoint: str | None = None) -> None:
     """Test `checkpoint`, or else the weights that the config stands for, and print the results."""
-    with _session(config, overrides) as (_, runner):
+    with _session(config, overrides) as runner:
         if tested := checkpoint:
             runner.load_checkpoint(tested, strict=True)
         elif (last := runner.last_checkpoint()) and _means_the_run(runner, last, overrides):
@@ -91,36 +82,18 @@ def _same_path(first: StrPath, second: StrPath) -> bool:
 
 
 @contextmanager
-def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[tuple[Any, Runner]]:
+def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[Runner]:
     setup_logger(distributed_rank=int(os.environ.get("RANK", 0)))
     joined = dist.is_available() and dist.is_initialized()
     try:
         cfg = load_config(config, overrides)
-        yield cfg, Runner.from_cfg(cfg, **options)
+        check_overrides(cfg, overrides)
+        yield Runner.from_cfg(cfg, **options)
     except OmegaConfBaseException as error:
         raise config_error(error.full_key or config, error) from error
     finally:
         if not joined and comm.get_world_size() > 1:
             dist.destroy_process_group()
-
-
-def _keep_config(cfg: Any, path: str) -> None:
-    if storage.exists(path) and VERSION_KEY.encode() not in storage.read_bytes(path):
-        logger.info("No copy of the config is kept, since %s is somebody's own file.", path)
-        return
-    try:
-        LazyConfig.save(cfg, path)
-    except ConfigError as error:
-        logger.info("No copy of the config is kept. %s", error)
-
-
-def _dataset_names(cfg: Any) -> list[str]:
-    """The registered datasets that training and its validation read, as far as the config shows them."""
-    names: list[str] = []
-    for split in ("train", "val" if OmegaConf.select(cfg, "dataloader.val") else "test"):
-        given = OmegaConf.select(cfg, f"dataloader.{split}.dataset.names", default=[])
-        names += [given] if isinstance(given, str) else given
-    return names
 
 
 def _print(results: Mapping[str, Any]) -> None:

@@ -47,12 +47,16 @@ class TrainingLoop:
     def _validate_if_due(self) -> None:
         """It comes after the checkpoint of its iteration, so a resumed run begins with it."""
 
+    def _ended_early(self) -> bool:
+        """Whether to train no further. All ranks must answer alike."""
+        return False
+
     def _run(self, stop: int) -> None:
         # A resumed run makes this call once more than an unbroken one.
         with separate_rng():
             self._hooks.call("before_train", self)
         self._validate_if_due()
-        while self.iter < stop:
+        while self.iter < stop and not self._ended_early():
             self._iterate()
             self._between_steps(stop)
             self._validate_if_due()

@@ -23,6 +23,7 @@ _DDP_KEYS = inspect.signature(DistributedDataParallel).parameters.keys() - {"mod
 _KEYS = {
     "checkpointer": {"period", "max_to_keep"},
     "ema": {"decay", "warmup"},
+    "amp": {"enabled", "dtype"},
     "ddp": {*_DDP_KEYS, "broadcast_buffers", "fp16_compression"},
 }
 
@@ -46,6 +47,7 @@ class RunOptions:
         checkpointer: `{"period": ..., "max_to_keep": ...}`.
         best_metric: a result such as "bbox/AP". The weights that do best on it are kept as model_best.pth.
         best_mode: "max" or "min". By default, "min" if the metric's name has "loss" in it.
+        patience: stop after this many validations in a row that are no better than the best.
         log_period: always in iterations.
     """
 
@@ -67,11 +69,12 @@ class RunOptions:
     best_mode: str | None = None
     log_period: int = 20
     tensorboard: bool = False
+    patience: int | None = None
 
     def __post_init__(self) -> None:
         if self.max_iter is not None and self.max_epochs is not None:
             raise InputError("Both max_iter and max_epochs are given. Set one of them to None.")
-        for name in ("max_iter", "max_epochs", "iters_per_epoch", "accumulate"):
+        for name in ("max_iter", "max_epochs", "iters_per_epoch", "accumulate", "patience"):
             _check_count(name, getattr(self, name), 1)
         for name in ("eval_period", "log_period"):
             _check_count(name, getattr(self, name), 0)
@@ -88,6 +91,8 @@ class RunOptions:
             _check_count(f"checkpointer.{key}", value, int(key == "max_to_keep"))
         if self.best_mode not in (None, "max", "min"):
             raise InputError(f'best_mode is "max" or "min", not {self.best_mode!r}.')
+        if self.patience and not (self.best_metric and self.eval_period):
+            raise InputError("patience counts validations without gain: give best_metric and eval_period.")
         if not isinstance(self.resume, bool):
             raise InputError(
                 f"resume is True or False, not {self.resume!r}. Name weights in init_checkpoint."

@@ -15,9 +15,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from toolkit.config import MODELS
 from toolkit.config.instantiate import ArgumentError
+from toolkit.data.datasets import check_same_classes
 from toolkit.engine.assembly.build import HOOKS, build_dataloader, build_optim_wrapper
-from toolkit.engine.assembly.calls import lazy, lazy_list
-from toolkit.engine.assembly.config import build_trainer, runner_arguments
+from toolkit.engine.assembly.calls import lazy, lazy_list, without
+from toolkit.engine.assembly.config import build_trainer, runner_arguments, with_arguments
 from toolkit.engine.assembly.parts import Parts
 from toolkit.engine.distributed import DistributedModel, copy_from_first_rank, first_ranks_buffers, join_ranks
 from toolkit.engine.finite import check_weights, checked_means
@@ -26,6 +27,9 @@ from toolkit.engine.options import RunOptions
 from toolkit.engine.recipes.ema import ModelEMA
 from toolkit.engine.recipes.schedules import LRSchedulerHook, build_schedules, lazy_schedules
 from toolkit.engine.state.batches import Batches, epoch_length
+from toolkit.engine.state.classes import classes_of, require_same_classes
+from toolkit.engine.state.run_config import RunConfig, register_saved_datasets
+from toolkit.engine.state.settings import Settings
 from toolkit.engine.state.work_dir import WorkDir, run_folder
 from toolkit.engine.validation import score_predictions, validation_losses
 from toolkit.evaluation.results_table import format_results, scalar_results
@@ -59,6 +63,8 @@ class Runner(TrainingLoop):
 
     Attributes:
         results: those of the last validation during training.
+        classes: the names behind the model's numbers, such as `{"thing_classes": [...]}`: those of the
+            training data, or else of the checkpoint that is loaded.
     """
 
     build_dataloader = staticmethod(build_dataloader)
@@ -114,6 +120,8 @@ class Runner(TrainingLoop):
             self.register_hook(hook)
         self.results: dict[str, Any] = {}
         self.ema: ModelEMA | None = None
+        self.classes = self._paired_classes()
+        self._config: RunConfig | None = None
         self._writers: list[EventWriter] = []
         self._has_weights = self._started = self._checkpoint_due = False
 
@@ -122,13 +130,16 @@ class Runner(TrainingLoop):
         """A Runner from a config with Detectron2's keys or the Runner's own. `overrides` win over both.
 
         If the config has a `trainer`, a lazy call of a multitask trainer, that is built in its place.
+        Training keeps the config in the work folder, with the datasets that were registered for it.
         """
         arguments = runner_arguments(cfg) | overrides
         if "model" not in arguments:
             raise InputError(f"The config has no `model`. Its keys are: {', '.join(map(str, cfg))}.")
-        if cfg.get("trainer") is None:
-            return cls(**arguments)
-        return build_trainer(cfg["trainer"], arguments)
+        register_saved_datasets(cfg)
+        config = RunConfig(cfg, functools.partial(with_arguments, cfg, without(overrides, "resume")))
+        runner = cls(**arguments) if cfg.get("trainer") is None else build_trainer(cfg["trainer"], arguments)
+        runner._config = config
+        return runner
 
     def register_hook(self, hook: Any, priority: int | None = None) -> None:
         """Add a Hook or its config. `priority`, here or in the config, replaces the hook's own."""
@@ -172,6 +183,7 @@ class Runner(TrainingLoop):
             raise InputError("Training needs a length: max_iter or max_epochs, under `train` in a config.")
         with self.storage:
             self.prepare()
+            self.classes = self._trained_classes
             ends = (self.max_iter, None if num_steps is None else self.iter + int(num_steps))
             stop = min(end for end in ends if end is not None)
             self._writers = self._files.open_writers(self.iter, stop)
@@ -181,8 +193,10 @@ class Runner(TrainingLoop):
             finally:
                 while self._writers:
                     self._writers.pop().close()
-                if self.iter != stop or self.iter == self.max_iter:
+                if self.iter != stop or self.iter == self.max_iter or self._ended_early():
                     self._batches.close()
+        if self._ended_early() and not self.results:  # the run that is resumed had ended
+            self.results = self.val()
         return self.results
 
     def val(self) -> dict[str, Any]:
@@ -199,7 +213,8 @@ class Runner(TrainingLoop):
 
     def load_checkpoint(self, path: StrPath, strict: bool = False) -> None:
         """Load weights only. With `strict`, any that is missing or left over is an error."""
-        self._files.load_weights(os.fspath(path), strict)
+        stored = self._files.load_weights(os.fspath(path), strict)
+        self.classes = stored.get("classes", {}) | self._paired_classes()
         self._has_weights = True
         if self.ema:
             self.ema.restart()
@@ -224,6 +239,22 @@ class Runner(TrainingLoop):
         if (seed := self.options.seed) is not None and seed >= 0:
             seed_globals(run_seeds(derive_seed(seed, *keys)), gpus=True)
 
+    def _paired_classes(self) -> dict[str, Any]:
+        """Those of an adapter that has paired its labels by name, and so needs no checkpoint to tell."""
+        names = getattr(self._trained, "paired_classes", None)
+        return {"thing_classes": names} if names else {}
+
+    def _classes_of_data(self) -> dict[str, Any]:
+        names = [name for split in ("train", "val_loss", "val") for name in self._parts.dataset_names(split)]
+        check_same_classes(names)
+        classes = classes_of(names)
+        require_same_classes(self._paired_classes(), classes, "Give the model the training data's name.")
+        return classes
+
+    def _check_resumed_classes(self, stored: Mapping[str, Any]) -> None:
+        remedy = "Register the data with the checkpoint's classes, or start anew from init_checkpoint."
+        require_same_classes(dict(stored), self._trained_classes, remedy)
+
     def _load_initial_weights(self) -> None:
         if self._has_weights:
             return
@@ -242,15 +273,20 @@ class Runner(TrainingLoop):
         with separate_rng():
             self._parts.build_for_validation()
             validates = self._can_validate()
+            self._trained_classes = self._classes_of_data()
         if self.options.best_metric and not validates:
             raise InputError("best_metric needs validation: give a loader and an evaluator for it.")
         self.optim_wrapper.max_iter = self.max_iter
+        self._settings = Settings(self.optim_wrapper.optimizer)
         self._schedules = build_schedules(self._schedule_calls, self.optim_wrapper.optimizer, self.options)
+        self._settings.start(self._schedules)
         for hook in self._schedules:
             self._hooks.add(hook)
         state = None
         if self.options.resume and (path := self.last_checkpoint()):
-            if (state := self._files.load_weights(path, strict=True).get("runner")) is None:
+            stored = self._files.load_weights(path, strict=True)
+            self._check_resumed_classes(stored.get("classes", {}))
+            if (state := stored.get("runner")) is None:
                 raise InputError(
                     f"{path} holds no state of a Runner. To start from it, give init_checkpoint."
                 )
@@ -265,7 +301,9 @@ class Runner(TrainingLoop):
             self._restore(state)
             self._validation_due &= validates
         self._files.prepare(state and state["files"])
-        self._started = True
+        if self._config and self.work_dir and comm.is_main_process():
+            self._config.save(self.work_dir)
+        self.classes, self._started = self._trained_classes, True
 
     def _build_batches(self, seed: int) -> Any:
         return Batches(self.train_dataloader, seed)
@@ -310,12 +348,14 @@ class Runner(TrainingLoop):
         copy_from_first_rank(self._trained.buffers())
         state = self._capture()
         with self._scored_weights():
-            self._files.save(self.iter - 1, self.iter == self.max_iter, state)
+            final = self.iter == self.max_iter or self._ended_early()
+            self._files.save(self.iter - 1, final, state, classes=self.classes)
         comm.synchronize()
 
     def _capture(self) -> dict[str, Any]:
         return super()._capture() | {
             "optim_wrapper": self.optim_wrapper.state_dict(),
+            "settings": self._settings.state_dict(),
             "ema": self.ema.state_dict() if self.ema else None,
             "files": self._files.state_dict(),
         }
@@ -330,13 +370,30 @@ class Runner(TrainingLoop):
             self.ema.load_state_dict(state["ema"])
         self.optim_wrapper.load_state_dict(state["optim_wrapper"])
         super()._restore(state)
+        self._settings.apply(state, self.iter, self.epoch)
 
     def _can_validate(self) -> bool:
         return self._parts.has_loader("val") or self._parts.has_loader("val_loss")
 
     def _validate_if_due(self) -> None:
-        if not self._validation_due:
-            return
+        if self._validation_due:
+            self._validate()
+        if self._ended_early():
+            self._write()
+            logger.info(
+                "Stopping after %d iterations, since %s has not improved in %d validations.",
+                *(self.iter, self.options.best_metric, self._files.validations_since_best),
+            )
+            if self.work_dir:
+                self._save_checkpoint()
+
+    def _ended_early(self) -> bool:
+        """It waits for an accumulation window to close, since only then can a checkpoint be written."""
+        patience = self.options.patience
+        exhausted = patience is not None and self._files.validations_since_best >= patience
+        return exhausted and not self.optim_wrapper.accumulating and self.iter != self.max_iter
+
+    def _validate(self) -> None:
         self._validation_due = False
         self.results = results = self.val()
         scalars = scalar_results(results)
@@ -346,7 +403,7 @@ class Runner(TrainingLoop):
         if results and self.iter != self.max_iter:
             logger.info("Validation after %d iterations:\n%s", self.iter, format_results(results))
         with self._scored_weights():
-            self._files.keep_if_best(self.iter - 1, scalars)
+            self._files.keep_if_best(self.iter - 1, scalars, classes=self.classes)
         for schedule in self._schedules:
             if isinstance(schedule, LRSchedulerHook) and self.options.best_metric:
                 schedule.note_result(scalars[self.options.best_metric])
@@ -365,7 +422,7 @@ class Runner(TrainingLoop):
         with_losses = split == "val" and self._parts.has_loader("val_loss")
         if self._parts.has_loader(split) or not with_losses:
             notify = functools.partial(self._hooks.call, f"after_{split}_iter", self)
-            results.update(score_predictions(self._parts, split, notify))
+            results.update(score_predictions(self._parts, split, self.classes, notify))
         if with_losses:
             results["val"] = validation_losses(self._trained, self._parts.loader("val_loss"))
         return results

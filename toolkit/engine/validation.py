@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from toolkit.engine.assembly.parts import Parts
+from toolkit.engine.state.classes import Classes, Renumbering, classes_of
 from toolkit.evaluation import inference_context, inference_on_dataset
 from toolkit.modeling.adapters import HuggingFaceDetector
 from toolkit.modeling.base import BaseModel, compute_losses
@@ -21,13 +22,19 @@ from toolkit.utils.events import EventStorage
 from toolkit.utils.seeding import run_seeds, seed_globals
 
 
-def score_predictions(parts: Parts, split: str, notify: Callable[[int, Any, Any], None]) -> dict[str, Any]:
-    """The evaluators' results on "val" or "test". `notify` gets each batch's index, inputs and outputs."""
+def score_predictions(
+    parts: Parts, split: str, classes: Classes, notify: Callable[[int, Any, Any], None]
+) -> dict[str, Any]:
+    """The evaluators' results on "val" or "test", for a model that has these `classes`.
+
+    `notify` gets each batch's index, inputs and outputs.
+    """
+    renumber = Renumbering(classes, classes_of(parts.dataset_names(split)))
     model, count = parts.predictor(split), itertools.count()
     step = getattr(model, f"{split}_step", model)
 
     def infer(batch: Any) -> Any:
-        outputs = step(batch)
+        outputs = renumber(step(batch))
         notify(next(count), batch, outputs)
         return outputs
 

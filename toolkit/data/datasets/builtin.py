@@ -123,3 +123,5 @@ def register_all(root: str) -> None:
 
 
 register_all(datasets_root())
+BUILT_IN = dict(DatasetCatalog.data)
+"""The loading function that each built-in name came with."""

@@ -11,6 +11,7 @@ from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_coco_json
+from toolkit.data.datasets.registrations import remembered
 from toolkit.data.datasets.semantic import load_sem_seg
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
 from toolkit.io.storage import StrPath
@@ -62,6 +63,7 @@ def load_coco_json(
     return load_coco_table(json_file, image_root, dataset_name, extra_annotation_keys).records()
 
 
+@remembered("json_file", "image_root", "sem_seg_root")
 def register_coco_instances(
     name: str,
     metadata: Mapping[str, Any],

@@ -15,6 +15,7 @@ from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import panoptic_metadata
 from toolkit.data.datasets.class_numbers import numbers_by_id
 from toolkit.data.datasets.coco import load_coco_table
+from toolkit.data.datasets.registrations import remembered
 from toolkit.data.datasets.semantic import register_sem_seg
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
 from toolkit.io.storage import StrPath
@@ -98,6 +99,7 @@ def load_coco_panoptic_json(
     return PanopticDataset.of(read_panoptic_json(json_file, image_dir), gt_dir, meta).records()
 
 
+@remembered("image_root", "panoptic_root", "panoptic_json", "instances_json")
 def register_coco_panoptic(
     name: str,
     metadata: Mapping[str, Any],
@@ -122,6 +124,7 @@ def register_coco_panoptic(
     MetadataCatalog.get(name).set(**{**paths, "label_divisor": 1000, **metadata})
 
 
+@remembered("image_root", "panoptic_root", "panoptic_json", "sem_seg_root", "instances_json")
 def register_coco_panoptic_separated(
     name: str,
     metadata: Mapping[str, Any],

@@ -10,6 +10,7 @@ from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
 from toolkit.data.datasets.class_numbers import class_names, numbers_by_id
+from toolkit.data.datasets.registrations import remembered
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
@@ -54,6 +55,7 @@ def load_lvis_json(
     return load_lvis_table(json_file, image_root, dataset_name, extra_annotation_keys).records()
 
 
+@remembered("json_file", "image_root")
 def register_lvis_instances(
     name: str, metadata: Mapping[str, Any], json_file: StrPath, image_root: StrPath
 ) -> None:

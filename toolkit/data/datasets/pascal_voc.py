@@ -10,6 +10,7 @@ import numpy as np
 from toolkit.annotations.classes import renumber_classes
 from toolkit.annotations.formats.voc.reader import read_voc_split
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
+from toolkit.data.datasets.registrations import remembered
 from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io.storage import StrPath
 from toolkit.structures import BoxMode
@@ -49,6 +50,7 @@ def load_voc_instances(dirname: StrPath, split: str, class_names: Sequence[str])
     return load_voc_table(dirname, split, class_names).records()
 
 
+@remembered("dirname")
 def register_pascal_voc(
     name: str,
     dirname: StrPath,

@@ -14,6 +14,7 @@ from toolkit.annotations.columns import Strings
 from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
+from toolkit.data.datasets.registrations import remembered
 from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io.images import are_binary_masks
 from toolkit.io.storage import StrPath, entries, join
@@ -80,6 +81,7 @@ def _load_table(
     return replace(dataset, table=table)
 
 
+@remembered("image_root", "sem_seg_root")
 def register_sem_seg(
     name: str,
     metadata: Mapping[str, Any],

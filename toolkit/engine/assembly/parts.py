@@ -1,6 +1,6 @@
 """A Runner's loaders and evaluators, each built when it is first needed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,6 +8,8 @@ from torch import nn
 
 from toolkit import evaluation
 from toolkit.config import MODELS
+from toolkit.config.instantiate import build_child, key_path
+from toolkit.data import MetadataCatalog
 from toolkit.engine.assembly.build import EVALUATORS, lazy_loader
 from toolkit.engine.assembly.calls import Ready, lazy, lazy_list
 from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
@@ -29,6 +31,7 @@ class Parts:
         self._model, self._seed = model, seed
         self._tta = None if tta is None else lazy(tta, MODELS, default=DetectionTTA)
         self._takes_lists = not isinstance(model, BaseModel) or getattr(model, "takes_lists", False)
+        self._loader_specs = loaders
         self._loader_calls = {split: lazy_loader(spec) for split, spec in loaders.items() if spec is not None}
         self._evaluator_calls = {
             split: lazy_list(spec, EVALUATORS, evaluation)
@@ -63,6 +66,13 @@ class Parts:
             )
         return self._loaders[split]
 
+    def dataset_names(self, split: str) -> list[str]:
+        """The registered datasets of a split's evaluators and loader, as far as those tell."""
+        if not self.has_loader(split):
+            return []
+        self.loader(split)  # loading fills the metadata
+        return dataset_names(self._loader_specs[_source(split, self._loader_calls)], self.evaluators(split))
+
     def build_for_validation(self) -> None:
         for split in filter(self.has_loader, ("val", "val_loss")):
             self.loader(split)
@@ -79,6 +89,22 @@ class Parts:
                     raise InputError(f"An evaluator has reset, process and evaluate, unlike {one!r:.80}.")
             self._evaluators[split] = built
         return self._evaluators[split]
+
+
+def dataset_names(loader_spec: Any, evaluators: Iterable[Any] = ()) -> list[str]:
+    """The evaluators' `dataset_name`s, then the `dataset.names` in a loader's config."""
+    names = []
+    for evaluator in evaluators:
+        if isinstance(evaluator, evaluation.DatasetEvaluators):
+            names += dataset_names(None, evaluator._evaluators)
+        names.append(getattr(evaluator, "dataset_name", None))
+    node = loader_spec
+    while isinstance(node, Mapping) and "dataset" in node:
+        node = node["dataset"]
+    if isinstance(node, Mapping) and "names" in node:
+        given = build_child(node, "names", key_path(node))
+        names += given if isinstance(given, list | tuple) else [given]
+    return [name for name in names if isinstance(name, str) and name in MetadataCatalog]
 
 
 def build_loader(call: Callable[..., Any], split: str, seed: int | None, takes_lists: bool) -> Any:

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from toolkit.data.datasets import check_same_classes
 from toolkit.engine.assembly.calls import Call, is_settings, lazy
-from toolkit.engine.assembly.parts import build_task_loader
+from toolkit.engine.assembly.parts import build_task_loader, dataset_names
 from toolkit.engine.distributed import copy_from_first_rank
 from toolkit.engine.finite import checked_means
 from toolkit.engine.multitask.samplers import TaskSampler, get_task_sampler
 from toolkit.engine.runner import Runner
 from toolkit.engine.state.batches import Batches
+from toolkit.engine.state.classes import Renumbering, classes_of, require_same_classes
 from toolkit.evaluation.multitask.evaluator import MultiTaskEvaluator
 from toolkit.evaluation.multitask.metrics import Mean, MetricSet
 from toolkit.evaluation.multitask.task import (
@@ -216,6 +218,22 @@ class MultiTaskBaseTrainer(Runner):
             loaders[name] = given[name] if name in given else open_inputs(task, "train_data")
         return _TaskBatches(loaders, self._tasks_now, seed)
 
+    def _dataset_tasks(self) -> dict[str, DatasetTask]:
+        return {name: task for name, task in self._tasks.items() if isinstance(task, DatasetTask)}
+
+    def _classes_of_data(self) -> dict[str, Any]:
+        tasks = {}
+        for name, task in self._dataset_tasks().items():
+            names = dataset_names(self._loader_specs.get(name), [task.evaluator])
+            check_same_classes(names)
+            tasks[name] = classes_of(names)
+        return {"tasks": tasks}
+
+    def _check_resumed_classes(self, stored: Mapping[str, Any]) -> None:
+        for name, classes in self._trained_classes["tasks"].items():
+            remedy = f"Give the task {name!r} the checkpoint's classes, or start anew from init_checkpoint."
+            require_same_classes(stored.get("tasks", {}).get(name, {}), classes, remedy)
+
     def _distribute(self) -> None:
         # A step uses whichever sub-models it likes, which DistributedDataParallel cannot follow.
         copy_from_first_rank([*self._trained.parameters(), *self._trained.buffers()])
@@ -237,6 +255,9 @@ class MultiTaskBaseTrainer(Runner):
     def _evaluate(self, split: str) -> dict[str, Any]:
         if self._evaluator is None:
             raise InputError("No task has validation_data, a test_loader or task_eval_steps.")
+        for name, task in self._dataset_tasks().items():
+            scored = classes_of(dataset_names(None, [task.evaluator]))
+            task.renumber = Renumbering(self.classes.get("tasks", {}).get(name, {}), scored)
         self._evaluator.global_step = self.iter
         return self._evaluator.evaluate(-1)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,13 +13,17 @@ from torch.optim import Optimizer, lr_scheduler
 
 from toolkit import solver
 from toolkit.engine.assembly.build import HOOKS
-from toolkit.engine.assembly.calls import Call, lazy_list, without
+from toolkit.engine.assembly.calls import Call, lazy_list
 from toolkit.engine.hooks import Hook
 from toolkit.engine.options import RunOptions
 from toolkit.utils.errors import InputError
 
 if TYPE_CHECKING:
     from toolkit.engine.runner import Runner
+
+_PLATEAU_PROGRESS = ("best", "num_bad_epochs", "cooldown_counter", "last_epoch", "_last_lr")
+_PROGRESS = {"last_epoch", "T_cur", "T_i", "_step_count", "_last_lr"}
+_PROGRESS |= {"_get_lr_called_within_step", "_is_initial"}
 
 
 class MultiplierHook(Hook):
@@ -43,6 +48,10 @@ class LRSchedulerHook(Hook):
     """Steps one of PyTorch's schedulers after every epoch, or after every iteration.
 
     ReduceLROnPlateau steps after each validation during training instead, on the run's `best_metric`.
+
+    Attributes:
+        replays: whether its state follows from the number of steps.
+        restored: whether it has loaded a state. It loads none that was saved under other settings.
     """
 
     priority = 70
@@ -50,6 +59,8 @@ class LRSchedulerHook(Hook):
     def __init__(self, scheduler: Any, by_epoch: bool, goal: str) -> None:
         self.scheduler, self.by_epoch, self._goal = scheduler, by_epoch, goal
         self._on_plateau = isinstance(scheduler, lr_scheduler.ReduceLROnPlateau)
+        self._first = copy.deepcopy(scheduler.state_dict())
+        self.replays, self.restored = not self._on_plateau, False
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
@@ -58,11 +69,20 @@ class LRSchedulerHook(Hook):
             return
         if runner.iter:
             self.scheduler.step()
-            return
+        else:
+            self._step_quietly(1)
+
+    def replay(self, iteration: int, epoch: int) -> None:
+        """Step from the start to this place in the run. The optimiser must have its first settings."""
+        self.scheduler.load_state_dict(copy.deepcopy(self._first))
+        self._step_quietly(epoch if self.by_epoch else iteration)
+
+    def _step_quietly(self, count: int) -> None:
         # PyTorch suspects a mistake if the first iteration only accumulates, or the scaler skips it.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
-            self.scheduler.step()
+            for _ in range(count):
+                self.scheduler.step()
 
     def after_train_epoch(self, runner: Runner) -> None:
         if self.by_epoch and not self._on_plateau:
@@ -77,8 +97,21 @@ class LRSchedulerHook(Hook):
         return self.scheduler.state_dict() | ({"goal": self._goal} if self._on_plateau else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state.get("goal", self._goal) == self._goal:
-            self.scheduler.load_state_dict(without(state, "goal"))
+        if self._on_plateau:
+            if state.get("goal") == self._goal:
+                self.scheduler.load_state_dict(self._first | {key: state[key] for key in _PLATEAU_PROGRESS})
+        elif _settings_in(state) == _settings_in(self._first):
+            self.scheduler.load_state_dict(dict(state))
+            self.restored = True
+
+
+def _settings_in(state: Any) -> Any:
+    """A PyTorch scheduler's state, without what its steps change."""
+    if isinstance(state, Mapping):
+        return {key: _settings_in(value) for key, value in state.items() if key not in _PROGRESS}
+    if isinstance(state, list | tuple):
+        return [*map(_settings_in, state)]
+    return state.tolist() if hasattr(state, "tolist") else state
 
 
 def lazy_schedules(specs: Any) -> list[Call]:

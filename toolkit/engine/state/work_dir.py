@@ -17,6 +17,7 @@ from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.checkpoint.detection_checkpoint import LAST
 from toolkit.checkpoint.files import read_checkpoint
 from toolkit.engine.options import RunOptions
+from toolkit.engine.state.run_config import CONFIG
 from toolkit.io import storage
 from toolkit.io.storage import StrPath
 from toolkit.utils import comm, events
@@ -25,7 +26,6 @@ from toolkit.utils.errors import unknown_name
 logger = logging.getLogger(__name__)
 
 _METRICS = "metrics.json"
-CONFIG = "config.yaml"
 _CUT_SHORT = re.compile(r"\.\w{12}\.partial")
 _PERIODIC = re.compile(r"model_(\d{7,})\.pth")
 _OURS = re.compile(LAST + r"|model_(\d{7,}|final|best)\.pth|metrics\.json|events\.out\.tfevents\..*")
@@ -68,6 +68,7 @@ class WorkDir:
         self._options = options
         self._checkpointer = DetectionCheckpointer(model, path or "")
         self.best: float | None = None
+        self.validations_since_best = 0
         self._init_checkpoint = os.fspath(options.init_checkpoint or "")
 
     def last_checkpoint(self) -> str | None:
@@ -85,6 +86,7 @@ class WorkDir:
             self._init_checkpoint = resumed["init_checkpoint"]
         if resumed and resumed["goal"] == self._options.goal:
             self.best = resumed["best"]
+            self.validations_since_best = resumed.get("validations_since_best", 0)
         elif resumed and resumed["best"] is not None and self._options.best_metric:
             logger.warning(
                 "The best is now by %s, so the next validation replaces model_best.pth.", self._options.goal
@@ -130,22 +132,23 @@ class WorkDir:
     def state_dict(self) -> dict[str, Any]:
         return {
             "best": self.best,
+            "validations_since_best": self.validations_since_best,
             "goal": self._options.goal,
             "metrics_size": self._metrics_size(),
             "init_checkpoint": self._init_checkpoint,
         }
 
-    def save(self, iteration: int, final: bool, state: Mapping[str, Any]) -> None:
+    def save(self, iteration: int, final: bool, state: Mapping[str, Any], **names: Any) -> None:
         """Write the checkpoint to resume from, and only then delete those beyond `max_to_keep`."""
         name = "model_final" if final else f"model_{iteration:07d}"
-        self._checkpointer.save(name, iteration=iteration, runner=state)
+        self._checkpointer.save(name, iteration=iteration, runner=state, **names)
         if self._path and (keep := self._options.checkpointer.get("max_to_keep")):
             matches = filter(None, map(_PERIODIC.fullmatch, storage.entries(self._path)[0]))
             so_far = sorted((int(match[1]), match[0]) for match in matches if int(match[1]) <= iteration)
             for _, old in so_far[:-keep]:
                 storage.remove(self._file(old))
 
-    def keep_if_best(self, iteration: int, results: Mapping[str, Any]) -> None:
+    def keep_if_best(self, iteration: int, results: Mapping[str, Any], **names: Any) -> None:
         """Write model_best.pth if the flattened `results` are the best so far."""
         if not (name := self._options.best_metric):
             return
@@ -153,9 +156,12 @@ class WorkDir:
             raise unknown_name("validation result (best_metric)", name, results)
         value = float(results[name])
         sign = -1 if self._options.best_direction == "min" else 1
+        self.validations_since_best += 1
         if math.isfinite(value) and (self.best is None or sign * value > sign * self.best):
-            self.best = value
-            self._checkpointer.save("model_best", tag=False, iteration=iteration, metrics={name: value})
+            self.best, self.validations_since_best = value, 0
+            self._checkpointer.save(
+                "model_best", tag=False, iteration=iteration, metrics={name: value}, **names
+            )
 
     def open_writers(self, start: int, stop: int) -> list[events.EventWriter]:
         """A progress bar on a terminal or else log lines, JSON lines, and TensorBoard if it is asked for."""

@@ -1,7 +1,7 @@
 """What one task reads, how its loss is computed and what is measured."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -123,6 +123,9 @@ class DatasetTask(Task):
         train_loader: for training, in which the model returns its losses.
     """
 
+    renumber: Callable[[Any], Any] | None = None
+    """Gives predictions the evaluator's class numbers. A trainer sets it from its checkpoint's names."""
+
     def __init__(
         self,
         name: str,
@@ -152,7 +155,8 @@ class DatasetTask(Task):
         return {**losses, self.loss: sum(losses.values())}
 
     def validation_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
-        self.evaluator.process(inputs, self.inference_step(inputs, model))
+        outputs = self.inference_step(inputs, model)
+        self.evaluator.process(inputs, self.renumber(outputs) if self.renumber else outputs)
         return {}
 
 
