@@ -33,6 +33,7 @@ class CityscapesEvaluator(PerImageEvaluator):
         self, dataset_name: str, output_dir: StrPath | None = None, *, distributed: bool = True
     ) -> None:
         super().__init__(distributed, output_dir)
+        self.dataset_name = dataset_name
         self._metadata = MetadataCatalog.get(dataset_name)
         self._truths = files_by_frame(self._metadata.gt_dir, self._truth_suffix)
 

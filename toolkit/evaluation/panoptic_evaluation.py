@@ -36,6 +36,7 @@ class COCOPanopticEvaluator(PerImageEvaluator):
         self, dataset_name: str, output_dir: StrPath | None = None, *, distributed: bool = True
     ) -> None:
         super().__init__(distributed, output_dir)
+        self.dataset_name = dataset_name
         self._metadata = metadata = MetadataCatalog.get(dataset_name)
         if not hasattr(metadata, "panoptic_json"):
             DatasetCatalog.get(dataset_name)  # A dataset that is registered by its path fills it in now.

@@ -56,7 +56,7 @@ class SemSegEvaluator(PerImageEvaluator):
         ignore_label: int | None = None,
     ) -> None:
         super().__init__(distributed, output_dir)
-        self._dataset_name, self._load = dataset_name, sem_seg_loading_fn
+        self.dataset_name, self._load = dataset_name, sem_seg_loading_fn
         records = DatasetCatalog.get(dataset_name)
         if unlabelled := [record["file_name"] for record in records if "sem_seg_file_name" not in record]:
             raise InputError(
@@ -99,7 +99,7 @@ class SemSegEvaluator(PerImageEvaluator):
         own_names = {key: name for name, key in self._keys.items()}
         if unknown := records.keys() - own_names.keys():
             raise InputError(
-                f"Another rank has {min(unknown)} in {self._dataset_name}, and the first has not. "
+                f"Another rank has {min(unknown)} in {self.dataset_name}, and the first has not. "
                 "Give all ranks the same images, under the same names."
             )
         counts = {own_names[key]: record for key, record in records.items()}
@@ -129,9 +129,7 @@ class SemSegEvaluator(PerImageEvaluator):
 
     def _count(self, file_name: str, classes: np.ndarray | None) -> np.ndarray:
         if file_name not in self.input_file_to_gt_file:
-            raise InputError(
-                f"{file_name} is not an image of {self._dataset_name}. Check the dataset's name."
-            )
+            raise InputError(f"{file_name} is not an image of {self.dataset_name}. Check the dataset's name.")
         path = self.input_file_to_gt_file[file_name]
         # Widening to int, which other loaders are asked for, would take longer than all the rest.
         if self._load is load_image_into_numpy_array:

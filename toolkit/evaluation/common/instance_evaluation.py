@@ -84,6 +84,7 @@ class InstanceEvaluator(PerImageEvaluator):
             tasks = [main.task]
         truth = load_ground_truth(ground_truth)
         self.ground_truth, self.metadata, self._category_ids = truth.table, truth.metadata, truth.category_ids
+        self.dataset_name = truth.metadata.get("name")
         self._open_ended = truth.open_ended
         self._written_ids = truth.written_ids() if self._output_dir else ([], [])
         self.results: dict[str, EvaluationResult] = {}

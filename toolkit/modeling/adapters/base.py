@@ -39,11 +39,6 @@ def labels_by_name(
     return found
 
 
-def output_size(sample: Mapping[str, Any]) -> tuple[int, int]:
-    height, width = sample["image"].shape[-2:]
-    return sample.get("height", height), sample.get("width", width)
-
-
 class Adapter(nn.Module):
     """Holds a `network` whose label for class i is `labels[i]`.
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, output_size
+from toolkit.data.collate import HuggingFaceCollator, original_size
+from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name
 from toolkit.modeling.postprocessing import detector_postprocess
 from toolkit.structures import Boxes, Instances
 from toolkit.utils.errors import InputError, import_extra
@@ -39,9 +39,6 @@ class HuggingFaceDetector(Adapter):
         score_threshold: drop predictions that score no higher.
         options: for `from_pretrained`. Weights are float32 unless these name a `dtype`.
     """
-
-    mean: Tensor
-    std: Tensor
 
     def __init__(
         self,
@@ -74,63 +71,34 @@ class HuggingFaceDetector(Adapter):
             self.paired_classes = class_names(dataset_name)
         super().__init__(network, labels, input_format)
 
-        self.processor = processor = transformers.AutoImageProcessor.from_pretrained(model, **source)
-        scale = processor.rescale_factor if processor.do_rescale else 1.0
-        mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) / scale, persistent=False)
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1) / scale, persistent=False)
-        size = processor.size if processor.do_resize else None
-        self.fixed_size, self.max_size = _sides(size), _sides(size, "max_")
-        self.pad_size = _sides(getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None))
-        self.takes_mask = "pixel_mask" in inspect.signature(network.forward).parameters
+        self.processor = transformers.AutoImageProcessor.from_pretrained(model, **source)
+        takes_mask = "pixel_mask" in inspect.signature(network.forward).parameters
+        self.collator = HuggingFaceCollator(self.processor, input_format, pixel_mask=takes_mask)
         self.score_threshold = score_threshold
 
     def forward(self, batch: Sequence[Mapping[str, Any]]) -> Any:
-        images = [self._prepared(sample) for sample in batch]
+        images = [self.collator.prepare(self.rgb(sample)) for sample in batch]
         if self.training:
             return self._losses(images, [self.ground_truth(sample) for sample in batch])
         # Padding changes predictions, so only images that get the same either way run together.
-        if self.pad_size or len({image.shape for image in images}) == 1:
+        if self.collator.pad_size or len({image.shape for image in images}) == 1:
             return self._predict(images, batch)
         return [self._predict([image], [sample])[0] for image, sample in zip(images, batch, strict=True)]
 
-    def _prepared(self, sample: Mapping[str, Any]) -> Tensor:
-        image = self.rgb(sample)
-        size = self.fixed_size or (image.shape[1], image.shape[2])
-        if self.max_size:
-            size = _fitted(size, self.max_size)
-        if self.pad_size and (size[0] > self.pad_size[0] or size[1] > self.pad_size[1]):
-            size = _fitted(size, self.pad_size)
-        if size != image.shape[1:]:
-            image = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
-        return (image - self.mean) / self.std
-
-    def _inputs(self, images: list[Tensor]) -> tuple[dict[str, Tensor], Tensor]:
-        """The network's padded inputs, and (N, 2) what boxes are fractions of, in widths and heights of
-        each image."""
-        sizes = torch.tensor([image.shape[1:] for image in images])
-        height, width = self.pad_size or sizes.amax(0).tolist()
-
-        def padded(parts: list[Tensor]) -> Tensor:
-            return torch.stack([F.pad(p, (0, width - p.shape[-1], 0, height - p.shape[-2])) for p in parts])
-
-        inputs = {"pixel_values": padded(images).to(self.network.dtype)}
-        if self.takes_mask:
-            inputs["pixel_mask"] = padded([torch.ones_like(image[0], dtype=torch.int64) for image in images])
-        frames = sizes if self.takes_mask and not self.pad_size else torch.tensor([height, width])
-        return inputs, (frames / sizes).flip(1).to(self.labels.device)
+    def _inputs(self, images: list[Tensor], truths: list[Instances] | None = None) -> dict[str, Any]:
+        inputs = self.collator.inputs(images, truths)
+        return inputs | {"pixel_values": inputs["pixel_values"].to(self.network.dtype)}
 
     def _losses(self, images: list[Tensor], truths: list[Instances]) -> dict[str, Tensor]:
-        (inputs, frames), labels = self._inputs(images), []
-        for truth, frame in zip(truths, frames, strict=True):
-            corners = truth.gt_boxes.tensor
-            boxes = torch.cat([truth.gt_boxes.get_centers(), corners[:, 2:] - corners[:, :2]], dim=1)
-            boxes = boxes / (frame * frame.new_tensor(truth.image_size[::-1])).repeat(2)
-            labels.append({"class_labels": self.labels[truth.gt_classes], "boxes": boxes})
+        # Without their masks, which a detector would not read.
+        boxes = [
+            Instances(t.image_size, gt_boxes=t.gt_boxes, gt_classes=self.labels[t.gt_classes]) for t in truths
+        ]
+        inputs = self._inputs(images, boxes)
         # The matchers have no arithmetic in 16 bits, and autocast gives them 32.
         dtype = self.network.dtype
         with torch.autocast(self.labels.device.type, dtype) if dtype.itemsize == 2 else nullcontext():
-            outputs = self.network(**inputs, labels=labels)
+            outputs = self.network(**inputs)
         if has_event_storage() and (terms := outputs.get("loss_dict")):
             values = torch.stack([term.detach().float() for term in terms.values()]).tolist()
             get_event_storage().put_scalars(**dict(zip(terms, values, strict=True)))
@@ -139,12 +107,13 @@ class HuggingFaceDetector(Adapter):
     def _predict(
         self, images: list[Tensor], batch: Sequence[Mapping[str, Any]]
     ) -> list[dict[str, Instances]]:
-        sizes = [output_size(sample) for sample in batch]
-        inputs, frames = self._inputs(images)
-        outputs = self.network(**inputs)
+        sizes = [original_size(sample) for sample in batch]
+        outputs = self.network(**self._inputs(images))
         # In 16 bits they would be scaled to pixels coarsely.
-        outputs.logits = outputs.logits.float()
-        outputs.pred_boxes = outputs.pred_boxes.float() * frames.repeat(1, 2)[:, None]
+        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        if padded := self.collator.pad_size:
+            stretch = [[padded[1] / image.shape[2], padded[0] / image.shape[1]] * 2 for image in images]
+            outputs.pred_boxes = outputs.pred_boxes * outputs.pred_boxes.new_tensor(stretch)[:, None]
         results = self.processor.post_process_object_detection(
             outputs, threshold=self.score_threshold, target_sizes=sizes
         )
@@ -154,17 +123,6 @@ class HuggingFaceDetector(Adapter):
             found = self.with_classes(found, result["labels"])
             predictions.append({"instances": detector_postprocess(found, *size)})
         return predictions
-
-
-def _sides(size: Any, prefix: str = "") -> tuple[int, int] | None:
-    """The height and width in one of a processor's sizes, if it has both."""
-    sides = size and (size.get(f"{prefix}height"), size.get(f"{prefix}width"))
-    return sides if sides and all(sides) else None
-
-
-def _fitted(size: tuple[int, int], limit: tuple[int, int]) -> tuple[int, int]:
-    scale = min(limit[0] / size[0], limit[1] / size[1])
-    return max(int(size[0] * scale), 1), max(int(size[1] * scale), 1)
 
 
 def _with_new_classes(load: Callable[..., Any], names: list[str], stored_count: int) -> Any:

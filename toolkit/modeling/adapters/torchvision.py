@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, output_size
-from toolkit.structures import BitMasks, Boxes, Instances, Keypoints, PolygonMasks
+from toolkit.data.collate import original_size, torchvision_target
+from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name
+from toolkit.structures import BitMasks, Boxes, Instances, Keypoints
 from toolkit.utils.errors import InputError, import_extra, unknown_name
 
 
@@ -65,34 +66,29 @@ class TorchvisionDetector(Adapter):
         images = [self.rgb(sample) / 255 for sample in batch]
         if self.training:
             return self.network(images, [self._target(sample) for sample in batch])
-        sizes = [output_size(sample) for sample in batch]
+        sizes = [original_size(sample) for sample in batch]
         results = self._to_output_size(self.network(images), [image.shape[1:] for image in images], sizes)
         return [{"instances": self._instances(*pair)} for pair in zip(results, sizes, strict=True)]
 
     def _target(self, sample: Mapping[str, Any]) -> dict[str, Tensor]:
         truth = self.ground_truth(sample)
-        target = {"boxes": truth.gt_boxes.tensor, "labels": self.labels[truth.gt_classes]}
+        wanted = Instances(truth.image_size, gt_boxes=truth.gt_boxes, gt_classes=truth.gt_classes)
         heads = getattr(self.network, "roi_heads", None)
         if heads is not None and heads.has_mask():
-            masks = _field(
-                truth, "gt_masks", "use_instance_mask", BitMasks(torch.zeros(0, *truth.image_size))
-            )
-            if isinstance(masks, PolygonMasks):
-                masks = BitMasks.from_polygon_masks(masks, *truth.image_size)
-            target["masks"] = masks.tensor.to(self.labels.device).view(torch.uint8)
+            no_masks = BitMasks(torch.zeros(0, *truth.image_size))
+            wanted.gt_masks = _field(truth, "gt_masks", "use_instance_mask", no_masks)
         if heads is not None and heads.has_keypoint():
             count = heads.keypoint_predictor.out_channels
-            points = _field(truth, "gt_keypoints", "use_keypoint", Keypoints(torch.zeros(0, count, 3))).tensor
-            if len(points) and points.shape[1] != count:
+            wanted.gt_keypoints = _field(
+                truth, "gt_keypoints", "use_keypoint", Keypoints(torch.zeros(0, count, 3))
+            )
+            if (given := wanted.gt_keypoints.tensor.shape[1]) != count:
                 raise InputError(
-                    f"The model finds {count} keypoints, and the samples have {points.shape[1]}. "
-                    f"Build it with num_keypoints={points.shape[1]}."
+                    f"The model finds {count} keypoints, and the samples have {given}. "
+                    f"Build it with num_keypoints={given}."
                 )
-            height, width = output_size(sample)
-            half_pixel = [truth.image_size[1] / width / 2, truth.image_size[0] / height / 2, 0]
-            points = points.reshape(-1, count, 3) - points.new_tensor(half_pixel)
-            target["keypoints"] = points.to(self.labels.device)
-        return target
+        target = torchvision_target(wanted, original_size(sample)) | {"labels": self.labels[truth.gt_classes]}
+        return {key: value.to(self.labels.device) for key, value in target.items()}
 
     def _instances(self, result: dict[str, Tensor], size: tuple[int, int]) -> Instances:
         found = Instances(size, pred_boxes=Boxes(result["boxes"]), scores=result["scores"])
@@ -152,13 +148,13 @@ def _label_count(network: Any) -> int:
 
 
 def _field(truth: Instances, name: str, option: str, empty: Any) -> Any:
-    if truth.has(name):
-        return truth.get(name)
-    if len(truth):
+    if not len(truth):
+        return empty
+    if not truth.has(name):
         raise InputError(
             f"This model trains on {name}, which the samples lack. Give the mapper {option}=True."
         )
-    return empty
+    return truth.get(name)
 
 
 def _keep_size(image: Tensor, target: Any = None) -> tuple[Tensor, Any]:
