@@ -17,6 +17,7 @@ from toolkit.data.datasets import register_coco_instances, register_dataset
 from toolkit.engine import MultiTask, MultiTaskBaseTrainer, Runner, load_config
 from toolkit.engine.state.classes import Renumbering
 from toolkit.evaluation import COCOEvaluator, DatasetTask
+from toolkit.modeling.adapters.base import Adapter
 from toolkit.structures import Boxes, Instances
 from toolkit.utils.errors import InputError
 
@@ -147,6 +148,12 @@ def test_keypoints_and_label_maps_are_renumbered():
         Renumbering(model, {"keypoint_names": ["nose", "ear"]})([{"instances": found}])
     with pytest.raises(InputError, match="panoptic"):
         Renumbering(model, dataset)([{"panoptic_seg": None}])
+
+
+def test_an_adapter_must_take_the_mappers_colour_order():
+    runner = Runner.from_cfg(config("pets"), model=Adapter(Memory(), [0, 1], "BGR"))
+    with pytest.raises(InputError, match="image_format is RGB"):
+        runner.test()
 
 
 def test_an_override_that_nothing_reads_is_refused(capsys):

@@ -17,6 +17,7 @@ from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, Tabl
 from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPOINT_CONNECTION_RULES
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_panoptic import PanopticDataset, describe_segments
+from toolkit.data.datasets.registrations import remembered
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
 from toolkit.io import storage
 from toolkit.io.storage import StrPath
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 _EDGE_COLOR = (102, 204, 255)
 
 
+@remembered("path", "images")
 def register_dataset(
     name: str,
     path: StrPath,

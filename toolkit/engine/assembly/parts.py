@@ -13,6 +13,7 @@ from toolkit.data import MetadataCatalog
 from toolkit.engine.assembly.build import EVALUATORS, lazy_loader
 from toolkit.engine.assembly.calls import Ready, lazy, lazy_list
 from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
+from toolkit.modeling.adapters.base import Adapter
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import derive_seed, equal_seeds, separate_rng
 
@@ -61,6 +62,7 @@ class Parts:
             )
         split = _source(split, self._loader_calls)
         if split not in self._loaders:
+            _check_colour_order(self._model, self._loader_specs[split])
             self._loaders[split] = build_loader(
                 self._loader_calls[split], split, self._seed, self._takes_lists
             )
@@ -89,6 +91,14 @@ class Parts:
                     raise InputError(f"An evaluator has reset, process and evaluate, unlike {one!r:.80}.")
             self._evaluators[split] = built
         return self._evaluators[split]
+
+
+def _check_colour_order(model: nn.Module, loader_spec: Any) -> None:
+    mapper = loader_spec.get("mapper") if isinstance(loader_spec, Mapping) else None
+    given = mapper.get("image_format") if isinstance(mapper, Mapping) else None
+    taken = {module.input_format for module in model.modules() if isinstance(module, Adapter)}
+    if given in ("RGB", "BGR") and taken - {given}:
+        raise InputError(f"The mapper's image_format is {given}. Give the model that as its input_format.")
 
 
 def dataset_names(loader_spec: Any, evaluators: Iterable[Any] = ()) -> list[str]:
