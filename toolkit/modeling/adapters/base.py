@@ -63,6 +63,11 @@ class Adapter(nn.Module):
 
     def rgb(self, sample: Mapping[str, Any]) -> Tensor:
         """The image as (3, H, W) floats from 0 to 255, on the network's device."""
+        if not self.training and sample.get("reframed"):
+            raise InputError(
+                "The mapper cropped, padded or moved this image, so predictions cannot be scaled back to the "
+                "original. Let the test mapper only resize."
+            )
         image = sample["image"].to(self.labels.device, non_blocking=True)
         return (image.flip(0) if self.input_format == "BGR" else image).float()
 
