@@ -38,6 +38,7 @@ def on_ranks(monkeypatch):
                 patch.setattr(comm, "get_rank", lambda rank=rank: rank)
                 patch.setattr(comm, "get_world_size", lambda: world_size)
                 patch.setattr(comm, "shared_random_seed", lambda: 9)
+                patch.setattr(comm, "all_gather", lambda value: [value] * world_size)
                 made.append(make())
         return made
 
@@ -63,8 +64,8 @@ print(json.dumps([streams, factors.tolist(), list(iter(groups))]))
 @pytest.mark.parametrize("expression", [*ENDLESS, MIXED])
 def test_ranks_take_turns_on_one_stream(expression, on_ranks):
     whole = first(build(expression), 9000)
-    for rank, sampler in enumerate(on_ranks(3, lambda: build(expression))):
-        assert first(sampler, 3000) == whole[rank::3]
+    sampler = build(expression)
+    assert on_ranks(3, lambda: first(sampler, 3000)) == [whole[rank::3] for rank in range(3)]
     assert {type(index) for index in whole} == {int}
 
 
@@ -100,15 +101,19 @@ def test_mixing_follows_the_weights_and_uses_each_dataset_up():
 
 @pytest.mark.parametrize("size", [1, 4, 10, 12])
 def test_finite_samplers_cover_the_dataset(size, on_ranks):
-    shares = on_ranks(4, lambda: samplers.InferenceSampler(size))
+    def shares_of(sampler):
+        shares = on_ranks(4, lambda: (len(sampler), list(sampler)))
+        assert all(length == len(share) for length, share in shares)
+        return [share for _, share in shares]
+
+    shares = shares_of(samplers.InferenceSampler(size))
     assert [index for share in shares for index in share] == list(range(size))
     assert np.ptp([len(share) for share in shares]) <= 1
-    exact = on_ranks(4, lambda: samplers.DefaultSampler(range(size), round_up=False))
+    exact = shares_of(samplers.DefaultSampler(range(size), round_up=False))
     assert sorted(index for share in exact for index in share) == list(range(size))
-    even = on_ranks(4, lambda: samplers.DefaultSampler(range(size)))
+    even = shares_of(samplers.DefaultSampler(range(size)))
     assert {index for share in even for index in share} == set(range(size))
     assert {len(share) for share in even} == {-(-size // 4)}
-    assert all(len(share) == len(list(share)) for share in exact + even)
 
 
 def test_neighbouring_seeds_share_no_epoch():

@@ -27,7 +27,6 @@ from toolkit.data.samplers import (
     TrainingSampler,
 )
 from toolkit.data.samplers.base import SeededSampler
-from toolkit.utils import comm
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.seeding import worker_init_reset_seed
 
@@ -64,21 +63,11 @@ def build_batch_data_loader(
         single_gpu_batch_size: each rank's batch size, given in place of `total_batch_size` (then 0).
         kwargs: any option of `Loader`, such as `aspect_ratio_grouping`, `num_workers` and `seed`.
     """
-    world_size = comm.get_world_size()
-    if single_gpu_batch_size:
-        if total_batch_size:
-            raise InputError(
-                "Give either `total_batch_size` or `single_gpu_batch_size`, and 0 for the other."
-            )
-        batch_size = single_gpu_batch_size
-    elif total_batch_size <= 0 or total_batch_size % world_size:
-        raise InputError(
-            f"`total_batch_size` must be a positive multiple of the number of ranks, {world_size}, "
-            f"not {total_batch_size}."
-        )
-    else:
-        batch_size = total_batch_size // world_size
-    return Loader(dataset, sampler, batch_size, drop_last=drop_last, **kwargs)
+    if not single_gpu_batch_size:
+        return Loader(dataset, sampler, total_batch_size=total_batch_size, drop_last=drop_last, **kwargs)
+    if total_batch_size:
+        raise InputError("Give either `total_batch_size` or `single_gpu_batch_size`, and 0 for the other.")
+    return Loader(dataset, sampler, single_gpu_batch_size, drop_last=drop_last, **kwargs)
 
 
 def _mapped(dataset: Any, mapper: Mapper | None) -> Any:

@@ -8,10 +8,11 @@ import psutil
 import pytest
 from torch.utils.data import ConcatDataset, get_worker_info
 
-from tests.data.loading.support import Stream, endless_loader, records
+from tests.data.loading.support import ResumableStream, Stream, endless_loader, records
 from toolkit.data import DatasetFromList, Loader, MapDataset
 from toolkit.data.loading.workers import WorkerError
-from toolkit.utils.errors import InputError
+from toolkit.data.samplers import TrainingSampler
+from toolkit.utils.errors import InputError, ToolkitError
 
 
 def failing_at_7(action, **options):
@@ -48,6 +49,52 @@ def test_awkward_errors_do_not_end_the_pass_quietly(count):
             list(failing_at_7(action, num_workers=count))
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(Loader(range(3), num_workers=count, collate_fn=lambda _: next(iter(()))))
+
+
+def outcomes(next_batch, count):
+    seen = []
+    for _ in range(count):
+        try:
+            seen.append(next_batch())
+        except ZeroDivisionError:
+            seen.append("error")
+    return seen
+
+
+def not_3(item):
+    return item + 0 // (item - 3)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize(
+    ("dataset", "collate_fn", "rest"),
+    [
+        (MapDataset(range(7), not_3), None, [[4, 5], [6]]),
+        (range(7), lambda batch: [*map(not_3, batch)], [[4, 5], [6]]),
+        (MapDataset(Stream(range(7)), not_3), None, [[2, 4], [5, 6]]),
+        (MapDataset(Stream(range(7)), int), lambda batch: [*map(not_3, batch)], [[4, 5], [6]]),
+    ],
+)
+def test_the_pass_goes_on_after_an_error_that_was_caught(dataset, collate_fn, rest, count):
+    batches = iter(Loader(dataset, None, 2, num_workers=count, collate_fn=collate_fn))
+    assert outcomes(lambda: next(batches, None), 5) == [[0, 1], "error", *rest, None]
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_new_iterator_goes_on_after_the_error_too(count):
+    loader = Loader(MapDataset(range(7), not_3), TrainingSampler(7, shuffle=False), 2, num_workers=count)
+    assert outcomes(lambda: next(iter(loader)), 3) == [[0, 1], "error", [4, 5]]
+    stream = MapDataset(ResumableStream(records()[2:]), lambda record: not_3(record["id"]))
+    loader = Loader(stream, None, 2, num_workers=count)
+    assert outcomes(lambda: next(iter(loader)), 3) == ["error", [2, 4], [5, 6]]
+
+
+def test_a_pass_that_cannot_go_on_does_not_seem_to_have_ended():
+    batches = iter(Loader(MapDataset(range(4), os._exit), num_workers=1))
+    with pytest.raises(WorkerError):
+        next(batches)
+    with pytest.raises(ToolkitError, match="cannot go on after WorkerError"):
+        next(batches)
 
 
 def test_a_sample_that_cannot_be_sent_is_an_error():

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -15,6 +16,7 @@ from tests.data.loading.support import endless_loader, records, summary, take
 from toolkit.data import DatasetFromList, Loader, MapDataset
 from toolkit.data.loading import loader as loader_module
 from toolkit.data.loading import shared_memory
+from toolkit.data.loading.pinning import pinning_thread
 from toolkit.data.samplers import TrainingSampler
 from toolkit.structures import Boxes, Instances
 from toolkit.utils import buffers
@@ -77,11 +79,15 @@ def test_a_mapper_may_reuse_or_repeat_its_arrays():
     assert all(holds(tensor, i) for i, sample in enumerate(samples) for tensor in sample)
 
 
-def test_a_forked_child_keeps_the_batch_that_it_was_given():
+@pytest.mark.parametrize("closes_descriptors", [False, True])
+def test_a_forked_child_keeps_the_batch_that_it_was_given(closes_descriptors):
     context = multiprocessing.get_context("fork")
-    go = context.Event()
+    ready, go = context.Event(), context.Event()
 
     def check(tensor):
+        if closes_descriptors:
+            os.closerange(3, 4096)
+        ready.set()
         go.wait()
         os._exit(0 if holds(tensor, 1) else 1)
 
@@ -89,10 +95,24 @@ def test_a_forked_child_keeps_the_batch_that_it_was_given():
     next(batches)
     child = context.Process(target=check, args=(next(batches)[0],))
     child.start()
+    ready.wait()
     collections.deque(batches, 0)
+    assert shared_memory._children
     go.set()
     child.join()
     assert child.exitcode == 0
+    shared_memory._forget_ended_children()
+    assert not shared_memory._children
+
+
+def test_the_pinning_thread_alone_is_limited_to_one_core():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    with pinning_thread() as thread, ThreadPoolExecutor(1) as later:
+        counts = [pool.submit(torch.get_num_threads).result() for pool in (thread, later)]
+    counts.append(torch.get_num_threads())
+    torch.set_num_threads(before)
+    assert counts == [1, 3, 3]
 
 
 def test_values_arrive_as_they_left():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from toolkit.data.common import MAX_ATTEMPTS, describe, is_wide
-from toolkit.data.loading.job import Task
+from toolkit.data.loading.job import Failed, Task
 from toolkit.data.loading.source import Bookmark, Entry
 from toolkit.data.samplers.grouped import group_batches
 from toolkit.utils.errors import InputError
@@ -77,8 +77,8 @@ def planned_batches(
     return ((batch, {"indices": repr(submitted.popleft().items)}) for batch in run.load(tasks()))
 
 
-def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[tuple[list[Any], Mark]]:
-    """Lists of samples, without those that were rejected, from `mark` on."""
+def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[tuple[Any, Mark]]:
+    """Lists of samples from `mark` on, without those that were rejected. A `Failed` one comes by itself."""
     resumed_at, owed = (mark["drawn"], set(mark["waiting"])) if mark else (0, set())
     entries = (entry for entry in run.entries if entry[0] >= resumed_at or entry[0] in owed)
     submitted: deque[list[Entry]] = deque()
@@ -93,7 +93,10 @@ def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[t
         nonlocal drawn, latest
         skipped = 0
         for loaded in run.load(tasks()):
-            for (position, item, latest), sample in zip(submitted.popleft(), loaded, strict=True):
+            chunk = submitted.popleft()
+            if isinstance(loaded, Failed):
+                raise loaded.take()
+            for (position, item, latest), sample in zip(chunk, loaded, strict=True):
                 drawn = max(drawn, position + 1)
                 skipped = skipped + 1 if sample is None else 0
                 if sample is not None:
@@ -105,8 +108,20 @@ def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[t
                     )
 
     waiting: defaultdict[Hashable, list[Entry]] = defaultdict(list)
-    for batch in run.batches(samples(), lambda entry: grouped and is_wide(entry[1]), waiting):
+
+    def here() -> Mark:
         held = [entry for members in waiting.values() for entry in members]
         start = min([latest, *(entry[2] for entry in held)], key=lambda bookmark: bookmark.position)
-        mark = {"drawn": drawn, "waiting": [entry[0] for entry in held], "start": list(start)}
-        yield [entry[1] for entry in batch], mark
+        return {"drawn": drawn, "waiting": [entry[0] for entry in held], "start": list(start)}
+
+    def group_of(entry: Entry) -> bool:
+        return grouped and is_wide(entry[1])
+
+    for entry in samples():
+        if isinstance(entry[1], Failed):
+            yield entry[1], here()
+            continue
+        for batch in group_batches([entry], group_of, run.batch_size, waiting):
+            yield [member[1] for member in batch], here()
+    for batch in run.batches([], group_of, waiting):
+        yield [member[1] for member in batch], here()

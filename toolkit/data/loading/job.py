@@ -1,10 +1,16 @@
 """The work of one batch. It is the same in a worker and in the training process."""
 
+import pickle
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from torch.utils.data._utils import worker as torch_worker
+
 from toolkit.data.common import apply_mapper, describe, rejected, unmapped_record
+from toolkit.data.loading.generators import HeldGenerators
 from toolkit.data.sample_context import Retries, retry_policy
 from toolkit.utils.seeding import loader_seeds, seed_globals
 
@@ -17,6 +23,51 @@ class Task(NamedTuple):
     items: list[Any]
 
 
+class WorkerTraceback(Exception):
+    """Where in a worker an exception came from. It is shown as that exception's cause."""
+
+
+class Failed:
+    """Stands in for a sample or batch that raised `error`, so that the pass can go on after it."""
+
+    def __init__(self, error: Exception, trace: str | None = None) -> None:
+        if isinstance(error, StopIteration):
+            # It would pass for the end of the data.
+            cause, error = error, RuntimeError("The dataset or collate_fn raised StopIteration.")
+            error.__cause__ = cause
+        if trace:
+            error.__cause__ = WorkerTraceback(trace)
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        trace = "\n" + "".join(traceback.format_exception(self.error))
+        try:
+            return Failed, (pickle.loads(pickle.dumps(self.error)), trace)
+        except Exception:
+            return Failed, (RuntimeError(f"{type(self.error).__name__}: {self.error}"), trace)
+
+    def take(self) -> Exception:
+        """Give the error up. Its traceback will refer to this object, which would make a cycle."""
+        return vars(self).pop("error")
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What `function` returns, or a `Failed`."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return Failed(error)
+
+
+def _collate(collate_fn: Callable[[list[Any]], Any], samples: list[Any]) -> Any:
+    """Collate as outside a worker, where torch would stack in /dev/shm."""
+    info, torch_worker._worker_info = torch_worker._worker_info, None
+    try:
+        return collate_fn(samples)
+    finally:
+        torch_worker._worker_info = info
+
+
 @dataclass(frozen=True)
 class Job:
     """How a task becomes a batch.
@@ -24,7 +75,7 @@ class Job:
     Attributes:
         dataset: what the items index, or None if they are records.
         mappers: applied in turn to each record. If one returns None, so does the sample.
-        collate_fn: None leaves the list of samples.
+        collate_fn: None leaves the list of samples, with a `Failed` for each that raised.
         training: whether a sample may be replaced or skipped when its mapper returns None.
     """
 
@@ -33,6 +84,11 @@ class Job:
     collate_fn: Callable[[list[Any]], Any] | None
     training: bool
 
+    @cached_property
+    def generators(self) -> HeldGenerators:
+        """They are looked for in the process that runs the job, after its `worker_init_fn`."""
+        return HeldGenerators(self.dataset, self.mappers, self.collate_fn)
+
     def run(self, task: Task, progress: Any) -> tuple[Any, int]:
         """The batch and the number of retries. `progress[0]` counts from 1 through the items, then is 0."""
         samples = []
@@ -40,9 +96,13 @@ class Job:
             for number, (position, item) in enumerate(zip(task.positions, task.items, strict=True), 1):
                 progress[0] = number
                 seed_globals(loader_seeds("sample", *task.key, position))
-                samples.append(self._load(position, item))
+                self.generators.seed(*task.key, position)
+                samples.append(attempt(self._load, position, item))
         progress[0] = 0
-        return (samples if self.collate_fn is None else self.collate_fn(samples)), retries.count
+        if self.collate_fn is None:
+            return samples, retries.count
+        failures = [sample for sample in samples if isinstance(sample, Failed)]
+        return failures[0] if failures else attempt(_collate, self.collate_fn, samples), retries.count
 
     def _load(self, position: int, item: Any) -> Any:
         index = position if self.dataset is None else item

@@ -9,17 +9,19 @@ from numbers import Integral
 from typing import Any
 
 import torch
+from torch.utils.data import DistributedSampler
 
 from toolkit.data.collate import trivial_batch_collator
 from toolkit.data.common import known_orientations
 from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped_batches
-from toolkit.data.loading.job import Job, Task
+from toolkit.data.loading.generators import HeldGenerators
+from toolkit.data.loading.job import Failed, Job, Task, attempt
 from toolkit.data.loading.pinning import pin_ahead
 from toolkit.data.loading.source import Bookmark, StreamSource, length_of, open_source
 from toolkit.data.loading.workers import WorkerPool
-from toolkit.data.samplers.base import SeededSampler, check_count
+from toolkit.data.samplers.base import SeededSampler, check_count, check_one_order
 from toolkit.utils import comm
-from toolkit.utils.errors import InputError
+from toolkit.utils.errors import InputError, ToolkitError
 from toolkit.utils.seeding import loader_seeds, separate_rng
 
 logger = logging.getLogger(__name__)
@@ -39,17 +41,46 @@ class _Place:
     ended: bool = False
 
 
+class _Iterator(Iterator[Any]):
+    """Raises the error of a sample in its turn, and can go on after it, which a generator cannot."""
+
+    def __init__(self, batches: Iterator[Any]) -> None:
+        self._batches = batches
+        self._broken_by: str | None = None
+
+    def __next__(self) -> Any:
+        if self._broken_by:
+            raise ToolkitError(f"This pass cannot go on after {self._broken_by}. Start another.")
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._broken_by = repr(error)
+            raise
+        if isinstance(batch, Failed):
+            del self  # The traceback must not keep the workers alive.
+            raise batch.take()
+        return batch
+
+    def close(self) -> None:
+        """End this pass and its workers."""
+        self._batches = iter(())
+
+
 class Loader:
     """Batches that depend only on the seed and their position, whatever the number of workers.
 
     Each `iter()` starts the next epoch. After `load_state_dict`, or with an endless `repeatable`
-    sampler, it goes on from the last batch that was handed out.
+    sampler, it goes on from the last batch that was handed out. A loader follows the process group that
+    exists when it is used, whether or not that existed when it was built.
 
     Args:
         dataset: anything indexable, or an IterableDataset. A stream is read in this process, and what
             `MapDataset` applies to it runs in the workers.
         sampler: this rank's indices. By default, the ranks take turns on the dataset in order.
         batch_size: samples in a batch on this rank.
+        total_batch_size: samples in the batches of all ranks together, in place of `batch_size`.
         collate_fn: makes a batch of a list of samples. By default the batch is that list.
         aspect_ratio_grouping: whether to batch wide images apart from the others.
         seed: decides the random numbers of each sample, and the order of a sampler that has no seed. For
@@ -72,6 +103,7 @@ class Loader:
         sampler: Iterable[Any] | None = None,
         batch_size: int = 1,
         *,
+        total_batch_size: int | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         drop_last: bool = False,
@@ -86,11 +118,11 @@ class Loader:
         multiprocessing_context: Any = None,
         timeout: float = 0,
     ) -> None:
-        self.batch_size = check_count("batch_size", batch_size)
+        self._batch_size, self._total_batch_size = check_count("batch_size", batch_size), total_batch_size
         self.num_workers = check_count("num_workers", num_workers, least=0)
-        if prefetch_factor is None:
-            prefetch_factor = max(2, 8 // self.batch_size)
-        self.prefetch_factor = check_count("prefetch_factor", prefetch_factor)
+        if prefetch_factor is not None:
+            check_count("prefetch_factor", prefetch_factor)
+        self._prefetch_factor = prefetch_factor
         if timeout < 0:
             raise InputError(f"`timeout` must be a number of seconds, or 0 for none, not {timeout}.")
         self._dataset, self.collate_fn = dataset, collate_fn or trivial_batch_collator
@@ -101,8 +133,7 @@ class Loader:
         if pin_memory and not _can_pin():
             logger.warning("pin_memory has no effect, because there is no accelerator that uses it.")
 
-        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
-        self._source = source = open_source(dataset, sampler, self.batch_size, training, shard_stream)
+        self._source = source = open_source(dataset, sampler, training, shard_stream)
         self._stream = source if isinstance(source, StreamSource) else None
         if self.num_workers and self._stream and not self._stream.mappers:
             logger.warning(
@@ -112,17 +143,68 @@ class Loader:
         self._grouped = aspect_ratio_grouping
         self._groups = known_orientations(source.dataset) if self._grouped else None
 
-        if seed is None and training:
-            seed = comm.shared_random_seed()
-            logger.info("The loader's seed is %d.", seed)
-        elif training and isinstance(self.sampler, SeededSampler) and self.sampler.follows_loader:
-            # The ranks take turns on one order. Were it not the same, they would repeat and miss samples.
-            seed = comm.all_gather(seed)[0]
-        self._set_seed(check_count("seed", seed or 0, least=0))
         self._place = _Place()
         self._told_epoch = 0
         self._idle_pool: WorkerPool | None = None
         self._pools: set[WorkerPool] = set()
+        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
+        _ = self.batch_size  # Refuse at once what these ranks cannot divide.
+
+        self._seed_is_drawn, self._agreed = seed is None and training, False
+        if self._seed_is_drawn:
+            seed = comm.shared_random_seed()
+        self._set_seed(check_count("seed", seed or 0, least=0))
+        if self._seed_is_drawn or self._sampler_follows:
+            self._agree()
+
+    @property
+    def _sampler_follows(self) -> bool:
+        return isinstance(self.sampler, SeededSampler) and self.sampler.follows_loader
+
+    def _agree(self) -> None:
+        """The ranks take turns on one order. Were it not the same, they would repeat and miss samples."""
+        if self.training and (
+            self._seed_is_drawn or self._sampler_follows or getattr(self._stream, "shard", 0)
+        ):
+            self._set_seed(comm.all_gather(self.seed)[0])
+        if self._seed_is_drawn:
+            logger.info("The loader's seed is %d.", self.seed)
+        if self.training and self._world_size > 1:
+            if self._sampler_follows:
+                self.sampler.agree()
+            elif isinstance(self.sampler, DistributedSampler) and self.sampler.shuffle:
+                check_one_order(self.sampler, self.sampler.seed)
+        self._agreed = True
+
+    def _follow_group(self) -> None:
+        """A place in the data of other ranks means nothing, so the epoch starts again."""
+        if (group := (comm.get_rank(), comm.get_world_size())) == (self._rank, self._world_size):
+            return
+        if self._place.batches and not self._place.begun:
+            raise InputError(
+                f"The loader's state was loaded on {self._world_size} ranks, and there are now {group[1]}. "
+                "Load it once the process group exists."
+            )
+        self.close()
+        self._rank, self._world_size = group
+        self._place, self._agreed = _Place(self._current_place().epoch), False
+
+    @property
+    def batch_size(self) -> int:
+        """The number of samples in a batch on this rank."""
+        total, ranks = self._total_batch_size, comm.get_world_size()
+        if total is None:
+            return self._batch_size
+        if total <= 0 or total % ranks:
+            raise InputError(
+                f"`total_batch_size` must be a positive multiple of the number of ranks, {ranks}, "
+                f"not {total}."
+            )
+        return check_count("total_batch_size", total) // ranks
+
+    @property
+    def prefetch_factor(self) -> int:
+        return self._prefetch_factor or max(2, 8 // self.batch_size)
 
     @property
     def dataset(self) -> Any:
@@ -175,11 +257,18 @@ class Loader:
         return _Place(place.epoch + self.training) if place.ended else place
 
     def __iter__(self) -> Iterator[Any]:
+        return _Iterator(self._iterate())
+
+    def _begin(self) -> _Place:
+        """Take up a pass, at its first batch: frameworks call `iter()` just to see whether they can."""
+        self._follow_group()
+        if not self._agreed:
+            self._agree()
         # Training loops written for torch tell the epoch to the sampler, not to the loader.
         if (epoch := _epoch_of(self._source.order)) is not None and epoch != self._told_epoch:
             self.set_epoch(epoch)
         place = self._current_place()
-        if place.begun and place.batches:
+        if place.begun and (place.batches or place.mark):
             if not (self.training and self._source.can_repeat and self._source.size() is None):
                 place = _Place(place.epoch + self.training)
             elif self._stream:
@@ -187,14 +276,15 @@ class Loader:
                 self._stream.order.load_state_dict(self.state_dict()["stream"]["state"])
         self._place = _Place(place.epoch, place.batches, place.mark, begun=True)
         self._tell_epoch(place.epoch)
-        return self._iterate(self._place)
+        return self._place
 
-    def _iterate(self, place: _Place) -> Iterator[Any]:
+    def _iterate(self) -> Iterator[Any]:
+        place = self._begin()
         last = length_of(self) if self._planned else None
         pool = self._take_pool()
         try:
-            for batch, mark in self._batches(place, pool):
-                place.batches, place.mark = place.batches + 1, mark
+            for batch, (mark, number) in self._batches(place, pool):
+                place.batches, place.mark = number, mark
                 place.ended = place.batches == last and not self._source.overran
                 yield batch
             place.ended = True
@@ -221,18 +311,19 @@ class Loader:
             self._pools.add(pool)
         return pool
 
-    def _batches(self, place: _Place, pool: WorkerPool | None) -> Iterator[tuple[Any, Mark]]:
+    def _batches(self, place: _Place, pool: WorkerPool | None) -> Iterator[tuple[Any, tuple[Mark, int]]]:
+        """Each batch, with the mark and the number of batches after it."""
         key = self.seed, place.epoch, self._rank
         start = Bookmark(*place.mark["start"]) if self._stream and place.mark else Bookmark()
-        run = Pass(
-            key, self._source.read(key, start), partial(self._load, pool), self.batch_size, self.drop_last
-        )
+        entries = self._source.read(key, start, self.batch_size)
+        run = Pass(key, entries, partial(self._load, pool), self.batch_size, self.drop_last)
         if self._planned:
-            batches = planned_batches(run, self._groups, place.batches, place.mark)
+            plan = enumerate(planned_batches(run, self._groups, place.batches, place.mark), place.batches + 1)
+            batches: Iterator[Any] = ((batch, (mark, number)) for number, (batch, mark) in plan)
         else:
-            lists = regrouped_batches(run, self._grouped, place.mark)
-            numbered = enumerate(lists, place.batches)
-            batches = ((self._collate_here(samples, *key, n), mark) for n, (samples, mark) in numbered)
+            batches = self._collate_here(
+                regrouped_batches(run, self._grouped, place.mark), key, place.batches
+            )
         return pin_ahead(batches) if self.pin_memory and _can_pin() else batches
 
     def _load(self, pool: WorkerPool | None, tasks: Iterator[Task]) -> Iterator[Any]:
@@ -244,13 +335,19 @@ class Loader:
     def _run_here(self, tasks: Iterator[Task]) -> Iterator[tuple[Any, int]]:
         job = self._job()
         for task in tasks:
-            with separate_rng(gpu=False):
+            with separate_rng(gpu=False), job.generators.restored():
                 result = job.run(task, [0])
             yield result
 
-    def _collate_here(self, samples: list[Any], *key: int) -> Any:
-        with separate_rng(loader_seeds("collate", *key), gpu=False):
-            return self.collate_fn(samples)
+    def _collate_here(self, lists: Iterator[Any], key: tuple[int, ...], number: int) -> Iterator[Any]:
+        generators = HeldGenerators(self.collate_fn)
+        for batch, mark in lists:
+            if not isinstance(batch, Failed):
+                with separate_rng(loader_seeds("collate", *key, number), gpu=False), generators.restored():
+                    generators.seed(*key, number)
+                    batch = attempt(self.collate_fn, batch)
+                number += 1
+            yield batch, (mark, number)
 
     def _layout(self) -> dict[str, Any]:
         """What must be unchanged for a saved place to mean the same."""
@@ -264,6 +361,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out, in plain Python values."""
+        self._follow_group()
         place = self._current_place()
         state = {
             "version": STATE_VERSION,
@@ -281,11 +379,12 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue with exactly the batches that followed `state`."""
+        self._follow_group()
         self._check_resumable(state)
         if self._stream:
             self._stream.order.load_state_dict(state["stream"]["state"])
-            if state["stream"]["shard"] is not None:
-                self._stream.shard = state["stream"]["shard"]
+            if state["stream"]["shard"] is not None and self._world_size > 1:
+                self._stream.told_to_shard = state["stream"]["shard"]
         if self._planned and not state["layout"][_PLANNED]:
             # The saved run did not know the orientations beforehand, and its mark means nothing to a plan.
             self.close()

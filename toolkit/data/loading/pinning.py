@@ -38,11 +38,23 @@ def pin(value: Any) -> Any:
     return value
 
 
+def pinning_thread() -> ThreadPoolExecutor:
+    """A thread that copies without a team of its own, which would take the cores of the workers."""
+    own = torch.get_num_threads()
+    thread = ThreadPoolExecutor(1, "pin_memory")
+    # A thread takes up the default when it first asks for it, which must not undo its own setting.
+    thread.submit(torch.get_num_threads)
+    thread.submit(torch.set_num_threads, 1).result()
+    # That also became the default of threads to come.
+    torch.set_num_threads(own)
+    return thread
+
+
 def pin_ahead(batches: Iterator[tuple[Any, T]]) -> Iterator[tuple[Any, T]]:
     """Pin the first of each pair in a thread, while the caller works on the pair before."""
-    # A new thread starts on device 0, where pinning would make every rank open a context.
-    device = torch.accelerator.current_device_index()
-    with ThreadPoolExecutor(1, "pin_memory", torch.accelerator.set_device_index, (device,)) as thread:
+    with pinning_thread() as thread:
+        # A new thread starts on device 0, where pinning would make every rank open a context.
+        thread.submit(torch.accelerator.set_device_index, torch.accelerator.current_device_index()).result()
         previous: tuple[Future, T] | None = None
         failure = None
         while True:

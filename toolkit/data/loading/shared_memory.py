@@ -7,6 +7,7 @@ fresh page costs more than copying one, but only once the borrower has dropped i
 
 import bisect
 import ctypes
+import fcntl
 import mmap
 import os
 import sys
@@ -14,6 +15,7 @@ import tempfile
 import threading
 import weakref
 from collections import deque
+from contextlib import suppress
 from functools import cache
 from multiprocessing import reduction
 from typing import Any
@@ -243,31 +245,44 @@ class Borrower:
 
 
 # A forked child sees the parent's borrowed arrays but not a copy of their memory. So the parent keeps them
-# alive for it, until a pipe that the child holds open reports its end.
+# alive for it, as long as it holds a lock. A mapping of the locked file holds that lock until the child ends
+# or runs another program, even if it closes every descriptor, as daemons do.
 _borrowers: weakref.WeakSet[Borrower] = weakref.WeakSet()
 _children: dict[int, list[Any]] = {}
 _inherited: list[Any] = []
 _forking = threading.local()
 
 
+def _held_lock() -> tuple[int, mmap.mmap]:
+    """A descriptor of a file, and a mapping whose copies keep that descriptor from locking it."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.truncate(1)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return os.open(file.name, os.O_RDONLY), mmap.mmap(file.fileno(), 1)
+
+
 def _before_fork() -> None:
-    _forking.pipe = None
+    _forking.lock = None
     _forking.kept = [loan for borrower in list(_borrowers) for loan in borrower.in_use()]
     if _forking.kept:
-        _forking.pipe = os.pipe()
+        with suppress(OSError):
+            _forking.lock = _held_lock()
 
 
 def _after_fork_in_parent() -> None:
-    if _forking.pipe:
-        os.close(_forking.pipe[1])
-        os.set_blocking(_forking.pipe[0], False)
-        _children[_forking.pipe[0]] = _forking.kept
+    if _forking.lock:
+        fd, mapping = _forking.lock
+        mapping.close()
+        _children[fd] = _forking.kept
+    elif _forking.kept:
+        # Nothing will tell when this child ends.
+        _inherited.append(_forking.kept)
     _forking.kept = None
 
 
 def _after_fork_in_child() -> None:
     # Were these arrays to die here, their pages would be taken from under the parent.
-    _inherited.append((_forking.kept, dict(_children)))
+    _inherited.append((_forking.kept, _forking.lock, dict(_children)))
     _children.clear()
 
 
@@ -275,7 +290,7 @@ def _forget_ended_children() -> None:
     for fd in list(_children):
         if (kept := _children.pop(fd, None)) is not None:
             try:
-                os.read(fd, 1)
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 _children[fd] = kept
             else:

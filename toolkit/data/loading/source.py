@@ -50,19 +50,19 @@ class SampledSource:
             That is known by the time the last batch within that length is formed.
     """
 
-    def __init__(self, dataset: Any, sampler: Any, batch_size: int, mappers: Mappers = ()) -> None:
+    def __init__(self, dataset: Any, sampler: Any, mappers: Mappers = ()) -> None:
         self.dataset, self.order, self.mappers = without_keeping(dataset), sampler, mappers
         self.can_repeat = is_repeatable(sampler)
         self.overran = False
-        self._batch_size = batch_size
-        self._next_epoch = 0
+        self._next_epoch = self._batch_size = 0
 
     def size(self) -> int | None:
         """The number of entries in a pass, if that is known."""
         return length_of(self.order)
 
-    def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
+    def read(self, key: tuple[int, ...], start: Bookmark, batch_size: int) -> Iterator[Entry]:
         """The entries of one pass. A sampler has no bookmarks, as drawing its indices again costs little."""
+        self._batch_size = batch_size
         indices = iter(self.order) if self.can_repeat else self._foreign_indices(*key)
         return zip(itertools.count(), indices, itertools.repeat(start))
 
@@ -95,57 +95,59 @@ class StreamSource:
     """An IterableDataset, of which each rank takes its share unless the stream sees to that itself.
 
     Attributes:
-        shard: whether the loader shares the records out, or None if nobody has said.
+        told_to_shard: whether the loader is to share the records out, or None if nobody has said.
     """
 
     dataset = None
     overran = False
 
-    def __init__(self, stream: Any, mappers: Mappers, batch_size: int, shard: bool | None) -> None:
+    def __init__(self, stream: Any, mappers: Mappers, shard: bool | None) -> None:
         self.order, self.mappers = stream, mappers
-        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
-        self._piece = batch_size * self._world_size
         if shard is None and hasattr(stream, "shards_itself"):
             shard = not stream.shards_itself
-        self.shard = False if self._world_size == 1 else shard
+        self.told_to_shard = shard
         self.can_repeat = hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
+
+    @property
+    def shard(self) -> bool | None:
+        """`told_to_shard`, except that a single rank has nothing to share out."""
+        return comm.get_world_size() > 1 and self.told_to_shard
 
     def size(self) -> int | None:
         """The number of entries in a pass, if that is known."""
         size = length_of(self.order)
-        return len(range(self._rank, size, self._world_size)) if size and self.shard else size
+        return len(range(comm.get_rank(), size, comm.get_world_size())) if size and self.shard else size
 
     def bookmark(self, position: int) -> Bookmark:
         """Where the stream stands now, which the caller knows as `position`."""
         return Bookmark(position, copy.deepcopy(self.order.state_dict()) if self.can_repeat else None)
 
-    def read(self, key: tuple[int, ...], start: Bookmark) -> Iterator[Entry]:
+    def read(self, key: tuple[int, ...], start: Bookmark, batch_size: int) -> Iterator[Entry]:
         """The entries of one pass from `start`, to which the stream has been set."""
+        rank, ranks = comm.get_rank(), comm.get_world_size()
         if self.shard is None:
             raise InputError(
-                f"The stream {type(self.order).__name__} is read on {self._world_size} ranks, but does not "
+                f"The stream {type(self.order).__name__} is read on {ranks} ranks, but does not "
                 "say whether it gives each rank its own records. If it does, set `shards_itself = True` on "
                 "it or pass shard_stream=False to the loader. If all ranks read the same records, set "
                 "`shards_itself = False` or pass shard_stream=True."
             )
-        records = _lazily(self.order)
-        for first in itertools.count(start.position, self._piece):
+        records, length = _lazily(self.order), batch_size * ranks
+        for first in itertools.count(start.position, length):
             bookmark = self.bookmark(first)
             # The rank comes last in `key`. The ranks begin alike, so that a stream that shuffles as it starts
             # has one order. They stay alike if the loader shares it out.
             seeds = loader_seeds("stream", *(key[:-1] if self.shard or first == 0 else key), first)
             with separate_rng(seeds, gpu=False):
-                piece = list(map(self._held, range(self._piece), records))
+                piece = list(map(self._held, range(length), records))
             entries = zip(itertools.count(first), piece, itertools.repeat(bookmark))
-            yield from (
-                itertools.islice(entries, self._rank, None, self._world_size) if self.shard else entries
-            )
-            if len(piece) < self._piece:
+            yield from itertools.islice(entries, rank, None, ranks) if self.shard else entries
+            if len(piece) < length:
                 return
 
     def _held(self, number: int, record: Any) -> Any:
         """A record that waits to be mapped. The stream may reuse its own, and the mapper may edit this."""
-        is_ours = not self.shard or number % self._world_size == self._rank
+        is_ours = not self.shard or number % comm.get_world_size() == comm.get_rank()
         return snapshot(record) if self.mappers and is_ours else record
 
 
@@ -168,7 +170,7 @@ def length_of(items: Any) -> int | None:
 
 
 def open_source(
-    dataset: Any, sampler: Any, batch_size: int, training: bool, shard_stream: bool | None
+    dataset: Any, sampler: Any, training: bool, shard_stream: bool | None
 ) -> SampledSource | StreamSource:
     """Look through our wrappers, so that mapping goes to the workers and indices can be skipped."""
     if not is_stream(dataset):
@@ -176,18 +178,18 @@ def open_source(
             raise TypeError(f"A loader needs an indexable or iterable dataset, not {type(dataset).__name__}.")
         if sampler is None:
             sampler = DefaultSampler(dataset, shuffle=False, round_up=training)
-        return SampledSource(dataset, sampler, batch_size)
+        return SampledSource(dataset, sampler)
     if sampler is not None:
         raise InputError("An IterableDataset has its own order, so `sampler` must be None.")
     mappers: Mappers = ()
     while isinstance(dataset, MapIterableDataset):
         dataset, mappers = dataset.dataset, (dataset.map_func, *mappers)
     if not inherits(dataset, "__iter__", ToIterableDataset):
-        return StreamSource(dataset, mappers, batch_size, shard_stream)
+        return StreamSource(dataset, mappers, shard_stream)
     dataset, sampler = dataset.dataset, dataset.sampler
     if training and length_of(sampler) is not None:
         # One pass must not repeat a sample, so one that is rejected is skipped.
-        return SampledSource(dataset, sampler, batch_size, mappers)
+        return SampledSource(dataset, sampler, mappers)
     for mapper in mappers:
         dataset = MapDataset(dataset, mapper)
-    return SampledSource(dataset, sampler, batch_size)
+    return SampledSource(dataset, sampler)

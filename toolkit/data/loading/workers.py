@@ -4,25 +4,22 @@ import ctypes
 import gc
 import multiprocessing
 import os
-import pickle
 import select
 import signal
 import threading
-import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data._utils import worker as torch_worker
 
-from toolkit.data.loading.job import Job, Task
+from toolkit.data.loading.job import Failed, Job, Task
 from toolkit.data.loading.shared_memory import SharedFile
 from toolkit.data.loading.transport import Channel, Parcel, dump
 from toolkit.io import storage
@@ -33,23 +30,6 @@ from toolkit.utils.seeding import loader_seeds, seed_globals
 
 class WorkerError(ToolkitError, RuntimeError):
     """A loader's worker died, or took longer than the loader's `timeout`."""
-
-
-class WorkerTraceback(Exception):
-    """Where in a worker an exception came from. It is shown as that exception's cause."""
-
-
-class _Failure(NamedTuple):
-    error: Exception
-    trace: str
-
-    @classmethod
-    def of(cls, error: Exception) -> "_Failure":
-        trace = "\n" + "".join(traceback.format_exception(error))
-        try:
-            return cls(pickle.loads(pickle.dumps(error)), trace)
-        except Exception:
-            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
 
 
 def _progress(results: SharedFile) -> np.ndarray:
@@ -71,21 +51,10 @@ def _keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 << 20)
 
 
-def _as_torch_worker(job: Job, number: int, count: int) -> Job:
-    """Have torch's `get_worker_info` answer, except while collating: torch would then stack in /dev/shm."""
+def _as_torch_worker(job: Job, number: int, count: int) -> None:
+    """Have torch's `get_worker_info` answer."""
     info: Any = SimpleNamespace(id=number, num_workers=count, seed=torch.initial_seed(), dataset=job.dataset)
     torch_worker._worker_info = info
-    if (collate_fn := job.collate_fn) is None:
-        return job
-
-    def collate(samples: list[Any]) -> Any:
-        torch_worker._worker_info = None
-        try:
-            return collate_fn(samples)
-        finally:
-            torch_worker._worker_info = info
-
-    return replace(job, collate_fn=collate)
 
 
 def _await_room(connection: Connection, inbox: deque[bytes]) -> None:
@@ -112,7 +81,7 @@ def _serve(
     channel, progress = Channel(connection, results, tasks), _progress(results)
     buffers.set_allocator(channel.lender.allocate)
     seed_globals(loader_seeds("worker", seed, number))
-    job = _as_torch_worker(job, number, count)
+    _as_torch_worker(job, number, count)
     inbox: deque[bytes] = deque()
     with suppress(EOFError, ConnectionError):
         while task := channel.unpack(inbox.popleft() if inbox else connection.recv_bytes()):
@@ -122,7 +91,7 @@ def _serve(
                     init_fn = None
                 reply = dump(job.run(task, progress))
             except Exception as error:
-                reply = dump(_Failure.of(error))
+                reply = dump((Failed(error), 0))
             _await_room(connection, inbox)
             channel.send(*reply)
 
@@ -242,8 +211,6 @@ class WorkerPool:
         except (EOFError, OSError):
             raise self._death(worker) from None
         reply = worker.channel.unpack(message)
-        if isinstance(reply, _Failure):
-            raise reply.error from WorkerTraceback(reply.trace)
         worker.pending.popleft()
         return reply
 

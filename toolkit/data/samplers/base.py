@@ -1,11 +1,12 @@
 """What the samplers share: their place among the ranks, and a seed that a loader can supply."""
 
 import operator
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import Sampler
+from torch.utils.data import Sampler, get_worker_info
 
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -38,20 +39,83 @@ def check_count(name: str, value: int, least: int = 1) -> int:
     return count
 
 
-class SeededSampler(Sampler[int]):
+def check_one_order(sampler: Any, order: Any) -> None:
+    """Refuse a sampler whose `order`, which is anything that stands for it, differs between the ranks."""
+    if any(other != order for other in comm.all_gather(order)):
+        raise InputError(
+            f"The ranks' {type(sampler).__name__}s have different orders, so their shares would repeat some "
+            "samples and miss others. Give them the same dataset and the same seed, without adding the rank: "
+            "each rank takes its own share of that one order."
+        )
+
+
+class _FromGroup:
+    """An attribute that follows the process group. A subclass may still assign its own value."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __get__(self, sampler: Any, owner: type) -> int:
+        return 0 if sampler is None else sampler._group()[self._index]
+
+
+class RankedSampler(Sampler[int]):
+    """A sampler that learns its rank when it is used, and so can be built before the process group."""
+
+    _rank, _world_size = _FromGroup(0), _FromGroup(1)
+    _senders_group = (0, 1)
+
+    def _group(self) -> tuple[int, int]:
+        # A spawned worker of torch's DataLoader is in no group, and acts for the process that sent it this.
+        if comm.get_world_size() == 1 and get_worker_info():
+            return self._senders_group
+        return comm.get_rank(), comm.get_world_size()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_senders_group": self._group()}
+
+
+class SeededSampler(RankedSampler):
     """A sampler whose order follows from a seed that all ranks share.
 
     Without a seed it draws one from NumPy's global generator, which all ranks must do together. In a loader,
     it then uses the loader's seed instead.
     """
 
+    _agreed_among = 1
+
     def __init__(self, seed: int | None, shuffle: bool = True) -> None:
         self._shuffle = self._is_random = shuffle
-        self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         self._follows_loader = seed is None
         if seed is None:
             seed = comm.shared_random_seed() if shuffle else 0
+            self._agreed_among = comm.get_world_size()
         self._seed = check_count("seed", seed, least=0)
+
+    def agree(self) -> None:
+        """Take rank 0's seed if none was given, and check that the orders are equal. All ranks call it."""
+        self._share_seed()
+        check_one_order(self, zlib.crc32(self._first_round().numpy().tobytes()))
+        self._agreed_among = comm.get_world_size()
+
+    def _share_seed(self) -> None:
+        if self._follows_loader:
+            self._seed = comm.all_gather(self._seed)[0]
+
+    def _first_round(self) -> torch.Tensor:
+        """The indices with which the order of all ranks begins."""
+        raise NotImplementedError
+
+    def _agree_once(self) -> None:
+        if self._group()[1] in (1, self._agreed_among):
+            return
+        if get_worker_info() is None:
+            self.agree()
+        elif self.follows_loader:
+            raise InputError(
+                f"This {type(self).__name__} was built before the process group and is first used in a "
+                "worker, where the ranks cannot agree on a seed. Give it one."
+            )
 
     @property
     def follows_loader(self) -> bool:

@@ -4,28 +4,28 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 import torch
-from torch.utils.data import Sampler
 
-from toolkit.data.samplers.base import SeededSampler, check_count, repeatable
-from toolkit.utils import comm
+from toolkit.data.samplers.base import RankedSampler, SeededSampler, check_count, repeatable
 from toolkit.utils.seeding import epoch_seed
 
 
-class InferenceSampler(Sampler[int]):
+class InferenceSampler(RankedSampler):
     """Each index of `range(size)` once, on one rank. The ranks get runs that differ in length by 0 or 1."""
 
     def __init__(self, size: int) -> None:
-        share, spare = divmod(check_count("size", size), comm.get_world_size())
-        rank = comm.get_rank()
-        start = rank * share + min(rank, spare)
-        self._indices = range(start, start + share + (rank < spare))
+        self._size = check_count("size", size)
+
+    def _share(self) -> range:
+        share, spare = divmod(self._size, self._world_size)
+        start = self._rank * share + min(self._rank, spare)
+        return range(start, start + share + (self._rank < spare))
 
     @repeatable
     def __iter__(self) -> Iterator[int]:
-        return iter(self._indices)
+        return iter(self._share())
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self._share())
 
 
 class DefaultSampler(SeededSampler):
@@ -41,9 +41,15 @@ class DefaultSampler(SeededSampler):
         self, dataset: Sized, shuffle: bool = True, seed: int | None = None, round_up: bool = True
     ) -> None:
         super().__init__(seed, shuffle)
-        self._size = len(dataset)
-        self._total = self._size + (-self._size % self._world_size if round_up else 0)
+        self._size, self._round_up = len(dataset), round_up
         self.epoch = 0
+
+    @property
+    def _total(self) -> int:
+        return self._size + (-self._size % self._world_size if self._round_up else 0)
+
+    def _first_round(self) -> torch.Tensor:
+        return self._order(self._size, torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch)))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. Our loaders call this themselves."""
@@ -51,8 +57,8 @@ class DefaultSampler(SeededSampler):
 
     @repeatable
     def __iter__(self) -> Iterator[int]:
-        generator = torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch))
-        order = np.resize(self._order(self._size, generator).numpy(), self._total)
+        self._agree_once()
+        order = np.resize(self._first_round().numpy(), self._total)
         return iter(order[self._rank :: self._world_size].tolist())
 
     def __len__(self) -> int:

@@ -26,12 +26,16 @@ class _EndlessSampler(SeededSampler):
         """The stream of all ranks, in int64 pieces."""
         raise NotImplementedError
 
+    def _first_round(self) -> torch.Tensor:
+        return next(self._rounds(torch.Generator().manual_seed(self._seed)))
+
     @repeatable
     def __iter__(self) -> Iterator[int]:
-        first = self._rank
+        self._agree_once()
+        first, step = self._rank, self._world_size
         for indices in self._rounds(torch.Generator().manual_seed(self._seed)):
-            yield from indices[first :: self._world_size].tolist()
-            first = (first - len(indices)) % self._world_size
+            yield from indices[first::step].tolist()
+            first = (first - len(indices)) % step
 
 
 class TrainingSampler(_EndlessSampler):
@@ -65,6 +69,7 @@ class RandomSubsetTrainingSampler(TrainingSampler):
                 f"which {subset_ratio} does not."
             )
         self._chooser = TrainingSampler(size, seed=seed_subset)
+        self._agreed_among = min(self._agreed_among, self._chooser._agreed_among)
 
     @property
     def follows_loader(self) -> bool:
@@ -74,9 +79,12 @@ class RandomSubsetTrainingSampler(TrainingSampler):
         super().offer_seed(seed)
         self._chooser.offer_seed(seed)
 
+    def _share_seed(self) -> None:
+        super()._share_seed()
+        self._chooser._share_seed()
+
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
-        chooser = torch.Generator().manual_seed(self._chooser._seed)
-        subset = next(self._chooser._rounds(chooser))[: self._subset_size]
+        subset = self._chooser._first_round()[: self._subset_size]
         while True:
             yield subset[self._order(len(subset), generator)]
 
