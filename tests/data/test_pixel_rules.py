@@ -1,6 +1,7 @@
 """One scale, one EXIF frame and one reading of masks serve a dataset, in everything that reads it."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,11 +11,19 @@ from PIL import Image
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.convert import convert_dataset
 from toolkit.cli import main
-from toolkit.data import DatasetCatalog, DatasetMapper, MetadataCatalog, get_detection_dataset_dicts
+from toolkit.data import (
+    DatasetCatalog,
+    DatasetMapper,
+    MetadataCatalog,
+    build_detection_test_loader,
+    get_detection_dataset_dicts,
+)
 from toolkit.data.datasets import register_coco_instances, register_dataset
 from toolkit.data.datasets.semantic import register_sem_seg
+from toolkit.data.detection_utils import read_image
 from toolkit.evaluation import SemSegEvaluator, evaluate_sem_seg
 from toolkit.utils.errors import InputError
+from toolkit.visualization import write_report
 from toolkit.visualization.sheet import draw_dataset
 
 
@@ -185,3 +194,25 @@ def test_a_plain_list_of_records_proves_its_frame(tmp_path):
     DatasetCatalog.register("ruled", lambda: records)
     mapper = DatasetMapper(False, augmentations=[], image_format="RGB")
     assert [mapper(record)["image"][0, 0, 0] for record in get_detection_dataset_dicts("ruled")] == [255, 255]
+
+
+def test_a_mapper_that_knows_nothing_of_the_rules_follows_them_in_a_loader(tmp_path):
+    path = coco(tmp_path, (corner(white=4095, dtype="u2"), 6, (80, 100)))
+    register_dataset("ruled", path, metadata={"pixel_range": (0, 4095)})
+    loader = build_detection_test_loader(
+        get_detection_dataset_dicts("ruled"), mapper=lambda record: read_image(record["file_name"], "BGR")
+    )
+    [[image]] = loader
+    assert (image == corner()[..., None]).all()
+    assert read_image(tmp_path / "images/0.png", "L").max() == 15
+
+
+def test_the_report_shows_photographs_under_the_rules(tmp_path):
+    deep = coco(tmp_path / "deep", (corner(white=4095, dtype="u2"), 3, (80, 100)))
+    plain = coco(tmp_path / "plain", (corner(), 1, (80, 100)))
+    found = [{"image_id": 0, "category_id": 1, "bbox": [50, 50, 9, 9], "score": 1}]
+    photos = []
+    for path, options in [(deep, {"pixel_range": "0,4095", "exif_frame": "stored"}), (plain, {})]:
+        write_report(path, found, output=tmp_path / "a.html", options=options)
+        photos += re.findall(r"image/jpeg;base64,[^\"]+", (tmp_path / "a.html").read_text())
+    assert len(photos) == 2 and photos[0] == photos[1]

@@ -17,6 +17,7 @@ from toolkit.checkpoint.files import read_checkpoint
 from toolkit.cli import main
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import register_dataset
+from toolkit.evaluation import COCOEvaluator
 from toolkit.utils.errors import InputError
 
 BOX = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 30, 40]}
@@ -105,6 +106,7 @@ def test_everything_reads_a_pipe_once(piped, tmp_path, capsys):
     assert main(["eval", piped(one, "d"), piped([BOX | {"score": 1}], "e"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["bbox"]["AP"] == pytest.approx(100)
     assert main(["convert", piped(one, "f"), str(tmp_path / "out"), "--to", "voc"]) == 0
+    COCOEvaluator(piped(one, "i"), output_dir=tmp_path)
     register_dataset("piped", piped(one, "g"))
     try:
         assert DatasetCatalog.get("piped") == DatasetCatalog.get("piped") != []

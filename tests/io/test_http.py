@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from toolkit.annotations import read_dataset
 from toolkit.checkpoint import DetectionCheckpointer
@@ -40,6 +42,12 @@ class Handler(SimpleHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("TOOLKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "*")
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(
+        socket,
+        "getaddrinfo",
+        lambda host, *a: look_up(host, *a) if host == "127.0.0.1" else pytest.fail(host),
+    )
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.status, server.ranges, server.cut, server.logins = None, False, -1, []
@@ -48,11 +56,12 @@ def server(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_ground_truth_that_has_changed_is_read_anew(server, tmp_path):
+@pytest.mark.parametrize("query", ["", "?from=https://a//b"])
+def test_ground_truth_that_has_changed_is_read_anew(server, tmp_path, query):
     for name in "ab":
         document = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1, "name": name}]}
         (tmp_path / "é val.json").write_text(json.dumps(document | {"annotations": []}))
-        url = f"{server.url}/é val.json?from=a//b"
+        url = f"{server.url}/é val.json{query}"
         assert [*read_dataset(url).categories.names] == [name]
         with PathManager.open(url) as file:
             assert json.load(file)["categories"][0]["name"] == name
@@ -106,3 +115,12 @@ def test_a_broken_download_is_an_error_that_shows_no_secret(server, tmp_path, re
     assert raised.value.filename == f"{server.url}/a" and "secret" not in str(raised.value)
     assert server.logins == ["Basic bWU6c2VjcmV0"]
     assert {path.name for path in tmp_path.glob("cache/*/*/*")} <= {".lock"}
+
+
+def test_a_dataset_with_its_images_and_rules(server, tmp_path):
+    images = [{"id": 1, "file_name": "a.png"}]
+    (tmp_path / "a.json").write_text(json.dumps({"images": images, "categories": [], "annotations": []}))
+    (tmp_path / "pixels.ini").write_text("[pixels]\npixel_range = 0, 9")
+    Image.new("L", (5, 3)).save(tmp_path / "a.png")
+    table = read_dataset(f"{server.url}/a.json", server.url)
+    assert table.images.widths.tolist() == [5] and table.pixel_rules.pixel_range == (0, 9)

@@ -20,6 +20,7 @@ from toolkit.data.sample_context import current_retries, mapped_dataset
 from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
 from toolkit.io.images import image_name
+from toolkit.io.pixel_rules import PixelRules
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper
@@ -212,13 +213,14 @@ def rejected(record: Any, index: int) -> InputError:
 
 
 def apply_mapper(mapper: Callable[[Any], Any], record: Any, index: int, dataset: Any = None) -> Any:
-    """`mapper(record)`, during which `draw_record` draws from `dataset`.
+    """`mapper(record)`, during which `draw_record` draws from `dataset` and the record's pixel rules hold.
 
     An error that does not name the record's file is raised again with that name.
     """
     token = mapped_dataset.set(dataset)
     try:
-        return mapper(record)
+        with PixelRules.of(record if isinstance(record, dict) else {}).in_force():
+            return mapper(record)
     except Exception as error:
         name = record.get("file_name") if isinstance(record, Mapping) else None
         if name is not None and _shown(name) in str(error):

@@ -25,7 +25,7 @@ from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.io import images
 from toolkit.io.images import reading_of
-from toolkit.io.pixel_rules import UNSTATED, PixelRules
+from toolkit.io.pixel_rules import PixelRules, rules_in_force
 from toolkit.structures import (
     BitMasks,
     Boxes,
@@ -79,7 +79,7 @@ def read_image(
     format: str | None = None,
     *,
     recorded_size: tuple[int, int] | None = None,
-    rules: PixelRules = UNSTATED,
+    rules: PixelRules | None = None,
 ) -> np.ndarray:
     """Decode an image, given as a path or as its file's bytes, turned upright as its EXIF data says.
 
@@ -87,11 +87,13 @@ def read_image(
         format: "BGR", "YUV-BT.601" or a Pillow mode such as "RGB" or "L". None keeps the file's channels.
         recorded_size: the (height, width) in the annotations. If it fits only the pixels as they are
             stored, they are not turned.
-        rules: the dataset's range of values and EXIF frame. `**reading_of(record)` gives both keywords.
+        rules: the dataset's range of values and EXIF frame. Within a loader they are by default those of
+            the record that is being mapped. `**reading_of(record)` gives both keywords.
 
     Returns:
         (H, W, C) uint8, with C = 1 for "L". YUV is in floats, with Y from 0 to 1.
     """
+    rules = rules or rules_in_force()
     pixels = images.read_pixels(file_name, "RGB" if format == _YUV else format, recorded_size, rules=rules)
     return _finish(pixels, format)
 

@@ -43,6 +43,9 @@ class HttpStore(Store):
             pass  # Opening it tells why it is refused.
         return "file"
 
+    def is_folder(self, path: str) -> bool:
+        return False
+
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         raise NotADirectoryError(
             errno.ENOTDIR, "a web server lists no folders, so name a file", _shown(folder)

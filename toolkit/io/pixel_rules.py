@@ -87,9 +87,11 @@ def how_to_state(key: str, example: str) -> str:
 def read_rules(folder: str) -> PixelRules:
     """What the `pixels.ini` in a dataset's folder states, or else one in the two folders above it."""
     above = storage.parent(folder)
-    for path in (storage.join(each, FILE_NAME) for each in (folder, above, storage.parent(above))):
+    for path in (
+        storage.join(each, FILE_NAME) for each in dict.fromkeys([folder, above, storage.parent(above)])
+    ):
         try:
-            if not path.partition("://")[2].startswith(FILE_NAME) and storage.is_file(path):
+            if storage.is_file(path):
                 return _parse(path, storage.read_text(path))
         except OSError:
             if storage.is_local(path):

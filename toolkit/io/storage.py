@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,8 @@ StrPath = str | os.PathLike[str]
 LOCAL = LocalStore()
 STORES: list[Store] = [LOCAL, HttpStore()]
 """A path belongs to the first of these that holds it."""
+
+_WEB_ADDRESS = re.compile(r"(?P<host>https?://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
 
 
 def register_store(store: Store) -> None:
@@ -58,6 +61,10 @@ def join(root: StrPath, name: str) -> str:
 
 def split(path: StrPath) -> tuple[str, str]:
     """The folder that holds `path`, and its name there. The folder of "data://a" is "data://"."""
+    if web := _WEB_ADDRESS.fullmatch(os.fspath(path)):
+        # Nothing lies above a host, and slashes in a query separate nothing.
+        folder, _, name = web["path"].rpartition("/")
+        return web["host"] + folder, name + web["query"]
     scheme, mark, rest = os.fspath(path).rpartition("://")
     folder, name = os.path.split(rest)
     return scheme + mark + folder, name
@@ -67,9 +74,9 @@ def parent(path: StrPath) -> str:
     return split(path)[0]
 
 
-def keep_pipe(path: StrPath) -> None:
+def keep_pipe(path: object) -> None:
     """If `path` is a pipe, read it now, and let its bytes stand for it for the rest of the process."""
-    if is_local(path) and exists(path):
+    if isinstance(path, str | os.PathLike) and is_local(path) and exists(path):
         read_pipe(os.fspath(path) or ".", for_good=True)
 
 
@@ -83,7 +90,7 @@ def is_file(path: StrPath) -> bool:
 
 
 def is_folder(path: StrPath) -> bool:
-    return store_of(path := os.fspath(path)).kind(path) == "folder"
+    return store_of(path := os.fspath(path)).is_folder(path)
 
 
 def entries(folder: StrPath) -> tuple[list[str], list[str]]:

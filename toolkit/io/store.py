@@ -40,6 +40,9 @@ class Store(ABC):
     def open(self, path: str) -> IO[bytes]:
         """A file to read from and seek in."""
 
+    def is_folder(self, path: str) -> bool:
+        return self.kind(path) == "folder"
+
     def open_kept(self, path: str) -> IO[bytes]:
         """As `open`, for a large file such as weights, of which a store may keep a copy between runs."""
         return self.open(path)

@@ -14,7 +14,7 @@ from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_c
 from toolkit.data.datasets.registrations import remembered
 from toolkit.data.datasets.semantic import load_sem_seg
 from toolkit.data.records.table_dataset import TableDataset, prepare_table
-from toolkit.io.storage import StrPath
+from toolkit.io.storage import StrPath, keep_pipe
 
 __all__ = [
     "convert_to_coco_dict",
@@ -35,6 +35,7 @@ def load_coco_table(
 ) -> TableDataset:
     """What `load_coco_json` loads, without building its dicts."""
     fields = ("masks", "keypoints", "extras") if extra_annotation_keys else ("masks", "keypoints")
+    keep_pipe(json_file)  # A dataset is loaded each time that it is asked for.
     table = prepare_table(read_coco(json_file, image_root=image_root, fields=fields))
     if sem_seg_root is not None:
         label_maps = Strings.from_rows(f"{os.path.splitext(name)[0]}.png" for name in table.images.file_names)

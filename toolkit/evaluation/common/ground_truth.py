@@ -59,6 +59,7 @@ def load_ground_truth(source: Any) -> GroundTruth:
     if isinstance(source, Sequence) and not isinstance(source, str):
         return _of_records(source, Metadata(name="the ground truth"))
     source = getattr(source, "dataset", source)
+    storage.keep_pipe(source)  # It is read again for its ids, and by the next evaluator.
     table, document = read_ground_truth(source, _FIELDS), source if isinstance(source, Mapping) else None
     return GroundTruth(table, Metadata(), dict(enumerate(table.categories.ids.tolist())), document)
 
