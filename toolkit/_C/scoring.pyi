@@ -13,9 +13,10 @@ _Given = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 class Measure(Enum):
     box = 0
     rotated = 1
-    mask = 2
-    keypoints = 3
-    given = 4
+    quadrilateral = 2
+    mask = 3
+    keypoints = 4
+    given = 5
 
 class Rules:
     def __init__(

@@ -16,6 +16,7 @@ from toolkit.annotations.formats.registry import choose_format, format_names, ge
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.pairing.options import OPTIONS
 from toolkit.annotations.problems import Problem
+from toolkit.annotations.repairs import repair_geometry
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
@@ -152,6 +153,7 @@ def read_splits(
         split: layout.splits[split](fields, None if problems is None else problems[split]) for split in splits
     }
     tables = {split: replace(table, real_ids=layout.format.real_ids) for split, table in tables.items()}
+    tables = {split: repair_geometry(table, (problems or {}).get(split)) for split, table in tables.items()}
     if layout.finds_classes:
         others = [read((), []) for split, read in layout.splits.items() if split not in tables]
         found = {name for table in (*tables.values(), *others) for name in table.categories.names}

@@ -59,6 +59,30 @@ def _enclose(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     )
 
 
+def as_rotated_boxes(boxes: np.ndarray, degrees: np.ndarray | float = 0) -> np.ndarray:
+    """(N, 5) rotated boxes: (N, 4) x, y, width, height, turned counter-clockwise about their centres."""
+    return np.column_stack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:], np.zeros(len(boxes)) + degrees])
+
+
+def upright_bounds(boxes: np.ndarray) -> np.ndarray:
+    """(N, 4) x, y, width, height around (N, 5) rotated boxes. Exact at every multiple of 90 degrees."""
+    angle = np.radians(boxes[:, 4:])
+    cos, sin = (np.where(abs(part) < 1e-12, 0, abs(part)) for part in (np.cos(angle), np.sin(angle)))
+    sides = cos * boxes[:, 2:4] + sin * boxes[:, 3:1:-1]
+    return np.hstack([boxes[:, :2] - sides / 2, sides])
+
+
+def untwisted(corners: np.ndarray) -> np.ndarray:
+    """(N, 4, 2) quadrilaterals, with two corners exchanged wherever two sides cross."""
+    sides = np.roll(corners, -1, axis=1) - corners
+    following = np.roll(sides, -1, axis=1)
+    turns = np.sign(sides[..., 0] * following[..., 1] - sides[..., 1] * following[..., 0])
+    # Only a crossed one turns twice each way. The two sides that do not cross have like turns at their ends.
+    crossed = turns.all(axis=1) & (turns.sum(axis=1) == 0)
+    exchanged = np.where((turns[:, 0] == turns[:, 1])[:, None], [0, 2, 1, 3], [0, 1, 3, 2])
+    return np.take_along_axis(corners, np.where(crossed[:, None], exchanged, range(4))[..., None], axis=1)
+
+
 def rotated_box_corners(boxes: np.ndarray) -> np.ndarray:
     """The (N, 4, 2) corners of (N, 5) rotated boxes, clockwise from what is the top left at angle 0."""
     angle = np.radians(boxes[:, 4])

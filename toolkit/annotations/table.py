@@ -54,6 +54,7 @@ class Images(_Identified):
         heights, widths: (I,) int32, 0 where unknown.
         negative, not_exhaustive: LVIS's lists of categories, as int32 category rows.
         label_maps: the file name of each image's panoptic or semantic label map.
+        quoted: (I,) bool, the ids that a JSON file wrote as strings.
     """
 
     file_names: Strings
@@ -63,6 +64,7 @@ class Images(_Identified):
     not_exhaustive: Ragged | None = None
     label_maps: Strings | None = None
     extras: Extras | None = None
+    quoted: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +89,8 @@ class Annotations(_Columns):
         image, category: (N,) int32 rows of the table's images and categories.
         boxes: (N, 4) float64 x, y, width, height in pixels. A record without a box gets the one around
             its rotated box, mask or keypoints.
-        areas: (N,) float64. Ground truth has its recorded `area`. Without one, in a file where
-            all are below 1, and in predictions, it is the mask's, else the rotated box's, else the box's.
+        areas: (N,) float64. Ground truth has its recorded `area`. Without one, where that is a
+            placeholder, and in predictions, it is the mask's, else the rotated box's, else the box's.
         iscrowd: (N,) bool.
         ids: (N,) ids, which need not be distinct. Missing ones are generated. None for predictions.
         scores: (N,) float64, for predictions.
@@ -96,8 +98,8 @@ class Annotations(_Columns):
         polygons, rles: a row has polygon parts of three or more points, or an RLE, or neither.
         keypoints: float64 x1, y1, v1, x2, ... A row may be empty.
         num_keypoints: (N,) int32, as recorded or else the number with v > 0. Present with `keypoints`.
-        rotated: (N, 5) float64 centre x, centre y, width, height, degrees counter-clockwise, from a `bbox`
-            of five numbers. A row with four has angle 0.
+        rotated: (N, 5) float64 centre x, centre y, width, height, degrees counter-clockwise, if any box
+            is rotated. An upright one has angle 0.
     """
 
     image: np.ndarray
@@ -149,6 +151,7 @@ class AnnotationTable:
         pixel_rules: how its images and label maps are decoded.
         real_ids: whether the files state the ids. Those that a reader made up mean nothing in other files.
         keypoint_shape: YOLO's count of keypoints and of numbers for each, even where they were not read.
+        protocol: the name of the one that scores it by default, if its format has its own.
     """
 
     images: Images
@@ -161,6 +164,7 @@ class AnnotationTable:
     pixel_rules: PixelRules = UNSTATED
     real_ids: bool = True
     keypoint_shape: tuple[int, int] | None = None
+    protocol: str | None = None
 
     @cached_property
     def by_image(self) -> Ragged:

@@ -307,3 +307,11 @@ def test_cocoeval_opt_keeps_each_figure_in_its_place(params):
 def test_cocoeval_opt_refuses_overrides_that_would_not_run():
     with pytest.raises(TypeError, match="computeIoU"):
         type("Rotated", (COCOeval_opt,), {"computeIoU": lambda self: None})
+
+
+@pytest.mark.parametrize("ids", [("2", "10"), (2, 10), ("2", "10a"), ("b", "a")])
+def test_tied_scores_follow_the_order_of_ids_as_written(ids):
+    dataset, [found] = tiny([0, 0, 10, 10], image_id=ids[0])
+    dataset["images"] = [dataset["images"][0] | {"id": key} for key in ids]
+    results = [found | {"image_id": key} for key in ids]
+    assert_same(evaluate_coco(dataset, results), pycocotools_eval(dataset, results))

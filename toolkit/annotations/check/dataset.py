@@ -14,6 +14,7 @@ from toolkit.annotations.dataset import choose_split, find_layout, read_splits
 from toolkit.annotations.formats.coco.lists import first_rows
 from toolkit.annotations.formats.common.folders import split_kind
 from toolkit.annotations.problems import Problem
+from toolkit.annotations.repairs import describe_only_crowds, object_namer
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
@@ -85,6 +86,8 @@ def check_dataset(
     for name, table in tables.items():
         problems[name] += _box_problems(table, by_id=layout.format.real_ids)
         problems[name] += _repeated_files(table)
+        if crowds := describe_only_crowds(table):
+            problems[name].append(Problem("warning", "only-crowds", "", crowds))
         if not len(table.images):
             problems[name].append(_warning("empty-split", f"split {name}", "has no images."))
         problems[name] += check_depth(table, thorough=images is not None)
@@ -145,13 +148,7 @@ def summarize(table: AnnotationTable) -> dict[str, Any]:
 
 def _box_problems(table: AnnotationTable, *, by_id: bool) -> Iterator[Problem]:
     annotations, images = table.annotations, table.images
-
-    def name(row: int) -> str:
-        image = annotations.image[row]
-        if by_id and annotations.ids is not None:
-            return f"annotation {annotations.ids[row]} (image {images.ids[image]})"
-        return f"object {np.searchsorted(table.by_image[image], row) + 1} of {images.file_names[image]}"
-
+    name = object_namer(table, by_id=by_id)
     x, y, width, height = annotations.boxes.T
     sides = annotations.boxes[:, 2:] if annotations.rotated is None else annotations.rotated[:, 2:4]
     empty = (sides[:, 0] <= 0) | (sides[:, 1] <= 0)

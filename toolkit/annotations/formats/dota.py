@@ -26,7 +26,7 @@ from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io import storage
 from toolkit.io.headers import read_sizes
 
-_HEADER = re.compile(rb"(?im)^[ \t'\"]*(?:imagesource|gsd|acquisition dates?)['\"]?\s*:[^\r\n]*")
+_HEADER = re.compile(rb"(?i)(?<![^\r\n])[ \t'\"]*(?:imagesource|gsd|acquisition dates?)['\"]?\s*:[^\r\n]*")
 
 
 class Dota(Format):
@@ -93,7 +93,7 @@ def read_dota(
 ) -> AnnotationTable:
     """Read one split. Each object has its corners as a polygon, and the smallest rotated box around them."""
     reporter = files.reporter(source, problems)
-    contents = [_HEADER.sub(b"", text) if b":" in text else text for text in files.read(reporter)]
+    contents = [_HEADER.sub(b" ", text) if b":" in text else text for text in files.read(reporter)]
     rows = Rows.parse(contents, files.labels)
     values, starts, lengths = rows.cells.values, rows.cells.offsets[:-1], rows.cells.lengths
     sieve = Sieve(len(starts), rows.name, reporter)
@@ -123,7 +123,11 @@ def read_dota(
 
     kept = np.flatnonzero(sieve.sound)
     categories, category = categories_of([names[row] for row in kept.tolist()], files.label_root)
-    corners = values[starts[kept, None] + np.arange(8)]
+    written = values[starts[kept, None] + np.arange(8)].reshape(-1, 4, 2)
+    corners = geometry.untwisted(written)
+    crossed = kept[(corners != written).any(axis=(1, 2))].tolist()
+    note, predicate = "quadrilaterals whose sides cross were put in order", "has sides that cross."
+    reporter.repaired("swapped-corners", note, len(crossed), map(rows.name, crossed), predicate)
     rings = Ragged(corners.ravel(), np.arange(len(kept) + 1) * 8)
     annotations = Annotations(
         rows.file[kept],
@@ -133,8 +137,11 @@ def read_dota(
         iscrowd=np.zeros(len(kept), bool),
         ids=np.arange(1, len(kept) + 1),
         ignore=(has_difficulty & (last > 0))[kept],
-        polygons=Polygons(rings, np.arange(len(kept) + 1)) if "masks" in fields else None,
-        rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)),
+        # Whatever the `fields`, since DOTA's protocol compares the corners themselves.
+        polygons=Polygons(rings, np.arange(len(kept) + 1)),
+        rotated=geometry.enclosing_rotated_boxes(corners),
     )
     images = files.table_images(files.image_names(".png"), read_sizes(files.images, files.image_root or ""))
-    return AnnotationTable(images, categories, annotations, source, files.image_root, {}, reporter.notes)
+    return AnnotationTable(
+        images, categories, annotations, source, files.image_root, notes=reporter.notes, protocol="dota"
+    )

@@ -44,6 +44,14 @@ class Source:
             return self.tree.find(self.root, endings)
         return [self.file] if self.file.lower().endswith(endings) else []
 
+    def choice(self, option: str, *values: str) -> str | None:
+        """Which of `values` the user gave `option`, if any."""
+        if option not in self.options:
+            return None
+        if (value := str(self.options[option])) not in values:
+            raise InputError(f"The option {option} is {' or '.join(values)}, not {value!r}.")
+        return value
+
     def locate(self, name: str) -> str:
         """The path of a file below `root`."""
         return self.path if name == self.file else storage.join(self.root, name)

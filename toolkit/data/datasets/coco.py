@@ -8,6 +8,7 @@ from typing import Any
 
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.reader import read_coco
+from toolkit.annotations.repairs import TURNED, upright
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_coco_json
@@ -37,6 +38,8 @@ def load_coco_table(
     fields = ("masks", "keypoints", "extras") if extra_annotation_keys else ("masks", "keypoints")
     keep_pipe(json_file)  # A dataset is loaded each time that it is asked for.
     table = prepare_table(read_coco(json_file, image_root=image_root, fields=fields))
+    if TURNED in table.notes:
+        table = upright(table)  # A model for boxes of four numbers gets four.
     if sem_seg_root is not None:
         label_maps = Strings.from_rows(f"{os.path.splitext(name)[0]}.png" for name in table.images.file_names)
         table = replace(table, images=replace(table.images, label_maps=label_maps))

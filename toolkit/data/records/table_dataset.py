@@ -9,6 +9,7 @@ import numpy as np
 
 from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.ids import id_order
+from toolkit.annotations.repairs import describe_only_crowds
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io.storage import join
@@ -166,6 +167,8 @@ def prepare_table(table: AnnotationTable) -> AnnotationTable:
     logger.info("Loaded %d images and %d annotations from %s", len(order), len(annotations), table.source)
     for note, count in table.notes.items():
         logger.warning("%s: %s (%d)", table.source, note, count)
+    if crowds := describe_only_crowds(table):
+        logger.warning("%s: %s", table.source, crowds)
     if 0 < (bare := np.count_nonzero(~annotations.has_mask)) < len(annotations):
         logger.warning(
             "%s: objects without a mask are left out when masks are trained (%d)", table.source, bare

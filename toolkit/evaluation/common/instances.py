@@ -10,6 +10,7 @@ import numpy as np
 
 from toolkit.annotations import rle
 from toolkit.annotations.columns import Ragged, Rles, Strings, offsets_of
+from toolkit.annotations.geometry import upright_bounds
 from toolkit.annotations.table import Annotations
 from toolkit.utils.arrays import as_array
 from toolkit.utils.collector import collector_paused
@@ -75,7 +76,7 @@ def read_instances(
         boxes = read_field(fields, "pred_boxes", image_id, (count, -1 if rotated else 4))
         if boxes.shape[1] == 5:
             columns["rotated"] = boxes.astype(np.float64)
-            columns["boxes"] = _upright_bounds(columns["rotated"])
+            columns["boxes"] = upright_bounds(columns["rotated"])
         else:
             columns["boxes"] = read_boxes(
                 read_field(fields, "pred_boxes", image_id, (count, 4)) if rotated else boxes
@@ -149,9 +150,3 @@ def concatenate(parts: Sequence[Annotations]) -> Annotations:
 
 def _fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:
     return len(shape) == len(pattern) and all(n in (-1, own) for n, own in zip(pattern, shape, strict=True))
-
-
-def _upright_bounds(rotated: np.ndarray) -> np.ndarray:
-    angle = np.radians(rotated[:, 4:])
-    sides = rotated[:, 2:4] * np.abs(np.cos(angle)) + rotated[:, 3:1:-1] * np.abs(np.sin(angle))
-    return np.concatenate([rotated[:, :2] - sides / 2, sides], axis=1)

@@ -36,6 +36,8 @@ def get_protocol(protocol: str | Protocol) -> Protocol:
 
 
 def default_protocol(ground_truth: AnnotationTable) -> Protocol:
+    if ground_truth.protocol is not None:
+        return get_protocol(ground_truth.protocol)
     return COCO if ground_truth.images.negative is None else LVIS
 
 
@@ -75,4 +77,7 @@ VOC = register_protocol(
         figures=("AP", "AP_by_iou", "AP_by_area"),
     )
 )
-register_protocol(replace(VOC, name="voc2007", recall_thresholds=tuple(step * 0.1 for step in range(11))))
+VOC2007 = register_protocol(
+    replace(VOC, name="voc2007", recall_thresholds=tuple(step * 0.1 for step in range(11)))
+)
+register_protocol(replace(VOC2007, name="dota", quadrilaterals=True, side_padding=1))

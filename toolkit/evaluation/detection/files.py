@@ -39,7 +39,7 @@ def evaluate_detections(
         predictions: the path of a results file or folder, a list of results, or a table.
         iou_type: "bbox", "segm", "keypoints", "boundary" or "rotated". "bbox" means "rotated" where the
             predicted boxes are. By default the protocol's, which is "bbox" for those built in.
-        protocol: as for `get_protocol`. By default "lvis" for LVIS ground truth, and otherwise "coco".
+        protocol: as for `get_protocol`. By default "lvis" for LVIS, "dota" for DOTA, and otherwise "coco".
         image_ids: score only these images. By default all count, also those without predictions.
         pred_format, pred_options: `format` and `options` of `read_predictions`.
         options: attributes of the protocol to change.
@@ -135,7 +135,7 @@ def score(
         protocol = protocol.configured("rotated")
     scorer = Scorer(ground_truth, protocol)
     scorer.warn_of_unmatchable()
-    if "masks" in fields:
+    if protocol.compares_masks:
         require_masks(predictions)
     if "keypoints" in fields and protocol.similarity is None:
         require_keypoints(predictions, len(scorer.protocol.sigmas))

@@ -12,6 +12,7 @@ import numpy as np
 from toolkit import _C
 from toolkit.annotations.columns import Ragged
 from toolkit.annotations.ids import id_order
+from toolkit.annotations.repairs import describe_only_crowds
 from toolkit.annotations.table import Annotations, AnnotationTable, Categories, Images
 from toolkit.evaluation.detection.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, Similarity
 from toolkit.utils.errors import InputError
@@ -26,7 +27,7 @@ _MEASURES = {
     "keypoints": "keypoints",
     "rotated": "rotated",
 }
-_SIMILARITY = ("iou_type", "similarity", "sigmas", "dilation_ratio")
+_SIMILARITY = ("iou_type", "similarity", "sigmas", "dilation_ratio", "quadrilaterals", "side_padding")
 
 
 class Records(NamedTuple):
@@ -105,7 +106,10 @@ class Scorer:
     @cached_property
     def image_place(self) -> np.ndarray:
         """(I,) int32 place of each image in order of id, which settles equal scores."""
-        return np.argsort(id_order(self.ground_truth.images.ids)).astype(np.int32)
+        images = self.ground_truth.images
+        # As in pycocotools, ids that are written as strings sort as text: "10" comes before "2".
+        ids = images.ids if images.quoted is None else images.ids.astype(str)
+        return np.argsort(id_order(ids)).astype(np.int32)
 
     def counted(self, area_index: int = 0) -> np.ndarray:
         """(N,) bool: the annotations that are there to be found in one area range."""
@@ -154,10 +158,12 @@ class Scorer:
         """Name the objects that cannot be found, or not in the way that the protocol asks."""
         table, protocol = self.ground_truth, self.protocol
         objects, counted = table.annotations, self.counted()
-        if "masks" in protocol.fields:
+        if crowds := describe_only_crowds(table):
+            logger.warning("%s: %s", table.source, crowds)
+        if protocol.compares_masks:
             require_masks(table, counted)
         elif protocol.task == "bbox" and protocol.similarity is None:
-            flat = np.flatnonzero(counted & (objects.boxes[:, 2:] <= 0).any(1))
+            flat = np.flatnonzero(counted & (self._padded(objects).boxes[:, 2:] <= 0).any(1))
             if len(flat):
                 logger.warning(
                     "%s: nothing can match the empty box of %s.", table.source, _named(table, flat)
@@ -177,9 +183,15 @@ class Scorer:
             # A user's function need not be safe in threads, and its errors are its own.
             return method(predictions, similarity, *args, 1)
         try:
-            return method(predictions, similarity, *args, get_num_threads())
+            return method(self._padded(predictions), similarity, *args, get_num_threads())
         except ValueError as error:
             raise InputError(f"Scoring against {self.ground_truth.source}: {error}") from None
+
+    def _padded(self, shapes: Annotations) -> Annotations:
+        padding = self.protocol.side_padding
+        if not padding or self.protocol.iou_type != "bbox":
+            return shapes
+        return replace(shapes, boxes=np.add(shapes.boxes, (0, 0, padding, padding)))
 
     def _similarities(
         self, predictions: Annotations, image: int, rows: np.ndarray, object_rows: np.ndarray
@@ -221,6 +233,8 @@ class Scorer:
             first_of_equals=protocol.ties == "first",
         )
         measure = _MEASURES[protocol.iou_type] if protocol.similarity is None else "given"
+        if measure == "rotated" and protocol.quadrilaterals:
+            measure = "quadrilateral"
         native = _C.scoring.Protocol(
             getattr(_C.scoring.Measure, measure),
             rules,
@@ -232,7 +246,8 @@ class Scorer:
             protocol.sigmas,
             protocol.dilation_ratio if protocol.iou_type == "boundary" else 0,
         )
-        return _C.scoring.Matcher(self.ground_truth, absent, self.ignored, self._crowd, native)
+        truth = replace(self.ground_truth, annotations=self._padded(self.ground_truth.annotations))
+        return _C.scoring.Matcher(truth, absent, self.ignored, self._crowd, native)
 
 
 def chosen_rows(table: AnnotationTable, part: Images | Categories, ids: Iterable[Any] | None) -> np.ndarray:

@@ -52,6 +52,8 @@ class Protocol:
             P and N are above 0. The objects' `iscrowd` marks crowd regions.
         sigmas: one for each keypoint. COCO's are the default for 17 keypoints.
         dilation_ratio: the width of a mask's boundary, as a share of the image's diagonal.
+        quadrilaterals: under "rotated", a polygon of four corners is compared in place of the box around it.
+        side_padding: under "bbox", the pixels added to each width and height. 1 counts both ends of a side.
         category_ids: score only these categories.
         class_agnostic: treat those categories as one class.
         area_ranges: names with inclusive bounds. Headline figures are for the first.
@@ -81,6 +83,8 @@ class Protocol:
     similarity: Similarity | None = None
     sigmas: tuple[float, ...] = ()
     dilation_ratio: float = 0.02
+    quadrilaterals: bool = False
+    side_padding: float = 0
 
     category_ids: tuple[Id, ...] | None = None
     class_agnostic: bool = False
@@ -138,6 +142,7 @@ class Protocol:
             ),
             "sigmas": (all(0 < sigma < math.inf for sigma in self.sigmas), "positive numbers"),
             "dilation_ratio": (0 < self.dilation_ratio <= 1, "above 0 and at most 1"),
+            "side_padding": (0 <= self.side_padding < math.inf, "0 or more"),
             "similarity": (self.similarity is None or callable(self.similarity), "a function"),
             "max_per_class": (self.max_per_class > 0, "positive"),
             "figures": ("AP" in self.figures and {*self.figures} <= {*FIGURES}, f"AP and any of {FIGURES}"),
@@ -179,7 +184,14 @@ class Protocol:
     def fields(self) -> tuple[str, ...]:
         """The `fields` that a reader must keep."""
         shapes = {"segm": ("masks",), "boundary": ("masks",), "keypoints": ("keypoints",)}
+        if self.quadrilaterals:
+            # The predictions decide whether boxes are rotated, after the ground truth is read.
+            shapes["bbox"] = shapes["rotated"] = ("masks",)
         return shapes.get(self.iou_type, ()) + (() if self.similarity is None else ("extras",))
+
+    @property
+    def compares_masks(self) -> bool:
+        return self.iou_type in ("segm", "boundary")
 
     @property
     def lanes(self) -> int:

@@ -6,12 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.files import ground_truth_files, passed_over, read_split, split_names
 from toolkit.annotations.formats.coco.results import read_coco_results
 from toolkit.annotations.formats.common.folders import NO_SPLIT
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.source import Source
+from toolkit.annotations.repairs import TURNED, upright
 from toolkit.annotations.table import AnnotationTable
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ class Coco(Format):
     real_ids = True
     image_fields = ("extras",)  # LVIS keeps the names of its images there.
     single_file = (".json",)
+    options: Mapping[str, str] = {"crowds": "regions, as COCO means iscrowd, or ordinary objects."}
 
     def recognise(self, source: Source) -> Claim | None:
         if source.file is not None:
@@ -35,8 +39,11 @@ class Coco(Format):
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
         splits = split_names(files) if source.file is None else [NO_SPLIT]
+        read = (
+            _read_without_crowds if source.choice("crowds", "regions", "objects") == "objects" else read_split
+        )
         readers = {
-            split: partial(read_split, source.locate(name), split, source.images)
+            split: partial(read, source.locate(name), split, source.images)
             for split, name in zip(splits, files, strict=True)
         }
         return Layout(readers, separate=True, unlisted=passed_over(source.root, source.files(".json"), files))
@@ -53,9 +60,12 @@ class Coco(Format):
         from toolkit.annotations.formats.coco.writer import write_coco
 
         for split, table in tables.items():
-            if table.annotations.rotated is not None and output.task not in (None, "obb"):
-                output.lose("rotated boxes became the upright boxes around them", len(table.annotations))
-                table = replace(table, annotations=replace(table.annotations, rotated=None))
+            # A file that any reader of upright boxes took stays one, unless the user asks otherwise.
+            task = output.task or ("detect" if TURNED in table.notes else "obb")
+            if table.annotations.rotated is not None and task != "obb":
+                loss = "rotated boxes became the upright boxes around them (--task obb keeps them)"
+                output.lose(loss, len(table.annotations))
+                table = upright(table)
             if output.with_images:
                 names = output.file_names(table, set()) if table.image_root else [*table.images.file_names]
                 output.copy_images(table, names, f"images/{split}")
@@ -65,6 +75,13 @@ class Coco(Format):
 
     def metadata(self, table: AnnotationTable) -> dict[str, Any]:
         return {"json_file": table.source}
+
+
+def _read_without_crowds(*arguments: Any) -> AnnotationTable:
+    table = read_split(*arguments)
+    return replace(
+        table, annotations=replace(table.annotations, iscrowd=np.zeros(len(table.annotations), bool))
+    )
 
 
 def _claim_file(source: Source) -> Claim | None:

@@ -11,8 +11,10 @@ import numpy as np
 from toolkit import _C
 from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Row, Strings, offsets_of
 from toolkit.annotations.formats.coco.records import NO_KEY, Records
+from toolkit.annotations.geometry import as_rotated_boxes
 from toolkit.annotations.ids import id_array, id_order
 from toolkit.annotations.problems import Reporter
+from toolkit.annotations.repairs import turn_boxes
 from toolkit.annotations.rle import MAX_PIXELS
 from toolkit.annotations.table import Annotations, Categories, Images
 
@@ -54,6 +56,8 @@ def read_images(records: Records, categories: Categories, reporter: Reporter) ->
     names = records.strings("name")
     names.data.values[names.data.values == ord("\\")] = ord("/")
     heights, widths = records.column("size", np.int32, 2).T.copy()
+    quoted = np.zeros(len(records), bool)
+    quoted[records.flagged("quoted_id")] = True
     images = Images(
         records.ids(records.keys("id")),
         names,
@@ -62,6 +66,7 @@ def read_images(records: Records, categories: Categories, reporter: Reporter) ->
         negative=_listed_categories(records, "negative", categories, reporter),
         not_exhaustive=_listed_categories(records, "not_exhaustive", categories, reporter),
         extras=Extras(records.strings("extras")) if "extras" in records else None,
+        quoted=quoted if quoted.any() else None,
     )
     rows = _distinct(
         records, images.ids, lambda row: f"{names[row]!r} ({widths[row]}x{heights[row]})", reporter
@@ -109,7 +114,7 @@ def read_annotations(
 
     boxes = records.column("box", np.float64, 4)
     has_keypoints = "keypoints" in records
-    return Annotations(
+    annotations = Annotations(
         image,
         category,
         boxes,
@@ -123,6 +128,10 @@ def read_annotations(
         rotated=_rotated(records, boxes),
         extras=Extras(records.strings("extras")) if "extras" in records else None,
     )
+    if "rotation" not in records:
+        return annotations
+    rotation = records.column("rotation", np.float64)
+    return turn_boxes(annotations, np.where(rotation == 0, np.nan, rotation), reporter)
 
 
 def check_mask_sizes(
@@ -245,6 +254,5 @@ def _rotated(records: Records, boxes: np.ndarray) -> np.ndarray | None:
         return None
     rotated = records.column("rotated", np.float64, 5)
     upright = np.isnan(rotated[:, 0])
-    corners, sides = boxes[upright, :2], boxes[upright, 2:]
-    rotated[upright] = np.column_stack([corners + sides / 2, sides, np.zeros(len(sides))])
+    rotated[upright] = as_rotated_boxes(boxes[upright])
     return rotated

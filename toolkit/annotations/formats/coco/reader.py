@@ -29,6 +29,7 @@ from toolkit.annotations.formats.coco.coordinates import (
 )
 from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, is_path, parse
 from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.repairs import repair_geometry
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.io.pipes import reading_once
 from toolkit.io.storage import StrPath
@@ -63,8 +64,10 @@ def read_coco(
     name = name or (os.fspath(source) if isinstance(source, str | os.PathLike) else "the ground truth")
     document = parse(source, name, fields, results=False)
     _require_ground_truth(document, name)
-    if _areas_are_placeholders(Records.of(document, "annotations", "annotation")):
-        document = parse(source, name, fields, results=False, recorded_areas=False)
+    listed = Records.of(document, "annotations", "annotation")
+    if len(placeholders := _placeholder_areas(listed)):
+        measured = parse(source, name, (), results=False, recorded_areas=False)["annotations"]["area"]
+        listed.columns["area"][placeholders] = measured[placeholders]
     hint = (
         f"Run `toolkit check {shlex.quote(str(source))}` to list every such record."
         if is_path(source)
@@ -72,8 +75,10 @@ def read_coco(
     )
     reporter = Reporter(name, problems, hint)
     earlier_problems = len(problems or ())
+    note, predicate = "placeholder areas were replaced by measured ones", f"{len(placeholders)} of the areas"
+    predicate += " cannot be those of their objects, so they are measured from the masks or boxes."
+    reporter.repaired("placeholder-area", note, len(placeholders), [""] * bool(len(placeholders)), predicate)
 
-    listed = Records.of(document, "annotations", "annotation")
     objects = objects_of(listed)
     categories = coco_lists.read_categories(Records.of(document, "categories", "category"), objects, reporter)
     images = coco_lists.read_images(Records.of(document, "images", "image"), categories, reporter)
@@ -103,7 +108,8 @@ def read_coco(
 
     extras = json.loads(b"{%s}" % document["extras"])
     root = None if image_root is None else os.fspath(image_root)
-    return AnnotationTable(images, categories, annotations, name, root, extras, reporter.notes)
+    table = AnnotationTable(images, categories, annotations, name, root, extras, reporter.notes)
+    return repair_geometry(table, problems)
 
 
 def _require_ground_truth(parts: Document, name: str) -> None:
@@ -118,9 +124,26 @@ def _require_ground_truth(parts: Document, name: str) -> None:
     raise InputError(f'{name}: this is not COCO ground truth, since it has no list of "images".{looks}')
 
 
-def _areas_are_placeholders(listed: Records) -> bool:
-    """Some tools write 0, or a fraction of the image, for every area, which would make all objects small."""
-    return "area" in listed and listed.columns["area"].max(initial=0) < 1
+def _placeholder_areas(listed: Records) -> np.ndarray:
+    """The rows whose area is not their object's: 0, a fraction of the image, a constant or the image's."""
+    if "area" not in listed or "segment_count" in listed:
+        return np.empty(0, np.int64)
+    areas, boxes = listed.columns["area"], listed.column("box", np.float64, 4)
+    recorded = np.ones(len(areas), bool)
+    recorded[listed.flagged("derived_area")] = False
+    if not len(rows := np.flatnonzero(recorded)):
+        return rows
+    areas, room = areas[rows], abs(boxes[:, 2] * boxes[:, 3])[rows]
+    too_large = areas > 2 * room + 100
+    if areas.min() < areas.max():
+        all_wrong = too_large.all()
+    elif room.min() < room.max():
+        all_wrong = too_large.any() or areas[0] < room.max() / 10
+    else:
+        all_wrong = areas[0] < room[0] / 100
+    # Boxes that are normalised, or blank, say nothing of the areas.
+    all_wrong = all_wrong and room.max() > 2
+    return rows if all_wrong or areas.max() < 1 else rows[(areas < 1) & (room >= 100)]
 
 
 def objects_of(listed: Records) -> Records:

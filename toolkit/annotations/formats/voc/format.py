@@ -15,6 +15,7 @@ from toolkit.utils.errors import InputError
 class Voc(Format):
     title = "Pascal VOC"
     file_kind = "XML"
+    options: Mapping[str, str] = {"origin": "1 if pixels count from 1, as in the challenge, or 0."}
 
     def recognise(self, source: Source) -> Claim | None:
         if not (labels := [name for name in source.files(".xml") if not _is_sidecar(source, name)]):
@@ -28,7 +29,8 @@ class Voc(Format):
         return Claim(labels, within=challenges[0].rstrip("/") if challenges else "")
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
-        return voc_layout(source.tree, source.root, [*files], source.images)
+        origin = source.choice("origin", "0", "1")
+        return voc_layout(source.tree, source.root, [*files], source.images, int(origin) if origin else None)
 
     def write(self, tables: Mapping[str, AnnotationTable], output: Output) -> None:
         write_voc(tables, output)

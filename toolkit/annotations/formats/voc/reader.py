@@ -1,8 +1,10 @@
 """Read Pascal VOC's XML files.
 
 VOC counts pixels from 1 and includes both ends, so a box has x = xmin - 1 and width = xmax - xmin + 1.
+Tools such as CVAT write the edges of a box instead, from 0.
 """
 
+import json
 import os
 import re
 from collections.abc import Collection
@@ -36,15 +38,21 @@ from toolkit.annotations.formats.common.label_files import (
 from toolkit.annotations.formats.common.text_rows import byte_rows
 from toolkit.annotations.formats.interface import Layout, Reader
 from toolkit.annotations.problems import Problem, Reporter, Sieve
+from toolkit.annotations.repairs import turn_boxes
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io import storage
 
 _CLASS_ROW = re.compile(rb"(.*[ \t](-?1|0))?[ \t\r]*(\n|\Z)")
-_OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*.(?!(?i:utf-?8))")
+# A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+_OTHER_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*['\"](?!(?i:utf-?(?:8|16)))([\w.-]+)")
+_FROM_ZERO = (
+    "some boxes start at 0, but VOC counts pixels from 1. If the tool that wrote these files counts from 0, "
+    "read them with --option origin=0, or each box is a pixel larger to the left and the top."
+)
 
 
-def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> Layout:
+def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None, origin: int | None) -> Layout:
     """The splits among the XML `labels` below `root`: their folders, or the lists in ImageSets/Main."""
     folders = label_folders(root, labels)
     sets = os.path.join(root, "ImageSets")
@@ -60,7 +68,9 @@ def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None) -> 
         (every,) = files.values()
         files = {split: every.only(stems) for split, stems in lists.items()}
         unlisted = set(every.labels).difference(*(some.labels for some in files.values()))
-    splits: dict[str, Reader] = {split: partial(read_voc, root, some) for split, some in files.items()}
+    splits: dict[str, Reader] = {
+        split: partial(read_voc, root, some, origin=origin) for split, some in files.items()
+    }
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
     classes = find_class_list(tree, [*places, root], by_name=True) or []
     return Layout(splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
@@ -99,9 +109,16 @@ def read_voc_split(root: str, split: str) -> AnnotationTable:
 
 
 def read_voc(
-    source: str, files: LabelFiles, fields: Collection[str], problems: list[Problem] | None
+    source: str,
+    files: LabelFiles,
+    fields: Collection[str],
+    problems: list[Problem] | None,
+    origin: int | None = None,
 ) -> AnnotationTable:
-    """Read one split. Elements that have no column, such as <pose> and <part>, become extras."""
+    """Read one split. Elements that have no column, such as <pose> and <part>, become extras.
+
+    `origin` is what pixels count from: by default 0 in files with CVAT's rotation attribute, and otherwise 1.
+    """
     reporter = files.reporter(source, problems)
     for stem, label, image in zip(files.stems, files.labels, files.images, strict=True):
         if not label and not image:
@@ -130,7 +147,7 @@ def read_voc(
     sieve.reject(texts["names"].data.lengths == 0, "no-category", "has no <name>. Add its class.")
     predicate = (
         "has no <bndbox> with a number in each of <xmin>, <ymin>, <xmax> and <ymax>. "
-        "Write decimals with a point."
+        "Write decimals with a point. For rotated boxes in <robndbox>, export DOTA's format instead."
     )
     sieve.reject(np.isnan(corners).any(axis=1), "bad-box", predicate)
     sound = sieve.sound
@@ -140,15 +157,19 @@ def read_voc(
             "Multiply them by each image's width and height."
         )
         reporter.error("normalised", "", predicate)
-    # A box under one pixel wide has its minimum up to 1 above its maximum.
-    backwards = corners[:, :2] - corners[:, 2:] > 1
+    by_cvat = np.isin(file, file[~np.isnan(parsed["rotations"])])
+    first = np.where(by_cvat, 0, 1)[:, None] if origin is None else np.full((len(file), 1), origin)
+    if origin is None and problems is not None and (corners[sound & ~by_cvat, :2] == 0).any():
+        problems.append(Problem("warning", "counts-from-0", "", _FROM_ZERO))
+    # From 1, a box under one pixel wide has its minimum up to 1 above its maximum.
+    backwards = corners[:, :2] - corners[:, 2:] > first
     low, high = np.hsplit(np.where(np.tile(backwards, 2), corners[:, [2, 3, 0, 1]], corners), 2)
     swapped = np.flatnonzero(sound & backwards.any(axis=1))
     note = "boxes with a minimum above their maximum were put in order"
     reporter.repaired(
         "swapped-corners", note, len(swapped), map(name, swapped.tolist()), "has its corners swapped."
     )
-    boxes = np.hstack([low - 1, high - low + 1])[sound]
+    boxes = np.hstack([low - first, high - low + first])[sound]
     categories, category = categories_of(byte_rows(texts["names"].take(sound)), files.label_root)
     annotations = Annotations(
         file[sound],
@@ -164,6 +185,7 @@ def read_voc(
         annotations = replace(
             annotations, extras=Extras(texts["extras"] if sound.all() else texts["extras"].take(sound))
         )
+    annotations = turn_boxes(annotations, parsed["rotations"][sound], reporter)
     table = AnnotationTable(images, categories, annotations, source, files.image_root, {}, reporter.notes)
     return fill_image_sizes(table)
 
@@ -199,9 +221,11 @@ def _is_utf8(text: bytes) -> bool:
 
 def _plain_xml(text: bytes, name: str, reporter: Reporter) -> bytes:
     """The same elements without attributes, namespaces, comments and entities. Empty after an error."""
+    declared = _OTHER_ENCODING.match(text)
+    encoding = declared[1].decode() if declared else json.detect_encoding(text)
     try:
         # ElementTree never fetches external entities, and expat refuses internal ones that balloon.
-        root = ElementTree.fromstring(text.lstrip(b" \t\r\n"))
+        root = ElementTree.fromstring(text.decode(encoding).lstrip())
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2]
             element.attrib.clear()
@@ -210,7 +234,12 @@ def _plain_xml(text: bytes, name: str, reporter: Reporter) -> bytes:
         predicate = (
             f"is not a Pascal VOC file: its root is <{root.tag}>, not <annotation>. Export VOC or COCO."
         )
-    except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
+    except (UnicodeError, LookupError):
+        predicate = (
+            f"cannot be read as {encoding}. Save it as UTF-8, or name its true encoding in its first line, "
+            'as in <?xml version="1.0" encoding="GBK"?>.'
+        )
+    except (ElementTree.ParseError, ValueError, RecursionError) as error:
         predicate = f"is not valid XML ({error}). Export it again, or repair it and save it as UTF-8."
     reporter.error("bad-xml", name, predicate)
     return b""

@@ -65,9 +65,10 @@ class Columns {
     s.boxes = field<double>(from, "boxes", 4 * n);
     s.areas = field<double>(from, "areas", n);
     if (predicted) s.scores = field<double>(from, "scores", n);
-    if (protocol.measure == Measure::rotated && !from.attr("rotated").is_none())
+    const bool by_corners = protocol.measure == Measure::quadrilateral;
+    if ((protocol.measure == Measure::rotated || by_corners) && !from.attr("rotated").is_none())
       s.rotated = field<double>(from, "rotated", 5 * n);
-    if (protocol.measure == Measure::mask) add_masks(from, s);
+    if (protocol.measure == Measure::mask || by_corners) add_masks(from, s);
     if (protocol.measure == Measure::keypoints && n > 0) {
       s.keypoints = field<double>(from.attr("keypoints"), "values", -1);
       s.keypoint_offsets = offsets(from.attr("keypoints"), n, last_size);
@@ -279,6 +280,7 @@ TOOLKIT_SUBMODULE(scoring, m) {
   py::enum_<Measure>(m, "Measure")
       .value("box", Measure::box)
       .value("rotated", Measure::rotated)
+      .value("quadrilateral", Measure::quadrilateral)
       .value("mask", Measure::mask)
       .value("keypoints", Measure::keypoints)
       .value("given", Measure::given);

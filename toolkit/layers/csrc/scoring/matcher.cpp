@@ -324,6 +324,7 @@ void for_each_image(const Matcher& matcher, const Shapes& truth, const Predicted
   switch (matcher.protocol().measure) {
     case Measure::box: return run(BoxSimilarity(truth, predicted));
     case Measure::rotated: return run(RotatedSimilarity(truth, predicted));
+    case Measure::quadrilateral: return run(QuadrilateralSimilarity(truth, predicted));
     case Measure::mask: return run(MaskSimilarity(truth, predicted, matcher.protocol().band));
     case Measure::keypoints: return run(KeypointSimilarity(truth, predicted, matcher.protocol().sigmas));
     case Measure::given: return run(GivenSimilarity(predicted.similarities));

@@ -10,7 +10,7 @@
 
 namespace toolkit::scoring {
 
-enum class Measure { box, rotated, mask, keypoints, given };
+enum class Measure { box, rotated, quadrilateral, mask, keypoints, given };
 
 // toolkit/evaluation/detection/protocol.py describes each.
 struct Rules {

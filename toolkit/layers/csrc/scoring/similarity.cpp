@@ -68,9 +68,9 @@ double pairwise_sum(const double* terms, size_t count) {
 
 }  // namespace
 
-RotatedBox RotatedSimilarity::load(const Shapes& shapes, int64_t row) {
-  if (shapes.rotated) return RotatedBox::from(shapes.rotated + 5 * row);
-  const double* box = shapes.boxes + 4 * row;
+RotatedBox Shapes::rotated_box(int64_t row) const {
+  if (rotated) return RotatedBox::from(rotated + 5 * row);
+  const double* box = boxes + 4 * row;
   const double upright[5] = {box[0] + box[2] / 2, box[1] + box[3] / 2, box[2], box[3], 0};
   return RotatedBox::from(upright);
 }

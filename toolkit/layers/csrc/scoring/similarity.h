@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -32,6 +33,7 @@ struct Shapes {
 
   bool has_rle(int64_t row) const { return counts && count_offsets[row + 1] > count_offsets[row]; }
   bool has_polygon(int64_t row) const { return polygon_offsets && polygon_offsets[row + 1] > polygon_offsets[row]; }
+  RotatedBox rotated_box(int64_t row) const;  // upright in a table without rotated boxes
 };
 
 struct Rows {
@@ -87,23 +89,49 @@ class BoxSimilarity {
   const double* box_ = nullptr;
 };
 
-// A table without rotated boxes has upright ones.
 class RotatedSimilarity {
  public:
   RotatedSimilarity(const Shapes& truth, const Shapes& predicted) : truth_(truth), predicted_(predicted) {}
   void start(const Scene&) { objects_.clear(); }
-  Bounds add_object(int32_t row) { return bounds(objects_.emplace_back(load(truth_, row))); }
-  Bounds set_prediction(int32_t row) { return bounds(box_ = load(predicted_, row)); }
+  Bounds add_object(int32_t row) { return bounds(objects_.emplace_back(truth_.rotated_box(row))); }
+  Bounds set_prediction(int32_t row) { return bounds(box_ = predicted_.rotated_box(row)); }
   double predicted_area() const { return box_.area(); }
   double compare(int object, bool crowd, double floor) const;
 
  private:
-  static RotatedBox load(const Shapes& shapes, int64_t row);
   static Bounds bounds(const RotatedBox& box);
 
   const Shapes &truth_, &predicted_;
   std::vector<RotatedBox> objects_;
   RotatedBox box_{};
+};
+
+// The IoU of quadrilaterals, convex or not. A row has its polygon if that has four corners, or else its rotated box.
+class QuadrilateralSimilarity {
+ public:
+  struct Point {
+    double x, y;
+  };
+
+  QuadrilateralSimilarity(const Shapes& truth, const Shapes& predicted) : truth_(truth), predicted_(predicted) {}
+  void start(const Scene&) { objects_.clear(); }
+  Bounds add_object(int32_t row) { return objects_.emplace_back(load(truth_, row)).bounds; }
+  Bounds set_prediction(int32_t row) { return (shape_ = load(predicted_, row)).bounds; }
+  double predicted_area() const { return shape_.area; }
+  double compare(int object, bool crowd, double floor) const;
+
+ private:
+  struct Shape {
+    std::array<Point, 4> corners;  // in the order that makes the area positive, from the concave one if any
+    bool convex;
+    double area;
+    Bounds bounds;
+  };
+  static Shape load(const Shapes& shapes, int64_t row);
+
+  const Shapes &truth_, &predicted_;
+  std::vector<Shape> objects_;
+  Shape shape_{};
 };
 
 // Mask IoU. With a positive `band`, the lesser of that and the IoU of the masks' inner boundaries, which are

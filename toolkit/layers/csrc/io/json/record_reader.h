@@ -36,7 +36,7 @@ class RecordReader {
       set(flag, read_count(value, side) == Found::wrong);
     };
     cursor.members(scratch_, [&](std::string_view key, Cursor& value) {
-      if (key == "id") set(bad_id, !read_key(value, texts_, id));
+      if (key == "id") set(quoted_id, value.kind() == Kind::string), set(bad_id, !read_key(value, texts_, id));
       else if (key == (image ? "file_name" : "name")) set(bad_name, !read_name(value));
       else if (!image) keep(value);
       else if (key == "height") read_side(value, size[0], bad_height);
@@ -52,7 +52,7 @@ class RecordReader {
 
   struct Fields {
     int64_t id = kNoKey, image = kNoKey, category = kNoKey, image_name = kNoKey, category_name = kNoKey;
-    double area = NAN, score = NAN;
+    double area = NAN, score = NAN, rotation = 0;
     int32_t iscrowd = 0, ignore = 0, difficult = 0, num_keypoints = -1;
     bool has_mask = false;
   };
@@ -135,6 +135,8 @@ class RecordReader {
         const bool is_text = again.kind() == Kind::string || again.kind() == Kind::number;
         std::string scratch;
         f.category_name = is_text ? key_of_name(again.text(scratch)) : kNoKey;
+      } else if (truth && key == "attributes") {
+        f.rotation = read_rotation(again);
       }
       keep_if_wanted(value);
     }
@@ -147,17 +149,31 @@ class RecordReader {
     return added ? entry->second = texts_.key(name) : entry->second;
   }
 
+  static double read_rotation(Cursor& attributes) {
+    double degrees = 0;
+    if (attributes.kind() != Kind::object) return degrees;
+    std::string scratch;
+    attributes.members(scratch, [&](std::string_view key, Cursor& value) {
+      if (key != "rotation" || value.kind() == Kind::boolean) value.skip();
+      else if (read_number(value, degrees) != Found::value || !std::isfinite(degrees)) degrees = 0;
+    });
+    return degrees;
+  }
+
   void put_geometry(Fields& f) {
     const bool result = role_ == Role::result;
     bool has_box = box_.size() == 4 || box_.size() == 5;
     bool has_area = options_.recorded_areas && std::isfinite(f.area) && f.area >= 0;
-    // Tools that only draw masks may write zeros where they have no box.
-    const bool blank_box = !result && box_.size() == 4 && box_[0] == 0 && box_[1] == 0 && box_[2] == 0 && box_[3] == 0;
-    if (skipped_mask_ && (!has_box || blank_box || (!result && !has_area))) mask_.read(*skipped_mask_);
-    if (skipped_keypoints_ && !has_box) read_keypoints(*skipped_keypoints_);
+    // Tools that only draw masks or poses may write 0 or -1 four times where they have no box.
+    const bool blank_box = !result && box_.size() == 4 && (box_[0] == 0 || box_[0] == -1) &&
+                           std::equal(box_.data(), box_.data() + 3, box_.data() + 1);
+    if (skipped_mask_ && (!has_box || blank_box || f.rotation || (!result && !has_area))) mask_.read(*skipped_mask_);
+    if (skipped_keypoints_ && (!has_box || blank_box)) read_keypoints(*skipped_keypoints_);
     const bool has_mask = f.has_mask && mask_.found();
-    if (blank_box && has_mask) has_box = false, has_area = has_area && f.area > 0;
+    if (blank_box && (has_mask || out_.keypoints.row_size())) has_box = false, has_area = has_area && f.area > 0;
     const int64_t row = out_.rows;
+    // CVAT draws a turned ellipse into its mask, and the box is then the one around that.
+    if (f.rotation && has_box && box_.size() == 4 && !has_mask) out_.rotation.put(row, f.rotation);
 
     std::array<double, 4> box{};
     if (box_.size() == 5) box = box_around_rotated(), out_.rotated.put(row, box_.data());

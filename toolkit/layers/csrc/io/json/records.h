@@ -36,7 +36,7 @@ void find_keys(const int64_t* keys, int64_t count, const int64_t* known, int64_t
   F(not_object) F(bad_id) F(bad_image_id) F(bad_category_id) F(bad_name) F(bad_height) F(bad_width) F(bad_negative) \
   F(bad_not_exhaustive) F(bad_box) F(bad_score) F(bad_iscrowd) F(bad_segmentation) F(bad_rle) F(huge_rle)           \
   F(bad_keypoints) F(bad_segments) F(no_score) F(no_geometry) F(derived_box) F(derived_area)                     \
-  F(listed_negative) F(listed_not_exhaustive)
+  F(listed_negative) F(listed_not_exhaustive) F(quoted_id)
 
 enum Flag {
 #define TOOLKIT_ENUMERATE(name) name,
@@ -100,6 +100,7 @@ struct Records {
   Column<double, 5> rotated{NAN}, rbox{NAN};
   Column<double, 8> poly{NAN};  // "rbox" and "poly" are Ultralytics' oriented results, as written
   Column<double> area, score;
+  Column<double> rotation;  // CVAT's, in degrees clockwise, of a box without a mask
   Column<uint8_t> iscrowd, ignore;
   Column<int32_t, 2> size;  // height and width of an image or of an RLE
   Column<int32_t> num_keypoints, dropped_parts, segment_count{-1};
@@ -114,7 +115,7 @@ struct Records {
 #define F(column) visit(#column, &Records::column);
     F(flags) F(id) F(image) F(category) F(box) F(rotated) F(area) F(score) F(iscrowd) F(ignore) F(size)
     F(num_keypoints) F(dropped_parts) F(segment_count) F(xy) F(keypoints) F(part_lengths) F(negative)
-    F(not_exhaustive) F(rle) F(name) F(extras) F(image_name) F(category_name) F(rbox) F(poly)
+    F(not_exhaustive) F(rle) F(name) F(extras) F(image_name) F(category_name) F(rbox) F(poly) F(rotation)
 #undef F
   }
 

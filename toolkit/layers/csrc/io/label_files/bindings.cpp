@@ -58,7 +58,8 @@ TOOLKIT_SUBMODULE(label_files, m) {
     return py::dict("understood"_a = array(voc.understood), "sizes"_a = array(voc.sizes),
                     "file_names"_a = arrays(voc.file_names), "image_extras"_a = arrays(voc.image_extras),
                     "file"_a = array(voc.file), "corners"_a = array(voc.corners), "difficult"_a = array(voc.difficult),
-                    "names"_a = arrays(voc.names), "extras"_a = arrays(voc.extras));
+                    "names"_a = arrays(voc.names), "extras"_a = arrays(voc.extras),
+                    "rotations"_a = array(voc.rotations));
   });
 }
 

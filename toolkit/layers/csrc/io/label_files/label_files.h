@@ -46,13 +46,15 @@ double to_number(std::string_view text);
 // Each row's numbers, joined by `separator`, in the fewest digits that read back exactly and without exponents.
 Texts format_rows(const double* values, const int64_t* offsets, int64_t rows, char separator, int threads);
 
-// Pascal VOC files. Extras are the other elements, as the members of a JSON object.
+// Pascal VOC files, with a row for each box of each object at any depth.
+// Extras are the other elements, as the members of a JSON object.
 struct Voc {
   std::vector<uint8_t> understood;  // 0 for a file that is not an <annotation> in plain XML; it has no objects
   std::vector<double> sizes;        // height and width, NaN where absent
   Texts file_names, image_extras;
   std::vector<int32_t> file;
   std::vector<double> corners;  // xmin, ymin, xmax, ymax, NaN where absent
+  std::vector<double> rotations;  // CVAT's attribute, in degrees clockwise, NaN where absent
   std::vector<uint8_t> difficult;
   Texts names, extras;
 };

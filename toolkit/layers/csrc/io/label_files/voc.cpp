@@ -14,6 +14,7 @@ constexpr auto kNone = std::string_view::npos;
 struct Element {
   std::string_view tag, text;
   size_t end;
+  bool is_object = false, holds_object = false;
 };
 
 std::string_view trimmed(std::string_view text) {
@@ -59,6 +60,12 @@ class Document {
   }
 
   template <class Visit>
+  void each_object(size_t root, Visit&& visit) const {
+    for (size_t i = root; i < elements_.size(); ++i)
+      if (elements_[i].is_object) visit(i);
+  }
+
+  template <class Visit>
   void each_child(size_t parent, Visit&& visit) const {
     if (parent == kNone) return;
     for (size_t i = parent + 1; i < elements_[parent].end; i = elements_[i].end) visit(i, elements_[i].tag);
@@ -75,10 +82,11 @@ class Document {
     return found == kNone ? std::string_view() : elements_[found].text;
   }
 
-  // The children of `parent` but those `taken`, as JSON members. A repeated tag becomes a list.
+  // The children of `parent` but objects and those `taken`, as JSON members. A repeated tag becomes a list.
   void write_members(size_t parent, std::initializer_list<std::string_view> taken, Texts& out) const {
     std::vector<std::pair<std::string_view, size_t>> children;
     each_child(parent, [&](size_t i, std::string_view tag) {
+      if (elements_[i].holds_object) return;
       if (std::find(taken.begin(), taken.end(), tag) == taken.end()) children.emplace_back(tag, i);
     });
     std::sort(children.begin(), children.end());
@@ -118,7 +126,17 @@ class Document {
     }
     if (rest != "/") open_.push_back(elements_.size());
     elements_.push_back({tag, {}, elements_.size() + 1});
+    if (tag == "object") mark_object(elements_.size() - 1);
+    // Whatever has a box is an object under another tag, unless it is part of one.
+    const auto is_object = [&](size_t i) { return elements_[i].is_object; };
+    if (tag == "bndbox" && rest != "/" && open_.size() > 1 && std::none_of(open_.begin(), open_.end(), is_object))
+      mark_object(open_[open_.size() - 2]);
     return open_.size() <= kMaxDepth;
+  }
+
+  void mark_object(size_t object) {
+    elements_[object].is_object = elements_[object].holds_object = true;
+    for (const size_t i : open_) elements_[i].holds_object = true;
   }
 
   bool leave(std::string_view tag, std::string_view text_before) {
@@ -145,6 +163,14 @@ class Document {
   std::vector<size_t> open_;
 };
 
+double rotation_of(const Document& xml, size_t object) {
+  double degrees = NAN;
+  xml.each_child(xml.child(object, "attributes"), [&](size_t attribute, std::string_view) {
+    if (xml.text(attribute, "name") == "rotation") degrees = to_number(xml.text(attribute, "value"));
+  });
+  return degrees;
+}
+
 }  // namespace
 
 Voc parse_voc(const std::vector<std::string_view>& contents, bool with_extras) {
@@ -155,18 +181,23 @@ Voc parse_voc(const std::vector<std::string_view>& contents, bool with_extras) {
     const size_t root = voc.understood.back() ? 0 : kNone, size = xml.child(root, "size");
     for (const char* side : {"height", "width"}) voc.sizes.push_back(to_number(xml.text(size, side)));
     Document::write_text(xml.text(root, "filename"), false, voc.file_names);
-    if (with_extras) xml.write_members(root, {"filename", "size", "object"}, voc.image_extras);
+    if (with_extras) xml.write_members(root, {"filename", "size"}, voc.image_extras);
     voc.file_names.close(), voc.image_extras.close();
-    xml.each_child(root, [&](size_t object, std::string_view tag) {
-      if (tag != "object") return;
-      voc.file.push_back(int32_t(file));
-      const size_t box = xml.child(object, "bndbox");
-      for (const char* side : {"xmin", "ymin", "xmax", "ymax"}) voc.corners.push_back(to_number(xml.text(box, side)));
-      const std::string_view difficult = xml.text(object, "difficult");
-      voc.difficult.push_back(to_number(difficult) > 0 || difficult == "true" || difficult == "True");
-      Document::write_text(xml.text(object, "name"), false, voc.names);
-      if (with_extras) xml.write_members(object, {"name", "bndbox", "difficult"}, voc.extras);
-      voc.names.close(), voc.extras.close();
+    xml.each_object(root, [&](size_t object) {
+      const auto add = [&](size_t box) {
+        voc.file.push_back(int32_t(file));
+        for (const char* side : {"xmin", "ymin", "xmax", "ymax"}) voc.corners.push_back(to_number(xml.text(box, side)));
+        voc.rotations.push_back(rotation_of(xml, object));
+        const std::string_view difficult = xml.text(object, "difficult");
+        voc.difficult.push_back(to_number(difficult) > 0 || difficult == "true" || difficult == "True");
+        Document::write_text(xml.text(object, "name"), false, voc.names);
+        if (with_extras) xml.write_members(object, {"name", "bndbox", "difficult"}, voc.extras);
+        voc.names.close(), voc.extras.close();
+      };
+      if (xml.child(object, "bndbox") == kNone) return add(kNone);
+      xml.each_child(object, [&](size_t box, std::string_view tag) {
+        if (tag == "bndbox") add(box);
+      });
     });
   }
   return voc;
