@@ -130,7 +130,7 @@ def test_placeholder_areas(recorded, expected):
 @pytest.mark.parametrize("box", [[10, 10, 60, 60], [0] * 4, [-1] * 4])
 def test_poses_with_placeholders_can_be_found(box):
     pose = np.array([10, 10, 2, 70, 70, 2])
-    truth = coco((1, 1, box, {"area": 1, "keypoints": pose.tolist()}))
+    truth = coco((1, 1, box, {"area": 1, "num_keypoints": 0, "keypoints": pose.tolist()}))
     assert read_dataset(truth, fields=()).annotations.boxes.tolist() == [[10, 10, 60, 60]]
     found = [{"image_id": 1, "category_id": 1, "keypoints": (pose + 1).tolist(), "score": 1}]
     assert evaluate_coco(truth, found, "keypoints", sigmas=[0.1, 0.1]).summary["AP"] == pytest.approx(100)
@@ -220,3 +220,8 @@ def test_dota_corners_in_reading_order(tmp_path, corners):
     write(tmp_path, {"labelTxt/a.txt": f"{corners} car 0\n20 0 30 5 20 10 25 5 dart 0"})
     assert read_dataset(tmp_path).annotations.areas.tolist() == [32, 25]
     assert kinds(tmp_path) == ["swapped-corners"]
+
+
+def test_coco_boxes_that_are_corners(tmp_path):
+    write(tmp_path, {"a.json": coco((1, 1, [20, 35, 80, 45]))})
+    assert objects(read_dataset(tmp_path, options={"boxes": "xyxy"})) == [("a.jpg", "cat", *BOX)]

@@ -97,7 +97,7 @@ class Annotations(_Columns):
         ignore: (N,) bool, from `ignore` or Pascal VOC's `difficult`.
         polygons, rles: a row has polygon parts of three or more points, or an RLE, or neither.
         keypoints: float64 x1, y1, v1, x2, ... A row may be empty.
-        num_keypoints: (N,) int32, as recorded or else the number with v > 0. Present with `keypoints`.
+        num_keypoints: (N,) int32, as recorded if above 0, else the number with v > 0. With `keypoints`.
         rotated: (N, 5) float64 centre x, centre y, width, height, degrees counter-clockwise, if any box
             is rotated. An upright one has angle 0.
     """

@@ -68,7 +68,10 @@ def test_ids_in_another_spelling(source, spell, in_lists):
     for one in data["images"] + data["categories"] if in_lists else data["annotations"]:
         one.update({key: spell(one[key]) for key in ("id", "image_id", "category_id") if key in one})
     data["categories"].reverse()
-    assert contents(read_coco(source(data))) == contents(read_coco(clean))
+    found = contents(read_coco(source(data)))
+    assert found["images"]["quoted"] == ([True] * 5 if isinstance(data["images"][0]["id"], str) else None)
+    found["images"]["quoted"] = None
+    assert found == contents(read_coco(clean))
 
 
 @pytest.mark.parametrize(
@@ -168,7 +171,7 @@ def test_categories_are_sorted_and_repeats_merged(source):
     ],
 )
 def test_forms_of_segmentation(source, written, expected, dropped):
-    box = {"bbox": [-5, 2, 30, 4], "area": 1}
+    box = {"bbox": [-5, 2, 30, 4], "area": 12}
     table = read_coco(source(dataset({**box, "segmentation": written}, {**box, "segmentation": [TRIANGLE]})))
     assert [table.annotations.segmentation(row) for row in (0, 1)] == [expected, [TRIANGLE]]
     assert table.annotations.has_mask.tolist() == [expected is not None, True]
@@ -389,7 +392,13 @@ def test_boxes_written_as_corners(source):
     with pytest.raises(InputError, match="look like x1, y1, x2, y2"):
         read_coco_results(source(wrong), truth)
     read_coco_results(wrong, read_coco(source(wrong), problems=problems))
-    assert [(problem.severity, problem.kind) for problem in problems] == [("warning", "corner-boxes")]
+    assert [(problem.severity, problem.kind) for problem in problems] == [("error", "corner-boxes")]
+    with pytest.raises(InputError, match="--option boxes=xyxy or boxes=xywh"):
+        read_coco(source(wrong))
+    assert read_coco(source(wrong), boxes="xywh").annotations.boxes.tolist() == corners.tolist()
+    found = read_coco(source(wrong), boxes="xyxy").annotations
+    np.testing.assert_allclose(found.boxes, sized)
+    np.testing.assert_allclose(found.areas, truth.annotations.areas)
 
 
 def test_exports_of_labelling_tools(real_sample):

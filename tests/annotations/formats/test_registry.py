@@ -82,7 +82,7 @@ def test_options_reach_the_format_or_are_refused(tmp_path):
         MetadataCatalog.remove("own_format")
     with pytest.raises(InputError, match=r"no option 'sep'\. It takes delimiter: what stands"):
         read_dataset(path, options={"sep": ";"})
-    with pytest.raises(InputError, match=r"COCO has no option 'sep'\. It takes none"):
+    with pytest.raises(InputError, match=r"COCO has no option 'sep'\. It takes crowds"):
         read_dataset(tmp_path / "a.json", options={"sep": ";"})
 
 

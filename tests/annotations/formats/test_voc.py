@@ -89,7 +89,7 @@ def test_the_challenge_layout_numbers_classes_over_all_splits(tmp_path):
     [
         (CLEAN[:-30], r"a\.xml is not valid XML.*line 3"),
         ("", r"a\.xml is not valid XML"),
-        (CLEAN.encode("latin-1"), "not valid XML.*UTF-8"),
+        (CLEAN.encode("latin-1"), "cannot be read as utf-8.*true encoding"),
         ("<annotations><image/></annotations>", "its root is <annotations>"),
         (voc_xml(("cat", 1, 1, 5, 5), ("cat", "1,5", 1, 5, 5)), r"a\.xml object 2 has no <bndbox>"),
         (voc_xml(("", 1, 1, 5, 5)), "object 1 has no <name>"),

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.reader import read_coco
@@ -64,10 +65,15 @@ def _lists_images(path: str) -> bool:
 
 
 def read_split(
-    path: str, split: str, images: str | None, fields: Collection[str], problems: list[Problem] | None
+    path: str,
+    split: str,
+    images: str | None,
+    fields: Collection[str],
+    problems: list[Problem] | None,
+    **options: Any,
 ) -> AnnotationTable:
     """Read one file, and find the folders of the images and PNGs that it names."""
-    table = read_coco(path, fields=fields, problems=problems)
+    table = read_coco(path, fields=fields, problems=problems, **options)
     listed = table.images
     if listed.extras is not None and (
         listed.negative is not None or not listed.file_names.data.lengths.all()

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.files import ground_truth_files, passed_over, read_split, split_names
 from toolkit.annotations.formats.coco.results import read_coco_results
@@ -27,7 +25,10 @@ class Coco(Format):
     real_ids = True
     image_fields = ("extras",)  # LVIS keeps the names of its images there.
     single_file = (".json",)
-    options: Mapping[str, str] = {"crowds": "regions, as COCO means iscrowd, or ordinary objects."}
+    options: Mapping[str, str] = {
+        "crowds": "regions, as COCO means iscrowd, or ordinary objects.",
+        "boxes": "xywh, as in COCO, or xyxy for two corners.",
+    }
 
     def recognise(self, source: Source) -> Claim | None:
         if source.file is not None:
@@ -39,11 +40,12 @@ class Coco(Format):
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
         splits = split_names(files) if source.file is None else [NO_SPLIT]
-        read = (
-            _read_without_crowds if source.choice("crowds", "regions", "objects") == "objects" else read_split
-        )
+        options = {
+            "boxes": source.choice("boxes", "xywh", "xyxy"),
+            "crowds": source.choice("crowds", "regions", "objects"),
+        }
         readers = {
-            split: partial(read, source.locate(name), split, source.images)
+            split: partial(read_split, source.locate(name), split, source.images, **options)
             for split, name in zip(splits, files, strict=True)
         }
         return Layout(readers, separate=True, unlisted=passed_over(source.root, source.files(".json"), files))
@@ -75,13 +77,6 @@ class Coco(Format):
 
     def metadata(self, table: AnnotationTable) -> dict[str, Any]:
         return {"json_file": table.source}
-
-
-def _read_without_crowds(*arguments: Any) -> AnnotationTable:
-    table = read_split(*arguments)
-    return replace(
-        table, annotations=replace(table.annotations, iscrowd=np.zeros(len(table.annotations), bool))
-    )
 
 
 def _claim_file(source: Source) -> Claim | None:

@@ -38,6 +38,10 @@ from toolkit.utils.errors import InputError
 MAX_DEPTH = _C.json.MAX_DEPTH
 
 SCALED = "annotations with normalised coordinates were scaled to pixels"
+_CHOOSE_BOXES = (
+    "Or say what they are with --option boxes=xyxy or boxes=xywh, "
+    'which is options={"boxes": "xyxy"} for read_dataset and register_dataset.'
+)
 
 
 @reading_once()
@@ -48,6 +52,8 @@ def read_coco(
     fields: Collection[str] = FIELDS,
     name: str | None = None,
     problems: list[Problem] | None = None,
+    boxes: str | None = None,
+    crowds: str | None = None,
 ) -> AnnotationTable:
     """Read ground truth from a file or from parsed JSON.
 
@@ -57,6 +63,8 @@ def read_coco(
         name: what messages call the source. By default its path.
         problems: a list to add every error and warning about the records to, in place of raising the first
             error. Records that cannot be used are then left out. A source that is not COCO JSON still raises.
+        boxes: "xyxy" if each "bbox" is two corners. Boxes that look so are refused, unless this is "xywh".
+        crowds: "objects" reads those with "iscrowd" as ordinary objects.
 
     Raises:
         InputError: naming the source, the record and the remedy.
@@ -65,9 +73,11 @@ def read_coco(
     document = parse(source, name, fields, results=False)
     _require_ground_truth(document, name)
     listed = Records.of(document, "annotations", "annotation")
-    if len(placeholders := _placeholder_areas(listed)):
+    if len(placeholders := _placeholder_areas(listed, Records.of(document, "images", "image"))):
         measured = parse(source, name, (), results=False, recorded_areas=False)["annotations"]["area"]
         listed.columns["area"][placeholders] = measured[placeholders]
+    if boxes == "xyxy":
+        _subtract_corners(listed)
     hint = (
         f"Run `toolkit check {shlex.quote(str(source))}` to list every such record."
         if is_path(source)
@@ -80,6 +90,8 @@ def read_coco(
     reporter.repaired("placeholder-area", note, len(placeholders), [""] * bool(len(placeholders)), predicate)
 
     objects = objects_of(listed)
+    if crowds == "objects":
+        objects.columns.pop("iscrowd", None)
     categories = coco_lists.read_categories(Records.of(document, "categories", "category"), objects, reporter)
     images = coco_lists.read_images(Records.of(document, "images", "image"), categories, reporter)
     images, image, sound = locate(listed, objects, images, "", reporter)
@@ -96,15 +108,23 @@ def read_coco(
             # Only the masks can show what the boxes mean.
             del (problems or [])[earlier_problems:]
             more = [*fields, "masks", "keypoints"]
-            table = read_coco(source, image_root=image_root, fields=more, name=name, problems=problems)
+            table = read_coco(
+                source,
+                image_root=image_root,
+                fields=more,
+                name=name,
+                problems=problems,
+                boxes=boxes,
+                crowds=crowds,
+            )
             polygons = table.annotations.polygons if "masks" in fields else None
             return replace(table, annotations=replace(table.annotations, polygons=polygons))
         annotations = _in_pixels(annotations, images, reporter)
         measure_polygons(annotations, images)
     elif annotations.polygons is not None and are_fractions(annotations.polygons.parts.values):
         reporter.error("normalised", "", f"in its polygons, {FRACTIONS}")
-    if problems is not None and are_corners(annotations, images):
-        problems.append(Problem("warning", "corner-boxes", "", CORNERS))
+    if boxes is None and are_corners(annotations, images):
+        reporter.error("corner-boxes", "", f"{CORNERS} {_CHOOSE_BOXES}")
 
     extras = json.loads(b"{%s}" % document["extras"])
     root = None if image_root is None else os.fspath(image_root)
@@ -124,14 +144,16 @@ def _require_ground_truth(parts: Document, name: str) -> None:
     raise InputError(f'{name}: this is not COCO ground truth, since it has no list of "images".{looks}')
 
 
-def _placeholder_areas(listed: Records) -> np.ndarray:
+def _unflagged(listed: Records, flag: str) -> np.ndarray:
+    return np.delete(np.arange(len(listed)), listed.flagged(flag))
+
+
+def _placeholder_areas(listed: Records, images: Records) -> np.ndarray:
     """The rows whose area is not their object's: 0, a fraction of the image, a constant or the image's."""
     if "area" not in listed or "segment_count" in listed:
         return np.empty(0, np.int64)
     areas, boxes = listed.columns["area"], listed.column("box", np.float64, 4)
-    recorded = np.ones(len(areas), bool)
-    recorded[listed.flagged("derived_area")] = False
-    if not len(rows := np.flatnonzero(recorded)):
+    if not len(rows := _unflagged(listed, "derived_area")):
         return rows
     areas, room = areas[rows], abs(boxes[:, 2] * boxes[:, 3])[rows]
     too_large = areas > 2 * room + 100
@@ -143,7 +165,18 @@ def _placeholder_areas(listed: Records) -> np.ndarray:
         all_wrong = areas[0] < room[0] / 100
     # Boxes that are normalised, or blank, say nothing of the areas.
     all_wrong = all_wrong and room.max() > 2
-    return rows if all_wrong or areas.max() < 1 else rows[(areas < 1) & (room >= 100)]
+    if all_wrong or areas.max() < 1:
+        return rows
+    # In LVIS an area of 0 takes an object out of scoring.
+    return rows[:0] if len(images.flagged("listed_negative")) else rows[(areas < 1) & (room >= 100)]
+
+
+def _subtract_corners(listed: Records) -> None:
+    """Make each recorded x1, y1, x2, y2 an x, y, width, height. No area stays larger than its box."""
+    boxes, areas = listed.column("box", np.float64, 4), listed.column("area", np.float64)
+    rows = _unflagged(listed, "derived_box")
+    boxes[rows, 2:] -= boxes[rows, :2]
+    areas[rows] = np.minimum(areas[rows], abs(boxes[rows, 2:].prod(axis=1)))
 
 
 def objects_of(listed: Records) -> Records:

@@ -192,7 +192,7 @@ class RecordReader {
       mask_.restart();
     }
     if (!options_.keypoints) return out_.keypoints.restart_row();
-    if (f.num_keypoints < 0) {
+    if (f.num_keypoints <= 0) {
       f.num_keypoints = 0;
       for (size_t i = 2; i < out_.keypoints.row_size(); i += 3) f.num_keypoints += out_.keypoints.row_data()[i] > 0;
     }
