@@ -225,3 +225,8 @@ def test_dota_corners_in_reading_order(tmp_path, corners):
 def test_coco_boxes_that_are_corners(tmp_path):
     write(tmp_path, {"a.json": coco((1, 1, [20, 35, 80, 45]))})
     assert objects(read_dataset(tmp_path, options={"boxes": "xyxy"})) == [("a.jpg", "cat", *BOX)]
+
+
+def test_boxes_that_miss_their_polygons_are_named(tmp_path):
+    boxes = [(1, 1, box, {"segmentation": TRIANGLE}) for box in (BOX, [50, 40, 60, 10])]
+    assert kinds(write(tmp_path, {"a.json": coco(*boxes)})) == ["box-misses-mask"]

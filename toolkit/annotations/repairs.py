@@ -82,6 +82,17 @@ def upright(table: AnnotationTable) -> AnnotationTable:
     return replace(table, annotations=replace(table.annotations, rotated=None))
 
 
+def stray_polygons(annotations: Annotations) -> np.ndarray:
+    """The rows whose polygons reach well outside their box. Three vertices of each are looked at."""
+    if (polygons := annotations.polygons) is None:
+        return np.empty(0, np.int64)
+    rows = np.flatnonzero(np.diff(polygons.offsets))
+    starts, ends = (polygons.parts.offsets[polygons.offsets[rows + step]] // 2 for step in (0, 1))
+    points = polygons.parts.values.reshape(-1, 2)[starts + (ends - starts) * np.arange(3)[:, None] // 3]
+    corners, sides = np.hsplit(annotations.boxes[rows], 2)
+    return rows[(abs(points - corners - sides / 2) > 0.75 * sides + 5).any(axis=(0, 2))]
+
+
 def describe_only_crowds(table: AnnotationTable) -> str | None:
     """A warning if all objects are crowds, or all of a class, as where a tool marks every RLE so."""
     annotations = table.annotations

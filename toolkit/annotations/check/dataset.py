@@ -14,7 +14,7 @@ from toolkit.annotations.dataset import choose_split, find_layout, read_splits
 from toolkit.annotations.formats.coco.lists import first_rows
 from toolkit.annotations.formats.common.folders import split_kind
 from toolkit.annotations.problems import Problem
-from toolkit.annotations.repairs import describe_only_crowds, object_namer
+from toolkit.annotations.repairs import describe_only_crowds, object_namer, stray_polygons
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
@@ -165,6 +165,9 @@ def _box_problems(table: AnnotationTable, *, by_id: bool) -> Iterator[Problem]:
         ~empty & ((x >= right) | (y >= bottom) | (x + width <= 0) | (y + height <= 0))
     ).tolist():
         yield _warning("outside-image", name(row), "lies wholly outside its image. Correct or remove it.")
+
+    for row in stray_polygons(annotations).tolist():
+        yield _warning("box-misses-mask", name(row), "has a polygon that lies outside its box. Correct one.")
 
     boxes = annotations.boxes if annotations.rotated is None else annotations.rotated
     columns = [annotations.image, annotations.category, annotations.iscrowd, *(boxes + 0.0).view(np.int64).T]

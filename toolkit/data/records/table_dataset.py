@@ -9,7 +9,7 @@ import numpy as np
 
 from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.ids import id_order
-from toolkit.annotations.repairs import describe_only_crowds
+from toolkit.annotations.repairs import describe_only_crowds, stray_polygons
 from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io.storage import join
@@ -169,6 +169,8 @@ def prepare_table(table: AnnotationTable) -> AnnotationTable:
         logger.warning("%s: %s (%d)", table.source, note, count)
     if crowds := describe_only_crowds(table):
         logger.warning("%s: %s", table.source, crowds)
+    if strays := len(stray_polygons(annotations)):
+        logger.warning("%s: polygons lie outside their boxes; see `toolkit check` (%d)", table.source, strays)
     if 0 < (bare := np.count_nonzero(~annotations.has_mask)) < len(annotations):
         logger.warning(
             "%s: objects without a mask are left out when masks are trained (%d)", table.source, bare

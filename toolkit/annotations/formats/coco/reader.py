@@ -29,7 +29,7 @@ from toolkit.annotations.formats.coco.coordinates import (
 )
 from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, is_path, parse
 from toolkit.annotations.problems import Problem, Reporter
-from toolkit.annotations.repairs import repair_geometry
+from toolkit.annotations.repairs import repair_geometry, stray_polygons
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.io.pipes import reading_once
 from toolkit.io.storage import StrPath
@@ -85,9 +85,9 @@ def read_coco(
     )
     reporter = Reporter(name, problems, hint)
     earlier_problems = len(problems or ())
-    note, predicate = "placeholder areas were replaced by measured ones", f"{len(placeholders)} of the areas"
-    predicate += " cannot be those of their objects, so they are measured from the masks or boxes."
-    reporter.repaired("placeholder-area", note, len(placeholders), [""] * bool(len(placeholders)), predicate)
+    if count := len(placeholders):
+        note = "placeholder areas were measured from the masks or boxes"
+        reporter.repaired("placeholder-area", note, count, [""], f"{count} {note}.")
 
     objects = objects_of(listed)
     if crowds == "objects":
@@ -124,7 +124,9 @@ def read_coco(
     elif annotations.polygons is not None and are_fractions(annotations.polygons.parts.values):
         reporter.error("normalised", "", f"in its polygons, {FRACTIONS}")
     if boxes is None and are_corners(annotations, images):
-        reporter.error("corner-boxes", "", f"{CORNERS} {_CHOOSE_BOXES}")
+        as_corners = read_coco(source, fields=["masks"], name=name, problems=[], boxes="xyxy").annotations
+        if len(stray_polygons(as_corners)) < len(as_corners) / 4:
+            reporter.error("corner-boxes", "", f"{CORNERS} {_CHOOSE_BOXES}")
 
     extras = json.loads(b"{%s}" % document["extras"])
     root = None if image_root is None else os.fspath(image_root)
