@@ -102,7 +102,7 @@ def test_a_moved_run_is_resumed_and_tested_by_a_program_that_registered_nothing(
     runner.load_checkpoint(runner.last_checkpoint())
     assert runner.classes["thing_classes"] == MetadataCatalog.get("pets").thing_classes == [*BOXES]
     assert main(["test", "moved"]) == 1
-    assert "labels.json" in capsys.readouterr().err
+    assert str(tmp_path / "pets") in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("file", ["model_final.pth", "model_best.pth"])

@@ -103,7 +103,7 @@ def _check_colour_order(model: nn.Module, loader_spec: Any) -> None:
 
 def dataset_names(loader_spec: Any, evaluators: Iterable[Any] = ()) -> list[str]:
     """The evaluators' `dataset_name`s, then the `dataset.names` in a loader's config."""
-    names = []
+    names: list[Any] = []
     for evaluator in evaluators:
         if isinstance(evaluator, evaluation.DatasetEvaluators):
             names += dataset_names(None, evaluator._evaluators)
