@@ -3,12 +3,14 @@
 import io
 import json
 import os
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from tests.annotations.files import coco, objects, voc_xml, write
+from tests.annotations.formats.exports import READ, UNREAD
 from tests.annotations.stores import PREFIXES, files_below, upload
 from toolkit.annotations import Evidence, Source, format_names, get_format, read_dataset, read_predictions
 from toolkit.annotations.check import check_dataset
@@ -20,7 +22,11 @@ from toolkit.utils.errors import InputError
 SIZE = (200, 100)
 # Every sample holds this one object, under other names where its format dictates them.
 EXPECTED = [("a.jpg", "cat", 10, 20, 40, 40)]
-NAMES = {"cityscapes": ("ulm/a_leftImg8bit.png", "car")}
+NAMES = {
+    "cityscapes": ("ulm/a_leftImg8bit.png", "car"),
+    "sa-1b": ("a.jpg", "object"),
+    "visdrone": ("a.jpg", "car"),
+}
 CLASSES = {"classes.txt": "cat\ndog\n"}
 
 
@@ -47,6 +53,7 @@ DATASETS = {
     "voc": {"Annotations/a.xml": voc_xml(("cat", 11, 21, 50, 60)), "JPEGImages/a.jpg": SIZE} | CLASSES,
     "yolo": {"labels/a.txt": "0 0.15 0.4 0.2 0.4\n", "images/a.jpg": SIZE} | CLASSES,
 }
+DATASETS |= READ | UNREAD
 PREDICTIONS = {
     "class-results": {"comp4_det_test_cat.txt": "a 0.5 11 21 50 60\n"},
     "coco": {"found.json": [{"image_id": 1, "category_id": 1, "bbox": [10, 20, 40, 40], "score": 0.5}]},
@@ -86,10 +93,13 @@ def test_every_format_is_described_and_has_a_sample(name):
 
 @pytest.mark.parametrize("name", [name for name in format_names() if name in DATASETS])
 def test_a_sample_is_recognised_by_its_format_alone(tmp_path, name):
-    assert_only_claim(name, path := sample(name, tmp_path))
-    if not get_format(name).reads:
-        with pytest.raises(InputError, match=get_format(name).title):
-            read_dataset(path)
+    path = sample(name, tmp_path)
+    if get_format(name).reads:
+        assert_only_claim(name, path)
+        return
+    for named in (path, path / next(iter(DATASETS[name]))):
+        with pytest.raises(InputError, match=f"holds {re.escape(get_format(name).title)}"):
+            read_dataset(named)
 
 
 @pytest.mark.parametrize("name", format_names())
@@ -129,7 +139,7 @@ def test_another_store_is_read_and_checked_like_a_folder(tmp_path, stores, name,
     assert objects(table) == expected(name)
     assert storage.is_file(storage.join(table.image_root, table.images.file_names[0]))
     reports = [
-        json.dumps(check_dataset(path, read.image_root).as_dict()).replace(os.path.join(path, ""), "")
+        json.dumps(check_dataset(path, read.image_root).as_dict()).replace(read.image_root, "")
         for path, read in ((remote, table), (local, local_table))
     ]
     assert reports[0].partition('"format"')[2] == reports[1].partition('"format"')[2]

@@ -51,6 +51,7 @@ class Format:
     Attributes:
         title: what reports call it, such as "Pascal VOC".
         file_kind: what messages call its files after the title, such as "XML".
+        remedy: what to do about a format that is named and not read.
         refines: the names of more general formats. Their claims on the same files yield to this one's.
         options: the help of each option that reading takes, by name. Values arrive in `Source.options`.
         real_ids: whether the files state ids of images, classes and objects. Otherwise the reader makes
@@ -62,6 +63,7 @@ class Format:
 
     title = ""
     file_kind = "files"
+    remedy = "Export the dataset in another format."
     refines: Collection[str] = ()
     options: Mapping[str, str] = {}
     real_ids = False
@@ -75,9 +77,10 @@ class Format:
 
     def layout(self, source: Source, files: Sequence[str]) -> "Layout":
         """The splits among the `files` that `recognise` claimed, without reading the annotations yet."""
+        example = "" if source.file else f" One is {files[0]}."
         raise InputError(
-            f"{source.path} holds {self.title} {self.file_kind}, which toolkit does not read. "
-            "Export the dataset in another format."
+            f"{source.path} holds {self.title} {self.file_kind}, which toolkit does not read.{example} "
+            + self.remedy
         )
 
     def recognise_predictions(self, source: Source) -> Claim | None:

@@ -1,0 +1,1 @@
+"""Formats of shapes that were drawn on images, by people in a labelling tool or by a model."""

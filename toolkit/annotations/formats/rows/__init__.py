@@ -1,0 +1,1 @@
+"""Formats with a row of text for each box."""
