@@ -39,7 +39,7 @@ def test_predictions_in_an_ignored_region_are_not_false(tmp_path, name):
             {"image_id": truth.images.ids[0], "category_id": number, "bbox": box, "score": 1 - rank / 10}
             for rank, box in enumerate([*boxes, [10, 20, 40, 40]])
         ]
-        return evaluate_coco(truth, found).stats[0]
+        return evaluate_coco(truth, found, pred_options={"classes": "from-0"}).stats[0]
 
     for truth in (table, read_dataset(tmp_path / "out.json")):
         assert score(truth, [110, 10, 9, 9], [150, 50, 9, 9]) == pytest.approx(1)

@@ -34,6 +34,7 @@ from toolkit.io import storage
 
 _START = (
     rb'\[\s*\{(?=.*"(original_width|lead_time|completed_by|file_upload|from_name)"\s*:'
+    rb'|.*"format"\s*:\s*"rle"|.*"image"\s*:\s*".*"points"\s*:\s*\[\s*\['
     rb'|.*"data"\s*:\s*\{.*"(annotations|completions)"\s*:)'
 )
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
