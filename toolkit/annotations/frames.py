@@ -3,12 +3,13 @@
 Only "stored" and "mixed" are recorded. Without either, images are turned upright, as EXIF asks.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from toolkit.annotations.columns import Strings
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.headers import read_headers, read_sizes
@@ -64,7 +65,7 @@ def _frames_of_table(table: AnnotationTable, thorough: bool) -> set[str] | None:
 
 
 def _frames(
-    names: Sequence[str], root: str, sizes: Callable[[np.ndarray], np.ndarray], thorough: bool
+    names: Strings | list[str], root: str, sizes: Callable[[np.ndarray], np.ndarray], thorough: bool
 ) -> set[str] | None:
     """The frames that some image's recorded size proves. None if no image was found to be turned."""
     if not len(names):

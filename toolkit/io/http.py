@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
@@ -72,21 +73,21 @@ class HttpStore(Store):
         """A copy that is kept while the server says that the file is unchanged, or cannot be reached."""
         download = _download(path)
 
-        def fetch(file: IO[bytes]) -> None:
+        def fetch(response: "HTTPResponse", file: IO[bytes]) -> None:
             logger.info("Downloading %s", _shown(path))
             shutil.copyfileobj(response, file)
             _require_whole(response)
 
-        response = None
+        answered = False
         try:
             with _get(path, {}) as response:
-                version = _version(response)
-                return download.of_version(version) or download.update(version, fetch)
+                answered, version = True, _version(response)
+                return download.of_version(version) or download.update(version, partial(fetch, response))
         except FileNotFoundError:
             download.discard()
             raise
         except ConnectionError as error:
-            if response is not None or not (copy := download.latest()):
+            if answered or not (copy := download.latest()):
                 raise
             logger.warning("%s: %s. Its last download is used.", error.filename, error.strerror)
             return copy

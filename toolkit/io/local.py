@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -62,9 +62,11 @@ class LocalStore(Store):
             os.fsync(file.fileno())
             os.replace(file.name, target)
 
-    def write_folder(self, path: str) -> AbstractContextManager[str]:
+    @contextmanager
+    def write_folder(self, path: str) -> Iterator[str]:
         target = Path(path).resolve()
-        return partial_folder(target.parent, target)
+        with partial_folder(target.parent, target) as folder:
+            yield folder
 
     def append(self, path: str) -> IO[bytes]:
         self.make_folder(os.path.dirname(path))

@@ -6,6 +6,7 @@ on each, so whoever next writes in that folder can tell and remove those of a pr
 
 import errno
 import fcntl
+import functools
 import os
 import re
 import shutil
@@ -90,7 +91,7 @@ def _claimed(folder: Path, is_folder: bool) -> Iterator[IO[bytes]]:
     folder.mkdir(parents=True, exist_ok=True)
     while True:  # Another process may sweep it away before it is locked.
         path = _new_name(folder)
-        with cleaning_up(lambda path=path: _remove(path)):  # type: ignore[misc]
+        with cleaning_up(functools.partial(_remove, path)):
             if is_folder:
                 path.mkdir()
             try:

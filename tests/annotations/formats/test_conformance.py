@@ -49,7 +49,13 @@ DATASETS = {
     },
     "coco": {"labels.json": coco((1, 1, [10, 20, 40, 40])), "images/a.jpg": SIZE},
     "dota": {"labelTxt/a.txt": "10 20 50 20 50 60 10 60 cat 0\n", "images/a.jpg": SIZE} | CLASSES,
-    "label-maps": {"masks/a.png": label_map(), "images/a.jpg": SIZE} | CLASSES,
+    # Its one object has class 0 and the rest is unlabelled, which looks like a black and white mask.
+    "label-maps": {
+        "masks/a.png": label_map(),
+        "images/a.jpg": SIZE,
+        "pixels.ini": "[pixels]\nbinary_masks = false",
+    }
+    | CLASSES,
     "voc": {"Annotations/a.xml": voc_xml(("cat", 11, 21, 50, 60)), "JPEGImages/a.jpg": SIZE} | CLASSES,
     "yolo": {"labels/a.txt": "0 0.15 0.4 0.2 0.4\n", "images/a.jpg": SIZE} | CLASSES,
 }
