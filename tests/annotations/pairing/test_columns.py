@@ -83,8 +83,9 @@ def test_only_some_objects_are_tracked_and_scores_are_no_tracks(tmp_path):
     assert (
         objects(read_dataset(labelled(tmp_path, f"{BOX}\n{BOX} 1"))) == [("a.jpg", "cat", 10, 10, 20, 20)] * 2
     )
-    with pytest.raises(InputError, match="these are predictions"):
-        read_dataset(labelled(tmp_path, f"{BOX} 0.9\n{BOX} 1"))
+    for first, second in (0.9, 1), (1, 1), (90, 90):
+        with pytest.raises(InputError, match="these are predictions"):
+            read_dataset(labelled(tmp_path, f"{BOX} {first}\n{BOX} {second}"))
 
 
 @pytest.mark.parametrize(

@@ -156,6 +156,32 @@ def test_normalised_boxes_are_refused_until_declared(copies):
     assert ap(truth, found, coordinates="pixels") == 0
 
 
+@pytest.mark.parametrize(
+    "shape", [{"segmentation": [[0.1, 0.1, 0.3, 0.1, 0.3, 0.4]]}, {"keypoints": [0.2, 0.2, 2]}]
+)
+def test_normalised_shapes_beside_boxes_in_pixels_are_refused(shape):
+    with pytest.raises(InputError, match="look normalised, unlike the boxes"):
+        read_predictions([record | shape for record in records()], read_coco(as_coco()))
+
+
+def test_a_stem_may_end_like_an_image(tmp_path):
+    objects = [("x.png", 0, [10, 10, 20, 20])]
+    assert (
+        ap(as_coco(objects), write(tmp_path, text_files(objects)))
+        == ap(as_coco(objects), records(objects))
+        == 100
+    )
+
+
+@pytest.mark.parametrize("angle", [0.5, -1.2])
+def test_an_rbox_alone_is_in_radians(angle):
+    truth = coco((1, 1, [50, 40, 40, 10, -np.degrees(angle)]))
+    found = {"image_id": 1, "category_id": 1, "score": 1}
+    assert ap(truth, [found | {"rbox": [50, 40, 40, 10, angle]}]) == 100
+    with pytest.raises(InputError, match="not in radians"):
+        ap(truth, [found | {"rbox": [50, 40, 40, 10, np.degrees(angle)]}])
+
+
 @pytest.mark.parametrize("form", ["xyxy", "cxcywh"])
 def test_other_forms_of_boxes_are_refused_until_declared(tmp_path, form):
     def written(x, y, w, h):

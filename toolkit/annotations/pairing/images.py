@@ -30,7 +30,9 @@ def image_rows(names: Sequence[str], truth: AnnotationTable) -> np.ndarray:
 
     def row_of(name: str) -> int:
         stem = image_stem(name)
-        rows = by_stem.get(stem) or by_stem.get(as_number(stem), [])
+        rows = by_stem.get(stem) or by_stem.get(as_number(stem))
+        # The stem of "a.jpg.png" looks like a file name.
+        rows = rows or by_stem.get(name.rpartition("/")[2], [])
         if len(rows) > 1:
             file, *folders = _backwards(name)
             likeness = []

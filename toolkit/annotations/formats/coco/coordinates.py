@@ -61,9 +61,21 @@ def boxes_in_pixels(
                 f"{source}: only boxes and polygons in images of known size can be fractions. Write pixels."
             )
         found = scaled
+    elif not unit and not are_fractions(found.boxes) and (shapes := _normalised_shapes(found)):
+        message = f"the {shapes} look normalised, unlike the boxes. Write pixels, or if they are, give"
+        pairing.doubt(source, f"{message} {flag('coordinates=pixels')}. {IN_PYTHON}")
     if len(found) and not (unit and pairing.box):
         _check_form(found, truth, replace(pairing, coordinates=unit), source)
     return found
+
+
+def _normalised_shapes(found: Annotations) -> str:
+    if found.polygons is not None and are_fractions(found.polygons.parts.values):
+        return "polygons"
+    points = None if found.keypoints is None else found.keypoints.values
+    if points is not None and are_fractions(points[:3000:3]) and are_fractions(points[1::3]):
+        return "keypoints"
+    return ""
 
 
 def _check_form(found: Annotations, truth: AnnotationTable, pairing: Pairing, source: str) -> None:

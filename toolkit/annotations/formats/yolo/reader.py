@@ -49,8 +49,10 @@ def read_yolo(
             "no-labels", note, len(names), [files.label_root], "holds no label file for any image."
         )
     rows = Rows.parse(files.read(reporter), files.labels)
-    if not len(rows.words):
-        rows = replace(rows, cells=without_track_ids(spec, rows.cells))
+    cells = without_track_ids(spec, rows)
+    note = "rows end in a whole number, which was left out as the id of a track"
+    reporter.repaired("track-id", note, len(rows.cells.values) - len(cells.values))
+    rows = replace(rows, cells=cells)
     spec = settled(spec, rows.cells, others, reporter)
     sound = sound_rows(rows, spec, reporter, scored=False)
     cells, image = (rows.cells, rows.file) if sound.all() else (rows.cells.take(sound), rows.file[sound])

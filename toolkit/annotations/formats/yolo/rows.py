@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from toolkit.annotations.columns import Ragged, offsets_of
+from toolkit.annotations.formats.common.text_rows import Rows
 from toolkit.annotations.problems import Reporter
 
 _AMBIGUOUS = (
@@ -25,8 +26,9 @@ class YoloSpec:
     flip_idx: list[int] | None = None
 
 
-def without_track_ids(spec: YoloSpec, cells: Ragged) -> Ragged:
-    """`cells` without the whole number that CVAT puts after the shape of an object that it tracks."""
+def without_track_ids(spec: YoloSpec, parsed: Rows) -> Ragged:
+    """The cells without the whole number that CVAT puts after the shape of an object that it tracks."""
+    cells = parsed.cells
     lengths, ends, shape = cells.lengths, cells.offsets[1:], spec.keypoint_shape
     last = cells.values[ends - 1]
     is_id = (last >= 0) & (last == np.floor(last))
@@ -42,7 +44,10 @@ def without_track_ids(spec: YoloSpec, cells: Ragged) -> Ragged:
         tracked = (lengths >= 6) & (lengths % 2 == 0)
     # A polygon that was cut short may end on the border, in 0 or 1.
     proved = tracked.all() or (last[tracked] > 1).any() or (lengths[tracked] == 6).all() or bool(shape)
-    if not (tracked.any() and is_id[tracked].all() and proved):
+    if len(parsed.words) or not (tracked.any() and is_id[tracked].all() and proved):
+        return cells
+    # A track is in an image once, unlike an angle or a score.
+    if len(np.unique(parsed.file[tracked] + 1j * last[tracked])) < tracked.sum():
         return cells
     return Ragged(np.delete(cells.values, ends[tracked] - 1), offsets_of(lengths - tracked))
 
