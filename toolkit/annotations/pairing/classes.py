@@ -55,7 +55,7 @@ class Numbered:
 
     Attributes:
         found: their `category` is a place in `numbers`.
-        numbers: the ids as written.
+        numbers: the distinct ids as written.
         name: what messages call the prediction of a row.
         listed: the model's own classes, where a list gives them.
     """
@@ -88,7 +88,7 @@ class Numbered:
         whole: dict[str, np.ndarray] = {}
         for each in sorted(numberings, key=lambda each: each != usual):
             rows = self._read(each)
-            if self._is_whole(rows) and not any(np.array_equal(rows, other) for other in whole.values()):
+            if UNKNOWN not in rows and not any(np.array_equal(rows, other) for other in whole.values()):
                 whole[each] = rows
         if declared == "any":
             return next(iter(whole.values()), np.zeros(len(self.numbers), np.int32))[self.found.category]
@@ -111,7 +111,7 @@ class Numbered:
             return best
         if usual in whole:
             return usual
-        differs = np.flatnonzero((whole[best] != whole[second]) & self._present)[0]
+        differs = np.flatnonzero(whole[best] != whole[second])[0]
         readings = ", or ".join(
             f"{self._title(rows[differs])} with {flag(f'classes={each}')}" for each, rows in whole.items()
         )
@@ -135,15 +135,6 @@ class Numbered:
         if numbering == "coco":
             return IdIndex(id_array(_COCO_IDS if count == 80 else [])).rows(self.numbers)
         return IdIndex(np.arange(count) + _FIRST_NUMBERS[numbering]).rows(self.numbers)
-
-    def _is_whole(self, rows: np.ndarray) -> bool:
-        return not (self._present & (rows == UNKNOWN)).any()
-
-    @cached_property
-    def _present(self) -> np.ndarray:
-        present = np.zeros(len(self.numbers), bool)
-        present[self.found.category] = True
-        return present
 
     @cached_property
     def _own(self) -> np.ndarray | None:
@@ -171,7 +162,7 @@ class Numbered:
         """How often each place in `numbers` lies on each category row, and whether most boxes lie on any."""
         found = self.found
         assert found.scores is not None
-        trial = Trial.of(found.image, found.scores, self.truth, images=500)
+        trial = Trial.of(found.image, found.scores, self.truth)
         rows, objects = trial.matches(found.boxes[trial.rows])
         ours, theirs = found.category[rows], self.truth.annotations.category[objects]
         return Counter(zip(ours.tolist(), theirs.tolist(), strict=True)), 2 * len(rows) >= len(trial)
@@ -219,7 +210,7 @@ class Numbered:
         seen = f" It looks as if {shown}{', ...' if len(moved) > 8 else ''}." if moved else ""
         for each in ("ids", *_FIRST_NUMBERS, "ids-minus-1", "coco"):
             rows = self._read(each)
-            if self._is_whole(rows) and self._is_shown(rows) and not self._contradicts(rows):
+            if UNKNOWN not in rows and self._is_shown(rows) and not self._contradicts(rows):
                 return f"{seen} That fits {flag(f'classes={each}')}."
         return f"{seen} List the model's classes in its own order with {flag('names=FILE')}."
 

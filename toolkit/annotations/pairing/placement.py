@@ -7,7 +7,7 @@ import numpy as np
 from toolkit.annotations.columns import Ragged, offsets_of
 from toolkit.annotations.table import AnnotationTable
 
-_MOST_PAIRS = 200_000
+_MOST_PAIRS = 50_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Trial:
     boxes: np.ndarray
 
     @classmethod
-    def of(cls, image: np.ndarray, scores: np.ndarray, truth: AnnotationTable, images: int = 2000) -> "Trial":
+    def of(cls, image: np.ndarray, scores: np.ndarray, truth: AnnotationTable, images: int = 200) -> "Trial":
         """Try at most about so many `images`, spread over those that the rows `image` name."""
         known = truth.annotations
         chosen = np.zeros(len(truth.images), bool)
@@ -33,7 +33,7 @@ class Trial:
         objects = np.flatnonzero(chosen[known.image])
         objects = objects[np.argsort(known.image[objects], kind="stable")]
         counts = np.bincount(known.image[objects], minlength=len(chosen))
-        rows = np.flatnonzero((counts > 0)[image])
+        rows = np.flatnonzero(np.take(counts > 0, image))
         rows = rows[np.argsort(-scores[rows], kind="stable")[: len(objects)]]
         rows = rows[: np.searchsorted(np.cumsum(counts[image[rows]]), _MOST_PAIRS) + 1]
         paired = Ragged(objects, offsets_of(counts)).take(image[rows])

@@ -47,7 +47,7 @@ class ResultIds:
             named = None
         rows = self._images_by_name(*named, by_id) if named else self._images_by_id(found, by_id)
         self.shares_ids = truth.real_ids and np.array_equal(rows, by_id)
-        return rows.clip(0)
+        return rows if self.sound.all() else rows.clip(0)
 
     def _images_by_name(self, names: list[str], place: np.ndarray, by_id: np.ndarray) -> np.ndarray:
         records, truth = self.records, self.truth
@@ -197,9 +197,9 @@ class ResultIds:
 
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `np.unique` with the inverse, which would sort every key. Most show in a sample."""
-    distinct = np.unique(keys[:: len(keys) // 4096 + 1])
+    distinct = np.array(sorted({*keys[:: len(keys) // 4096 + 1].tolist()}), np.int64)
     place = _C.json.find_rows(keys, distinct)
-    if place.min(initial=0) < 0:
-        distinct = np.union1d(distinct, keys[place < 0])
-        place = _C.json.find_rows(keys, distinct)
+    if len(missed := np.flatnonzero(place < 0)):
+        more, among_more = np.unique(keys[missed], return_inverse=True)
+        distinct, place[missed] = np.append(distinct, more), len(distinct) + among_more
     return distinct, place
