@@ -2,7 +2,6 @@
 
 import errno
 import io
-import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,13 +11,14 @@ from typing import IO, TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
 from toolkit.io.store import Kind, Store
+from toolkit.utils.lazy import LazyLogger
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
 
     from toolkit.io.downloads import Download
 
-logger = logging.getLogger(__name__)
+logger = LazyLogger(__name__)
 
 PREFIXES = ("http://", "https://")
 TIMEOUT_SECONDS = 30

@@ -32,3 +32,13 @@ def lazy_exports(package: str, file: str) -> tuple[Callable[[str], Any], list[st
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return get, sorted(sources)
+
+
+class LazyLogger:
+    """`logging.getLogger(name)`, on first use. Most runs of `toolkit eval` log nothing, and start sooner."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module("logging").getLogger(self.name), attribute)

@@ -1,12 +1,12 @@
 """What a user can declare about predictions where their files leave it open."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.lazy import LazyLogger
 
-logger = logging.getLogger(__name__)
+logger = LazyLogger(__name__)
 
 
 def _option(*choices: str, meaning: str = "") -> str:

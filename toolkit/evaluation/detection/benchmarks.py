@@ -1,6 +1,5 @@
 """The registry of protocols, and the benchmarks that are in it from the start."""
 
-import pkgutil
 from dataclasses import replace
 
 from toolkit.annotations.table import AnnotationTable
@@ -26,6 +25,8 @@ def get_protocol(protocol: str | Protocol) -> Protocol:
         return PROTOCOLS[protocol]
     if ":" not in str(protocol):
         raise unknown_name("protocol", protocol, PROTOCOLS)
+    import pkgutil
+
     try:
         found = pkgutil.resolve_name(protocol)
     except (ImportError, AttributeError, ValueError) as error:

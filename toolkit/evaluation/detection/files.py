@@ -1,6 +1,5 @@
 """Score predictions from files, parsed JSON or annotation tables. Nothing here imports torch."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,8 +14,9 @@ from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
+from toolkit.utils.lazy import LazyLogger
 
-logger = logging.getLogger(__name__)
+logger = LazyLogger(__name__)
 
 Source = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | AnnotationTable
 

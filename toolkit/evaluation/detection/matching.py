@@ -1,6 +1,5 @@
 """The first two stages of evaluation: match predictions image by image, and merge the records."""
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -16,9 +15,10 @@ from toolkit.annotations.repairs import describe_only_crowds
 from toolkit.annotations.table import Annotations, AnnotationTable, Categories, Images
 from toolkit.evaluation.detection.protocol import COCO_SIGMAS, EVERY_AREA, UNCAPPED, Protocol, Similarity
 from toolkit.utils.errors import InputError
+from toolkit.utils.lazy import LazyLogger
 from toolkit.utils.threads import get_num_threads
 
-logger = logging.getLogger(__name__)
+logger = LazyLogger(__name__)
 
 _MEASURES = {
     "bbox": "box",
