@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import shapely
+from pycocotools.coco import COCO
 from shapely import affinity
 
 from tests.annotations.files import coco, objects, voc_xml, write
@@ -230,3 +231,18 @@ def test_coco_boxes_that_are_corners(tmp_path):
 def test_boxes_that_miss_their_polygons_are_named(tmp_path):
     boxes = [(1, 1, box, {"segmentation": TRIANGLE}) for box in (BOX, [50, 40, 60, 10])]
     assert kinds(write(tmp_path, {"a.json": coco(*boxes)})) == ["box-misses-mask"]
+
+
+def test_a_turned_box_does_not_cost_a_dataset_its_masks(tmp_path):
+    document = coco((1, 1, BOX, {"segmentation": TRIANGLE}), (1, 2, BOX, {"attributes": {"rotation": 30}}))
+    source = write(tmp_path / "in", {"a.json": document, "a.jpg": (200, 100)})
+    convert_dataset(source, tmp_path / "out", "yolo")
+    np.testing.assert_allclose(
+        read_dataset(tmp_path / "out").annotations.segmentation(0), TRIANGLE, atol=1e-3
+    )
+
+
+def test_pycocotools_sees_every_annotation_that_is_written(tmp_path):
+    write(tmp_path, {"in/a.json": coco((1, 1, BOX, {"id": 7}), (1, 2, BOX, {"id": 7}))})
+    convert_dataset(tmp_path / "in", tmp_path / "out.json")
+    assert len(COCO(tmp_path / "out.json").anns) == 2

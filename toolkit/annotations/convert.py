@@ -17,6 +17,7 @@ from toolkit.annotations.formats.interface import Format
 from toolkit.annotations.formats.registry import get_format, writable_formats
 from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.ids import id_array
+from toolkit.annotations.repairs import MADE_UPRIGHT, TURNED, upright
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
@@ -146,6 +147,12 @@ def _prepared(
     if table.images.label_maps is not None and not source.semantic:
         table = _segments_as_objects(table)
         output.lose("panoptic segments became separate objects", len(table.annotations))
+    objects = table.annotations
+    has_more = objects.has_mask.any() or objects.keypoints is not None
+    if has_more and output.task is None and objects.rotated is not None and TURNED in table.notes:
+        # A few turned boxes do not make a dataset of masks or poses one of rotated boxes.
+        output.lose(MADE_UPRIGHT, len(objects))
+        table = upright(table)
     if not target.real_ids:
         if source.real_ids:
             _count_lost_records(table, output)

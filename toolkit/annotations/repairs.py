@@ -13,6 +13,8 @@ from toolkit.annotations.columns import Extras, Strings
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import Annotations, AnnotationTable
 
+MADE_UPRIGHT = "rotated boxes became the upright boxes around them (--task obb keeps them)"
+
 TURNED = "boxes were turned by their rotation attribute"
 """The note of a table whose rotated boxes were written as upright ones with an attribute."""
 

@@ -12,7 +12,7 @@ from toolkit.annotations.formats.coco.results import read_coco_results
 from toolkit.annotations.formats.common.folders import NO_SPLIT
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.source import Source
-from toolkit.annotations.repairs import TURNED, upright
+from toolkit.annotations.repairs import MADE_UPRIGHT, TURNED, upright
 from toolkit.annotations.table import AnnotationTable
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Coco(Format):
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
         splits = split_names(files) if source.file is None else [NO_SPLIT]
-        options = {
+        options: dict[str, Any] = {
             "boxes": source.choice("boxes", "xywh", "xyxy"),
             "crowds": source.choice("crowds", "regions", "objects"),
         }
@@ -59,15 +59,15 @@ class Coco(Format):
         return read_coco_results(source.path, truth, fields=fields, options=source.options)
 
     def write(self, tables: Mapping[str, AnnotationTable], output: "Output") -> None:
-        from toolkit.annotations.formats.coco.writer import write_coco
+        from toolkit.annotations.formats.coco.writer import with_distinct_ids, write_coco
 
         for split, table in tables.items():
             # A file that any reader of upright boxes took stays one, unless the user asks otherwise.
             task = output.task or ("detect" if TURNED in table.notes else "obb")
             if table.annotations.rotated is not None and task != "obb":
-                loss = "rotated boxes became the upright boxes around them (--task obb keeps them)"
-                output.lose(loss, len(table.annotations))
+                output.lose(MADE_UPRIGHT, len(table.annotations))
                 table = upright(table)
+            table = with_distinct_ids(table, output)
             if output.with_images:
                 names = output.file_names(table, set()) if table.image_root else [*table.images.file_names]
                 output.copy_images(table, names, f"images/{split}")

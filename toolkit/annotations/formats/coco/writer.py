@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import IO
 
 import numpy as np
 
 from toolkit.annotations.columns import Extras
-from toolkit.annotations.formats.common.writing import format_rows
+from toolkit.annotations.formats.coco.lists import first_rows
+from toolkit.annotations.formats.common.writing import Output, format_rows
 from toolkit.annotations.table import Annotations, AnnotationTable
 
 _ROWS_AT_A_TIME = 20_000
@@ -35,6 +37,15 @@ def write_coco(table: AnnotationTable, file: IO[bytes]) -> None:
         some = table.annotations.take(np.arange(start, min(start + _ROWS_AT_A_TIME, count)))
         write(",\n" * (start > 0) + _annotations(some, image_ids, category_ids))
     write("]}\n")
+
+
+def with_distinct_ids(table: AnnotationTable, output: Output) -> AnnotationTable:
+    """Of annotations that share an id, pycocotools sees only the last."""
+    ids = table.annotations.ids
+    if ids is None or (first_rows(ids) == np.arange(len(ids))).all():
+        return table
+    output.lose("annotations were numbered from 1, as some shared an id", len(ids))
+    return replace(table, annotations=replace(table.annotations, ids=np.arange(1, len(ids) + 1)))
 
 
 def _images(table: AnnotationTable, ids: list[str]) -> str:

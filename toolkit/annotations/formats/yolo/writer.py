@@ -223,7 +223,7 @@ def _rings(annotations: Annotations, output: Output) -> list[tuple[np.ndarray, R
 def _corners(annotations: Annotations) -> np.ndarray:
     """(N, 4, 2): an object's polygon if that has four corners, else the corners of its box."""
     boxes, polygons = annotations.boxes, annotations.polygons or Polygons.from_rows([[]] * len(annotations))
-    upright = np.column_stack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:], np.zeros(len(boxes))])
+    upright = geometry.as_rotated_boxes(boxes)
     corners = geometry.rotated_box_corners(upright if annotations.rotated is None else annotations.rotated)
     rows = np.flatnonzero(_is_quadrilateral(polygons))
     corners[rows] = polygons.take(rows).parts.values.reshape(-1, 4, 2)
