@@ -216,3 +216,14 @@ def test_the_report_shows_photographs_under_the_rules(tmp_path):
         write_report(path, found, output=tmp_path / "a.html", options=options)
         photos += re.findall(r"image/jpeg;base64,[^\"]+", (tmp_path / "a.html").read_text())
     assert len(photos) == 2 and photos[0] == photos[1]
+
+
+def test_black_and_white_masks_in_a_plain_list_and_in_convert(tmp_path, masks):
+    record = {"file_name": str(masks.parent / "images/b.jpg"), "sem_seg_file_name": str(masks / "b.png")}
+    DatasetCatalog.register("ruled", lambda: [record])
+    MetadataCatalog.get("ruled").stuff_classes = ["background", "crack"]
+    mapper = DatasetMapper(False, augmentations=[], image_format="RGB")
+    assert mapper(get_detection_dataset_dicts("ruled")[0])["sem_seg"].sum() == 256
+    convert_dataset(masks.parent, tmp_path / "out.json")
+    objects = json.loads((tmp_path / "out.json").read_text())["annotations"]
+    assert sorted(each["area"] for each in objects) == [256, 8000 - 256, 8000]

@@ -16,6 +16,7 @@ from toolkit.data.detection_utils import check_metadata_consistency
 from toolkit.data.records import statistics
 from toolkit.data.records.record_list import Record, RecordList
 from toolkit.io.array_pickles import ArrayUnpickler
+from toolkit.io.images import are_binary_masks
 from toolkit.io.storage import StrPath, open_binary
 from toolkit.structures import BoxMode
 from toolkit.utils.collector import collector_paused
@@ -108,7 +109,23 @@ def _load(name: str) -> Any:
     records = DatasetCatalog.get(name) if table is None else RecordList.from_table(table)
     if not isinstance(records, IterableDataset) and len(records) == 0:
         raise InputError(f"The dataset {name!r} has no images. Check what it was registered with.")
-    return settle_frame_of_records(records) if isinstance(records, list) else records
+    return _with_proved_rules(name, records) if isinstance(records, list) else records
+
+
+def _with_proved_rules(name: str, records: list[Any]) -> list[Any]:
+    """A user's own records, with the pixel rules that their files prove, as those of a table have."""
+    records = settle_frame_of_records(records)
+    undecided = all(
+        isinstance(record, dict) and "sem_seg_file_name" in record and "binary_masks" not in record
+        for record in records
+    )
+    if (
+        undecided
+        and len(MetadataCatalog.get(name).get("stuff_classes", ())) == 2
+        and are_binary_masks([record["sem_seg_file_name"] for record in records])
+    ):
+        return [{**record, "binary_masks": True} for record in records]
+    return records
 
 
 def _has_annotations(records: Sequence[Record]) -> bool:
