@@ -104,9 +104,12 @@ def test_a_declared_detect_task_has_no_rotated_boxes(tmp_path):
     assert read_dataset(labelled(tmp_path, POLYGON, "task: detect")).annotations.rotated is None
 
 
-def test_the_challenges_rows_with_the_score_last_are_refused(tmp_path):
-    with pytest.raises(InputError, match="end before they begin"):
-        ap(labelled(tmp_path, BOX), write(tmp_path / "run", {"comp4_det_val_cat.txt": "a 11 11 30 30 0.9"}))
+@pytest.mark.parametrize(
+    ("row", "message"), [("a 11 11 30 30 0.9", "end before they begin"), ("a 0.9 .1 .1 .3 .4", "normalised")]
+)
+def test_the_challenges_rows_in_other_layouts_are_refused(tmp_path, row, message):
+    with pytest.raises(InputError, match=message):
+        ap(labelled(tmp_path, BOX), write(tmp_path / "run", {"comp4_det_val_cat.txt": row}))
 
 
 def test_a_model_that_misses_is_scored(tmp_path):

@@ -135,6 +135,18 @@ def test_two_coco_files_give_the_figure_and_the_likely_numbering(caplog):
         ap(truth, records(OBJECTS[:2], image_id=lambda *_: 1))
 
 
+def test_consistently_wrong_names_give_the_figure_and_a_warning(tmp_path, caplog):
+    files = {
+        f"comp4_det_val_{NAMES[n]}.txt": f"{s} 1 {x + 1} {y + 1} {x + w} {y + h}"
+        for s, n, (x, y, w, h) in ROTATED
+    }
+    for found in (without_ids(records(ROTATED, **FILE, **NAME)), write(tmp_path, files)):
+        caplog.clear()
+        assert ap(as_coco(), found) == 0 and "'a' is 'c', 'b' is 'a'" in caplog.text
+        with pytest.raises(InputError, match="columns does not apply"):
+            ap(as_coco(), found, columns="score-second")
+
+
 @pytest.mark.parametrize("accuracy", [0.3, 0.6, 0.9])
 def test_a_models_own_mistakes_are_only_scored(caplog, accuracy):
     rng = np.random.default_rng(0)

@@ -10,12 +10,13 @@ import numpy as np
 
 from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged
+from toolkit.annotations.formats.coco.coordinates import are_fractions
 from toolkit.annotations.formats.common.label_files import LabelFiles
 from toolkit.annotations.formats.common.label_texts import label_texts
 from toolkit.annotations.formats.common.text_rows import Rows
 from toolkit.annotations.formats.interface import Claim, Format
 from toolkit.annotations.formats.source import Source
-from toolkit.annotations.pairing.classes import class_rows, no_such_class
+from toolkit.annotations.pairing.classes import class_rows, no_such_class, warn_if_misnamed
 from toolkit.annotations.pairing.images import image_rows, why_not
 from toolkit.annotations.pairing.options import Pairing
 from toolkit.annotations.problems import Reporter, Sieve
@@ -39,8 +40,11 @@ class ClassResults(Format):
         """Read files such as "comp4_det_test_cat.txt" or "Task1_plane.txt"."""
         names = [*files]
         reporter = Reporter(source.root, None)
-        pairing, classes = Pairing.of(source.options), [_CLASS_FILE.sub(r"\1", name) for name in names]
-        category = class_rows(classes, truth).clip(0 if pairing.classes == "any" else None)
+        pairing = Pairing.of(source.options).only("files of one class", "classes", "unknown", "doubts")
+        classes = [_CLASS_FILE.sub(r"\1", name) for name in names]
+        category = class_rows(classes, truth)
+        if pairing.classes == "any":
+            category = category.clip(0)
         for name, own in zip(names, classes, strict=True):
             if (other := names[classes.index(own)]) != name:
                 raise InputError(
@@ -67,6 +71,8 @@ class ClassResults(Format):
 
         values = rows.cells.values.reshape(-1, width)
         corners = np.ascontiguousarray(values[:, 2:])
+        if are_fractions(corners):
+            pairing.doubt(source.root, "the coordinates look normalised. Multiply them by the images' sizes.")
         if not is_oriented and (corners[:, 2:] < corners[:, :2] - 1).any(axis=1).sum() > len(corners) / 4:
             raise InputError(
                 f"{source.root}: many boxes end before they begin. A row is image, score, x1, y1, x2, y2."
@@ -86,4 +92,5 @@ class ClassResults(Format):
             rotated=geometry.enclosing_rotated_boxes(corners.reshape(-1, 4, 2)) if is_oriented else None,
         )
         found = found if known.all() else found.take(known)
+        warn_if_misnamed(found, truth, source.root, pairing)
         return AnnotationTable(truth.images, truth.categories, found, source.root, truth.image_root)

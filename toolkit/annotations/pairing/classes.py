@@ -49,7 +49,16 @@ def no_such_class(name: str, truth: AnnotationTable) -> str:
     )
 
 
-@dataclass(frozen=True)
+def warn_if_misnamed(found: Annotations, truth: AnnotationTable, source: str, pairing: Pairing) -> None:
+    """Names settle the classes, but a model that was given the wrong list writes the wrong names."""
+    names = np.array([*truth.categories.names], object)
+    numbered = Numbered(found, names, truth, source, str, pairing)
+    if pairing.classes != "any" and numbered.contradicts(rows := np.arange(len(names))):
+        message = f"the boxes lie on objects of other classes than they name.{numbered.likely_instead(rows)}"
+        pairing.doubt(source, f"{message} Check the model's list of classes.", refuse=False)
+
+
+@dataclass(eq=False, repr=False)
 class Numbered:
     """Predictions whose classes are numbers, with what is known of their meaning.
 
@@ -95,7 +104,7 @@ class Numbered:
         if not whole:
             raise self._unknown(usual if usual in numberings else numberings[0])
         chosen = self._choose(whole, usual)
-        if (not declared or self.pairing.doubts) and self._contradicts(whole[chosen]):
+        if (not declared or self.pairing.doubts) and self.contradicts(whole[chosen]):
             message = (
                 f"the boxes lie on objects of other classes than their numbers say.{self._advice(chosen)} "
                 f"To score them as they are, give {flag(f'classes={chosen}')}. {IN_PYTHON}"
@@ -189,7 +198,7 @@ class Numbered:
             if count >= 0.7 * max(of_place[place], of_row[row])
         }
 
-    def _contradicts(self, rows: np.ndarray) -> bool:
+    def contradicts(self, rows: np.ndarray) -> bool:
         """Whether classes are wrong too consistently for a model's own mistakes."""
         votes, placed = self._votes
         wrong = {
@@ -202,15 +211,18 @@ class Numbered:
         none_right = not agreement and any(rows[place] != SKIPPED for place, _ in votes)
         return placed and (none_right or sum(wrong.values()) > agreement or 5 * traded > votes.total())
 
-    def _advice(self, tried: str) -> str:
-        """Sentences on the numbering that the boxes suggest."""
-        rows = self._read(tried)
+    def likely_instead(self, rows: np.ndarray) -> str:
+        """A sentence on where the boxes suggest other categories than `rows`, if they do."""
+        numbers = self.numbers.tolist()
         moved = [(place, row) for place, row in self._likely.items() if rows[place] != row]
-        shown = ", ".join(f"{self.numbers[place]} is {self._title(row)}" for place, row in moved[:8])
-        seen = f" It looks as if {shown}{', ...' if len(moved) > 8 else ''}." if moved else ""
+        shown = ", ".join(f"{numbers[place]!r} is {self._title(row)}" for place, row in moved[:8])
+        return f" It looks as if {shown}{', ...' if len(moved) > 8 else ''}." if moved else ""
+
+    def _advice(self, tried: str) -> str:
+        seen = self.likely_instead(self._read(tried))
         for each in ("ids", *_FIRST_NUMBERS, "ids-minus-1", "coco"):
             rows = self._read(each)
-            if UNKNOWN not in rows and self._is_shown(rows) and not self._contradicts(rows):
+            if UNKNOWN not in rows and self._is_shown(rows) and not self.contradicts(rows):
                 return f"{seen} That fits {flag(f'classes={each}')}."
         return f"{seen} List the model's classes in its own order with {flag('names=FILE')}."
 

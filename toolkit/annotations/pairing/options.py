@@ -37,6 +37,13 @@ class Pairing:
                 raise unknown_name(f"value of the option {option.name}", given[option.name], choices)
         return cls(**given)
 
+    def only(self, title: str, *keys: str) -> "Pairing":
+        """Itself, if no option is set but the `keys` that apply to predictions of the format `title`."""
+        for key in OPTIONS:
+            if getattr(self, key) and key not in keys:
+                raise InputError(f"The option {key} does not apply to {title}. These do: {', '.join(keys)}.")
+        return self
+
     def doubt(self, source: str, message: str, *, refuse: bool = True) -> None:
         """Say that predictions can be read as they stand, but that the evidence is against it."""
         if refuse and not self.doubts:

@@ -10,7 +10,7 @@ from toolkit.annotations.table import AnnotationTable
 _MOST_PAIRS = 50_000
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Trial:
     """The best predictions of some images, each paired with every object of its image.
 

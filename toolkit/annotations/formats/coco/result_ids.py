@@ -9,7 +9,7 @@ from toolkit import _C
 from toolkit.annotations.formats.coco.lists import rows_named
 from toolkit.annotations.formats.coco.records import NO_KEY, Document, Records
 from toolkit.annotations.ids import normalize_id
-from toolkit.annotations.pairing.classes import SKIPPED, Numbered, class_rows, no_such_class
+from toolkit.annotations.pairing.classes import SKIPPED, Numbered, class_rows, no_such_class, warn_if_misnamed
 from toolkit.annotations.pairing.images import SEVERAL, as_number, image_rows, image_stem, rivals, why_not
 from toolkit.annotations.pairing.options import IN_PYTHON, Pairing, flag
 from toolkit.annotations.pairing.placement import Trial
@@ -18,7 +18,7 @@ from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.utils.errors import InputError
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ResultIds:
     """Ask for `images` first. They show who wrote the file, which `classes` goes by.
 
@@ -124,6 +124,9 @@ class ResultIds:
         keys = records.keys("category")
         named = None if pairing.classes or pairing.names else self._names("category", "categories")
         if named and (rows := self._classes_by_name(*named)) is not None:
+            known = replace(found, category=rows)
+            known = known.take(rows >= 0) if pairing.unknown else known
+            warn_if_misnamed(known, truth, self.reporter.source, pairing)
             return rows
         shared = self.shares_ids and not self.by_ultralytics and not pairing.names
         if self.reporter.problems is not None and shared and not pairing.classes:

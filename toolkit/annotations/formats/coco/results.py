@@ -44,7 +44,9 @@ def read_coco_results(
     for key in options or ():
         if key not in OPTIONS:
             raise unknown_name("option for predictions", key, OPTIONS)
-    pairing = Pairing.of(options)
+    pairing = Pairing.of(options).only(
+        "JSON", *(key for key in OPTIONS if key not in ("columns", "keypoints"))
+    )
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     name = name or path or "the predictions"
     document = parse(source, name, fields, results=True)

@@ -39,7 +39,7 @@ def read_yolo_predictions(
         raise InputError(f"{folder}: {pair[0]} and {pair[1]} are for one image. Name the folder of one run.")
     scale = np.ones((len(labels), 4)) if pairing.coordinates == "pixels" else scales(truth, image)
     predicate = "is for an image of unknown size. Give the ground truth its sizes or its images."
-    sieve.reject(~scale.all(axis=1), "no-size", predicate)
+    sieve.reject(scale.min(axis=1) == 0, "no-size", predicate)
 
     rows = Rows.parse(LabelFiles(folder, None, stems, labels, labels).read(reporter), labels)
     sieve = Sieve(len(rows.file), rows.name, reporter)
