@@ -98,13 +98,14 @@ def stray_polygons(annotations: Annotations) -> np.ndarray:
 def describe_only_crowds(table: AnnotationTable) -> str | None:
     """A warning if all objects are crowds, or all of a class, as where a tool marks every RLE so."""
     annotations = table.annotations
-    if not annotations.iscrowd.any():
+    is_crowd = annotations.iscrowd & ~annotations.is_ignored_region
+    if not is_crowd.any():
         return None
     subject = "every object"
     if not annotations.iscrowd.all():
         crowds, others = (
             np.bincount(annotations.category[rows], minlength=len(table.categories))
-            for rows in (annotations.iscrowd, ~annotations.iscrowd)
+            for rows in (is_crowd, ~annotations.iscrowd)
         )
         if not len(classes := np.flatnonzero((crowds > 2) & (others == 0))):
             return None

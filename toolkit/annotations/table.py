@@ -130,6 +130,11 @@ class Annotations(_Columns):
             found |= self.rles.counts.data.lengths > 0
         return found
 
+    @property
+    def is_ignored_region(self) -> np.ndarray:
+        """(N,) bool: the crowds that are also marked `ignore`. No prediction within one is false."""
+        return np.zeros(len(self), bool) if self.ignore is None else self.iscrowd & self.ignore
+
     def segmentation(self, row: Row) -> list[list[float]] | dict[str, Any] | None:
         """One row's mask as COCO writes it: a list of polygons, a compressed RLE, or None."""
         if self.polygons is not None and (parts := self.polygons[row]):

@@ -79,6 +79,7 @@ UNREAD = {
     "supervisely": {"ds/ann/a.jpg.json": {"size": {}, "objects": [{"classTitle": "cat"}]}},
     "vott": {"1-asset.json": {"asset": {"name": "a.jpg"}, "regions": []}},
     "labelbox": {"export.ndjson": {"data_row": {"id": "a"}}},
+    "labelme-xml": {"a.xml": "<annotation><object><deleted>0</deleted><polygon><pt>"},
     "mot": {"gt/gt.txt": "1,1,912,484,97,109,0,7,1\n"},
     "kitti-tracking": {"label_02/0000.txt": "0 1 " + kitti_row("Car", 10, 20, 50, 60)},
     "wider-face": {"wider_face_val_bbx_gt.txt": "0--Parade/a.jpg\n1\n10 20 40 40 0 0 0 0 0 0\n"},

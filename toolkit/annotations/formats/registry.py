@@ -30,6 +30,7 @@ _BUILT_IN: dict[str, tuple[str, tuple[str, ...]]] = {
     "supervisely": ("unread.Supervisely", (".json",)),
     "vott": ("unread.Vott", (".json",)),
     "labelbox": ("unread.Labelbox", (".json", ".ndjson")),
+    "labelme-xml": ("unread.LabelMeXml", (".xml",)),
     "mot": ("unread.Mot", (".txt",)),
     "kitti-tracking": ("unread.KittiTracking", (".txt",)),
     "wider-face": ("unread.WiderFace", (".txt",)),

@@ -73,6 +73,12 @@ class Labelbox(_Unread):
     starts = dict.fromkeys((".json", ".ndjson"), rb'.*"(data_row"\s*:\s*\{|Labeled Data"\s*:)')
 
 
+class LabelMeXml(_Unread):
+    title, file_kind = "MIT LabelMe", "XML"
+    refines = ("voc",)
+    starts = {".xml": rb"(?!.*<bndbox>).*<annotation>.*<object>.*<deleted>.*<(pt|segm)>"}
+
+
 class Mot(_Unread):
     title, file_kind = "MOT or VisDrone video", "tracks"
     starts = {".txt": rb"\d+, ?-?\d+(, ?-?[\d.]+){4}, ?-?[01](\.\d*)?(, ?-?[\d.]+){2,3}\s*(\n|$)"}

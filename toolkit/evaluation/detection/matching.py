@@ -87,7 +87,7 @@ class Scorer:
 
         none = np.zeros(len(objects), bool)
         flagged = objects.ignore if protocol.ignore_flagged and objects.ignore is not None else none
-        self._crowd = objects.iscrowd if protocol.crowd_regions else none
+        self._crowd = objects.iscrowd if protocol.crowd_regions else objects.is_ignored_region
         self._absent = objects.areas <= 0 if protocol.drop_empty else none
         self.ignored = flagged | objects.iscrowd | self._absent | (self.class_of[objects.category] < 0)
         if protocol.iou_type == "keypoints" and objects.num_keypoints is not None:

@@ -61,7 +61,8 @@ class Protocol:
         cap_scope: whether each "class" in an image has those caps, or the whole "image".
         max_per_class: how many of a class's best predictions over the whole dataset count.
         crowd_regions: any number of predictions may match a crowd, each by the share of it that lies inside.
-            Otherwise a crowd is matched like any other object. Either way, nobody has to find it.
+            Otherwise that holds only for crowds that are also marked `ignore`, and the rest are matched like
+            any other object. Either way, nobody has to find it.
         ignore_flagged: nobody has to find an object that is marked `ignore` or `difficult`.
         drop_empty: objects and predictions without area take no part.
         federated: a class is judged only in images that have it or list it in `neg_category_ids`, and has no

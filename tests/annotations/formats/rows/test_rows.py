@@ -11,7 +11,7 @@ from tests.annotations.formats.exports import CSV_HEADER, SIZE, kitti_row
 from toolkit.annotations import read_dataset
 from toolkit.annotations.check import check_dataset
 from toolkit.annotations.convert import convert_dataset
-from toolkit.evaluation import evaluate_coco
+from toolkit.evaluation import evaluate_detections
 from toolkit.utils.errors import InputError
 
 CAT = [("a.jpg", "cat", 10.5, 20, 39.5, 40)]
@@ -19,7 +19,7 @@ OPEN_IMAGES = "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsOcclude
 REGIONS = {
     "Car": kitti_row("Car", 10, 20, 50, 60) + kitti_row("DontCare", 100, 0, 200, 100),
     "car": "10,20,40,40,1,4,0,0\n100,0,100,100,0,0,0,0,\n",
-    "van": "10,20,40,40,1,5,0,0\n100,0,100,100,0,11,0,0\n",
+    "van": "10;20;40;40;1;5.0;0;0\n100,0,100,100,0,11,0,0\n",
 }
 
 
@@ -28,8 +28,9 @@ def counts(table):
     return Counter(table.categories.names[row] for row in found.category[~found.iscrowd])
 
 
+@pytest.mark.parametrize("protocol", ["coco", "voc2012"])
 @pytest.mark.parametrize("name", REGIONS)
-def test_predictions_in_an_ignored_region_are_not_false(tmp_path, name):
+def test_predictions_in_an_ignored_region_are_not_false(tmp_path, name, protocol):
     table = read_dataset(write(tmp_path / "in", {"labels/a.txt": REGIONS[name], "images/a.jpg": SIZE}))
     convert_dataset(tmp_path / "in", tmp_path / "out.json")
 
@@ -39,13 +40,24 @@ def test_predictions_in_an_ignored_region_are_not_false(tmp_path, name):
             {"image_id": truth.images.ids[0], "category_id": number, "bbox": box, "score": 1 - rank / 10}
             for rank, box in enumerate([*boxes, [10, 20, 40, 40]])
         ]
-        return evaluate_coco(truth, found, pred_options={"classes": "from-0"}).stats[0]
+        return evaluate_detections(truth, found, protocol=protocol, pred_options={"classes": "from-0"}).stats[
+            0
+        ]
 
     for truth in (table, read_dataset(tmp_path / "out.json")):
         assert score(truth, [110, 10, 9, 9], [150, 50, 9, 9]) == pytest.approx(1)
         assert score(truth, [60, 10, 9, 9]) == pytest.approx(0.5)
     convert_dataset(tmp_path / "in", tmp_path / "yolo", "yolo")
     assert objects(read_dataset(tmp_path / "yolo")) == [("a.jpg", name, 10, 20, 40, 40)]
+
+
+@pytest.mark.parametrize("protocol", ["coco", "voc2012"])
+def test_a_region_does_not_take_the_prediction_of_an_object_within_it(tmp_path, protocol):
+    rows = kitti_row("Car", 10, 20, 50, 60) + "".join(kitti_row("DontCare", n, 0, 99, 99) for n in range(3))
+    table = read_dataset(write(tmp_path, {"labels/a.txt": rows, "images/a.jpg": SIZE}))
+    found = [{"image_id": "a", "category_id": 0, "bbox": [10, 20, 40, 39], "score": 1}]
+    assert evaluate_detections(table, found, protocol=protocol).stats[0] == pytest.approx(1)
+    assert check_dataset(tmp_path).as_dict()["problems"] == []
 
 
 def test_kitti_with_grey_images_calibration_and_split_lists(tmp_path):
@@ -122,6 +134,12 @@ def test_csv_as_people_save_it(tmp_path, text):
 def test_a_bad_csv_row_is_named(tmp_path, row, message):
     text = CSV_HEADER + "a.jpg,200,100,cat,10,20,50,60\n" * 600 + row
     with pytest.raises(InputError, match=f"line 602 .*{message}"):
+        read_dataset(write(tmp_path, {"boxes.csv": text}))
+
+
+def test_a_point_between_semicolons_may_stand_before_thousands(tmp_path):
+    text = CSV_HEADER.replace(",", ";") + "a.jpg;2000;1000;cat;10;20;1.250;60"
+    with pytest.raises(InputError, match=r"'1\.250' as xmax"):
         read_dataset(write(tmp_path, {"boxes.csv": text}))
 
 

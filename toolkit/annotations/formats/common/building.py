@@ -26,6 +26,7 @@ def layout_with_regions(readers: Mapping[str, Reader], listed: Sequence[str] = (
     """The layout of splits that discover their classes. Each region becomes a crowd of every class.
 
     That is how COCO states such a region, so scoring, training and other programs need no rule for it.
+    These crowds are also marked `ignore`, which tells them from crowds of objects.
     """
 
     @cache
@@ -55,7 +56,8 @@ def _spread_regions(table: AnnotationTable, more_classes: list[str]) -> Annotati
     found = table.annotations.take(np.concatenate([np.flatnonzero(~is_region), regions.repeat(len(names))]))
     copies = found.category < 0
     found.category[copies] = np.tile(np.arange(len(names)), len(regions))
-    found = replace(found, iscrowd=found.iscrowd | copies, ids=np.arange(1, len(found) + 1))
+    ids = np.arange(1, len(found) + 1)
+    found = replace(found, iscrowd=found.iscrowd | copies, ignore=copies if len(regions) else None, ids=ids)
     if len(regions):
         table.notes["ignored regions became a crowd of each class"] += len(regions)
     return replace(table, annotations=found)

@@ -89,7 +89,7 @@ def _shape(record: str, kind: str, fields: dict[str, Any], size: tuple[int, int]
     if not isinstance(fields["label"], str | int) or fields["label"] == "":
         raise ValueError("it has no label")
     group = fields.get("group_id")
-    shape = Shape(record, str(fields["label"]), None if group is None else str(group))
+    shape = Shape(record, str(fields["label"]).strip(), None if group is None else str(group))
     others = ("flags", "description", "difficult", "attributes")
     shape.extras = {key: fields[key] for key in others if fields.get(key)}
     if group is not None:

@@ -20,7 +20,6 @@ from toolkit.annotations.formats.source import Source
 from toolkit.annotations.problems import Problem, Reporter
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io.headers import read_sizes
-from toolkit.utils.errors import InputError
 
 POINTS_OPTION = {"points": "'skip' leaves out points that are not grouped with an object."}
 NO_LABEL = "object"
@@ -54,19 +53,15 @@ def drawn_layout(
     source: Source, splits: Mapping[str, Callable[[list[Problem] | None], Drawn]], vocabulary: Vocabulary
 ) -> Layout:
     """The layout of `splits`, which share their classes and their keypoints."""
-    if source.options.get("points", "skip") != "skip":
-        raise InputError(f"The option points can only be 'skip', not {source.options['points']!r}.")
-
-    def objects(drawn: Drawn, with_points: bool) -> list[list[list[Shape]]]:
-        return _objects(drawn, with_points and "points" not in source.options)
+    place_points = not source.choice("points", "skip")
 
     @cache
     def keypoints_of(split: str) -> set[str]:
-        return _keypoint_names(objects(splits[split]([]), True))
+        return _keypoint_names(_objects(splits[split]([]), place_points))
 
     def read(split: str, fields: Collection[str], problems: list[Problem] | None) -> AnnotationTable:
         drawn = splits[split](problems)
-        found = objects(drawn, "keypoints" in fields)
+        found = _objects(drawn, place_points and "keypoints" in fields)
         if names := _keypoint_names(found):
             names = names.union(*(keypoints_of(other) for other in splits if other != split))
         keypoints = [*dict.fromkeys([*vocabulary.keypoints, *sorted(names, key=_by_number)])] if names else []

@@ -40,8 +40,6 @@ class CsvBoxes(Format):
         return Claim(files, Evidence.LIKELY) if files else None
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
-        if source.options.get("missing", "skip") != "skip":
-            raise InputError(f"The option missing can only be 'skip', not {source.options['missing']!r}.")
         headers = {name: header for name in files if (header := _header(source, name))}
         places = [p for name in files for p in nearby(storage.parent(os.path.join(source.root, name)))]
         places.append(source.root)
@@ -181,7 +179,7 @@ def _with_sizes(source: Source, files: LabelFiles, sizes: np.ndarray, sieve: Sie
     """(I,) bool: the images whose fractions can be turned into pixels."""
     known: np.ndarray = sizes.min(axis=1) > 0
     absent = np.flatnonzero(~known)
-    if "missing" in source.options and known.any():
+    if source.choice("missing", "skip") and known.any():
         sieve.reporter.repaired("skipped", "images that are not there were left out", len(absent))
     elif len(absent):
         predicate = (

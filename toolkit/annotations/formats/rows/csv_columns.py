@@ -7,6 +7,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, islice
@@ -30,6 +31,7 @@ _NUMBERS = {name: name for name in (*CORNERS, "width", "height")} | {
 }
 _IMAGE_NAMES = ("filename", "imagepath", "imagename", "image", "imageid")
 _CLASS_NAMES = ("classname", "labelname", "class", "label")
+_THOUSANDS = re.compile(r"-?[1-9]\d?([,.])\d{3}")
 _BATCH = 512
 
 
@@ -110,7 +112,9 @@ def read_columns(path: str, header: Header, with_extras: bool, reporter: Reporte
     rows_of: dict[str, dict[str, int]] = {role: defaultdict(count().__next__) for role in ("image", "class")}
     codes = {role: array("i") for role in rows_of}
     numbers = {role: array("d") for role in header.roles if role not in codes}
-    lines, text, lengths, fractions = array("q"), bytearray(), array("q"), header.is_open_images
+    lines, text, lengths = array("q"), bytearray(), array("q")
+    # What may stand before thousands or before decimals. Semicolons come from where a point may do either.
+    doubtful = "" if header.is_open_images else ",." if header.delimiter == ";" else ","
     rows = _rows(path, header, lines, reporter)
     while batch := [*islice(rows, _BATCH)]:
         cells = [*zip(*batch, strict=False)]
@@ -118,7 +122,7 @@ def read_columns(path: str, header: Header, with_extras: bool, reporter: Reporte
             column.extend(map(rows_of[role].__getitem__, map(str.strip, cells[header.roles[role]])))
         for role, values in numbers.items():
             place = header.roles[role]
-            values.fromlist(_numbers(cells[place], header.names[place], lines, fractions, reporter))
+            values.fromlist(_numbers(cells[place], header.names[place], lines, doubtful, reporter))
         if others:
             encoded = [*map(members, zip(*(cells[place] for place in others), strict=True))]
             text += b"".join(encoded)
@@ -164,18 +168,19 @@ def _rows(path: str, header: Header, lines: "array[int]", reporter: Reporter) ->
 
 
 def _numbers(
-    cells: Sequence[str], column: str, lines: Sequence[int], fractions: bool, reporter: Reporter
+    cells: Sequence[str], column: str, lines: Sequence[int], doubtful: str, reporter: Reporter
 ) -> list[float]:
     """The cells of the last of `lines` as numbers, whose decimals may follow a comma."""
-    try:
-        return [*map(float, cells)]
-    except ValueError:
-        pass
+    if "." in doubtful and any("." in cell and not _THOUSANDS.fullmatch(cell) for cell in cells):
+        doubtful = ","
+    if "." not in doubtful:
+        with suppress(ValueError):
+            return [*map(float, cells)]
     values = []
     for line, cell in zip(lines[-len(cells) :], map(str.strip, cells), strict=True):
         try:
-            if not fractions and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
-                raise ValueError("The comma may stand before thousands or before decimals.")
+            if (match := _THOUSANDS.fullmatch(cell)) and match[1] in doubtful:
+                raise ValueError(cell)
             values.append(float(cell.replace(",", ".") or "nan"))
         except ValueError:
             predicate = f"has {cell[:40]!r} as {column}. Write a plain number, such as 1234.5."

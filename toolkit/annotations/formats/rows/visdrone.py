@@ -22,7 +22,12 @@ CLASSES = (
     *("truck", "tricycle", "awning-tricycle", "bus", "motor"),
 )
 
-_ROW = rb"(-?[\d.]+ *, *){4}[01](\.\d*)? *, *\d\d?( *, *-?\d){2}[ \t,]*([\r\n#]|$)"
+# Among the first lines, so that a damaged first row gets its own error.
+_ROW = (
+    rb'([^\r\n]*[\r\n]+){0,3}"?(-?[\d.]+[ "]*[,;][ "]*){4}[01](\.\d*)?[ "]*[,;][ "]*\d\d?(\.0*)?'
+    rb'([ "]*[,;][ "]*-?\d(\.0*)?){2}[ \t,;"]*([\r\n#]|$)'
+)
+_SEPARATORS = bytes.maketrans(b',;"', b"   ")
 
 
 class VisDrone(Format):
@@ -53,7 +58,7 @@ def read_visdrone(
 ) -> AnnotationTable:
     """Read one split. Categories 0 (regions) and 11 (others) ignore every class, and score 0 its own."""
     reporter = files.reporter(source, problems)
-    rows = Rows.parse([text.replace(b",", b" ") for text in files.read(reporter)], files.labels)
+    rows = Rows.parse([text.translate(_SEPARATORS) for text in files.read(reporter)], files.labels)
     cells = leading_cells(rows.cells.values, rows.cells.offsets[:-1], 8)
     sieve = Sieve(len(cells), rows.name, reporter)
     predicate = (

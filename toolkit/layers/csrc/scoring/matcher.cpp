@@ -281,12 +281,21 @@ class alignas(64) Worker {
     return claim;
   }
 
+  // A crowd covers all of a prediction within it, so it only gets what the nearest object leaves.
   Claim claim_best(int word) {
-    const Candidate& best = candidates_.front();
-    const size_t at = size_t(best.slot) * words_ + word;
-    const uint64_t won = lanes_reached(best.similarity, word) & ~taken_[at];
-    taken_[at] |= won & regular_[at];
-    return {won, won & regular_[at], won & 1 ? objects_[best.slot] : -1};
+    Claim claim;
+    for (const bool crowd : {false, true}) {
+      const auto best = std::find_if(candidates_.begin(), candidates_.end(),
+                                     [&](const Candidate& each) { return truth_.crowd[objects_[each.slot]] == crowd; });
+      if (best == candidates_.end()) continue;
+      const size_t at = size_t(best->slot) * words_ + word;
+      const uint64_t won = lanes_reached(best->similarity, word) & ~taken_[at] & ~claim.lanes;
+      taken_[at] |= won & regular_[at];
+      if (won & 1) claim.partner = objects_[best->slot];
+      claim.lanes |= won;
+      claim.hits |= won & regular_[at];
+    }
+    return claim;
   }
 
   const Matcher& matcher_;
