@@ -105,7 +105,8 @@ def _shape(record: str, kind: str, fields: dict[str, Any], size: tuple[int, int]
         centre, rim = points_of(points, 2)
         shape.polygon = ellipse(centre, np.hypot(*(rim - centre)))
     elif kind == "point":
-        shape.points = {shape.label: (*points_of(points, 1)[0], 2)}
+        x, y = points_of(points, 1)[0]
+        shape.points = {shape.label: (x, y, 2)}
     elif kind == "mask":
         left, top = points_of(points, 2)[0]
         shape.mask = pasted(_patch(fields["mask"]), int(left), int(top), size)

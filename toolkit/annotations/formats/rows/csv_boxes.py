@@ -100,7 +100,7 @@ def _read(
     wanted[: len(rows.image_names)] = [*map(bool, rows.image_names)]
     if header.is_open_images:
         predicate = "has a corner far above 1, but Open Images' columns are fractions of the image's sides."
-        sieve.reject((corners > 2).any(axis=1), "bad-box", predicate)
+        sieve.reject(corners.max(axis=1) > 2, "bad-box", predicate)
         wanted &= _with_sizes(source, files, sizes, sieve)
         sieve.sound &= wanted[rows.image]
         corners *= np.tile(sizes[:, ::-1], 2)[rows.image]
