@@ -1,11 +1,11 @@
 """The loader, and its place in the data."""
 
+import copy
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -14,61 +14,37 @@ from torch.utils.data import DistributedSampler
 from toolkit.data.collate import trivial_batch_collator
 from toolkit.data.common import known_orientations
 from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped_batches
+from toolkit.data.loading.frameworks import (
+    Driver,
+    Guest,
+    all_ranks_save_one_file,
+    current_driver,
+    even_share,
+    under_accelerate,
+)
 from toolkit.data.loading.generators import HeldGenerators
 from toolkit.data.loading.job import Failed, Job, Task, attempt
 from toolkit.data.loading.pinning import pin_ahead
-from toolkit.data.loading.source import Bookmark, StreamSource, length_of, open_source
+from toolkit.data.loading.place import (
+    PLANNED,
+    STATE_VERSION,
+    PassIterator,
+    Place,
+    check_layout,
+    epoch_of,
+    own_state,
+)
+from toolkit.data.loading.source import Bookmark, SampledSource, StreamSource, length_of, open_source
 from toolkit.data.loading.workers import WorkerPool
 from toolkit.data.samplers.base import SeededSampler, check_count, check_one_order
 from toolkit.utils import comm
-from toolkit.utils.errors import InputError, ToolkitError
+from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import loader_seeds, separate_rng
 
 logger = logging.getLogger(__name__)
 
-STATE_VERSION = 1
-_PLANNED = "batches formed before loading"
 
-
-@dataclass
-class _Place:
-    """How far a pass has come. `begun` is whether an iterator has taken it up."""
-
-    epoch: int = 0
-    batches: int = 0
-    mark: Mark | None = None
-    begun: bool = False
-    ended: bool = False
-
-
-class _Iterator(Iterator[Any]):
-    """Raises the error of a sample in its turn, and can go on after it, which a generator cannot."""
-
-    def __init__(self, batches: Iterator[Any]) -> None:
-        self._batches = batches
-        self._broken_by: str | None = None
-
-    def __next__(self) -> Any:
-        if self._broken_by:
-            raise ToolkitError(f"This pass cannot go on after {self._broken_by}. Start another.")
-        try:
-            batch = next(self._batches)
-        except StopIteration:
-            raise
-        except BaseException as error:
-            self._broken_by = repr(error)
-            raise
-        if isinstance(batch, Failed):
-            del self  # The traceback must not keep the workers alive.
-            raise batch.take()
-        return batch
-
-    def close(self) -> None:
-        """End this pass and its workers."""
-        self._batches = iter(())
-
-
-class Loader:
+class Loader(Guest):
     """Batches that depend only on the seed and their position, whatever the number of workers.
 
     Each `iter()` starts the next epoch. After `load_state_dict`, or with an endless `repeatable`
@@ -143,14 +119,18 @@ class Loader:
         self._grouped = aspect_ratio_grouping
         self._groups = known_orientations(source.dataset) if self._grouped else None
 
-        self._place = _Place()
+        self._place = Place()
         self._told_epoch = 0
+        # The place before the last batch, while a framework holds that batch unused.
+        self._used: Place | None = None
+        self._padded: tuple[Loader, int] | None = None
         self._idle_pool: WorkerPool | None = None
         self._pools: set[WorkerPool] = set()
         self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         _ = self.batch_size  # Refuse at once what these ranks cannot divide.
 
-        self._seed_is_drawn, self._agreed = seed is None and training, False
+        self._seed_is_drawn = seed is None and training
+        self._agreed = self._was_loaded = False
         if self._seed_is_drawn:
             seed = comm.shared_random_seed()
         self._set_seed(check_count("seed", seed or 0, least=0))
@@ -187,7 +167,8 @@ class Loader:
             )
         self.close()
         self._rank, self._world_size = group
-        self._place, self._agreed = _Place(self._current_place().epoch), False
+        self._place, self._agreed = Place(self._current_place().epoch), False
+        self._used = self._padded = None
 
     @property
     def batch_size(self) -> int:
@@ -230,6 +211,8 @@ class Loader:
 
     def __len__(self) -> int:
         """The number of batches in a pass. Samples that a stream's mapper rejects are not foreseen."""
+        if self._pads_for(self._accelerator):
+            return len(self._padded_copy()[0])
         if (size := self._source.size()) is None:
             raise TypeError("This loader has no length, because its sampler or stream has none.")
         return size // self.batch_size if self.drop_last else math.ceil(size / self.batch_size)
@@ -238,12 +221,12 @@ class Loader:
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle_pool": None, "_pools": set()}
+        return {**vars(self), "_idle_pool": None, "_pools": set(), "_accelerator": None, "_padded": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A state that was just loaded for it keeps its position."""
         if self._place.begun or self._place.epoch != epoch:
-            self._place = _Place(check_count("epoch", epoch, least=0))
+            self._place, self._used = Place(check_count("epoch", epoch, least=0)), None
         self._tell_epoch(self._place.epoch)
 
     def _tell_epoch(self, epoch: int) -> None:
@@ -251,43 +234,87 @@ class Loader:
             self._source.order.set_epoch(epoch)
             self._told_epoch = epoch
 
-    def _current_place(self) -> _Place:
+    def _current_place(self) -> Place:
         """Where the loader stands. The end of a pass is the start of the next."""
-        place = self._place
-        return _Place(place.epoch + self.training) if place.ended else place
+        place = self._used or self._place
+        return Place(place.epoch + self.training) if place.ended else place
 
     def __iter__(self) -> Iterator[Any]:
-        return _Iterator(self._iterate())
+        return self.iterate_from(0)
 
-    def _begin(self) -> _Place:
-        """Take up a pass, at its first batch: frameworks call `iter()` just to see whether they can."""
+    def iterate_from(self, number: int) -> Iterator[Any]:
+        """The next pass without its first `number` batches. A place that is further on is kept.
+
+        They are not loaded, unless this loader forms its batches after loading.
+        """
+        return PassIterator(self._iterate(check_count("number", number, least=0)))
+
+    def _iterate(self, skip: int) -> Iterator[Any]:
+        # This waits for the first batch. Frameworks call `iter()` early, and also just to see if they can.
+        driver = current_driver()
+        accelerator = self._accelerator or (None if self.training else driver.gatherer)
+        loader, remainder = self._padded_copy() if self._pads_for(accelerator) else (self, 0)
+        batches = loader._run(loader._begin(driver), skip, driver.fetches_ahead)
+        if accelerator:
+            yield from under_accelerate(accelerator, batches, remainder, self._moves_batches)
+        else:
+            yield from (batch for batch, _ in batches)
+
+    def _pads_for(self, accelerator: Any) -> bool:
+        """Whether `accelerator` expects equal batches on all ranks, and takes the padding off the results."""
+        if accelerator is None or self.training or self._stream:
+            return False
+        return accelerator.even_batches and comm.get_world_size() > 1
+
+    def _padded_copy(self) -> tuple["Loader", int]:
         self._follow_group()
+        if self._padded is None:
+            share, remainder = even_share(list(self.sampler), self.batch_size, self.drop_last)
+            loader = copy.copy(self)
+            loader._source = SampledSource(self._source.dataset, share)
+            loader._grouped, loader._groups = False, None
+            self._padded = loader, remainder
+        return self._padded
+
+    def _begin(self, driver: Driver) -> Place:
+        self._follow_group()
+        is_fresh = self._place == Place() and not self._was_loaded
+        if driver.seed is not None and self._seed_is_drawn and not self._was_loaded:
+            self._set_seed(driver.seed)
         if not self._agreed:
             self._agree()
         # Training loops written for torch tell the epoch to the sampler, not to the loader.
-        if (epoch := _epoch_of(self._source.order)) is not None and epoch != self._told_epoch:
+        epoch = epoch_of(self._source.order)
+        if epoch is not None and epoch != self._told_epoch and (is_fresh or not driver.miscounts_epochs):
             self.set_epoch(epoch)
         place = self._current_place()
-        if place.begun and (place.batches or place.mark):
+        if (place.begun or driver.begins_epoch) and (place.batches or place.mark):
             if not (self.training and self._source.can_repeat and self._source.size() is None):
-                place = _Place(place.epoch + self.training)
+                place = Place(place.epoch + self.training)
             elif self._stream:
                 # It has been read beyond the last batch that was handed out.
                 self._stream.order.load_state_dict(self.state_dict()["stream"]["state"])
-        self._place = _Place(place.epoch, place.batches, place.mark, begun=True)
+        self._place, self._used = replace(place, begun=True), None
         self._tell_epoch(place.epoch)
         return self._place
 
-    def _iterate(self) -> Iterator[Any]:
-        place = self._begin()
+    def _run(self, place: Place, skip: int, one_ahead: bool) -> Iterator[tuple[Any, bool]]:
+        """Each batch from `place` on, and whether it is known to be the last."""
         last = length_of(self) if self._planned else None
+        if self._planned and skip > place.batches:
+            place.batches, place.mark = skip, None
+        elif skip > place.batches:
+            logger.info("Loading %d batches to skip them, as batches are formed after loading.", skip)
         pool = self._take_pool()
         try:
             for batch, (mark, number) in self._batches(place, pool):
+                if one_ahead:
+                    self._used = replace(place)
                 place.batches, place.mark = number, mark
-                place.ended = place.batches == last and not self._source.overran
-                yield batch
-            place.ended = True
+                place.ended = number == last and not self._source.overran
+                if number > skip or not skip:
+                    yield batch, place.ended
+            place.ended, self._used = True, None
         finally:
             if pool and self.persistent_workers and pool.is_idle and self._idle_pool is None:
                 self._idle_pool = pool
@@ -311,7 +338,7 @@ class Loader:
             self._pools.add(pool)
         return pool
 
-    def _batches(self, place: _Place, pool: WorkerPool | None) -> Iterator[tuple[Any, tuple[Mark, int]]]:
+    def _batches(self, place: Place, pool: WorkerPool | None) -> Iterator[tuple[Any, tuple[Mark, int]]]:
         """Each batch, with the mark and the number of batches after it."""
         key = self.seed, place.epoch, self._rank
         start = Bookmark(*place.mark["start"]) if self._stream and place.mark else Bookmark()
@@ -356,7 +383,7 @@ class Loader:
             "batch size": self.batch_size,
             "dataset length": length_of(self._source.dataset),
             "aspect ratio grouping": bool(self._grouped),
-            _PLANNED: self._planned,
+            PLANNED: self._planned,
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -373,37 +400,44 @@ class Loader:
             "layout": self._layout(),
         }
         if self._stream:
-            own = place.mark["start"][1] if place.mark else self._stream.bookmark(0).state
+            own = place.mark["start"][1] if place.mark else self._stream.first_state(place.begun)
             state["stream"] = {"state": own, "shard": self._stream.shard}
+        elif self._accelerator and self._planned:
+            # All ranks write it to one file, so it must be the same on each.
+            state |= {"mark": None, "rank": 0}
+        if not self._planned and self._world_size > 1 and all_ranks_save_one_file():
+            return {**state, "ranks": comm.all_gather(state)}
         return state
+
+    @property
+    def use_stateful_dataloader(self) -> bool:
+        """Whether accelerate's `save_state` is to save this loader, in one file for all ranks."""
+        alone = comm.get_world_size() == 1 and (not self._stream or self._stream.can_repeat)
+        return self.training and (self._planned or alone)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` continue with exactly the batches that followed `state`."""
         self._follow_group()
+        state = own_state(state, self._rank)
         self._check_resumable(state)
         if self._stream:
-            self._stream.order.load_state_dict(state["stream"]["state"])
+            if self._stream.can_repeat:
+                self._stream.order.load_state_dict(state["stream"]["state"])
             if state["stream"]["shard"] is not None and self._world_size > 1:
                 self._stream.told_to_shard = state["stream"]["shard"]
-        if self._planned and not state["layout"][_PLANNED]:
+        if self._planned and not state["layout"][PLANNED]:
             # The saved run did not know the orientations beforehand, and its mark means nothing to a plan.
             self.close()
             self._groups = None
         self._set_seed(state["seed"])
         # Another rank's count of batches holds here too, but its last indices do not.
         mark = state["mark"] if state["rank"] == self._rank else None
-        self._place = _Place(state["epoch"], state["batches"], mark)
+        self._place = Place(state["epoch"], state["batches"], mark)
+        self._used, self._was_loaded = None, True
         self._tell_epoch(state["epoch"])
 
     def _check_resumable(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
-            raise InputError("This is not a loader's state. Pass what `state_dict()` returned.")
-        if state["version"] > STATE_VERSION:
-            raise InputError(
-                f"The loader's state has format version {state['version']}, but this toolkit reads up to "
-                f"version {STATE_VERSION}. Upgrade the toolkit to resume from it."
-            )
-        if self._stream and not self._stream.can_repeat:
+        if self._stream and not self._stream.can_repeat and state["mark"]:
             raise InputError(
                 f"The loader cannot resume the stream {type(self._stream.order).__name__}. Give the stream "
                 "`state_dict` and `load_state_dict` methods, or use ToIterableDataset."
@@ -411,33 +445,16 @@ class Loader:
         layout = self._layout()
         if self._grouped:
             # Grouping can always wait for the samples.
-            layout[_PLANNED] = layout[_PLANNED] and state["layout"][_PLANNED]
-        for name, value in layout.items():
-            if value != state["layout"][name]:
-                raise InputError(
-                    f"The loader cannot resume: its state was saved with {name} {state['layout'][name]}, "
-                    f"which is now {value}. Restore that, or start the data afresh without the state."
-                )
-        if not layout[_PLANNED] and state["rank"] != self._rank:
-            raise InputError(
-                f"Rank {self._rank} cannot resume from the loader state of rank {state['rank']}, because "
-                "this loader forms its batches after loading. Save and load one state for each rank."
-            )
+            layout[PLANNED] = layout[PLANNED] and state["layout"][PLANNED]
+        check_layout(state, layout, self._rank)
 
     def close(self) -> None:
         """End all workers now, without waiting for the loader and its iterators to be dropped."""
         self._idle_pool = None
+        if self._padded:
+            self._padded[0].close()
         while self._pools:
             self._pools.pop().close()
-
-
-def _epoch_of(sampler: Any) -> int | None:
-    """What a sampler's `set_epoch` was last told, if it keeps that under a usual name."""
-    if hasattr(sampler, "set_epoch"):
-        for name in ("epoch", "_epoch", "current_epoch"):
-            if isinstance(epoch := getattr(sampler, name, None), Integral):
-                return int(epoch)
-    return None
 
 
 def _can_pin() -> bool:

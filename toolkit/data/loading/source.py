@@ -106,6 +106,7 @@ class StreamSource:
         if shard is None and hasattr(stream, "shards_itself"):
             shard = not stream.shards_itself
         self.told_to_shard = shard
+        self._first_state = None
         self.can_repeat = hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
 
     @property
@@ -122,6 +123,10 @@ class StreamSource:
         """Where the stream stands now, which the caller knows as `position`."""
         return Bookmark(position, copy.deepcopy(self.order.state_dict()) if self.can_repeat else None)
 
+    def first_state(self, is_being_read: bool) -> Any:
+        """The stream's state at the start of the pass that is being read, or else of the next."""
+        return self._first_state if is_being_read else self.bookmark(0).state
+
     def read(self, key: tuple[int, ...], start: Bookmark, batch_size: int) -> Iterator[Entry]:
         """The entries of one pass from `start`, to which the stream has been set."""
         rank, ranks = comm.get_rank(), comm.get_world_size()
@@ -135,6 +140,8 @@ class StreamSource:
         records, length = _lazily(self.order), batch_size * ranks
         for first in itertools.count(start.position, length):
             bookmark = self.bookmark(first)
+            if first == 0:
+                self._first_state = bookmark.state
             # The rank comes last in `key`. The ranks begin alike, so that a stream that shuffles as it starts
             # has one order. They stay alike if the loader shares it out.
             seeds = loader_seeds("stream", *(key[:-1] if self.shard or first == 0 else key), first)
