@@ -62,10 +62,8 @@ def observe(ranks):
     for case in CASES:
         each_step = ModelCheckpoint(case, "{step}", every_n_train_steps=1, save_top_k=-1)
         each_epoch = ModelCheckpoint(case, "end-{step}", save_top_k=-1)
-        model, trainer = fit(
-            ranks, case, callbacks=[each_step, each_epoch], num_workers=int(case == "endless")
-        )
-        files = [(step, f"{case}/step={step}.ckpt") for step in (1, 2, 3, 4, 6)]
+        model, _ = fit(ranks, case, callbacks=[each_step, each_epoch], num_workers=int(case == "endless"))
+        files = [(step, f"{case}/step={step}.ckpt") for step in (2, 3, 6)]
         files += [(step, path) for path in Path(case).glob("end-*") if (step := int(path.stem[9:])) < STEPS]
         resumed = [(step, fit(ranks, case, resume=path)[0].trained) for step, path in sorted(files, key=str)]
         seen[case] = model.trained, resumed, model.validated

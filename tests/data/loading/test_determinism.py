@@ -190,6 +190,26 @@ def test_each_pass_of_a_test_loader_is_the_same():
     assert len(list(loader)) == 23
 
 
+def test_a_test_loader_starts_its_stream_again_after_a_pass_that_was_cut_short():
+    loader = Loader(MapDataset(ResumableStream(records(5)), lambda record: record["id"]), training=False)
+    next(iter(loader))
+    assert list(loader) == [[0], [1], [2], [3], [4]]
+
+
+def test_a_stream_without_a_state_resumes_between_passes():
+    first, second = (Loader(MapDataset(Stream(records()), noisy), None, 4) for _ in range(2))
+    take(first)
+    second.load_state_dict(first.state_dict())
+    assert take(second) == take(first)
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_iterating_from_a_number(name):
+    first, second = (Loader(*PIPELINES[name](), 4, seed=1, aspect_ratio_grouping=True) for _ in range(2))
+    assert take(second.iterate_from(2), 2) == take(first, 4)[2:]
+    assert second.state_dict() == first.state_dict()
+
+
 def test_states_that_cannot_be_honoured_are_refused():
     loader = endless_loader(sampler=TrainingSampler(23, seed=1))
     take(loader, 2)

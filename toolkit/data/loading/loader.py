@@ -288,12 +288,12 @@ class Loader(Guest):
         if epoch is not None and epoch != self._told_epoch and (is_fresh or not driver.miscounts_epochs):
             self.set_epoch(epoch)
         place = self._current_place()
-        if (place.begun or driver.begins_epoch) and (place.batches or place.mark):
-            if not (self.training and self._source.can_repeat and self._source.size() is None):
-                place = Place(place.epoch + self.training)
-            elif self._stream:
-                # It has been read beyond the last batch that was handed out.
-                self._stream.order.load_state_dict(self.state_dict()["stream"]["state"])
+        goes_on = self.training and self._source.can_repeat and self._source.size() is None
+        if (place.begun or driver.begins_epoch) and (place.batches or place.mark) and not goes_on:
+            place = Place(place.epoch + self.training, begun=place.begun and not self.training)
+        if place.begun and self._stream and self._stream.can_repeat:
+            # It has been read beyond the place.
+            self._stream.order.load_state_dict(self._stream_state(place))
         self._place, self._used = replace(place, begun=True), None
         self._tell_epoch(place.epoch)
         return self._place
@@ -386,6 +386,10 @@ class Loader(Guest):
             PLANNED: self._planned,
         }
 
+    def _stream_state(self, place: Place) -> Any:
+        assert self._stream is not None
+        return place.mark["start"][1] if place.mark else self._stream.first_state(place.begun)
+
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out, in plain Python values."""
         self._follow_group()
@@ -400,8 +404,7 @@ class Loader(Guest):
             "layout": self._layout(),
         }
         if self._stream:
-            own = place.mark["start"][1] if place.mark else self._stream.first_state(place.begun)
-            state["stream"] = {"state": own, "shard": self._stream.shard}
+            state["stream"] = {"state": self._stream_state(place), "shard": self._stream.shard}
         elif self._accelerator and self._planned:
             # All ranks write it to one file, so it must be the same on each.
             state |= {"mark": None, "rank": 0}

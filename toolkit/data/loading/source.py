@@ -125,7 +125,8 @@ class StreamSource:
 
     def first_state(self, is_being_read: bool) -> Any:
         """The stream's state at the start of the pass that is being read, or else of the next."""
-        return self._first_state if is_being_read else self.bookmark(0).state
+        is_known = is_being_read and self._first_state is not None
+        return self._first_state if is_known else self.bookmark(0).state
 
     def read(self, key: tuple[int, ...], start: Bookmark, batch_size: int) -> Iterator[Entry]:
         """The entries of one pass from `start`, to which the stream has been set."""
