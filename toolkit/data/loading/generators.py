@@ -1,6 +1,5 @@
 """Find and seed the random generators that a dataset or mapper holds, as albumentations' pipelines do."""
 
-import functools
 import itertools
 import logging
 import random
@@ -37,8 +36,7 @@ class HeldGenerators:
 
     def __init__(self, *roots: Any) -> None:
         self._found: dict[str, Any] = {}
-        the_global_ones = random.random.__self__, np.random.rand.__self__, torch.default_generator  # type: ignore[attr-defined]
-        seen = {id(value): value for value in (*the_global_ones, np.random.get_bit_generator())}
+        seen = {id(value): value for value in _global_generators()}
         queue: deque[tuple[str, Any]] = deque([("", roots)])
         while queue:
             path, value = queue.popleft()
@@ -77,6 +75,13 @@ class HeldGenerators:
                 _set_state(generator, state)
 
 
+def _global_generators() -> tuple[Any, ...]:
+    """These have seeds of their own."""
+    modules: Any = random, np.random
+    own = [module.random.__self__ for module in modules]
+    return *own, modules[1].get_bit_generator(), torch.default_generator
+
+
 def _get_state(generator: Any) -> Any:
     if isinstance(generator, np.random.BitGenerator):
         return generator.state
@@ -94,7 +99,7 @@ def _set_state(generator: Any, state: Any) -> None:
 
 def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
     """What `value` refers to, by name. None of its own code runs."""
-    kind = type(value)
+    kind: Any = type(value)
     for base in (list, tuple):
         if issubclass(kind, base):
             yield from enumerate(_some(base.__iter__(value), base.__len__(value)))
@@ -123,7 +128,6 @@ def _some(items: Iterable[Any], length: int) -> Iterable[Any]:
     return items if length <= _MOST_ITEMS else itertools.islice(items, 1)
 
 
-@functools.lru_cache(1024)
 def _slots(kind: type) -> list[Any]:
     members = (member for base in kind.__mro__ for member in vars(base).values())
     return [member for member in members if type(member) is types.MemberDescriptorType]

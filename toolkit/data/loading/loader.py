@@ -143,9 +143,8 @@ class Loader(Guest):
 
     def _agree(self) -> None:
         """The ranks take turns on one order. Were it not the same, they would repeat and miss samples."""
-        if self.training and (
-            self._seed_is_drawn or self._sampler_follows or getattr(self._stream, "shard", 0)
-        ):
+        shares_stream = self._stream is not None and self._stream.shard
+        if self.training and (self._seed_is_drawn or self._sampler_follows or shares_stream):
             self._set_seed(comm.all_gather(self.seed)[0])
         if self._seed_is_drawn:
             logger.info("The loader's seed is %d.", self.seed)
