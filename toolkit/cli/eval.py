@@ -75,6 +75,7 @@ def _score(args: argparse.Namespace) -> None:
         result = evaluation.evaluate_detections(truth, paths[1], kind, **options)
         results, shown = {result.protocol.task: result.metrics()}, result.summary
         columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
+        columns |= result.best_f1_per_class() if per_class else {}
     else:
         results = _others(*paths, kind, options)
         [metrics] = results.values()

@@ -34,6 +34,21 @@ def format_summary(figures: Mapping[str, float]) -> str:
     return "\n\n".join(format_table([*group], [[*group.values()]]) for group in groups if group)
 
 
+def format_threshold(score: float, below: float = -math.inf) -> str:
+    """A short threshold that keeps `score` and drops `below`, the next lower score.
+
+    Rounding to the nearest would drop `score` itself half of the time, so this cuts digits off instead.
+    """
+    from decimal import ROUND_FLOOR, Context
+
+    for digits in range(3, 17):
+        short = float(Context(digits, ROUND_FLOOR).create_decimal(repr(score)))
+        # The margin lets it also drop `below` where scores are compared as float32.
+        if short - below > 1e-7 * abs(short):
+            return repr(short)
+    return repr(score)
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "-" if math.isnan(value) else f"{value:.3f}"

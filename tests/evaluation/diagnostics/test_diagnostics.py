@@ -220,3 +220,17 @@ def test_more_images_do_not_make_more_batches_of_draws(monkeypatch):
     dataset["images"] += [{"id": 1000 + n} for n in range(8000)]
     result = evaluate_coco(dataset, results)
     assert len(result.compare(result, resamples=1001).differences) == 1001 and len(calls) == 4
+
+
+@pytest.mark.parametrize("spread", [1, 1e-3, 1e-9, -50])
+def test_printed_thresholds_give_the_printed_figures(scenes, spread):
+    dataset, results, _, _ = scenes
+    results = [{**item, "score": 1 - spread * item["score"] / 3} for item in results]
+    result = evaluate_coco(dataset, results)
+    curve, columns = result.pr_curve(), result.best_f1_per_class()
+    for place, score in enumerate(curve.scores):
+        assert (curve.scores >= float(curve.printed(score))).sum() == place + 1
+    for k in np.flatnonzero(np.array(columns["F1"]) > 0).tolist():
+        kept = [item for item in results if item["score"] >= float(columns["threshold"][k])]
+        _, precision, recall = evaluate_coco(dataset, kept).pr_curve(k)
+        assert (100 * precision[-1], 100 * recall[-1]) == (columns["precision"][k], columns["recall"][k])

@@ -11,6 +11,7 @@ from toolkit.evaluation.detection.matching import Records, Scorer
 from toolkit.evaluation.detection.summary import Summary
 from toolkit.evaluation.diagnostics.bootstrap import Comparison, paired_bootstrap
 from toolkit.evaluation.diagnostics.tide import ErrorBreakdown, break_down_errors
+from toolkit.evaluation.text import format_threshold
 from toolkit.utils.errors import InputError, unknown_name
 
 
@@ -37,6 +38,13 @@ class Curve(NamedTuple):
         f1 = 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-300)
         best = f1.argmax()
         return OperatingPoint(*(float(c[best]) for c in (self.scores, f1, self.precision, self.recall)))
+
+    def printed(self, threshold: float) -> str:
+        """One of `scores` as a short number that keeps the same predictions, or "-" for NaN."""
+        if math.isnan(threshold):
+            return "-"
+        lower = np.searchsorted(self.scores[::-1], threshold)
+        return format_threshold(float(threshold), float(self.scores[-lower]) if lower else -math.inf)
 
 
 class Matches(NamedTuple):
@@ -111,6 +119,17 @@ class EvaluationResult(Summary):
     def best_f1(self, name: str | int | None = None, iou: float = 0.5) -> OperatingPoint:
         """The score threshold with the best F1, for one class or for all classes pooled."""
         return self.pr_curve(name, iou).best_f1()
+
+    def best_f1_per_class(self) -> dict[str, list[Any]]:
+        """At the first IoU: "F1", "precision" and "recall" (percent or NaN), and "threshold" as text."""
+        columns: dict[str, list[Any]] = {"F1": [], "precision": [], "recall": [], "threshold": []}
+        for k, objects in enumerate(self.objects[:, 0].tolist()):
+            curve = self.pr_curve(k, self.protocol.iou_thresholds[0])
+            threshold, *fractions = curve.best_f1()
+            percents = [100 * fraction if objects else math.nan for fraction in fractions]
+            for column, value in zip(columns.values(), [*percents, curve.printed(threshold)], strict=True):
+                column.append(value)
+        return columns
 
     def matches(self, score_threshold: float = -math.inf) -> Matches:
         """Hits, false alarms and misses by row, at the protocol's first IoU threshold."""

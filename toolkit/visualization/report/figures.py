@@ -13,12 +13,11 @@ _RECALLS = np.linspace(0, 1, 101)
 
 def class_rows(result: EvaluationResult, other: EvaluationResult | None) -> list[dict[str, Any]]:
     """A row for each class that has objects or predictions, those with most objects first."""
-    columns = result.per_class()
+    columns: dict[str, Any] = result.per_class() | result.best_f1_per_class()
     if other is not None:
         columns["other"] = other.per_class()["AP"]
-    iou = result.protocol.iou_thresholds[0]
     return [
-        {"index": k, "best": result.best_f1(k, iou)} | {name: column[k] for name, column in columns.items()}
+        {"index": k} | {name: column[k] for name, column in columns.items()}
         for k in np.argsort(-columns["objects"], kind="stable").tolist()
         if columns["objects"][k] or columns["predictions"][k]
     ]
@@ -38,7 +37,7 @@ def curves(result: EvaluationResult, other: EvaluationResult | None) -> dict[str
                 series[prefix + name] = np.rint(values * 1000).astype(int).tolist()
             if prefix + name == "loose":
                 for k, values in zip(present, scores, strict=True):
-                    found[str(k)]["scores"] = values.round(3).tolist()
+                    found[str(k)]["scores"] = values.tolist()
     return found
 
 

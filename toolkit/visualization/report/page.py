@@ -11,7 +11,8 @@ import jinja2
 from toolkit import __version__
 from toolkit.annotations import read_dataset
 from toolkit.annotations.table import AnnotationTable
-from toolkit.evaluation.detection.files import Source, evaluate_detections, fields_for
+from toolkit.evaluation.detection.files import Source, evaluate_detections, fields_for, score
+from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.io.storage import StrPath, atomic_write, is_folder
 from toolkit.utils.errors import InputError
 from toolkit.visualization.report import figures
@@ -21,11 +22,11 @@ _SUBJECTS = {"bbox": "Boxes", "segm": "Masks", "boundary": "Mask boundaries", "r
 
 
 def write_report(
-    ground_truth: Source,
-    predictions: Source,
-    output: StrPath,
+    ground_truth: Source | EvaluationResult,
+    predictions: Source | None = None,
+    output: StrPath | None = None,
     *,
-    compare: Source | None = None,
+    compare: Source | EvaluationResult | None = None,
     images: StrPath | None = None,
     split: str | None = None,
     format: str | None = None,
@@ -38,6 +39,8 @@ def write_report(
 ) -> Path:
     """Write the summary, class table, curves, error breakdown, confusion matrix and worst images.
 
+    `write_report(result, "report.html")` reports on a finished result that has kept its predictions.
+
     Args:
         ground_truth, predictions, iou_type, scoring: as for `evaluate_detections`.
         output: a path that ends in .html. It is returned.
@@ -47,26 +50,40 @@ def write_report(
         score_threshold: for the confusion matrix and the images. By default the one with the best F1.
         worst: how many images to show.
     """
-    if Path(output).suffix.lower() not in (".html", ".htm"):
+    if isinstance(ground_truth, EvaluationResult):
+        if output is None and isinstance(predictions, str | os.PathLike):
+            predictions, output = None, predictions
+        if predictions is not None or scoring or any((split, format, options, iou_type)):
+            raise InputError("A result is scored already, so it takes no predictions or options for scoring.")
+    elif predictions is None:
+        raise InputError("Give the predictions, or a finished result in place of the ground truth.")
+    if output is None or Path(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output}: the report is a web page, so end its name in .html.")
     if images is not None and not is_folder(images):
         raise InputError(f"{images}: there is no such folder of images.")
     if worst < 0 or (score_threshold is not None and not math.isfinite(score_threshold)):
         raise InputError(f"Give 0 or more images and a finite threshold, not {worst} and {score_threshold}.")
     table: Any = ground_truth
-    if not isinstance(table, AnnotationTable):
+    if not isinstance(table, AnnotationTable | EvaluationResult):
         fields = fields_for(iou_type, scoring.get("protocol"))
         table = read_dataset(table, images, split=split, format=format, options=options, fields=fields)
-    result = evaluate_detections(table, predictions, iou_type, **scoring)
-    other = None if compare is None else evaluate_detections(table, compare, iou_type, **scoring)
+    result = table if predictions is None else evaluate_detections(table, predictions, iou_type, **scoring)
+    table = result.ground_truth
+    if compare is None or isinstance(compare, EvaluationResult):
+        other = compare
+    elif predictions is None:
+        other = score(table, compare, result.protocol, table.images.ids[result.images].tolist())
+    else:
+        other = evaluate_detections(table, compare, iou_type, **scoring)
     if not result.objects[:, 0].any():
         raise InputError(f"{table.source} has no objects to find, so there is nothing to report.")
 
     iou, errors = result.protocol.iou_thresholds[0], result.errors()
-    best = result.best_f1(iou=iou)
+    curve = result.pr_curve(iou=iou)
+    best = curve.best_f1()
     threshold = score_threshold
     if threshold is None:
-        threshold = 0.5 if math.isnan(best.threshold) else best.threshold
+        threshold = 0.5 if math.isnan(best.threshold) else float(curve.printed(best.threshold))
     names = {
         "truth": _name(ground_truth, "the ground truth"),
         "ours": _name(predictions, "Predictions", compare),
@@ -84,6 +101,7 @@ def write_report(
         comparison=other and result.compare(other),
         iou=iou,
         best=best,
+        best_threshold=curve.printed(best.threshold),
         threshold=threshold,
         threshold_is_best=score_threshold is None and not math.isnan(best.threshold),
         classes=figures.class_rows(result, other),
