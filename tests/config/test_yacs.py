@@ -4,6 +4,7 @@ import pytest
 
 from tests.processes import printed_json
 from toolkit.config import CfgNode, configurable, get_cfg, global_cfg, set_global_cfg
+from toolkit.config.defaults import _C
 
 
 class Head:
@@ -82,10 +83,12 @@ def test_defaults_equal_detectron2s(detectron2_python):
     def differences(ours, theirs):
         if not isinstance(ours, dict):
             return [] if ours == theirs else [(ours, theirs)]
-        return [d for key in ours.keys() & theirs.keys() for d in differences(ours[key], theirs[key])]
+        return [d for key in theirs for d in differences(ours[key], theirs[key])]
 
-    ours = json.loads(json.dumps(get_cfg()))
-    assert differences(ours, theirs) == []
-    assert ours.keys() == theirs.keys()
-    for section in ("MODEL", "INPUT", "DATASETS", "DATALOADER", "SOLVER", "TEST"):
-        assert ours[section].keys() >= theirs[section].keys()
+    assert differences(json.loads(json.dumps(get_cfg())), theirs) == []
+
+
+def test_what_a_project_adds_to_the_defaults_is_in_later_configs(monkeypatch):
+    monkeypatch.setitem(_C.MODEL, "MINE", 3)
+    get_cfg().MODEL.FPN.IN_FEATURES.append("res2")
+    assert (get_cfg().MODEL.MINE, get_cfg().MODEL.FPN.IN_FEATURES) == (3, [])

@@ -5,7 +5,6 @@ from typing import IO, Any
 from fvcore.common.config import CfgNode as _FvcoreCfgNode
 
 from toolkit.config.configurable import configurable
-from toolkit.config.defaults import DEFAULTS, MODEL_SECTIONS
 from toolkit.io.storage import open_binary
 
 __all__ = ["CfgNode", "configurable", "get_cfg", "global_cfg", "set_global_cfg"]
@@ -24,14 +23,13 @@ class CfgNode(_FvcoreCfgNode):
 
 
 def get_cfg() -> CfgNode:
-    """A new config with Detectron2's defaults for the keys that data, evaluation and solver code read.
+    """A new config with Detectron2's defaults.
 
-    The sections that describe a network, such as `MODEL.RESNETS`, take any key, so that existing files load.
+    The sections that describe a network, such as `MODEL.RESNETS`, also take any other key.
     """
-    cfg = CfgNode(DEFAULTS)
-    for name, values in MODEL_SECTIONS.items():
-        cfg.MODEL[name] = CfgNode(values, new_allowed=True)
-    return cfg
+    from toolkit.config.defaults import _C  # It is made of this module's CfgNode.
+
+    return _C.clone()
 
 
 global_cfg = CfgNode()

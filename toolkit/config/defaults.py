@@ -1,8 +1,10 @@
-"""The values that `get_cfg` starts from."""
+"""The values that `get_cfg` starts from. What a project adds to `_C` is in every later config."""
 
 from typing import Any
 
-DEFAULTS: dict[str, Any] = {
+from toolkit.config.config import CfgNode
+
+_GENERAL: dict[str, Any] = {
     "VERSION": 2,
     "OUTPUT_DIR": "./output",
     "SEED": -1,
@@ -82,20 +84,137 @@ DEFAULTS: dict[str, Any] = {
     },
 }
 
-# Under MODEL. They hold only what code outside a network reads, and accept any other key.
-MODEL_SECTIONS: dict[str, dict[str, Any]] = {
-    "ANCHOR_GENERATOR": {},
-    "BACKBONE": {},
-    "FPN": {},
-    "PANOPTIC_FPN": {},
-    "PROPOSAL_GENERATOR": {"MIN_SIZE": 0},
-    "RESNETS": {},
-    "RETINANET": {"NUM_CLASSES": 80},
-    "ROI_BOX_CASCADE_HEAD": {},
-    "ROI_BOX_HEAD": {},
-    "ROI_HEADS": {"NMS_THRESH_TEST": 0.5, "NUM_CLASSES": 80, "SCORE_THRESH_TEST": 0.05},
-    "ROI_KEYPOINT_HEAD": {"MIN_KEYPOINTS_PER_IMAGE": 1, "NUM_KEYPOINTS": 17},
-    "ROI_MASK_HEAD": {},
-    "RPN": {},
-    "SEM_SEG_HEAD": {"IGNORE_VALUE": 255, "NUM_CLASSES": 54},
+_POOLER = {"POOLER_RESOLUTION": 14, "POOLER_SAMPLING_RATIO": 0, "POOLER_TYPE": "ROIAlignV2"}
+_CONVOLUTIONS = {"CONV_DIM": 256, "NORM": "", "NUM_CONV": 0}
+_BOX_LOSS = {"BBOX_REG_LOSS_TYPE": "smooth_l1", "BBOX_REG_LOSS_WEIGHT": 1.0, "SMOOTH_L1_BETA": 0.0}
+
+# Under MODEL. They accept any other key, so that the files of a project load without its code.
+_NETWORK: dict[str, dict[str, Any]] = {
+    "ANCHOR_GENERATOR": {
+        "ANGLES": [[-90, 0, 90]],
+        "ASPECT_RATIOS": [[0.5, 1.0, 2.0]],
+        "NAME": "DefaultAnchorGenerator",
+        "OFFSET": 0.0,
+        "SIZES": [[32, 64, 128, 256, 512]],
+    },
+    "BACKBONE": {"FREEZE_AT": 2, "NAME": "build_resnet_backbone"},
+    "FPN": {"FUSE_TYPE": "sum", "IN_FEATURES": [], "NORM": "", "OUT_CHANNELS": 256},
+    "PANOPTIC_FPN": {
+        "COMBINE": {
+            "ENABLED": True,
+            "OVERLAP_THRESH": 0.5,
+            "STUFF_AREA_LIMIT": 4096,
+            "INSTANCES_CONFIDENCE_THRESH": 0.5,
+        },
+        "INSTANCE_LOSS_WEIGHT": 1.0,
+    },
+    "PROPOSAL_GENERATOR": {"MIN_SIZE": 0, "NAME": "RPN"},
+    "RESNETS": {
+        "DEFORM_MODULATED": False,
+        "DEFORM_NUM_GROUPS": 1,
+        "DEFORM_ON_PER_STAGE": [False, False, False, False],
+        "DEPTH": 50,
+        "NORM": "FrozenBN",
+        "NUM_GROUPS": 1,
+        "OUT_FEATURES": ["res4"],
+        "RES2_OUT_CHANNELS": 256,
+        "RES5_DILATION": 1,
+        "STEM_OUT_CHANNELS": 64,
+        "STRIDE_IN_1X1": True,
+        "WIDTH_PER_GROUP": 64,
+    },
+    "RETINANET": {
+        "BBOX_REG_LOSS_TYPE": "smooth_l1",
+        "BBOX_REG_WEIGHTS": (1.0, 1.0, 1.0, 1.0),
+        "FOCAL_LOSS_ALPHA": 0.25,
+        "FOCAL_LOSS_GAMMA": 2.0,
+        "IN_FEATURES": ["p3", "p4", "p5", "p6", "p7"],
+        "IOU_LABELS": [0, -1, 1],
+        "IOU_THRESHOLDS": [0.4, 0.5],
+        "NMS_THRESH_TEST": 0.5,
+        "NORM": "",
+        "NUM_CLASSES": 80,
+        "NUM_CONVS": 4,
+        "PRIOR_PROB": 0.01,
+        "SCORE_THRESH_TEST": 0.05,
+        "SMOOTH_L1_LOSS_BETA": 0.1,
+        "TOPK_CANDIDATES_TEST": 1000,
+    },
+    "ROI_BOX_CASCADE_HEAD": {
+        "BBOX_REG_WEIGHTS": ((10.0, 10.0, 5.0, 5.0), (20.0, 20.0, 10.0, 10.0), (30.0, 30.0, 15.0, 15.0)),
+        "IOUS": (0.5, 0.6, 0.7),
+    },
+    "ROI_BOX_HEAD": {
+        **_BOX_LOSS,
+        **_CONVOLUTIONS,
+        **_POOLER,
+        "BBOX_REG_WEIGHTS": (10.0, 10.0, 5.0, 5.0),
+        "CLS_AGNOSTIC_BBOX_REG": False,
+        "FC_DIM": 1024,
+        "FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
+        "FED_LOSS_NUM_CLASSES": 50,
+        "NAME": "",
+        "NUM_FC": 0,
+        "TRAIN_ON_PRED_BOXES": False,
+        "USE_FED_LOSS": False,
+        "USE_SIGMOID_CE": False,
+    },
+    "ROI_HEADS": {
+        "BATCH_SIZE_PER_IMAGE": 512,
+        "IN_FEATURES": ["res4"],
+        "IOU_LABELS": [0, 1],
+        "IOU_THRESHOLDS": [0.5],
+        "NAME": "Res5ROIHeads",
+        "NMS_THRESH_TEST": 0.5,
+        "NUM_CLASSES": 80,
+        "POSITIVE_FRACTION": 0.25,
+        "PROPOSAL_APPEND_GT": True,
+        "SCORE_THRESH_TEST": 0.05,
+    },
+    "ROI_KEYPOINT_HEAD": {
+        **_POOLER,
+        "CONV_DIMS": (512, 512, 512, 512, 512, 512, 512, 512),
+        "LOSS_WEIGHT": 1.0,
+        "MIN_KEYPOINTS_PER_IMAGE": 1,
+        "NAME": "KRCNNConvDeconvUpsampleHead",
+        "NORMALIZE_LOSS_BY_VISIBLE_KEYPOINTS": True,
+        "NUM_KEYPOINTS": 17,
+    },
+    "ROI_MASK_HEAD": {
+        **_CONVOLUTIONS,
+        **_POOLER,
+        "CLS_AGNOSTIC_MASK": False,
+        "NAME": "MaskRCNNConvUpsampleHead",
+    },
+    "RPN": {
+        **_BOX_LOSS,
+        "BATCH_SIZE_PER_IMAGE": 256,
+        "BBOX_REG_WEIGHTS": (1.0, 1.0, 1.0, 1.0),
+        "BOUNDARY_THRESH": -1,
+        "CONV_DIMS": [-1],
+        "HEAD_NAME": "StandardRPNHead",
+        "IN_FEATURES": ["res4"],
+        "IOU_LABELS": [0, -1, 1],
+        "IOU_THRESHOLDS": [0.3, 0.7],
+        "LOSS_WEIGHT": 1.0,
+        "NMS_THRESH": 0.7,
+        "POSITIVE_FRACTION": 0.5,
+        "POST_NMS_TOPK_TEST": 1000,
+        "POST_NMS_TOPK_TRAIN": 2000,
+        "PRE_NMS_TOPK_TEST": 6000,
+        "PRE_NMS_TOPK_TRAIN": 12000,
+    },
+    "SEM_SEG_HEAD": {
+        "COMMON_STRIDE": 4,
+        "CONVS_DIM": 128,
+        "IGNORE_VALUE": 255,
+        "IN_FEATURES": ["p2", "p3", "p4", "p5"],
+        "LOSS_WEIGHT": 1.0,
+        "NAME": "SemSegFPNHead",
+        "NORM": "GN",
+        "NUM_CLASSES": 54,
+    },
 }
+
+_C = CfgNode(_GENERAL)
+_C.MODEL.update({name: CfgNode(values, new_allowed=True) for name, values in _NETWORK.items()})

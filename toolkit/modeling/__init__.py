@@ -1,6 +1,23 @@
-"""What stands around a model: its interface, post-processing, test-time augmentation and adapters."""
+"""The blocks that a model is built of, and what stands around it: test-time augmentation and adapters."""
 
+from toolkit.layers import ShapeSpec
+from toolkit.modeling.backbone import (
+    BACKBONE_REGISTRY,
+    FPN,
+    Backbone,
+    ResNet,
+    ResNetBlockBase,
+    build_backbone,
+    build_resnet_backbone,
+    make_stage,
+)
 from toolkit.modeling.base import BaseDataPreprocessor, BaseModel
+from toolkit.modeling.meta_arch import (
+    META_ARCH_REGISTRY,
+    SEM_SEG_HEADS_REGISTRY,
+    build_model,
+    build_sem_seg_head,
+)
 from toolkit.modeling.multitask import MultiTaskBaseModel
 from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
 from toolkit.modeling.test_time_augmentation import DatasetMapperTTA, DetectionTTA
@@ -9,15 +26,28 @@ from toolkit.modeling.tta.box_fusion import weighted_boxes_fusion
 from toolkit.solver.losses import add_loss, collect_losses
 
 __all__ = [
+    "BACKBONE_REGISTRY",
+    "FPN",
+    "META_ARCH_REGISTRY",
+    "SEM_SEG_HEADS_REGISTRY",
+    "Backbone",
     "BaseDataPreprocessor",
     "BaseModel",
     "BaseTTAModel",
     "DatasetMapperTTA",
     "DetectionTTA",
     "MultiTaskBaseModel",
+    "ResNet",
+    "ResNetBlockBase",
+    "ShapeSpec",
     "add_loss",
+    "build_backbone",
+    "build_model",
+    "build_resnet_backbone",
+    "build_sem_seg_head",
     "collect_losses",
     "detector_postprocess",
+    "make_stage",
     "sem_seg_postprocess",
     "weighted_boxes_fusion",
 ]
