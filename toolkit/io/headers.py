@@ -1,5 +1,6 @@
 """The sizes of many images, from their headers."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,13 +16,16 @@ from toolkit.utils.threads import get_num_threads, map_in_threads
 def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
     """(N, 3) int32: each image's stored height, width and EXIF orientation, or zeros if it cannot be read."""
     headers = np.zeros((len(names), 3), np.int32)
-    if local := storage.by_store(root, names).get(storage.LOCAL):
-        rows, paths = local
-        headers[rows] = _C.label_files.read_image_headers(encode_paths(paths), get_num_threads()).reshape(
-            -1, 3
-        )
-    if rest := [row for row in np.flatnonzero(headers[:, 0] == 0).tolist() if names[row]]:
-        headers[rest] = map_in_threads(_read_header, [storage.join(root, names[row]) for row in rest])
+    for store, (rows, paths) in storage.by_store(root, names).items():
+        rest = dict(zip(rows, paths, strict=True))
+        if store is storage.LOCAL:
+            found = _C.label_files.read_image_headers(encode_paths(paths), get_num_threads())
+            headers[rows] = found.reshape(-1, 3)
+            # Native code knows the common kinds. Pillow is asked about other files, unless they are absent.
+            unread = np.compress(found[::3] == 0, rows).tolist()
+            rest = {row: rest[row] for row in unread if os.path.exists(rest[row])}
+        if rest:
+            headers[[*rest]] = map_in_threads(_read_header, [*rest.values()])
     return headers
 
 

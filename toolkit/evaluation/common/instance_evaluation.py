@@ -259,10 +259,9 @@ class InstanceEvaluator(PerImageEvaluator):
     def _categories(self, labels: list[int], image_id: Any) -> np.ndarray:
         """The (N,) int32 category row of each class number, or -1 to leave it out."""
         rows = self._category_rows
-        for label in dict.fromkeys(labels):
-            if label not in rows:
-                rows[label] = self._category_row(label, f"Image {image_id}, prediction {labels.index(label)}")
-        return np.array([rows[label] for label in labels], np.int32)
+        for place in sorted(map(labels.index, {*labels}.difference(rows))):
+            rows[labels[place]] = self._category_row(labels[place], f"Image {image_id}, prediction {place}")
+        return np.fromiter(map(rows.__getitem__, labels), np.int32, len(labels))
 
     def _category_row(self, label: int, where: str) -> int:
         try:

@@ -28,7 +28,7 @@ def read_field(fields: Mapping[str, Any], name: str, image_id: Any, shape: tuple
     if (value := fields.get(name)) is None:
         raise InputError(f'The predictions for image {image_id} have no "{name}", only {sorted(fields)}.')
     array = as_array(value)
-    if not _fits(array.shape, shape):
+    if array.shape != shape and not _fits(array.shape, shape):
         if array.shape == (0,) == shape[:1]:
             # A tensor made from an empty list has lost its other axes.
             return np.zeros([4 if size < 0 else size for size in shape], np.float32)
