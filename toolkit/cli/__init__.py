@@ -23,6 +23,7 @@ COMMANDS = {
     "convert": "write a dataset in another format",
     "show": "draw a dataset, or the batches of a config's loader",
     "report": "write an HTML page on where predictions go wrong",
+    "run": "run a script with the toolkit as its detectron2, pycocotools and deformable attention",
     "env": "print versions and which native code is in use",
 }
 
@@ -39,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = importlib.import_module(f"{__name__}.{name}")
         parser = argparse.ArgumentParser(f"toolkit {name}", description=COMMANDS[name])
         command.add_arguments(parser)
-        status = command.run(parser.parse_intermixed_args(argv[1:])) or 0
+        # The options that follow a script are the script's.
+        parse = parser.parse_args if name == "run" else parser.parse_intermixed_args
+        status = command.run(parse(argv[1:])) or 0
         sys.stdout.flush()
         return status
     except BrokenPipeError:
