@@ -10,8 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     # Options that are left out stay out of the namespace, so that the library's defaults hold.
     parser.argument_default = argparse.SUPPRESS
     add = parser.add_argument
-    add("ground_truth", help="a dataset in any format that `toolkit check` reads")
-    add("predictions", help="a file or a folder of predictions")
+    add("ground_truth", help="a dataset in any format that `toolkit check` reads, or a run's folder alone")
+    add("predictions", nargs="?", help="a file or a folder of predictions")
     add("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     add("--compare", metavar="OTHER", help="other predictions to measure these against")
     add("--iou-type", choices=DETECTION, metavar="T", help="%(choices)s (default: bbox)")
@@ -24,4 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from toolkit.visualization.report import write_report
 
-    print(f"Wrote {write_report(**scoring_keywords(args))}")
+    keywords = scoring_keywords(args)
+    if "predictions" not in keywords:
+        from toolkit.engine.commands import predictions_of_run
+
+        keywords = predictions_of_run(keywords.pop("ground_truth")) | keywords
+    print(f"Wrote {write_report(**keywords)}")

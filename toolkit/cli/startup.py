@@ -5,8 +5,11 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from toolkit.cli.reading import add_reading_arguments, reading_keywords
 from toolkit.utils.collector import collector_paused
+from toolkit.utils.errors import InputError
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +19,21 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="changes to the config, such as train.seed=1"
     )
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="PATH", help="a dataset in any known format, in place of the config's"
+    )
+    add_reading_arguments(parser)
+
+
+def data_keywords(args: argparse.Namespace) -> dict[str, Any] | None:
+    """The `path` of --data, and how to read it."""
+    reading = reading_keywords(args)
+    if reading and args.data is None:
+        raise InputError("--images, --split, --from and --option say how to read --data. Give that too.")
+    return None if args.data is None else {"path": args.data, **reading}
 
 
 @contextmanager

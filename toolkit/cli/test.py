@@ -1,12 +1,13 @@
-"""`toolkit test CONFIG [--checkpoint FILE] [key=value ...]`"""
+"""`toolkit test CONFIG [--data PATH] [--checkpoint FILE] [key=value ...]`"""
 
 import argparse
 
-from toolkit.cli.startup import add_config_arguments, lasting_imports
+from toolkit.cli.startup import add_config_arguments, add_data_arguments, data_keywords, lasting_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_data_arguments(parser)
     parser.add_argument(
         "--checkpoint",
         metavar="FILE",
@@ -18,4 +19,4 @@ def run(args: argparse.Namespace) -> None:
     with lasting_imports():
         from toolkit.engine import commands
 
-    commands.test(args.config, args.overrides, args.checkpoint)
+    commands.test(args.config, args.overrides, args.checkpoint, data_keywords(args))

@@ -1,12 +1,19 @@
-"""`toolkit train CONFIG [--resume] [key=value ...]`"""
+"""`toolkit train CONFIG [--data PATH] [--epochs N] [--resume] [key=value ...]`"""
 
 import argparse
 
-from toolkit.cli.startup import add_config_arguments, lasting_imports
+from toolkit.cli.startup import add_config_arguments, add_data_arguments, data_keywords, lasting_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_data_arguments(parser)
+    parser.add_argument(
+        "--epochs",
+        type=int,
+        metavar="N",
+        help="default: the config's length, or 10 for the zoo's with --data",
+    )
     parser.add_argument(
         "--resume", action="store_true", help="continue from the last checkpoint in train.output_dir, if any"
     )
@@ -18,4 +25,4 @@ def run(args: argparse.Namespace) -> None:
 
         from toolkit.engine import commands
 
-    commands.train(args.config, args.overrides, args.resume)
+    commands.train(args.config, args.overrides, args.resume, data_keywords(args), args.epochs)

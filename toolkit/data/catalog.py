@@ -46,6 +46,12 @@ class _DatasetCatalog(_Catalog):
 
     kind = "dataset"
 
+    def __missing__(self, name: str) -> Any:
+        """A dataset's path, or `PATH#SPLIT`, is registered when it is first used as a name."""
+        from toolkit.data.datasets.parts import register_if_path
+
+        return self.data[name] if register_if_path(name) else super().__missing__(name)
+
     def register(self, name: str, func: Callable[[], Any]) -> None:
         """Add a dataset. `func` runs on each `get`, and returns the same records in the same order."""
         if not callable(func):

@@ -1,8 +1,7 @@
-"""What `toolkit train` and `toolkit test` do."""
+"""What `toolkit train` and `toolkit test` do, and `toolkit report` with a run."""
 
-import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,21 +9,45 @@ import torch.distributed as dist
 from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.config.instantiate import ConfigError, config_error
-from toolkit.engine.assembly.config import check_overrides, load_config
+from toolkit.engine.assembly.config import check_overrides, load_config, runner_arguments
+from toolkit.engine.assembly.own_data import count_in_epochs, measure_epoch, score_on, train_on
+from toolkit.engine.assembly.parts import dataset_names
+from toolkit.engine.hooks import Hook
+from toolkit.engine.inference.weights import load_weights, name_weights
 from toolkit.engine.runner import Runner
-from toolkit.engine.state.work_dir import initial_weights_of
+from toolkit.engine.state.run_config import CONFIG
+from toolkit.evaluation.common.ground_truth import load_ground_truth
+from toolkit.evaluation.common.instances import instances_to_coco_json
 from toolkit.evaluation.results_table import format_results
-from toolkit.io.storage import StrPath
+from toolkit.io import storage
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import setup_logger
 
-logger = logging.getLogger(__name__)
+_ZOO_EPOCHS = 10
+
+Data = Mapping[str, Any] | None
+"""A dataset's `path`, and the keywords of `read_dataset`."""
 
 
-def train(config: str, overrides: Sequence[str], resume: bool) -> None:
+def train(
+    config: str, overrides: Sequence[str], resume: bool, data: Data = None, epochs: int | None = None
+) -> None:
     """Train, keeping the log and the config in the output folder, and print the last validation."""
-    with _session(config, overrides, **{"resume": True} if resume else {}) as runner:
+    by_iterations = any("max_iter" in override.partition("=")[0] for override in overrides)
+    if data and epochs is None and not by_iterations and not storage.exists(config):
+        epochs = _ZOO_EPOCHS  # the model zoo's schedules are COCO's
+
+    def edit(cfg: Any) -> None:
+        if data:
+            train_on(cfg, **data)
+        if epochs is not None:
+            count_in_epochs(cfg, epochs)
+
+    with _session(config, overrides, edit) as cfg:
+        if epochs is not None:
+            measure_epoch(cfg)
+        runner = Runner.from_cfg(cfg, **{"resume": True} if resume else {})
         if runner.work_dir is None:
             raise ConfigError(
                 "The config has no train.output_dir, so the trained weights would be lost. Set it."
@@ -34,61 +57,66 @@ def train(config: str, overrides: Sequence[str], resume: bool) -> None:
         _print(runner.results)
 
 
-def test(config: str, overrides: Sequence[str], checkpoint: str | None = None) -> None:
+def test(config: str, overrides: Sequence[str], checkpoint: str | None = None, data: Data = None) -> None:
     """Test `checkpoint`, or else the weights that the config stands for, and print the results."""
-    with _session(config, overrides) as runner:
-        if tested := checkpoint:
-            runner.load_checkpoint(tested, strict=True)
-        elif (last := runner.last_checkpoint()) and _means_the_run(runner, last, overrides):
-            try:
-                runner.load_checkpoint(tested := last, strict=True)
-            except InputError as error:
-                raise InputError(f"{error} To test without it, set another train.output_dir.") from error
-        elif tested := runner.options.init_checkpoint:
-            runner.load_checkpoint(tested)
+
+    def edit(cfg: Any) -> None:
+        if data:
+            score_on(cfg, **data, keep_model=bool(checkpoint) or storage.is_folder(config))
+
+    with _session(config, overrides, edit) as cfg:
+        runner = Runner.from_cfg(cfg)
+        loaded = load_weights(runner, checkpoint, overrides)
         _print(runner.test())
-        # Below the results, where it is seen.
-        if tested:
-            logger.info("These are the results of %s.", tested)
-        else:
-            where = runner.work_dir or "train.output_dir"
-            logger.warning(
-                "There is no checkpoint in %s, so this is the model as the config builds it.", where
-            )
+        name_weights(runner, loaded)  # below the results, where it is seen
 
 
-def _means_the_run(runner: Runner, last: str, overrides: Sequence[str]) -> bool:
-    """Whether to test the output folder's `last` checkpoint, and not `train.init_checkpoint`.
+def predictions_of_run(folder: str) -> dict[str, Any]:
+    """Test a run. Returns its ground truth and predictions, as keywords of `write_report`."""
+    if not storage.is_file(storage.join(folder, CONFIG)):
+        raise InputError(f"{folder} is no run's folder, so name the predictions for it too.")
+    with _session(folder, ()) as cfg:
+        if not (names := dataset_names(runner_arguments(cfg).get("test_dataloader"))):
+            raise InputError(f"The config in {folder} has no dataloader.test.dataset.names to report on.")
+        runner = Runner.from_cfg(cfg)
+        name_weights(runner, load_weights(runner, None, ()))
+        runner.register_hook(kept := _KeptResults())
+        runner.test()
+    truth = load_ground_truth(names[0])
+    return {
+        "ground_truth": truth.table,
+        "predictions": [
+            one | {"category_id": truth.category_ids[one["category_id"]]} for one in kept.results
+        ],
+        "pred_options": {"images": "ids", "classes": "ids"},
+        "title": folder,
+    }
 
-    That key names the weights to start from and, as in Detectron2, those to test.
-    """
-    if not (initial := runner.options.init_checkpoint) or _same_path(initial, last):
-        return True
-    typed = any(override.partition("=")[0].endswith("init_checkpoint") for override in overrides)
-    began_there = _same_path(initial, initial_weights_of(last))
-    if typed == began_there:
-        raise InputError(
-            f"train.init_checkpoint is {initial}, and train.output_dir holds a run that "
-            f"{'started' if began_there else 'did not start'} from it. Say which to test: "
-            f"--checkpoint {last} or --checkpoint {initial}"
-        )
-    return began_there
 
+class _KeptResults(Hook):
+    def __init__(self) -> None:
+        self.results: list[dict[str, Any]] = []
 
-def _same_path(first: StrPath, second: StrPath) -> bool:
-    if "://" in f"{first}{second}":
-        return first == second
-    return os.path.realpath(os.path.expanduser(first)) == os.path.realpath(os.path.expanduser(second))
+    def after_test_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        collated = isinstance(data_batch, Mapping)
+        ids = data_batch["image_id"] if collated else [sample["image_id"] for sample in data_batch]
+        for image_id, output in zip(ids, outputs, strict=True):
+            self.results += instances_to_coco_json(output.get("instances", {}), image_id)
 
 
 @contextmanager
-def _session(config: str, overrides: Sequence[str], **options: Any) -> Iterator[Runner]:
+def _session(
+    config: str, overrides: Sequence[str], edit: Callable[[Any], None] | None = None
+) -> Iterator[Any]:
+    """The config, for a block that runs it."""
     setup_logger(distributed_rank=int(os.environ.get("RANK", 0)))
     joined = dist.is_available() and dist.is_initialized()
     try:
-        cfg = load_config(config, overrides)
+        cfg = load_config(config, overrides, edit)
         check_overrides(cfg, overrides)
-        yield Runner.from_cfg(cfg, **options)
+        yield cfg
     except OmegaConfBaseException as error:
         raise config_error(error.full_key or config, error) from error
     finally:

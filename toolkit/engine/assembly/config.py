@@ -6,7 +6,7 @@ import difflib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -48,11 +48,12 @@ _DETECTRON2_KEYS = {
 }
 
 
-def load_config(name: str, overrides: Iterable[str] = ()) -> Any:
+def load_config(name: str, overrides: Iterable[str] = (), edit: Callable[[Any], None] | None = None) -> Any:
     """The config in the file `name`, or else at that path in the model zoo, with `key=value` overrides.
 
     A run's folder stands for the config in it, and that config for the run, wherever the folder has moved.
-    As under `python -m`, the config may import modules from the current folder.
+    As under `python -m`, the config may import modules from the current folder. `edit` changes the
+    config before the overrides do.
     """
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -68,6 +69,8 @@ def load_config(name: str, overrides: Iterable[str] = ()) -> Any:
     cfg, (folder, file) = LazyConfig.load(name), os.path.split(name)
     if file == CONFIG and is_saved_config(name) and storage.is_file(storage.join(folder, LAST)):
         _assign(cfg, "work_dir", literal(folder or "."))
+    if edit:
+        edit(cfg)
     LazyConfig.apply_overrides(cfg, overrides)
     register_saved_datasets(cfg)
     return cfg

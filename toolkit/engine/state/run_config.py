@@ -15,6 +15,7 @@ from toolkit.config.nodes import to_node
 from toolkit.config.yaml_file import VERSION_KEY, literal
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets.builtin import BUILT_IN
+from toolkit.data.datasets.parts import register_if_path
 from toolkit.data.datasets.registrations import registration_of
 from toolkit.io import storage
 from toolkit.utils.errors import InputError
@@ -31,6 +32,7 @@ class RunConfig:
 
     def __init__(self, cfg: Mapping[str, Any], copy_to_save: Callable[[], Any]) -> None:
         self._copy_to_save = copy_to_save
+        _register_paths(plain(cfg))
         self._calls = {
             name: call
             for name in texts_in(plain(cfg))
@@ -57,6 +59,16 @@ class RunConfig:
             if storage.exists(path):  # it describes another run
                 storage.remove(path)
             logger.warning("No copy of the config is kept, so testing and resuming need yours. %s", error)
+
+
+def _register_paths(node: Any) -> None:
+    """Register each path that stands for the `names` of a loader's dataset."""
+    if isinstance(node, dict):
+        if isinstance(dataset := node.get("dataset"), dict):
+            for name in texts_in(dataset.get("names")):
+                register_if_path(name)
+        for child in node.values():
+            _register_paths(child)
 
 
 def is_saved_config(path: str) -> bool:

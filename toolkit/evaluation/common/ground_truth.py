@@ -10,6 +10,7 @@ from toolkit.annotations.columns import Strings
 from toolkit.annotations.ids import Id, normalize_id, spelled_ids
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
+from toolkit.data.datasets.parts import register_if_path
 from toolkit.evaluation.detection.files import read_ground_truth
 from toolkit.io import storage
 from toolkit.utils.errors import unknown_name
@@ -53,6 +54,8 @@ def load_ground_truth(source: Any) -> GroundTruth:
     if isinstance(source, GroundTruth):
         return source
     if isinstance(source, str) and (source in DatasetCatalog or _has_file(source)):
+        return _registered(source)
+    if isinstance(source, str) and "#" in source and not storage.exists(source) and register_if_path(source):
         return _registered(source)
     if isinstance(source, str) and not storage.exists(source) and not source.lower().endswith(".json"):
         raise unknown_name("dataset", source, DatasetCatalog)

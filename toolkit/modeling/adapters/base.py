@@ -1,6 +1,6 @@
 """What adapters share: RGB input, and which of a network's labels is which class of a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,18 @@ def class_names(dataset_name: str) -> list[str]:
     if metadata.get("thing_classes") is None and DatasetCatalog.get_table(dataset_name) is None:
         DatasetCatalog.get(dataset_name)
     return list(metadata.thing_classes)
+
+
+def needs_new_classes(
+    new_classes: bool | str, labels: Iterable[str], dataset_name: str, aliases: Mapping[str, str] | None
+) -> bool:
+    """`new_classes`, where "if_unknown" is whether the network's `labels` lack a class of the dataset."""
+    if isinstance(new_classes, bool):
+        return new_classes
+    if new_classes != "if_unknown":
+        raise InputError(f'new_classes is True, False or "if_unknown", not {new_classes!r}.')
+    known = {label.casefold() for label in labels}
+    return not aliases and any(name.casefold() not in known for name in class_names(dataset_name))
 
 
 def labels_by_name(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from toolkit.data.collate import HuggingFaceCollator, original_size
-from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name
+from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, needs_new_classes
 from toolkit.modeling.postprocessing import detector_postprocess
 from toolkit.structures import Boxes, Instances
 from toolkit.utils.errors import InputError, import_extra
@@ -33,7 +33,8 @@ class HuggingFaceDetector(Adapter):
         model: a name on the Hugging Face hub, or a folder.
         dataset_name: whose classes to number predictions by. They meet the model's labels by name, and other
             labels are dropped. Without it, classes are the model's own labels.
-        new_classes: replace the classifier by an untrained one for the dataset's classes.
+        new_classes: replace the classifier by an untrained one for the dataset's classes. "if_unknown"
+            does so unless the model knows them all.
         aliases: the model's name for a class, where it differs from the dataset's.
         input_format: the mapper's `image_format`.
         score_threshold: drop predictions that score no higher.
@@ -45,7 +46,7 @@ class HuggingFaceDetector(Adapter):
         model: str,
         dataset_name: str | None = None,
         *,
-        new_classes: bool = False,
+        new_classes: bool | str = False,
         aliases: Mapping[str, str] | None = None,
         input_format: str = "BGR",
         score_threshold: float = 0.0,
@@ -57,12 +58,14 @@ class HuggingFaceDetector(Adapter):
             options.setdefault("dtype", torch.float32)
         if new_classes and dataset_name is None:
             raise InputError("new_classes=True needs the dataset_name that has those classes.")
-        if aliases and (new_classes or dataset_name is None):
+        if aliases and (new_classes is True or dataset_name is None):
             raise InputError("aliases pair the classes of dataset_name with the model's own. Leave them out.")
         load = partial(transformers.AutoModelForObjectDetection.from_pretrained, model, **options)
         if new_classes and dataset_name is not None:
-            stored = transformers.AutoConfig.from_pretrained(model, **source).num_labels
-            network = _with_new_classes(load, class_names(dataset_name), stored)
+            stored = transformers.AutoConfig.from_pretrained(model, **source).id2label
+            new_classes = needs_new_classes(new_classes, stored.values(), dataset_name, aliases)
+        if new_classes and dataset_name is not None:
+            network = _with_new_classes(load, class_names(dataset_name), len(stored))
         else:
             network = load()
         labels = list(range(network.config.num_labels))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.collate import original_size, torchvision_target
-from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name
+from toolkit.modeling.adapters.base import Adapter, class_names, labels_by_name, needs_new_classes
 from toolkit.structures import BitMasks, Boxes, Instances, Keypoints
 from toolkit.utils.errors import InputError, import_extra, unknown_name
 
@@ -25,6 +25,8 @@ class TorchvisionDetector(Adapter):
         dataset_name: whose classes to detect. With `weights` they meet the model's labels by name, and other
             labels are dropped. A built model does not need it.
         weights: the name of published weights, such as "DEFAULT".
+        new_classes: replace the last layers of `weights` by untrained ones for the dataset's classes.
+            "if_unknown" does so unless the weights know them all, and have as many keypoints.
         aliases: the weights' name for a class, where it differs from the dataset's.
         input_format: the mapper's `image_format`.
         options: for the builder, such as `weights_backbone=None`.
@@ -36,16 +38,17 @@ class TorchvisionDetector(Adapter):
         dataset_name: str | None = None,
         *,
         weights: str | None = None,
+        new_classes: bool | str = False,
         aliases: Mapping[str, str] | None = None,
         input_format: str = "BGR",
         **options: Any,
     ) -> None:
         network: Any = model
         if isinstance(model, str):
-            network, labels = _build(model, dataset_name, weights, aliases, options)
-            if weights and dataset_name:
+            network, labels, paired = _build(model, dataset_name, weights, new_classes, aliases, options)
+            if paired and dataset_name:
                 self.paired_classes = class_names(dataset_name)
-        elif weights or aliases or options:
+        elif weights or new_classes or aliases or options:
             raise InputError(
                 "weights, aliases and a builder's options go with a model's name, not with a built model."
             )
@@ -101,9 +104,14 @@ class TorchvisionDetector(Adapter):
 
 
 def _build(
-    name: str, dataset_name: str | None, weights: str | None, aliases: Mapping[str, str] | None, options: Any
-) -> tuple[nn.Module, list[int]]:
-    """A network, and its label for each class of the dataset."""
+    name: str,
+    dataset_name: str | None,
+    weights: str | None,
+    new_classes: bool | str,
+    aliases: Mapping[str, str] | None,
+    options: Any,
+) -> tuple[nn.Module, list[int], bool]:
+    """A network, its label for each class of the dataset, and whether those were paired by name."""
     models = import_extra("torchvision", "torchvision").models
     if name not in (known := models.list_models(models.detection)):
         raise unknown_name("torchvision detector", name, known)
@@ -113,21 +121,41 @@ def _build(
         raise InputError(f"The loader sets the image size, so leave out {sizes[0]} and resize in the mapper.")
     if name.startswith("keypoint") and "num_keypoints" not in options:
         options = {**options, "num_keypoints": _keypoint_count(dataset_name)}
+    if aliases and (weights is None or new_classes is True):
+        raise InputError("aliases pair classes with those of published weights. Leave them out.")
+    count = len(class_names(dataset_name)) + 1
     if weights is None:
-        if aliases:
-            raise InputError("aliases pair classes with those of published weights. Leave them out.")
-        count = len(class_names(dataset_name)) + 1
-        return models.get_model(name, num_classes=count, **options), list(range(1, count))
+        return models.get_model(name, num_classes=count, **options), list(range(1, count)), False
     published = models.get_model_weights(name).verify(weights)
-    if (points := published.meta.get("keypoint_names")) and len(points) != options["num_keypoints"]:
+    known, points = published.meta["categories"], published.meta.get("keypoint_names")
+    other_points = bool(points) and len(points) != options["num_keypoints"]
+    if needs_new_classes(new_classes, known, dataset_name, aliases) or (new_classes and other_points):
+        shared = {key: value for key, value in options.items() if key != "num_keypoints"}
+        network = models.get_model(name, weights=published, **shared)
+        untrained = models.get_model(name, num_classes=count, **options | {"weights_backbone": None})
+        _take_last_layers(network, untrained, other_points)
+        return network, list(range(1, count)), False
+    if other_points:
         raise InputError(
             f"These weights find {len(points)} keypoints, and {dataset_name!r} has "
-            f"{options['num_keypoints']}. Train new ones with weights=None."
+            f"{options['num_keypoints']}. Train new ones with new_classes=True or weights=None."
         )
-    labels = labels_by_name(
-        dict(enumerate(published.meta["categories"])), dataset_name, aliases, "weights=None"
-    )
-    return models.get_model(name, weights=published, **options), labels
+    labels = labels_by_name(dict(enumerate(known)), dataset_name, aliases, "new_classes=True or weights=None")
+    return models.get_model(name, weights=published, **options), labels, True
+
+
+def _take_last_layers(network: Any, source: Any, keypoints: bool) -> None:
+    """Give `network` those layers of `source` that have an output for each class, or for each keypoint."""
+    if not hasattr(network, "roi_heads"):
+        head, new = network.head.classification_head, source.head.classification_head
+        head.cls_logits, head.num_classes = new.cls_logits, new.num_classes
+        return
+    heads = network.roi_heads
+    heads.box_predictor = source.roi_heads.box_predictor
+    if heads.has_mask():
+        heads.mask_predictor.mask_fcn_logits = source.roi_heads.mask_predictor.mask_fcn_logits
+    if keypoints:
+        heads.keypoint_predictor = source.roi_heads.keypoint_predictor
 
 
 def _keypoint_count(dataset_name: str) -> int:
