@@ -11,7 +11,7 @@ from typing import Any
 from fvcore.common.checkpoint import Checkpointer
 from torch import nn
 
-from toolkit.checkpoint.c2_model_loading import align_and_update_state_dicts
+from toolkit.checkpoint.c2_model_loading import align_and_update_state_dicts, has_caffe2_names
 from toolkit.checkpoint.files import read_checkpoint, write_checkpoint
 from toolkit.io import storage
 from toolkit.io.storage import StrPath, atomic_write
@@ -88,7 +88,7 @@ class DetectionCheckpointer(Checkpointer):
 
         Weights that are missing, left over or of another shape are logged, or with `strict` an error. It is
         always an error if none fits. After `path`, `?matching_heuristics=True` pairs the weights with the
-        model's by the ends of their names.
+        model's by the ends of their names, as is always done for a backbone in Caffe2's names.
 
         Returns:
             What else the file holds, such as "iteration".
@@ -103,7 +103,8 @@ class DetectionCheckpointer(Checkpointer):
             raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
         contents = self._load_file(path)
         own = self.model.state_dict()
-        if contents.pop("matching_heuristics", False) or (query and query[1] == "True"):
+        asked = contents.pop("matching_heuristics", False) or (query and query[1] == "True")
+        if asked or (has_caffe2_names(contents["model"]) and not has_caffe2_names(own)):
             contents["model"] = align_and_update_state_dicts(own, contents["model"])
         given = list(contents["model"])
         report = self._load_model(contents)

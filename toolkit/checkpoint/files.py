@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from omegaconf import Container, OmegaConf
 
+from toolkit.checkpoint.c2_model_loading import has_caffe2_names
 from toolkit.io.array_pickles import ArrayUnpickler, numpy_globals
 from toolkit.io.pipes import reading_once
 from toolkit.io.storage import atomic_write, open_kept, unchanged
@@ -94,6 +95,10 @@ def read_checkpoint(path: str) -> dict[str, Any]:
             f"{path}: its format version is {version}, and this toolkit reads up to {FORMAT_VERSION}. "
             "Upgrade the toolkit."
         )
+    if isinstance(blobs := contents.get("blobs", contents), dict) and has_caffe2_names(blobs):
+        # Caffe2 keeps the solver's state among the weights.
+        arrays = {name: blob for name, blob in blobs.items() if isinstance(blob, (torch.Tensor, np.ndarray))}
+        return {"model": {name: blob for name, blob in arrays.items() if not name.endswith("_momentum")}}
     for key in ("model", "state_dict"):
         if isinstance(contents.get(key), dict):
             weights = contents.pop(key)

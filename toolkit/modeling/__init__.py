@@ -1,6 +1,7 @@
 """The blocks that a model is built of, and what stands around it: test-time augmentation and adapters."""
 
 from toolkit.layers import ShapeSpec
+from toolkit.modeling.anchor_generator import ANCHOR_GENERATOR_REGISTRY, build_anchor_generator
 from toolkit.modeling.backbone import (
     BACKBONE_REGISTRY,
     FPN,
@@ -23,9 +24,11 @@ from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postpr
 from toolkit.modeling.test_time_augmentation import DatasetMapperTTA, DetectionTTA
 from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.modeling.tta.box_fusion import weighted_boxes_fusion
+from toolkit.modeling.tta.rcnn import GeneralizedRCNNWithTTA
 from toolkit.solver.losses import add_loss, collect_losses
 
 __all__ = [
+    "ANCHOR_GENERATOR_REGISTRY",
     "BACKBONE_REGISTRY",
     "FPN",
     "META_ARCH_REGISTRY",
@@ -36,11 +39,13 @@ __all__ = [
     "BaseTTAModel",
     "DatasetMapperTTA",
     "DetectionTTA",
+    "GeneralizedRCNNWithTTA",
     "MultiTaskBaseModel",
     "ResNet",
     "ResNetBlockBase",
     "ShapeSpec",
     "add_loss",
+    "build_anchor_generator",
     "build_backbone",
     "build_model",
     "build_resnet_backbone",

@@ -15,11 +15,12 @@ from toolkit.layers import batched_nms, batched_nms_rotated
 from toolkit.modeling.base import BaseModel, predict
 from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.modeling.tta.box_fusion import weighted_boxes_fusion
+from toolkit.modeling.tta.rcnn import GeneralizedRCNNWithTTA
 from toolkit.modeling.tta.views import DatasetMapperTTA, map_back
 from toolkit.structures import Instances, RotatedBoxes
 from toolkit.utils.errors import InputError
 
-__all__ = ["DatasetMapperTTA", "DetectionTTA"]
+__all__ = ["DatasetMapperTTA", "DetectionTTA", "GeneralizedRCNNWithTTA"]
 
 
 @MODELS.register_module()

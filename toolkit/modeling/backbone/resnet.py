@@ -159,11 +159,11 @@ def _strides(count: int, halves: bool) -> list[int]:
     return [2 if halves and index == 0 else 1 for index in range(count)]
 
 
-def _block_options(settings: Any, index: int, dilation: int) -> dict[str, Any]:
+def _block_options(settings: Any, index: int, dilations: list[int]) -> dict[str, Any]:
     """The class and the arguments of the blocks of stage `index`, by `MODEL.RESNETS`."""
     deformable = settings.DEFORM_ON_PER_STAGE[index]
     if settings.DEPTH < _FIRST_WITH_BOTTLENECKS:
-        if deformable or (settings.RES2_OUT_CHANNELS, settings.NUM_GROUPS, dilation) != (64, 1, 1):
+        if deformable or (settings.RES2_OUT_CHANNELS, settings.NUM_GROUPS, max(dilations)) != (64, 1, 1):
             raise InputError(
                 f"ResNet-{settings.DEPTH} needs MODEL.RESNETS.RES2_OUT_CHANNELS 64, and has no groups, "
                 "dilation or deformable convolutions."
@@ -174,7 +174,7 @@ def _block_options(settings: Any, index: int, dilation: int) -> dict[str, Any]:
         "bottleneck_channels": (settings.NUM_GROUPS * settings.WIDTH_PER_GROUP) << index,
         "num_groups": settings.NUM_GROUPS,
         "stride_in_1x1": settings.STRIDE_IN_1X1,
-        "dilation": dilation,
+        "dilation_per_block": dilations,
     }
     if deformable:
         options.update(
@@ -183,24 +183,34 @@ def _block_options(settings: Any, index: int, dilation: int) -> dict[str, Any]:
     return options
 
 
-@BACKBONE_REGISTRY.register()
-def build_resnet_backbone(cfg: Any, input_shape: ShapeSpec) -> ResNet:
-    """The ResNet that `cfg.MODEL.RESNETS` describes, frozen up to `cfg.MODEL.BACKBONE.FREEZE_AT`."""
+def resnet_from_config(
+    cfg: Any, input_shape: ShapeSpec, stem_class: Any, res4_dilation: int = 1, multi_grid: Sequence[int] = ()
+) -> ResNet:
+    """A dilated stage does not stride. `multi_grid` multiplies the dilation of each block of "res5"."""
     settings = cfg.MODEL.RESNETS
-    if settings.RES5_DILATION not in (1, 2):
-        raise InputError(f"MODEL.RESNETS.RES5_DILATION is 1 or 2, not {settings.RES5_DILATION!r}.")
-    stem = BasicStem(input_shape.channels or 3, settings.STEM_OUT_CHANNELS, settings.NORM)
+    dilations = (1, 1, res4_dilation, settings.RES5_DILATION)
+    if dilations[2:] not in ((1, 1), (1, 2), (1, 4), (2, 4)):
+        raise InputError(
+            f'The dilations of "res4" and "res5" are 1 and 1, 2 or 4, or else 2 and 4, not {dilations[2:]}.'
+        )
+    stem = stem_class(input_shape.channels or 3, settings.STEM_OUT_CHANNELS, settings.NORM)
     stages, channels = [], stem.out_channels
-    for index, count in enumerate(_block_counts(settings.DEPTH)):
-        dilation = settings.RES5_DILATION if index == 3 else 1
+    for index, (count, dilation) in enumerate(zip(_block_counts(settings.DEPTH), dilations, strict=True)):
+        grid = multi_grid if multi_grid and index == 3 else [1] * count
         blocks = make_stage(
             num_blocks=count,
             in_channels=channels,
             out_channels=settings.RES2_OUT_CHANNELS << index,
             stride_per_block=_strides(count, halves=index > 0 and dilation == 1),
             norm=settings.NORM,
-            **_block_options(settings, index, dilation),
+            **_block_options(settings, index, [dilation * factor for factor in grid]),
         )
         stages.append(blocks)
         channels = blocks[-1].out_channels
     return ResNet(stem, stages, out_features=settings.OUT_FEATURES, freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT)
+
+
+@BACKBONE_REGISTRY.register()
+def build_resnet_backbone(cfg: Any, input_shape: ShapeSpec) -> ResNet:
+    """The ResNet that `cfg.MODEL.RESNETS` describes, frozen up to `cfg.MODEL.BACKBONE.FREEZE_AT`."""
+    return resnet_from_config(cfg, input_shape, BasicStem)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from toolkit.layers import CNNBlockBase, Conv2d, DeformConv, ModulatedDeformConv, get_norm
 
 
-def _convolution(
+def normalised_convolution(
     inputs: int, outputs: int, size: int, norm: Any, dilation: int = 1, kind: Any = Conv2d, **options: Any
 ) -> Any:
     """A normalised convolution, padded so that only its stride changes the size."""
@@ -24,7 +24,7 @@ class BasicStem(CNNBlockBase):
 
     def __init__(self, in_channels: int = 3, out_channels: int = 64, norm: Any = "BN") -> None:
         super().__init__(in_channels, out_channels, 4)
-        self.conv1 = _convolution(in_channels, out_channels, 7, norm, stride=2)
+        self.conv1 = normalised_convolution(in_channels, out_channels, 7, norm, stride=2)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.max_pool2d(self.conv1(x).relu_(), 3, stride=2, padding=1)
@@ -37,7 +37,7 @@ class _ResidualBlock(CNNBlockBase):
         super().__init__(in_channels, out_channels, stride)
         self.shortcut = None
         if in_channels != out_channels or stride != 1:
-            self.shortcut = _convolution(in_channels, out_channels, 1, norm, stride=stride)
+            self.shortcut = normalised_convolution(in_channels, out_channels, 1, norm, stride=stride)
 
     def _join(self, branch: Tensor, x: Tensor) -> Tensor:
         return branch.add_(x if self.shortcut is None else self.shortcut(x)).relu_()
@@ -48,8 +48,8 @@ class BasicBlock(_ResidualBlock):
 
     def __init__(self, in_channels: int, out_channels: int, *, stride: int = 1, norm: Any = "BN") -> None:
         super().__init__(in_channels, out_channels, stride, norm)
-        self.conv1 = _convolution(in_channels, out_channels, 3, norm, stride=stride)
-        self.conv2 = _convolution(out_channels, out_channels, 3, norm)
+        self.conv1 = normalised_convolution(in_channels, out_channels, 3, norm, stride=stride)
+        self.conv2 = normalised_convolution(out_channels, out_channels, 3, norm)
 
     def forward(self, x: Tensor) -> Tensor:
         return self._join(self.conv2(self.conv1(x).relu_()), x)
@@ -78,12 +78,12 @@ class BottleneckBlock(_ResidualBlock):
     ) -> None:
         super().__init__(in_channels, out_channels, stride, norm)
         early, late = (stride, 1) if stride_in_1x1 else (1, stride)
-        self.conv1 = _convolution(in_channels, bottleneck_channels, 1, norm, stride=early)
+        self.conv1 = normalised_convolution(in_channels, bottleneck_channels, 1, norm, stride=early)
         self._add_middle(bottleneck_channels, norm, dilation, late, num_groups)
-        self.conv3 = _convolution(bottleneck_channels, out_channels, 1, norm)
+        self.conv3 = normalised_convolution(bottleneck_channels, out_channels, 1, norm)
 
     def _add_middle(self, width: int, norm: Any, dilation: int, stride: int, groups: int) -> None:
-        self.conv2 = _convolution(width, width, 3, norm, dilation, stride=stride, groups=groups)
+        self.conv2 = normalised_convolution(width, width, 3, norm, dilation, stride=stride, groups=groups)
 
     def _middle(self, x: Tensor) -> Tensor:
         return self.conv2(x)
@@ -114,7 +114,7 @@ class DeformBottleneckBlock(BottleneckBlock):
         for parameter in self.conv2_offset.parameters():
             nn.init.zeros_(parameter)
         options = {"stride": stride, "groups": groups, "deformable_groups": self.deform_num_groups}
-        self.conv2 = _convolution(width, width, 3, norm, dilation, kind, **options)
+        self.conv2 = normalised_convolution(width, width, 3, norm, dilation, kind, **options)
 
     def _middle(self, x: Tensor) -> Tensor:
         learned = self.conv2_offset(x)

@@ -1,0 +1,1 @@
+"""The helpers that research projects import from `detectron2.projects`."""
