@@ -1,11 +1,34 @@
-"""The Runner with its hooks, optimisers, schedules and checkpoints, and multitask training."""
+"""The Runner and Detectron2's trainers, with their hooks, schedules and checkpoints; multitask training."""
 
 from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.engine.assembly.build import EVALUATORS, HOOKS, OPTIMIZERS, build_optim_wrapper
 from toolkit.engine.assembly.config import build_train_loader, load_config
+from toolkit.engine.defaults import (
+    DefaultPredictor,
+    DefaultTrainer,
+    create_ddp_model,
+    default_argument_parser,
+    default_setup,
+    default_writers,
+)
 from toolkit.engine.distributed import DistributedModel
 from toolkit.engine.finite import NonFiniteLossError
-from toolkit.engine.hooks import Hook
+from toolkit.engine.hooks import (
+    AutogradProfiler,
+    BestCheckpointer,
+    CallbackHook,
+    EvalHook,
+    Hook,
+    HookBase,
+    IterationTimer,
+    LRScheduler,
+    PeriodicCheckpointer,
+    PeriodicWriter,
+    PreciseBN,
+    TorchMemoryStats,
+    TorchProfiler,
+)
+from toolkit.engine.launch import DEFAULT_TIMEOUT, launch
 from toolkit.engine.multitask.samplers import (
     AnnealingTaskSampler,
     ProportionalTaskSampler,
@@ -18,31 +41,55 @@ from toolkit.engine.options import RunOptions
 from toolkit.engine.recipes.ema import ModelEMA
 from toolkit.engine.recipes.yolov5 import YOLOv5OptimizerConstructor, YOLOv5ParamSchedulerHook
 from toolkit.engine.runner import Runner
+from toolkit.engine.train_loop import AMPTrainer, SimpleTrainer, TrainerBase
 from toolkit.solver import OptimWrapper
 
 __all__ = [
+    "DEFAULT_TIMEOUT",
     "EVALUATORS",
     "HOOKS",
     "OPTIMIZERS",
+    "AMPTrainer",
     "AnnealingTaskSampler",
+    "AutogradProfiler",
+    "BestCheckpointer",
+    "CallbackHook",
+    "DefaultPredictor",
+    "DefaultTrainer",
     "DetectionCheckpointer",
     "DistributedModel",
+    "EvalHook",
     "Hook",
+    "HookBase",
+    "IterationTimer",
+    "LRScheduler",
     "ModelEMA",
     "MultiTask",
     "MultiTaskBaseTrainer",
     "MultiTaskInterleavingTrainer",
     "NonFiniteLossError",
     "OptimWrapper",
+    "PeriodicCheckpointer",
+    "PeriodicWriter",
+    "PreciseBN",
     "ProportionalTaskSampler",
     "RunOptions",
     "Runner",
+    "SimpleTrainer",
     "TaskSampler",
+    "TorchMemoryStats",
+    "TorchProfiler",
+    "TrainerBase",
     "UniformTaskSampler",
     "YOLOv5OptimizerConstructor",
     "YOLOv5ParamSchedulerHook",
     "build_optim_wrapper",
     "build_train_loader",
+    "create_ddp_model",
+    "default_argument_parser",
+    "default_setup",
+    "default_writers",
     "get_task_sampler",
+    "launch",
     "load_config",
 ]

@@ -16,8 +16,12 @@ from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
 
-def join_ranks(wanted: str | torch.device | None) -> torch.device:
-    """Choose this rank's device, and start the process group if torchrun's variables ask for one."""
+def join_ranks(wanted: str | torch.device | None, **group: Any) -> torch.device:
+    """Choose this rank's device, and start the process group if torchrun's variables ask for one.
+
+    Args:
+        group: further arguments of `init_process_group`.
+    """
     try:
         device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
@@ -33,7 +37,7 @@ def join_ranks(wanted: str | torch.device | None) -> torch.device:
     elif not getattr(getattr(torch, device.type, None), "is_available", lambda: True)():
         raise InputError(f"The device is {wanted}, but torch finds none. Set train.device=cpu.")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", **group)
     return device
 
 
@@ -84,6 +88,13 @@ class DistributedModel(DistributedDataParallel):
 
     def val_step(self, data: Any) -> Any:
         return getattr(self.module, "val_step", self.test_step)(data)
+
+
+def create_ddp_model(model: nn.Module, *, fp16_compression: bool = False, **kwargs: Any) -> nn.Module:
+    """On several ranks, `model` as a DistributedModel with these arguments. On one, `model` itself."""
+    if comm.get_world_size() == 1:
+        return model
+    return DistributedModel(model, fp16_compression=fp16_compression, **kwargs)
 
 
 def _mean_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

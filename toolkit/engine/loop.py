@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolkit.engine.hooks import HookList
@@ -14,8 +14,61 @@ from toolkit.utils.seeding import get_rng_state, separate_rng, set_rng_state
 logger = logging.getLogger(__name__)
 
 
-class TrainingLoop:
-    """A trainer sets `_batches`, defines `run_step` and calls `_run` within its `storage`.
+class Loop:
+    """The loop under the Runner and under Detectron2's trainers, and what each rank needs to resume in it."""
+
+    def __init__(self) -> None:
+        self.iter = 0
+        self.storage = EventStorage()
+
+    def _run(self, stop: int) -> None:
+        self._begin()
+        self._validate_if_due()
+        while self.iter < stop and not self._ended_early():
+            self._iterate()
+            self._between_steps(stop)
+            self._validate_if_due()
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+    def _iterate(self) -> None:
+        """Take a step between its hooks, and move `iter` on."""
+        raise NotImplementedError
+
+    def _between_steps(self, stop: int) -> None:
+        """Log, save and validate. `iter` has moved on, so a state that is captured here resumes exactly."""
+
+    def _validate_if_due(self) -> None:
+        """It comes after the checkpoint of its iteration, so a resumed run begins with it."""
+
+    def _ended_early(self) -> bool:
+        """Whether to train no further. All ranks must answer alike."""
+        return False
+
+    def _data_state(self) -> Any:
+        raise NotImplementedError
+
+    def _load_data_state(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def _capture_ranks(self, **more: Any) -> list[dict[str, Any]]:
+        """Each rank's random state, place in the data and `more`. All ranks call it, and rank 0 gets it."""
+        return comm.gather({"rng": get_rng_state(), "batches": self._data_state(), **more})
+
+    def _restore_rank(self, ranks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+        """Go back to this rank's state, and return it. On another number of ranks, only return rank 0's."""
+        if len(ranks) != comm.get_world_size():
+            logger.warning("The run had %d ranks, so the data starts afresh.", len(ranks))
+            return ranks[0]
+        own = ranks[comm.get_rank()]
+        self._load_data_state(own["batches"])
+        set_rng_state(own["rng"])
+        return own
+
+
+class TrainingLoop(Loop):
+    """The loop with epochs and Hooks. A trainer sets `_batches` and `run_step`, and runs within `storage`.
 
     Attributes:
         iter, epoch: zero-based, those in progress or about to begin.
@@ -25,8 +78,8 @@ class TrainingLoop:
     """An endless iterator with `state_dict` and `load_state_dict`, such as Batches."""
 
     def __init__(self) -> None:
-        self.iter = self.epoch = 0
-        self.storage = EventStorage()
+        super().__init__()
+        self.epoch = 0
         self._hooks = HookList()
         self._validation_due = False
 
@@ -41,26 +94,14 @@ class TrainingLoop:
     def _after_step(self) -> None:
         """Finish a step before the hooks see it."""
 
-    def _between_steps(self, stop: int) -> None:
-        """Log, save and validate. `iter` has moved on, so a state that is captured here resumes exactly."""
-
-    def _validate_if_due(self) -> None:
-        """It comes after the checkpoint of its iteration, so a resumed run begins with it."""
-
-    def _ended_early(self) -> bool:
-        """Whether to train no further. All ranks must answer alike."""
-        return False
-
     def _run(self, stop: int) -> None:
+        super()._run(stop)
+        self._hooks.call("after_train", self)
+
+    def _begin(self) -> None:
         # A resumed run makes this call once more than an unbroken one.
         with separate_rng():
             self._hooks.call("before_train", self)
-        self._validate_if_due()
-        while self.iter < stop and not self._ended_early():
-            self._iterate()
-            self._between_steps(stop)
-            self._validate_if_due()
-        self._hooks.call("after_train", self)
 
     def _iterate(self) -> None:
         hooks, length = self._hooks, self.iters_per_epoch
@@ -83,21 +124,22 @@ class TrainingLoop:
             self.epoch += 1
         self.iter += 1
 
+    def _data_state(self) -> Any:
+        return self._batches.state_dict()
+
+    def _load_data_state(self, state: Any) -> None:
+        self._batches.load_state_dict(state)
+
     def _capture(self) -> dict[str, Any]:
         """What a checkpoint keeps beside the weights. Users have it stored, so its keys stay.
 
         All ranks call it, and only rank 0's is complete. A trainer adds its optimiser.
         """
-        own = {
-            "rng": get_rng_state(),
-            "batches": self._batches.state_dict(),
-            "hooks": self._hooks.state_dict(),
-        }
         return {
             "position": (self.iter, self.epoch, self._validation_due),
             "iters_per_epoch": self.iters_per_epoch,
             "smoothing_hints": self.storage.smoothing_hints(),
-            "ranks": comm.gather(own),
+            "ranks": self._capture_ranks(hooks=self._hooks.state_dict()),
         }
 
     def _restore(self, state: Mapping[str, Any]) -> None:
@@ -109,12 +151,7 @@ class TrainingLoop:
         self.iter, self.epoch, self._validation_due = state["position"]
         self.storage.iter = self.iter - 1
         self.storage.smoothing_hints().update(state["smoothing_hints"])
-        same_ranks = len(state["ranks"]) == comm.get_world_size()
-        own = state["ranks"][comm.get_rank() if same_ranks else 0]
-        self._hooks.load_state_dict(own["hooks"])
-        if same_ranks:
-            self._batches.load_state_dict(own["batches"])
-            set_rng_state(own["rng"])
-        else:
-            logger.warning("The run had %d ranks, so the data starts afresh.", len(state["ranks"]))
+        own = self._restore_rank(state["ranks"])
+        with separate_rng():
+            self._hooks.load_state_dict(own["hooks"])
         logger.info("Resuming after %d iterations.", self.iter)

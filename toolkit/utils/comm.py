@@ -37,16 +37,29 @@ def create_local_process_group(num_workers_per_machine: int) -> None:
 
 def get_local_process_group() -> Any:
     """The group of this machine's ranks."""
-    if not _distributed() or dist.group.WORLD not in _local_groups:
+    if (group := _local_group()) is None:
         raise RuntimeError("Call create_local_process_group(ranks per machine) on every rank first.")
-    return _local_groups[dist.group.WORLD]
+    return group
+
+
+def _local_group() -> Any:
+    """Projects with a launcher of their own assign `_LOCAL_PROCESS_GROUP`."""
+    if not _distributed():
+        return None
+    return globals().get("_LOCAL_PROCESS_GROUP") or _local_groups.get(dist.group.WORLD)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "_LOCAL_PROCESS_GROUP":
+        return _local_group()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def get_local_rank() -> int:
     """This rank's index on its machine."""
     if get_world_size() == 1:
         return 0
-    if dist.group.WORLD not in _local_groups and "LOCAL_RANK" in os.environ:
+    if _local_group() is None and "LOCAL_RANK" in os.environ:
         return int(os.environ["LOCAL_RANK"])
     return dist.get_rank(get_local_process_group())
 
@@ -55,7 +68,7 @@ def get_local_size() -> int:
     """The number of ranks on this machine."""
     if get_world_size() == 1:
         return 1
-    if dist.group.WORLD not in _local_groups and "LOCAL_WORLD_SIZE" in os.environ:
+    if _local_group() is None and "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ["LOCAL_WORLD_SIZE"])
     return dist.get_world_size(get_local_process_group())
 

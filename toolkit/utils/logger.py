@@ -60,9 +60,13 @@ def setup_logger(
     Args:
         output: a `.txt` or `.log` file, or a folder for `log.txt`. Ranks above 0 append `.rankN`.
         color: colour the prefix when the output is a terminal.
+        name: "toolkit" and "detectron2", which projects log to, are set up as one.
         abbrev_name: what stands for `name` in the prefix on standard output.
     """
+    name = "toolkit" if name == "detectron2" else name
     logger = logging.getLogger(name)
+    if name == "toolkit":
+        logging.getLogger("detectron2").parent = logger
     logger.setLevel(logging.DEBUG)
     logger.propagate = enable_propagation
     for handler in [h for h in logger.handlers if isinstance(h, _Handler)]:
@@ -115,6 +119,10 @@ def log_every_n_seconds(lvl: int, msg: str, n: float = 1, *, name: str | None = 
     if line not in _last_times or now - _last_times[line] >= n:
         _last_times[line] = now
         logger.log(lvl, msg)
+
+
+def _log_api_usage(identifier: str) -> None:
+    """Projects call Detectron2's usage counter. Nothing is counted or sent."""
 
 
 def create_small_table(small_dict: Mapping[str, object]) -> str:

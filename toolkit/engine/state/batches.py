@@ -53,6 +53,14 @@ class Batches:
         self._generators = [generator for generator in owned if isinstance(generator, torch.Generator)]
         self._note_generators()
 
+    @property
+    def resumes_in_bounded_time(self) -> bool:
+        """Whether finding a saved place takes at most one pass. An endless loader would replay the run."""
+        return self._stateful or self._length is not None
+
+    def __iter__(self) -> "Batches":
+        return self
+
     def __next__(self) -> Any:
         # A pass may turn out to have ended, and one that is resumed at its very end is empty.
         for _ in range(3):

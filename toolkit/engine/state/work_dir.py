@@ -25,7 +25,7 @@ from toolkit.utils.errors import unknown_name
 
 logger = logging.getLogger(__name__)
 
-_METRICS = "metrics.json"
+METRICS = "metrics.json"
 _CUT_SHORT = re.compile(r"\.\w{12}\.partial")
 _PERIODIC = re.compile(r"model_(\d{7,})\.pth")
 _OURS = re.compile(LAST + r"|model_(\d{7,}|final|best)\.pth|metrics\.json|events\.out\.tfevents\..*")
@@ -58,6 +58,12 @@ class _CopiedBoard(events.TensorboardXWriter):
     def close(self) -> None:
         super().close()
         self._local.cleanup()
+
+
+def board_writer(folder: StrPath, **options: Any) -> events.EventWriter:
+    """A writer for TensorBoard, to a folder in any store."""
+    kind = events.TensorboardXWriter if storage.is_local(folder) else _CopiedBoard
+    return kind(os.fspath(folder), **options)
 
 
 class WorkDir:
@@ -99,8 +105,8 @@ class WorkDir:
         if not resumed:
             self._set_earlier_run_aside()
         elif self._metrics_size() > resumed["metrics_size"]:
-            kept = storage.read_bytes(self._file(_METRICS), 0, resumed["metrics_size"])
-            with storage.atomic_write(self._file(_METRICS)) as file:
+            kept = storage.read_bytes(self._file(METRICS), 0, resumed["metrics_size"])
+            with storage.atomic_write(self._file(METRICS)) as file:
                 file.write(kept)
 
     def _set_earlier_run_aside(self) -> None:
@@ -124,9 +130,9 @@ class WorkDir:
         return [name for name in files if pattern.fullmatch(name)]
 
     def _metrics_size(self) -> int:
-        if not (self._path and storage.is_file(self._file(_METRICS))):
+        if not (self._path and storage.is_file(self._file(METRICS))):
             return 0
-        with storage.open_binary(self._file(_METRICS)) as file:
+        with storage.open_binary(self._file(METRICS)) as file:
             return file.seek(0, os.SEEK_END)
 
     def state_dict(self) -> dict[str, Any]:
@@ -170,9 +176,8 @@ class WorkDir:
         writers: list[events.EventWriter] = []
         if self._path:
             if self._options.tensorboard:
-                board = events.TensorboardXWriter if storage.is_local(self._path) else _CopiedBoard
-                writers.append(board(self._path, purge_step=start or None))
-            writers.append(events.JSONWriter(self._file(_METRICS)))
+                writers.append(board_writer(self._path, purge_step=start or None))
+            writers.append(events.JSONWriter(self._file(METRICS)))
         on_terminal = sys.stderr.isatty()
         return [
             *writers,

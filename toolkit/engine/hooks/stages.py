@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from toolkit.config.instantiate import ArgumentError
@@ -74,6 +74,16 @@ class Hook:
 _STAGES = [name for name in vars(Hook) if name.startswith(("before_", "after_"))]
 
 
+def by_class_and_count(hooks: Iterable[Any], naming: str = "__name__") -> dict[str, Any]:
+    """Names such as "Timer.1", so that adding a hook before resuming leaves the others their state."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for hook in hooks:
+        seen[kind := getattr(type(hook), naming)] += 1
+        named[f"{kind}.{seen[kind]}"] = hook
+    return named
+
+
 class HookList:
     """Hooks in order of priority."""
 
@@ -102,13 +112,7 @@ class HookList:
             getattr(hook, stage)(*args)
 
     def _named(self) -> dict[str, Hook]:
-        """By class and count, so that adding a hook before resuming leaves the others their state."""
-        seen: Counter[str] = Counter()
-        named = {}
-        for _, hook in self._entries:
-            seen[kind := type(hook).__name__] += 1
-            named[f"{kind}.{seen[kind]}"] = hook
-        return named
+        return by_class_and_count(hook for _, hook in self._entries)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: hook.state_dict() for name, hook in self._named().items()}
