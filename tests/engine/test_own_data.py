@@ -71,6 +71,11 @@ def test_a_zoo_model_is_fine_tuned_on_a_folder_and_the_run_is_all_that_the_rest_
             assert [line for line in printed.splitlines() if "ellipse" in line][-1] in trained
     with open("report.html") as page:
         assert "triangle" in page.read()
+    forget()
+    shutil.rmtree("data")
+    assert main(["predict", "run", "coco/test"]) == 0
+    with open("predictions.json") as file:
+        assert {one["category_name"] for one in json.load(file)} & {"ellipse", "rectangle", "triangle"}
 
 
 def test_without_a_validation_split_a_tenth_is_kept_out():

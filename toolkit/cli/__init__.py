@@ -19,6 +19,7 @@ COMMANDS = {
     "eval": "score predictions against ground truth",
     "train": "train the model of a config",
     "test": "run the model of a config on its test data and score it",
+    "predict": "run a model on images, and write what it finds",
     "check": "summarise a dataset and list its problems",
     "convert": "write a dataset in another format",
     "show": "draw a dataset, or the batches of a config's loader",

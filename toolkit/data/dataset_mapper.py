@@ -156,7 +156,9 @@ class DatasetMapper:
         return sample
 
     def read_image(self, record: Record) -> np.ndarray:
-        """The (H, W, C) pixels of a record: of its "image" if that is bytes, or else of its "file_name"."""
+        """The (H, W, C) pixels of a record: its "image", as pixels or a file's bytes, or its "file_name"."""
+        if isinstance(record.get("image"), np.ndarray) and "file_name" not in record:
+            return record["image"]
         source = record["image"] if isinstance(record.get("image"), bytes) else record["file_name"]
         return utils.read_image(source, self.image_format, **reading_of(record))
 

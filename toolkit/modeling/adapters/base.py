@@ -57,9 +57,11 @@ class Adapter(nn.Module):
     Attributes:
         paired_classes: the classes that were paired with the network's own labels by name, if any were.
             Predictions are then numbered as these, whichever checkpoint is loaded.
+        own_classes: the network's names for its labels, if predictions are numbered by those.
     """
 
     labels: Tensor
+    own_classes: list[str] | None = None
     paired_classes: list[str] | None = None
 
     def __init__(self, network: nn.Module, labels: Sequence[int], input_format: str) -> None:

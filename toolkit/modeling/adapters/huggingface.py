@@ -72,6 +72,8 @@ class HuggingFaceDetector(Adapter):
         if dataset_name is not None and not new_classes:
             labels = labels_by_name(network.config.id2label, dataset_name, aliases, "new_classes=True")
             self.paired_classes = class_names(dataset_name)
+        if dataset_name is None:
+            self.own_classes = [network.config.id2label[label] for label in labels]
         super().__init__(network, labels, input_format)
 
         self.processor = transformers.AutoImageProcessor.from_pretrained(model, **source)

@@ -1,0 +1,139 @@
+"""Predict on image files, and write the results, pictures and labels to correct."""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tqdm import tqdm
+
+from toolkit.annotations.convert import Conversion, convert_dataset
+from toolkit.annotations.formats.common.folders import IMAGE_ENDINGS, Tree
+from toolkit.engine.inference.predictor import Predictor
+from toolkit.evaluation.common.instances import instances_to_coco_json
+from toolkit.io import storage
+from toolkit.io.images import read_pixels
+from toolkit.io.pixel_rules import PixelRules
+from toolkit.utils.errors import InputError
+from toolkit.utils.terminal import printable
+
+logger = logging.getLogger(__name__)
+
+_SEEN = 0.05
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """Images by their paths below `root`."""
+
+    root: str
+    names: list[str]
+
+    @classmethod
+    def find(cls, paths: Sequence[str]) -> "ImageFiles":
+        """Each file of `paths`, and the images at any depth of each folder."""
+        found, folders = [], []
+        for path in map(storage.absolute, paths):
+            is_folder = storage.is_folder(path)
+            below = Tree().find(path, IMAGE_ENDINGS) if is_folder else []
+            if not (below or storage.is_file(path)):
+                raise InputError(f"{path}: there is no image there. Check the path.")
+            found += [storage.join(path, name) for name in below] or [path]
+            folders.append(storage.join(path if is_folder else storage.parent(path), ""))
+        root = os.path.commonprefix(folders)  # noqa: RUF071
+        root = root[: root.rfind("/") + 1]
+        return cls(root, [path.removeprefix(root) for path in dict.fromkeys(found)])
+
+
+@dataclass
+class Predictions:
+    """COCO's records of the images that were read, and of the objects found in them."""
+
+    root: str
+    metadata: Mapping[str, Any]
+    images: list[dict[str, Any]] = field(default_factory=list)
+    results: list[dict[str, Any]] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    def add(self, name: str, size: tuple[int, int], instances: Any) -> None:
+        classes = self.metadata.get("thing_classes")
+        self.images.append(
+            {"id": len(self.images) + 1, "file_name": name, "height": size[0], "width": size[1]}
+        )
+        for result in instances_to_coco_json(instances, None):
+            del result["image_id"]
+            if classes and not 0 <= result["category_id"] < len(classes):
+                raise InputError(f"The model predicts class {result['category_id']}, but has {len(classes)}.")
+            named = {"category_name": classes[result["category_id"]]} if classes else {}
+            self.results.append({"file_name": storage.join(self.root, name), **named, **result})
+
+    def write_results(self, path: str) -> None:
+        """A JSON list. "category_id" is the model's own number, from 0."""
+        with storage.atomic_write(path, "w") as file:
+            json.dump(self.results, file)
+
+    def write_dataset(self, path: str, format: str, options: Mapping[str, str] | None = None) -> Conversion:
+        """A new folder with the images, and the objects as their labels."""
+        count = max((result["category_id"] + 1 for result in self.results), default=0)
+        points = {"keypoints": names} if (names := self.metadata.get("keypoint_names")) else {}
+        categories = [
+            {"id": number, "name": str(name), **points}
+            for number, name in enumerate(self.metadata.get("thing_classes") or range(count), 1)
+        ]
+        ids = {storage.join(self.root, image["file_name"]): image["id"] for image in self.images}
+        labels = [_label(one, number, ids[one["file_name"]]) for number, one in enumerate(self.results, 1)]
+        with tempfile.TemporaryDirectory() as folder:
+            with storage.atomic_write(source := storage.join(folder, "train.json"), "w") as file:
+                json.dump({"images": self.images, "categories": categories, "annotations": labels}, file)
+            return convert_dataset(source, path, format, self.root, options=options)
+
+
+def _label(result: Mapping[str, Any], number: int, image_id: int) -> dict[str, Any]:
+    label = {"id": number, "image_id": image_id, "category_id": result["category_id"] + 1, "iscrowd": 0}
+    label |= {key: result[key] for key in ("bbox", "segmentation") if key in result}
+    if points := result.get("keypoints"):
+        triples = zip(points[::3], points[1::3], points[2::3], strict=True)
+        label["keypoints"] = [
+            v for x, y, score in triples for v in ((x, y, 2) if score > _SEEN else (0, 0, 0))
+        ]
+    return label
+
+
+def predict_files(
+    predictor: Predictor, files: ImageFiles, pictures: str | None = None, drawn_from: float = 0.5
+) -> Predictions:
+    """Predict on each file. One that cannot be read is logged, and listed as `unreadable`.
+
+    Args:
+        pictures: a folder for a JPEG of each image with the objects that score `drawn_from` or more.
+    """
+    done = Predictions(files.root, predictor.metadata)
+    for name in tqdm(files.names, desc="Predicting", unit="image", leave=False, disable=None):
+        path = storage.join(files.root, name)
+        try:
+            sample = predictor.prepare(path)
+        except (InputError, OSError) as error:
+            logger.warning("%s is left out. %s", printable(name), printable(str(error)))
+            done.unreadable.append(name)
+            continue
+        output = predictor.run(sample)
+        if not isinstance(output, Mapping) or "instances" not in output:
+            raise InputError('Only "instances" can be written, and this model has none. Use the Predictor.')
+        found = output["instances"]
+        done.add(name, (sample["height"], sample["width"]), found)
+        if pictures is not None:
+            # The whole name stays, so that a.png and a.jpg get a picture each.
+            target = storage.join(pictures, name.replace("://", "/").lstrip("/") + ".jpg")
+            pixels = read_pixels(path, rules=PixelRules.of(sample))
+            _draw(pixels, found[found.scores >= drawn_from] if len(found) else found, done.metadata, target)
+    return done
+
+
+def _draw(pixels: Any, found: Any, metadata: Mapping[str, Any], path: str) -> None:
+    from toolkit.visualization import Visualizer
+    from toolkit.visualization.canvas import save_image
+
+    save_image(Visualizer(pixels, metadata).draw_instance_predictions(found).get_image(), path)

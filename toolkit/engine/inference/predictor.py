@@ -1,0 +1,118 @@
+"""A trained model that takes images."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from toolkit.config import instantiate
+from toolkit.data import DatasetMapper, MetadataCatalog
+from toolkit.data.detection_utils import convert_PIL_to_numpy
+from toolkit.engine.assembly.config import check_overrides, load_config, runner_arguments
+from toolkit.engine.assembly.parts import Parts, dataset_names
+from toolkit.engine.inference.weights import load_weights, name_weights
+from toolkit.engine.runner import Runner
+from toolkit.engine.state.classes import classes_of
+from toolkit.io.storage import StrPath
+from toolkit.modeling.samples import predict_samples
+from toolkit.structures import Instances
+from toolkit.utils.errors import InputError
+
+_EIGHT_BIT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr")
+
+
+class Predictor:
+    """Runs a model on images as `toolkit test` would, with the same weights, mapper and `tta`.
+
+    It reads no dataset, unless the model takes its classes from one whose names no run or metadata holds.
+
+    Args:
+        config: a run's folder, a config file or its path in the model zoo.
+        overrides: `key=value` changes to the config.
+        checkpoint: by default the weights that `toolkit test` would choose.
+        score_threshold: drop objects that score less.
+        options: how to decode files, by the names of `PixelRules`, such as "pixel_range".
+
+    Attributes:
+        metadata: for the Visualizer. Its "thing_classes" name the `pred_classes`, if the names are known.
+    """
+
+    def __init__(
+        self,
+        config: StrPath,
+        overrides: Sequence[str] = (),
+        *,
+        checkpoint: StrPath | None = None,
+        score_threshold: float = 0.0,
+        options: Mapping[str, str] | None = None,
+    ) -> None:
+        cfg = load_config(os.fspath(config), overrides)
+        check_overrides(cfg, overrides)
+        arguments = runner_arguments(cfg)
+        loader = arguments.get("test_dataloader")
+        if not isinstance(loader, Mapping) or loader.get("mapper") is None:
+            raise InputError("To prepare images for the model, the config needs a dataloader.test.mapper.")
+        runner = Runner.from_cfg(cfg)
+        name_weights(runner, load_weights(runner, os.fspath(checkpoint or ""), overrides))
+        self.model = Parts(runner.model, None, {}, {}, arguments.get("tta")).predictor("test").eval()
+        self.mapper, self.score_threshold = instantiate(loader["mapper"]), score_threshold
+        self._rules = dict(options or {})
+        names = dataset_names(loader)
+        known = MetadataCatalog.get(names[0]).as_dict() if names else {}
+        self.metadata: dict[str, Any] = classes_of(names) | runner.classes
+        if own := getattr(runner.model, "own_classes", None):
+            self.metadata["thing_classes"] = own
+        if self.metadata.get("keypoint_names") == [*(known.get("keypoint_names") or ())]:
+            self.metadata["keypoint_connection_rules"] = known.get("keypoint_connection_rules")
+
+    def __call__(self, image: Any) -> Any:
+        """The model's output, such as `{"instances": Instances}`, on the CPU and at the image's own size.
+
+        Args:
+            image: a path or URL, a file's bytes, a Pillow image, or uint8 (H, W, 3) RGB or (H, W) pixels.
+                A list of images gives a list of outputs.
+        """
+        if isinstance(image, list | tuple):
+            return [*map(self, image)]
+        return self.run(self.prepare(image))
+
+    def prepare(self, image: Any) -> dict[str, Any]:
+        """The model's input for one image."""
+        if isinstance(image, str | os.PathLike):
+            return self.mapper({**self._rules, "file_name": os.fspath(image)})
+        if not isinstance(self.mapper, DatasetMapper):
+            raise InputError("The config's test mapper is no DatasetMapper, so give it the image's path.")
+        if not isinstance(image, bytes):
+            image = convert_PIL_to_numpy(_as_pillow(image), self.mapper.image_format)
+        return self.mapper({**self._rules, "image": image})
+
+    @torch.no_grad()
+    def run(self, sample: Mapping[str, Any]) -> Any:
+        """The output for what `prepare` gave."""
+        [output] = predict_samples(self.model, [sample])
+        if not isinstance(output, Mapping):
+            return output
+        output = {key: value.cpu() if torch.is_tensor(value) else value for key, value in output.items()}
+        if isinstance(found := output.get("instances"), Instances):
+            kept = found[found.scores >= self.score_threshold] if found.has("scores") else found
+            output["instances"] = kept.to("cpu")
+        return output
+
+
+def _as_pillow(image: Any) -> Image.Image:
+    if isinstance(image, Image.Image):
+        if image.mode not in _EIGHT_BIT_MODES:
+            raise InputError(f"This image's mode is {image.mode}. Scale it to 8 bits, or give its path.")
+        return ImageOps.exif_transpose(image).convert("RGB")
+    pixels = np.asarray(image)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim < 2
+        or pixels.shape[2:] not in ((), (3,), (4,))
+        or not pixels.size
+    ):
+        raise InputError(f"An image is uint8 (H, W, 3) RGB or (H, W), not {pixels.dtype} {pixels.shape}.")
+    return Image.fromarray(pixels).convert("RGB")
