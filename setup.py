@@ -26,7 +26,7 @@ BASELINE_PTX = "-gencode=arch=compute_75,code=compute_75"
 OLDEST_GPU = 6
 
 # Scores must match their reference to the bit, so a*b+c stays two roundings outside these folders.
-CONTRACTED = {"bias_act", "deform_conv", "roi_align"}
+CONTRACTED = {"attention", "bias_act", "deform_conv", "roi_align"}
 
 # Each *_simd.cpp is compiled once per path. The linker keeps the first copy of an inline function that
 # it meets, so the narrowest path comes first here and in the link.

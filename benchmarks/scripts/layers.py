@@ -106,6 +106,21 @@ class Workloads:
         weights = list(conv.to(self.device).requires_grad_(backward).parameters())
         return self._pass(lambda *_: conv(*inputs), inputs + weights, backward)
 
+    def deformable_attention(self, images, size, queries=0, backward=False) -> Call:
+        sizes = [[math.ceil(side / 2**level) for side in size] for level in range(4)]
+        shapes = torch.tensor(sizes, device=self.device)
+        areas = shapes.prod(1)
+        starts = areas.cumsum(0) - areas
+        pixels = torch.cat([torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in s)) for s in sizes])
+        centres = self._uniform(queries, 2) if queries else pixels.flip(1).to(self.device)
+        offsets = self._uniform(images, len(centres), 8, 4, 4, 2, low=-4, high=4) / shapes.flip(1)[:, None]
+        inputs = [self._uniform(images, len(pixels), 8, 32), centres.view(-1, 1, 1, 1, 2) + offsets]
+        inputs.append(self._uniform(*offsets.shape[:5]))
+        if self.library == "grid_sample":
+            return self._pass(partial(attention_by_grid_sample, sizes), inputs, backward)
+        attend = self.layers.multi_scale_deformable_attention
+        return self._pass(lambda value, *rest: attend(value, shapes, starts, *rest), inputs, backward)
+
     def paste_masks(self, count, shape, largest=208) -> Call:
         masks, boxes = (
             self._uniform(count, 28, 28),
@@ -141,6 +156,17 @@ class Workloads:
         boxes = self.structures.RotatedBoxes(self._rotated(count))
         args = {"scale": [1.0, 1.0], "clip": [(700, 700)], "inside_box": [(700, 700)]}
         return partial(getattr(boxes, name), *args[name])
+
+
+def attention_by_grid_sample(sizes, value, locations, weights) -> torch.Tensor:
+    """Deformable attention as projects compute it without their extension, with the heads as images."""
+    maps = value.permute(0, 2, 3, 1).flatten(0, 1).split([height * width for height, width in sizes], 2)
+    grids, shares = (x.transpose(1, 2).flatten(0, 1).unbind(2) for x in (2 * locations - 1, weights))
+    out = sum(
+        (F.grid_sample(level.unflatten(2, size), grid, align_corners=False) * share[:, None]).sum(3)
+        for level, size, grid, share in zip(maps, sizes, grids, shares, strict=True)
+    )
+    return out.unflatten(0, (len(value), -1)).permute(0, 3, 1, 2).flatten(2)
 
 
 def prepare(library: str, device: str, workload: str, options: dict) -> Call:

@@ -104,6 +104,14 @@ def sampling(gpu: bool) -> Iterator[Job]:
         forward.targets = (3, 1.2)
         yield from (forward, backward)
 
+    # The levels of 800 x 1344 pixels. In an encoder every pixel is a query, which looks near itself.
+    for name, queries in ("encoder", 0), ("decoder", 900):
+        options = {"images": tenfold(1), "size": (100, 168), "queries": queries}
+        label = f"multi_scale_deformable_attention, {name}"
+        forward, backward = both_ways(label, "deformable_attention", "grid_sample", (5, 2), **options)
+        forward.targets = (3, 2)
+        yield from (forward, backward)
+
     paste = partial(Job, workload="paste_masks", targets=(3, 10))
     yield paste("paste_masks_in_image", options={"count": tenfold(100), "shape": (800, 1333)})
     large = {"count": tenfold(30), "shape": (480, 640), "largest": 450}

@@ -27,12 +27,16 @@ def operator_samples(device):
     last = learned(2, 5, 4, 2).detach().permute(0, 3, 1, 2).requires_grad_()
     deform = [last, learned(2, 2, 5, 4), learned(2, 1, 5, 4), learned(3, 2, 1, 1)]
     fixed, steps = [t.detach() for t in (learned(2, 3, 5, 4), *deform)], (1, 1, 0, 0, 1, 1)
+    levels = torch.tensor([[2, 2, 0], [1, 3, 4]], device=device)
+    attention = [learned(2, 7, 2, 3), levels, learned(2, 3, 2, 2, 2, 2), learned(2, 3, 2, 2, 2)]
     return {
         "bias_act": (last, learned(2), None, 1, 9, 0.2, 1.5, 2.0, 0),
         "box_iou_rotated": (turned, turned[:2]),
         "box_overlap": (boxes, boxes[:2], 0),
         "deform_conv": (*deform, learned(3), steps),
         "deform_conv_backward": (*fixed, steps, True, True),
+        "deformable_attention": tuple(attention),
+        "deformable_attention_backward": tuple(t.detach() for t in (learned(2, 3, 6), *attention)),
         "nms": (boxes, scores, (scores * 2).long(), 0.2),
         "paste_masks": (torch.rand(6, 3, 3, device=device), boxes, 8, 9, 0.5),
         "roi_align": (last, rois, (2, 3), 0.5, 2, True),
@@ -47,11 +51,22 @@ def test_opcheck_passes_for_every_operator(real_device):
         torch.library.opcheck(getattr(torch.ops.toolkit, name).default, args)
 
 
+def attend(x):
+    """Deformable attention within (N, C, H, W), with a head for each channel and a query for each pixel."""
+    value = x.flatten(2).mT[..., None]
+    shapes = torch.full((1, 2), 3, device=x.device)
+    locations = torch.stack((value, -value), -1).sigmoid()[:, :, :, None]
+    out = layers.multi_scale_deformable_attention(
+        value, shapes, shapes[:, 0] * 0, locations, value[..., None]
+    )
+    return out.mT.reshape(x.shape)
+
+
 def network(x, weight, boxes, turned):
     """Every public operation, on (2, 4, 6, 5), (4, 4, 3, 3), (K, 4) and (K, 5)."""
     offset = x.repeat(1, 5, 1, 1)[:, :18]
     x = modulated_deform_conv(x, offset, offset[:, :9].sigmoid(), weight, weight[:, 0, 0, 0], padding=1)
-    x = layers.bias_act(x, weight[0, :, 0, 0], act="tanh", clamp=0.9)
+    x = layers.bias_act(x + attend(x), weight[0, :, 0, 0], act="tanh", clamp=0.9)
     pooled = layers.roi_align(x, [layers.cat([boxes[:2], boxes[2:]])], 3, 0.5)
     pooled = pooled + layers.ROIAlignRotated((3, 3), 0.5, 2)(x, torch.nn.functional.pad(turned, (1, 0)))
     overlap = layers.pairwise_iou(boxes, boxes) + layers.pairwise_iou_rotated(turned, turned)
@@ -146,7 +161,7 @@ def test_torch_func_and_forward_mode_run_the_references():
 
     def loss(x):
         y = modulated_deform_conv(x, x.repeat(1, 5, 1, 1)[:, :18], None, weight, padding=1)
-        return layers.roi_align(layers.bias_act(y, act="swish"), [boxes], 2, 0.5).sum()
+        return layers.roi_align(layers.bias_act(y + attend(x), act="swish"), [boxes], 2, 0.5).sum()
 
     [wanted] = torch.autograd.grad(loss(x.requires_grad_()), x)
     assert_near([torch.func.grad(loss)(x)], [wanted])
@@ -159,6 +174,7 @@ def test_torch_func_and_forward_mode_run_the_references():
 @pytest.mark.parametrize(
     "function",
     [
+        attend,
         lambda x: layers.bias_act(x, act="tanh"),
         lambda x: layers.roi_align(x, [torch.tensor([[0, 0, 2, 2]], device=x.device)], 2),
         lambda x: modulated_deform_conv(x, x, None, torch.ones(2, 2, 1, 1, device=x.device)),
@@ -317,7 +333,15 @@ def test_narrower_vector_paths(path):
         pytest.skip(f"the other tests already run {_C.vector_path()}")
     files = [
         Path(__file__).with_name(f"test_{n}.py")
-        for n in ("bias_act", "box_iou", "deform_conv", "mask_ops", "nms", "roi_align")
+        for n in (
+            "bias_act",
+            "box_iou",
+            "deform_conv",
+            "deformable_attention",
+            "mask_ops",
+            "nms",
+            "roi_align",
+        )
     ]
     command = [
         sys.executable,

@@ -5,6 +5,7 @@ from .bias_act import bias_act
 from .blocks import CNNBlockBase
 from .box_iou import pairwise_intersection, pairwise_ioa, pairwise_iou
 from .deform_conv import DeformConv, ModulatedDeformConv
+from .deformable_attention import multi_scale_deformable_attention
 from .losses import ciou_loss, diou_loss
 from .mask_ops import paste_masks_in_image
 from .nms import batched_nms, batched_nms_rotated, nms, nms_rotated
@@ -50,6 +51,7 @@ __all__ = [
     "get_norm",
     "interpolate",
     "move_device_like",
+    "multi_scale_deformable_attention",
     "nms",
     "nms_rotated",
     "nonzero_tuple",

@@ -23,7 +23,7 @@ def collect_env_info(gpu_problem: Callable[[int], str] | None = None) -> str:
         "toolkit": f"{__version__} in {os.path.dirname(_C.__file__)}",
         "Python": platform.python_version(),
         "platform": f"{sys.platform} {platform.machine()}",
-        "compiler": _C.compiler,
+        "compiler": _C.get_compiler_version(),
         "vector path": _C.vector_path(),
         "threads": torch.get_num_threads(),
         "CUDA kernels": _kernel_status(len(gpus), gpu_problem),

@@ -17,6 +17,8 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 
+#define CUDART_VERSION 0
+
 struct dim3 {
   unsigned x;
   dim3(unsigned x = 1) : x(x) {}

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .bilinear import corners
 from .layout import finish_sums, in_layout, is_channels_last, memory_format, new_sums
 from .native import DTYPE_CODES, address, define_operator, launch, on_gpu, widened
 
@@ -37,14 +38,12 @@ def deform_conv_reference(
 
     y = offset[:, :, :, :, 0] + base(0, kernel_h, out_h)[:, None, :, None]
     x = offset[:, :, :, :, 1] + base(1, kernel_w, out_w)[:, None, :]
-    y, x = (p.flatten(2)[:, :, None].nan_to_num(-2).clamp(-2, n + 1) for p, n in ((y, height), (x, width)))
+    y, x = y.flatten(2)[:, :, None], x.flatten(2)[:, :, None]
     planes = widened(input).flatten(2).unflatten(1, (offset.shape[1], channels // offset.shape[1]))
     columns: Any = 0
-    for row, row_weight in ((y.floor(), 1 - (y - y.floor())), (y.floor() + 1, y - y.floor())):
-        for column, column_weight in ((x.floor(), 1 - (x - x.floor())), (x.floor() + 1, x - x.floor())):
-            inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            index = ((row.long() * width + column.long()) * inside).expand(-1, -1, planes.shape[2], -1)
-            columns = columns + torch.where(inside, planes.gather(3, index), 0) * (row_weight * column_weight)
+    for pixel, inside, share in corners(y, x, height, width):
+        samples = planes.gather(3, pixel.expand(-1, -1, planes.shape[2], -1))
+        columns = columns + torch.where(inside, samples, 0) * share
     if mask is not None:
         columns = columns * mask.reshape(y.shape)
     groups, depth = channels // group_channels, group_channels * kernel_h * kernel_w

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace toolkit {
 
@@ -17,6 +18,8 @@ struct Gpu {
 namespace cuda {
 // Throws if this GPU or its driver cannot run the kernels as they were built.
 void probe(Gpu);
+// Of the CUDA toolkit that built them, such as "12.4".
+std::string version();
 }  // namespace cuda
 
 // In the order of DTYPE_CODES in layers/ops/native.py.

@@ -37,6 +37,23 @@ void launch(Gpu gpu, void (*kernel)(Parameters...), int64_t blocks, int threads,
 
 __device__ __forceinline__ int64_t thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// How many threads of a warp share `steps` neighbouring reads. It is a power of two, and enough for whole
+// memory sectors; beyond that, each thread should have a few steps.
+inline int team_size(int64_t steps) {
+  int team = 1;
+  while (team < kWarp && (team < 8 ? team < steps : 8 * team <= steps)) team *= 2;
+  return team;
+}
+
+// Gives each thread the totals of its team. The whole warp must call it.
+template <class T, int count>
+__device__ __forceinline__ void sum_over_team(T (&values)[count], int team) {
+  for (int distance = team / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (int k = 0; k < count; ++k) values[k] += __shfl_xor_sync(kWholeWarp, values[k], distance);
+  }
+}
+
 // What one thread moves with one instruction.
 template <class T, int size = 16 / sizeof(T)>
 struct alignas(size * sizeof(T)) Packet {

@@ -57,10 +57,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 
   if constexpr (backward) {
-    for (int distance = team / 2; distance > 0; distance /= 2) {
-#pragma unroll
-      for (int k = 0; k < 4; ++k) dots[k] += __shfl_xor_sync(kWholeWarp, dots[k], distance);
-    }
+    sum_over_team(dots, team);
     if (active && lane == 0) point.write_gradients(s, dots, gradients.offsets, gradients.masks);
   }
 }
@@ -73,10 +70,7 @@ void sample_all(Gpu gpu, DeformShape s, const void* map, const void* offsets, co
   const int64_t points = s.images * s.out_area() * s.taps() * s.groups;
   constexpr int kWidest = backward ? 1 : Packet<T>::kSize;
   const bool packed = size % kWidest == 0 && (uintptr_t(map) | uintptr_t(columns)) % sizeof(Packet<T, kWidest>) == 0;
-  const int steps = packed ? size / kWidest : size;
-  // Wide enough for whole memory sectors; beyond that, each thread should have a few steps.
-  int team = 1;
-  while (team < kWarp && (team < 8 ? team < steps : 8 * team <= steps)) team *= 2;
+  const int team = team_size(packed ? size / kWidest : size);
   auto* kernel = &sample<T, 1, backward, Sums>;
   if (packed) kernel = &sample<T, kWidest, backward, Sums>;
   launch(gpu, kernel, ceil_div(points * team, kThreads), kThreads, s, points, team, size, (const T*)map,

@@ -6,10 +6,8 @@
 //   columns   (images, out_height, out_width, taps, channels)
 #pragma once
 
-#include <cmath>
-
 #include "common/device.h"
-#include "common/scalar.h"
+#include "ops/bilinear.h"
 
 namespace toolkit {
 
@@ -23,10 +21,9 @@ struct DeformShape {
 
 // Where one tap of one output pixel samples the map, for one group of channels.
 template <class T>
-struct DeformPoint {
-  int64_t corners[4];  // the offsets of their pixels in the map, row by row; -1 for a pixel outside it
+struct DeformPoint : Bilinear<T> {
   int64_t offset_index, mask_index;
-  T down, across, mask;
+  T mask;
 
   TOOLKIT_HOST_DEVICE DeformPoint(const DeformShape& s, const T* offsets, const T* masks, int64_t image, int64_t out_y,
                                   int64_t out_x, int64_t tap_y, int64_t tap_x, int64_t group) {
@@ -34,28 +31,18 @@ struct DeformPoint {
     mask_index = plane * s.out_area() + out_y * s.out_width + out_x;
     offset_index = mask_index + plane * s.out_area();
     mask = masks ? masks[mask_index] : T(1);
-    // Far outside is as good as just outside, and NaN counts as outside.
-    const T base_y = T(out_y * s.stride_h - s.padding_h + tap_y * s.dilation_h);
-    const T base_x = T(out_x * s.stride_w - s.padding_w + tap_x * s.dilation_w);
-    const T y = clamp(base_y + offsets[offset_index], T(-2), T(s.height + 1));
-    const T x = clamp(base_x + offsets[offset_index + s.out_area()], T(-2), T(s.width + 1));
-    const int64_t top = int64_t(std::floor(y)), left = int64_t(std::floor(x));
-    down = y - T(top), across = x - T(left);
-    for (int k = 0; k < 4; ++k) {
-      const int64_t row = top + k / 2, column = left + k % 2;
-      const bool inside = (uint64_t(row) < uint64_t(s.height)) & (uint64_t(column) < uint64_t(s.width));
-      corners[k] = inside ? ((image * s.height + row) * s.width + column) * s.channels : -1;
-    }
+    const T y = T(out_y * s.stride_h - s.padding_h + tap_y * s.dilation_h) + offsets[offset_index];
+    const T x = T(out_x * s.stride_w - s.padding_w + tap_x * s.dilation_w) + offsets[offset_index + s.out_area()];
+    this->locate(y, x, s.height, s.width, image * s.height * s.width * s.channels, s.channels);
   }
 
-  TOOLKIT_HOST_DEVICE T share(int k) const { return (k / 2 ? down : 1 - down) * (k % 2 ? across : 1 - across); }
-  TOOLKIT_HOST_DEVICE T weight(int k) const { return share(k) * mask; }
+  TOOLKIT_HOST_DEVICE T weight(int k) const { return this->share(k) * mask; }
 
   // dots[k] is the sum, over the group's channels, of the column's gradient times corner k.
   TOOLKIT_HOST_DEVICE void write_gradients(const DeformShape& s, const T* dots, T* offsets, T* masks) const {
-    offsets[offset_index] = mask * ((dots[2] - dots[0]) * (1 - across) + (dots[3] - dots[1]) * across);
-    offsets[offset_index + s.out_area()] = mask * ((dots[1] - dots[0]) * (1 - down) + (dots[3] - dots[2]) * down);
-    if (masks) masks[mask_index] = dots[0] * share(0) + dots[1] * share(1) + dots[2] * share(2) + dots[3] * share(3);
+    offsets[offset_index] = mask * this->slope_y(dots);
+    offsets[offset_index + s.out_area()] = mask * this->slope_x(dots);
+    if (masks) masks[mask_index] = this->blend(dots);
   }
 };
 
