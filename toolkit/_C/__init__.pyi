@@ -1,3 +1,4 @@
+from . import cells as cells
 from . import cpu as cpu
 from . import cuda as cuda
 from . import drawing as drawing

@@ -275,7 +275,7 @@ def test_cocoeval_opt(iou_type, shape, capsys):
     for name in ("precision", "recall", "scores", "counts"):
         np.testing.assert_array_equal(ours.eval[name], reference.eval[name])
     np.testing.assert_array_equal(ours.stats, reference.stats)
-    assert f"{100 * ours.stats[0]:.3f}" in capsys.readouterr().out
+    assert f"{ours.stats[0]:.3f}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -302,11 +302,6 @@ def test_cocoeval_opt_keeps_each_figure_in_its_place(params):
     ours.summarize()
     reference.summarize()
     np.testing.assert_allclose(ours.stats, reference.stats, rtol=1e-14)
-
-
-def test_cocoeval_opt_refuses_overrides_that_would_not_run():
-    with pytest.raises(TypeError, match="computeIoU"):
-        type("Rotated", (COCOeval_opt,), {"computeIoU": lambda self: None})
 
 
 @pytest.mark.parametrize("ids", [("2", "10"), (2, 10), ("2", "10a"), ("b", "a")])

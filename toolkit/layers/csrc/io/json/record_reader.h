@@ -181,7 +181,7 @@ class RecordReader {
     else if (has_mask) box = mask_.box();
     else if (rbox_.size() != 5 && poly_.size() != 8) set(no_geometry, !box_around_keypoints(box) && role_ != Role::segment);
     if (!has_area) f.area = has_mask ? mask_.area() : has_box ? box_[2] * box_[3] : box[2] * box[3];
-    if (!result) set(derived_box, !has_box), set(derived_area, !has_area);
+    set(derived_box, !has_box), set(derived_area, !result && !has_area);
     out_.box.put(row, box.data()), out_.area.put(row, &f.area);
 
     if (f.has_mask) {
