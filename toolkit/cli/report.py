@@ -15,8 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     add("--compare", metavar="OTHER", help="other predictions to measure these against")
     add("--iou-type", choices=DETECTION, metavar="T", help="%(choices)s (default: bbox)")
-    add("--score-threshold", type=float, metavar="S", help="for the matrix and images (default: best F1)")
-    add("--worst", type=int, metavar="N", help="how many images to show (default: 24)")
+    add("--score-threshold", type=float, metavar="S", help="for matrix and pictures (default: best F1)")
+    add("--worst", type=int, metavar="N", help="how many whole images; 0 leaves out all photos (default: 24)")
+    add("--min-objects", type=int, metavar="N", help="start the rankings without classes that have fewer")
+    add("--max-mb", type=float, metavar="MB", help="the size of the page, which bounds pictures (default: 8)")
+    add("--csv", metavar="FILE", help="also save the list of all mistakes")
     add("--title", help="default: the name of the predictions")
     add_scoring_arguments(parser)
 

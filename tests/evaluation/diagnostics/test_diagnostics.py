@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from pycocotools import mask as mask_api
 
 from tests.evaluation.oracles import assert_same, pycocotools_eval
 from tests.evaluation.scenes import federate, make_scenes, only
@@ -234,3 +235,57 @@ def test_printed_thresholds_give_the_printed_figures(scenes, spread):
         kept = [item for item in results if item["score"] >= float(columns["threshold"][k])]
         _, precision, recall = evaluate_coco(dataset, kept).pr_curve(k)
         assert (100 * precision[-1], 100 * recall[-1]) == (columns["precision"][k], columns["recall"][k])
+
+
+def box_ious(result, rows, objects):
+    boxes = result.predictions.boxes[rows], result.ground_truth.annotations.boxes[objects]
+    return np.diag(mask_api.iou(*boxes, [0] * len(objects)))
+
+
+@pytest.mark.parametrize("threshold", [0, 0.3, 0.8])
+def test_mistakes_account_for_every_false_alarm_and_miss(scenes, threshold):
+    result = scenes[2]
+    mistakes, matches = result.mistakes(threshold), result.matches(threshold)
+    kind, rows, objects = (mistakes[name] for name in ("kind", "prediction", "object"))
+    alarms = np.flatnonzero(matches.false_alarm)
+    assert rows[: len(alarms)].tolist() == alarms.tolist()
+    assert (
+        set(np.flatnonzero(matches.missed)) <= set(objects) and matches.missed[objects[len(alarms) :]].all()
+    )
+    assert ((rows < 0) == (kind == "Miss")).all() and ((objects < 0) == (kind == "Bkg")).all()
+    assert (result.records.scores[rows[kind == "Low"]] < threshold).all()
+
+    both = (rows >= 0) & (objects >= 0)
+    np.testing.assert_allclose(mistakes["similarity"][both], box_ious(result, rows[both], objects[both]))
+    true, said = result.classes_of(rows, objects)
+    assert (true == said)[np.isin(kind, ["Loc", "Dupe", "Low"])].all() and (true != said)[kind == "Cls"].all()
+    matrix = result.confusion_matrix(threshold)[:-1, :-1]
+    np.subtract.at(matrix, (true[mistakes["confused"]], said[mistakes["confused"]]), 1)
+    assert (matrix == np.diag(np.diag(matrix))).all()
+
+
+def test_a_confused_prediction_is_measured_against_its_own_partner():
+    boxes = [[0, 0, 100, 100], [10, 0, 100, 100]]
+    truth = {
+        "images": [{"id": 1}],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes],
+    }
+    found = [{"image_id": 1, "category_id": 2, "bbox": boxes[0], "score": score} for score in (0.9, 0.8)]
+    mistakes = evaluate_coco(truth, found).mistakes()
+    assert mistakes["object"].tolist() == [0, 1] and mistakes["similarity"] == pytest.approx([1, 90 / 110])
+
+
+def test_changes(scenes):
+    dataset, results, result, _ = scenes
+    other = evaluate_coco(dataset, results[::2])
+    changes = result.changes(other, 0.5, 0.1)
+    ours, theirs = result.matches(0.5), other.matches(0.1)
+    for kind, finder, loser, prefix in [("Gained", ours, theirs, ""), ("Lost", theirs, ours, "other_")]:
+        chosen = changes["kind"] == kind
+        objects = np.flatnonzero(loser.missed & ~finder.missed).tolist()
+        assert objects and changes["object"][chosen].tolist() == objects
+        assert finder.partner[changes[f"{prefix}prediction"][chosen]].tolist() == objects
+        assert (changes[f"{prefix}similarity"][chosen] >= 0.5).all()
+    with pytest.raises(InputError, match="same ground truth"):
+        result.changes(other.subset([dataset["images"][0]["id"]]))

@@ -10,7 +10,8 @@ from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.matching import Records, Scorer
 from toolkit.evaluation.detection.summary import Summary
 from toolkit.evaluation.diagnostics.bootstrap import Comparison, paired_bootstrap
-from toolkit.evaluation.diagnostics.tide import ErrorBreakdown, break_down_errors
+from toolkit.evaluation.diagnostics.mistakes import list_changes, list_mistakes
+from toolkit.evaluation.diagnostics.tide import BACKGROUND_IOU, ErrorBreakdown, break_down_errors
 from toolkit.evaluation.text import format_threshold
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -31,11 +32,15 @@ class Curve(NamedTuple):
     precision: np.ndarray
     recall: np.ndarray
 
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-300)
+
     def best_f1(self) -> OperatingPoint:
         """The point with the best F1. Without any hit, the threshold is NaN and the rest is 0."""
         if not (self.precision > 0).any():
             return OperatingPoint(math.nan, 0.0, 0.0, 0.0)
-        f1 = 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-300)
+        f1 = self.f1
         best = f1.argmax()
         return OperatingPoint(*(float(c[best]) for c in (self.scores, f1, self.precision, self.recall)))
 
@@ -153,13 +158,31 @@ class EvaluationResult(Summary):
         }
         return {name: column[self.images] for name, column in columns.items()}
 
-    def confusion_matrix(self, score_threshold: float = 0.5, iou: float = 0.5) -> np.ndarray:
-        """(K + 1, K + 1) int64 counts, with the true class as the row and background last.
+    def bare_images(self) -> tuple[np.ndarray, int]:
+        """(I,) bool images that have objects but no prediction, and how many images have objects."""
+        table = self.ground_truth
+        labelled, predicted = np.zeros((2, len(table.images)), bool)
+        labelled[table.annotations.image[self.counted()]] = True
+        predicted[self.records.image] = True
+        return labelled & ~predicted, int(labelled.sum())
 
-        The diagonal holds AP's hits. Its false alarms then take its missed objects, whatever their class,
+    def incompleteness(self) -> str:
+        """A warning if many images have no prediction, as after a run that stopped early. Otherwise ""."""
+        bare, labelled = self.bare_images()
+        if bare.sum() <= 0.2 * labelled:
+            return ""
+        return (
+            f"{bare.sum()} of the {labelled} images with objects have no prediction, so those objects count "
+            "as misses. To score only some images, give image_ids= or --image-ids."
+        )
+
+    def pairs(self, score_threshold: float = 0.5, iou: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
+        """The prediction and the annotation behind each count of the confusion matrix, as rows or -1.
+
+        AP's hits come first. Its false alarms then take its missed objects, whatever their class,
         best score first. A prediction that AP ignores, such as one on a crowd, is left out.
         """
-        scorer, predictions = self.scorer, self._kept_predictions()
+        scorer, predictions = self.scorer, self.kept_predictions()
         chosen = self.scored & (self.records.scores >= score_threshold)
         # Records name the matched object only at the first threshold.
         own = (
@@ -172,23 +195,55 @@ class EvaluationResult(Summary):
         missed[own.partner[hit]] = False
         partner = scorer.match_across_classes(predictions, false_alarm, iou, missed)[false_alarm]
 
-        background, size = scorer.num_classes, scorer.num_classes + 1
-        # The last entry is what a partner of -1 finds.
-        true = np.append(scorer.class_of[self.ground_truth.annotations.category], background)
-        predicted = scorer.class_of[predictions.category[false_alarm]]
+        true, predicted = self.classes_of(false_alarm, partner)
         # Matching only the nearest object can leave a false alarm beside a missed object of its own class.
-        partner[true[partner] == predicted] = -1
+        partner[true == predicted] = -1
         missed[partner[partner >= 0]] = False
-        cells = [
-            true[own.partner[hit]] * (size + 1),
-            true[partner] * size + predicted,
-            true[:-1][missed] * size + background,
-        ]
-        return np.bincount(np.concatenate(cells), minlength=size * size).reshape(size, size)
+        return (
+            np.concatenate([hit, false_alarm, np.full(missed.sum(), -1)]),
+            np.concatenate([own.partner[hit], partner, np.flatnonzero(missed)]),
+        )
 
-    def errors(self, background_iou: float = 0.1) -> ErrorBreakdown:
+    def classes_of(self, predictions: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The int64 true and predicted class of some rows. A row of -1 is the background, class K."""
+        class_of = np.append(self.scorer.class_of, self.scorer.num_classes).astype(np.int64)
+        true = np.append(self.ground_truth.annotations.category, -1)[objects]
+        return class_of[true], class_of[np.append(self.records.category, -1)[predictions]]
+
+    def confusion_matrix(self, score_threshold: float = 0.5, iou: float = 0.5) -> np.ndarray:
+        """(K + 1, K + 1) int64 counts of `pairs`, with the true class as the row and background last."""
+        true, predicted = self.classes_of(*self.pairs(score_threshold, iou))
+        size = self.scorer.num_classes + 1
+        return np.bincount(true * size + predicted, minlength=size * size).reshape(size, size)
+
+    def mistakes(self, score_threshold: float = 0.5) -> dict[str, np.ndarray]:
+        """Every false alarm, and then every miss that is not the object of a "Cls" or "Loc" among those.
+
+        Returns:
+            These columns, at the first IoU threshold. A row of -1 is none.
+
+            - "kind": one of TIDE's, or "Low" for an object whose hit scores below the threshold.
+            - "prediction": its row. For a miss, the best one that came near, whatever its score.
+            - "object": the row of the annotation, and "similarity": the IoU or OKS of the two, or NaN.
+            - "confused": whether the confusion matrix counts it as one class taken for another.
+            - "suspect": whether the label may be what is wrong. The prediction is confused or on the
+              background, and scores at least as high as the lowest quarter of the hits.
+        """
+        return list_mistakes(self, score_threshold)
+
+    def changes(
+        self, other: "EvaluationResult", score_threshold: float = 0.5, other_threshold: float = 0.5
+    ) -> dict[str, np.ndarray]:
+        """The objects that only this result finds ("kind" is "Gained") or only `other` does ("Lost").
+
+        "object", "prediction" and "similarity" are as for a miss in `mistakes`. "other_prediction" and
+        "other_similarity" are those of `other`.
+        """
+        return list_changes(self, other, score_threshold, other_threshold)
+
+    def errors(self, background_iou: float = BACKGROUND_IOU) -> ErrorBreakdown:
         """TIDE's breakdown at the first IoU threshold: what fixing each kind of error would gain."""
-        return break_down_errors(self, self._kept_predictions(), background_iou)
+        return break_down_errors(self, self.kept_predictions(), background_iou)
 
     def compare(
         self, other: "EvaluationResult", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
@@ -211,7 +266,8 @@ class EvaluationResult(Summary):
             return self._outcomes[lane]
         return [bits & (self.records.scores >= score_threshold) for bits in self._outcomes[lane]]
 
-    def _kept_predictions(self) -> Annotations:
+    def kept_predictions(self) -> Annotations:
+        """`predictions`, or an error that says how to keep them."""
         if self.predictions is None:
             raise InputError(
                 "This compares predictions with objects of other classes, but only their records were kept. "

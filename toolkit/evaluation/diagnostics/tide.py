@@ -12,6 +12,7 @@ from toolkit.evaluation.detection.summary import Summary
 from toolkit.utils.threads import get_num_threads
 
 KINDS = ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")
+BACKGROUND_IOU = 0.1
 _CLS, _LOC, _BOTH, _DUPE, _BKG = range(5)
 _LANES = (*KINDS, "FalsePos", "FalseNeg", "unchanged")
 _RECALLS = [percent / 100 for percent in range(101)]
@@ -42,7 +43,7 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
     unfound = summary.counted()
     unfound[records.partner[hit]] = False
 
-    kinds, target = _classify(summary, predictions, background_iou)
+    kinds, target = classify(summary, predictions, background_iou)
     # Under federated rules, nothing is known of a prediction that is not judged.
     kinds[~false_alarm if summary.protocol.federated else hit | ~counted] = -1
     aiming = np.flatnonzero((kinds == _CLS) | (kinds == _LOC))
@@ -51,7 +52,7 @@ def break_down_errors(summary: Summary, predictions: Annotations, background_iou
     # Of the predictions that nearly found one missed object, only the best can be fixed into a hit.
     aiming = aiming[unfound[target[aiming]]]
     aiming = aiming[np.argsort(-records.scores[aiming], kind="stable")]
-    fixable = aiming[_place_in_group(target[aiming]) == 0]
+    fixable = aiming[place_in_group(target[aiming]) == 0]
 
     # Each of _LANES is a lane of new records. A fixed prediction is a further record, of its object's class.
     def lanes(*names: str) -> int:
@@ -94,11 +95,11 @@ def _best_of_each_image(summary: Summary) -> np.ndarray:
     if (over := np.bincount(records.image) > cap).any():
         rows = np.flatnonzero(kept & over[records.image])
         rows = rows[np.argsort(-records.scores[rows], kind="stable")]
-        kept[rows[_place_in_group(records.image[rows]) >= cap]] = False
+        kept[rows[place_in_group(records.image[rows]) >= cap]] = False
     return kept
 
 
-def _classify(
+def classify(
     summary: Summary, predictions: Annotations, background_iou: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (P,) error that each prediction is if it is not a hit, and the annotation that it nearly found."""
@@ -108,7 +109,7 @@ def _classify(
     # The first that holds decides.
     tests = {_LOC: is_loc, _CLS: other >= threshold, _DUPE: own > threshold, _BKG: other <= background_iou}
     kinds = np.select([*tests.values()], np.array([*tests], np.int8), np.int8(_BOTH))
-    return kinds, np.select([is_loc], [own_object], other_object)
+    return kinds, np.where(is_loc | (kinds == _DUPE), own_object, other_object)
 
 
 def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[float]:
@@ -130,7 +131,7 @@ def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[flo
     return (100 * per_class.sum(axis=0) / np.maximum(included.sum(axis=0), 1)).tolist()
 
 
-def _place_in_group(groups: np.ndarray) -> np.ndarray:
+def place_in_group(groups: np.ndarray) -> np.ndarray:
     """For each of (N,) group numbers, how many earlier ones are the same."""
     sizes = np.bincount(groups)
     place = np.empty(len(groups), np.int64)
