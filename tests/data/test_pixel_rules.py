@@ -214,8 +214,8 @@ def test_the_report_shows_photographs_under_the_rules(tmp_path):
     photos = []
     for path, options in [(deep, {"pixel_range": "0,4095", "exif_frame": "stored"}), (plain, {})]:
         write_report(path, found, output=tmp_path / "a.html", options=options)
-        photos += re.findall(r"image/jpeg;base64,[^\"]+", (tmp_path / "a.html").read_text())
-    assert len(photos) == 2 and photos[0] == photos[1]
+        photos.append(re.findall(r"image/jpeg;base64,[^\"]+", (tmp_path / "a.html").read_text()))
+    assert photos[0] and photos[0] == photos[1]
 
 
 def test_black_and_white_masks_in_a_plain_list_and_in_convert(tmp_path, masks):

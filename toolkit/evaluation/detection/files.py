@@ -141,19 +141,6 @@ def score(
         require_keypoints(predictions, len(scorer.protocol.sigmas))
     found = predictions.annotations
     result = EvaluationResult(scorer, scorer.match(found), image_ids, found)
-    _warn_if_partial(result, predictions.source)
+    if warning := result.incompleteness():
+        logger.warning("%s: %s", predictions.source, warning)
     return result
-
-
-def _warn_if_partial(result: EvaluationResult, source: str) -> None:
-    """Many images without a prediction usually mean a run that stopped early, or another split."""
-    table = result.ground_truth
-    labelled, predicted = np.zeros((2, len(table.images)), bool)
-    labelled[table.annotations.image[result.counted()]] = True
-    predicted[result.records.image] = True
-    if (bare := np.count_nonzero(labelled & ~predicted)) > 0.2 * labelled.sum():
-        logger.warning(
-            "%s: %d of the %d images with objects have no prediction, so those objects count as misses. "
-            "To score only some images, give image_ids= or --image-ids.",
-            *(source, bare, labelled.sum()),
-        )

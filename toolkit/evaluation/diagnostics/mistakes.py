@@ -52,8 +52,8 @@ def list_changes(
 ) -> dict[str, np.ndarray]:
     """See `EvaluationResult.changes`."""
     ours, theirs = result.matches(threshold), other.matches(other_threshold)
-    boxes = [side.ground_truth.annotations.boxes for side in (result, other)]
-    if not np.array_equal(*boxes) or not np.array_equal(ours.ignored, theirs.ignored):
+    same_boxes = np.array_equal(result.ground_truth.annotations.boxes, other.ground_truth.annotations.boxes)
+    if not same_boxes or not np.array_equal(ours.ignored, theirs.ignored):
         raise InputError("Two results can be compared only on the same ground truth, images and protocol.")
     objects = np.flatnonzero(ours.missed != theirs.missed)
     columns = {"kind": np.where(ours.missed[objects], "Lost", "Gained"), "object": objects}

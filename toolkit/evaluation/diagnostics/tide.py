@@ -109,7 +109,7 @@ def classify(
     # The first that holds decides.
     tests = {_LOC: is_loc, _CLS: other >= threshold, _DUPE: own > threshold, _BKG: other <= background_iou}
     kinds = np.select([*tests.values()], np.array([*tests], np.int8), np.int8(_BOTH))
-    return kinds, np.where(is_loc | (kinds == _DUPE), own_object, other_object)
+    return kinds, np.select([is_loc | (kinds == _DUPE)], [own_object], other_object)
 
 
 def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[float]:

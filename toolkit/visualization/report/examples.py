@@ -116,7 +116,8 @@ class Findings:
                 marks = self._marks(row)
                 picture = album.draw(photo, [mark for mark, _ in marks], crop=True)
                 lines = [(m.outcome, album.label(m.part, m.row), similarity) for m, similarity in marks]
-                examples.append(Example(row, *traits[:2], self._topics(*traits), picture, lines))
+                kind, suspect = traits[:2]
+                examples.append(Example(row, kind, suspect, self._topics(*traits), picture, lines))
             return examples
 
         drawn = {e.row: e for examples in map_in_threads(examples_of, [*by_image]) for e in examples}
