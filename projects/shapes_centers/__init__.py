@@ -1,0 +1,1 @@
+"""A detector of object centres, written as a Detectron2 project."""

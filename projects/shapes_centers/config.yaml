@@ -1,0 +1,25 @@
+MODEL:
+  META_ARCHITECTURE: CenterDetector
+  BACKBONE:
+    NAME: PlainBackbone
+  DEVICE: cpu
+DATASETS:
+  TRAIN: ("centers_train",)
+  TEST: ("centers_val",)
+INPUT:
+  FORMAT: RGB
+  MIN_SIZE_TRAIN: (80, 96)
+  MIN_SIZE_TEST: 96
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.02
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 10
+  MAX_ITER: 150
+  CHECKPOINT_PERIOD: 70
+TEST:
+  DETECTIONS_PER_IMAGE: 20
+SEED: 0
+OUTPUT_DIR: output/shapes_centers
