@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.datasets import clean_catalogs, coco_root, coco_val_100  # noqa: F401
+from tests.logs import own_loggers  # noqa: F401
 from tests.stores import elsewhere, own_stores  # noqa: F401
 
 

@@ -14,7 +14,7 @@ from toolkit.data.detection_utils import read_image
 from toolkit.engine import DefaultPredictor, default_argument_parser
 from toolkit.utils.errors import InputError
 
-pytestmark = pytest.mark.usefixtures("clean_catalogs")
+pytestmark = pytest.mark.usefixtures("clean_catalogs", "own_loggers")
 
 
 def test_it_trains_resumes_exactly_evaluates_and_predicts(tmp_path):

@@ -62,7 +62,7 @@ def test_ranks_that_could_never_meet_are_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("savable", [True, False])
-def test_default_setup_takes_a_lazy_config(savable, tmp_path):
+def test_default_setup_takes_a_lazy_config(savable, tmp_path, own_loggers):
     train = {"output_dir": str(tmp_path / "run"), "seed": 7, "rule": len if savable else lambda: 0}
     default_setup(
         OmegaConf.create({"train": train}, flags={"allow_objects": True}),

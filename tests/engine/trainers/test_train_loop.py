@@ -25,6 +25,8 @@ from toolkit.utils import comm
 from toolkit.utils.env import seed_all_rng
 from toolkit.utils.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("own_loggers")
+
 
 class Scalars(Regressor):
     def forward(self, batch):
@@ -139,11 +141,10 @@ def test_a_finished_run_goes_on_under_a_later_end(tmp_path):
     assert torch.allclose(torch.tensor(unbroken[2][0]), torch.tensor(resumed[2][0]), atol=1e-6)
 
 
-def test_resuming_with_another_batch_size_says_that_the_data_starts_afresh(tmp_path, caplog, monkeypatch):
+def test_resuming_with_another_batch_size_says_that_the_data_starts_afresh(tmp_path, capsys):
     run(Trainer, config(tmp_path), 1, stop=4)
-    monkeypatch.setattr("toolkit.engine.train_loop.logger.handlers", [caplog.handler])
     assert run(Trainer, config(tmp_path, "SOLVER.IMS_PER_BATCH", 4), 1)[0] == 3
-    assert "starts afresh" in caplog.text
+    assert "starts afresh" in capsys.readouterr().out
 
 
 def test_a_runners_checkpoint_is_not_resumed(tmp_path):
