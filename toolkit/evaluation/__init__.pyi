@@ -29,5 +29,6 @@ from .segmentation.cityscapes_pixels import evaluate_cityscapes_sem_seg as evalu
 from .segmentation.panoptic import evaluate_panoptic as evaluate_panoptic
 from .segmentation.sem_seg import evaluate_sem_seg as evaluate_sem_seg
 from .sem_seg_evaluation import SemSegEvaluator as SemSegEvaluator
+from .streaming.metric import MeanAveragePrecision as MeanAveragePrecision
 from .testing import print_csv_format as print_csv_format
 from .testing import verify_results as verify_results

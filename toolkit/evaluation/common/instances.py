@@ -132,20 +132,21 @@ def concatenate(parts: Sequence[Annotations]) -> Annotations:
         rows = np.empty(0, np.int32)
         return Annotations(rows, rows, np.empty((0, 4)), np.empty(0), np.empty(0, bool), scores=np.empty(0))
 
-    def join(items: list[Any]) -> Any:
-        if any(item is None for item in items):
-            return None
-        if isinstance(items[0], Rles):
-            return Rles(
-                Strings(join([rles.counts.data for rles in items])), join([rles.sizes for rles in items])
-            )
-        if isinstance(items[0], Ragged):
-            return Ragged(
-                join([rows.values for rows in items]), offsets_of(join([rows.lengths for rows in items]))
-            )
-        return np.concatenate(items)
+    columns = {name: join_column([getattr(part, name) for part in parts]) for name in vars(parts[0])}
+    return Annotations(**columns)
 
-    return Annotations(**{name: join([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+
+def join_column(items: list[Any]) -> Any:
+    """Arrays, ragged arrays or masks, one after the other. None if any is None."""
+    if any(item is None for item in items):
+        return None
+    if isinstance(items[0], Rles):
+        counts = join_column([rles.counts.data for rles in items])
+        return Rles(Strings(counts), join_column([rles.sizes for rles in items]))
+    if isinstance(items[0], Ragged):
+        lengths = join_column([rows.lengths for rows in items])
+        return Ragged(join_column([rows.values for rows in items]), offsets_of(lengths))
+    return np.concatenate(items)
 
 
 def _fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:

@@ -1,0 +1,1 @@
+"""Average precision of batches of tensors, without a dataset."""
