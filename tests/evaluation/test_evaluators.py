@@ -199,9 +199,10 @@ def test_public_hooks(scenes):
 
 
 @pytest.mark.parametrize("name", ["_eval_predictions", "_derive_coco_results", "_eval_box_proposals"])
-def test_private_hooks_are_refused(name):
+@pytest.mark.parametrize("base", [LVISEvaluator, RotatedCOCOEvaluator])
+def test_private_hooks_are_refused_beyond_coco(name, base):
     with pytest.raises(TypeError, match=f"{name}.*category_id.*derive_results"):
-        type("Project", (COCOEvaluator,), {name: lambda self: None})
+        type("Project", (base,), {name: lambda self: None})
 
 
 def test_result_files_are_fit_to_submit(scenes, tmp_path):

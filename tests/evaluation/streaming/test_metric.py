@@ -54,9 +54,11 @@ def test_equals_pycocotools_to_the_bit(kind, seed):
 def test_equals_torchmetrics(options, optional):
     preds, target = as_dicts(*make_scenes(3), without=("image_id", *optional))
     pairs = [
-        pair for pair in zip(preds, target) if options.get("iou_type") != "segm" or len(pair[1]["labels"])
+        pair
+        for pair in zip(preds, target, strict=True)
+        if options.get("iou_type") != "segm" or len(pair[1]["labels"])
     ]
-    preds, target = map(list, zip(*pairs))
+    preds, target = map(list, zip(*pairs, strict=True))
     for one in preds + target:
         one["boxes"] = box_convert(one["boxes"] * 1.01, "xywh", options.get("box_format", "xyxy"))
     exact = {"iou_thresholds": [*COCO_THRESHOLDS], "rec_thresholds": [*COCO_RECALLS]}

@@ -3,7 +3,7 @@
 import json
 import logging
 import pickle
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 PROPOSALS = "box_proposals"
 _FIELD_OF = {"bbox": "scores", "segm": "pred_masks", "keypoints": "pred_keypoints", "boundary": "pred_masks"}
-_REPLACED_HOOKS = (
+PRIVATE_HOOKS = (
     "_eval_predictions",
     "_derive_coco_results",
     "_eval_box_proposals",
@@ -59,12 +59,18 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if overridden := [name for name in _REPLACED_HOOKS if hasattr(cls, name)]:
+        own = [base for base in cls.__mro__ if not base.__module__.startswith("toolkit.")]
+        overridden = [name for name in PRIVATE_HOOKS if any(name in vars(base) for base in own)]
+        if overridden and not cls._calls_private_hooks():
             raise TypeError(
                 f"{cls.__name__} defines {' and '.join(overridden)}, which would never be called. Override "
                 "category_id(label) to remap classes, and derive_results(result) to report more figures. "
                 "The argument `tasks` chooses the tasks."
             )
+
+    @classmethod
+    def _calls_private_hooks(cls) -> bool:
+        return False
 
     def __init__(
         self,
@@ -132,22 +138,14 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def process(self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]) -> None:
         """Take records with an "image_id", and for each a dict with "instances", "proposals" or both."""
-        if len(inputs) != len(outputs):
-            raise InputError(f"The model gave {len(outputs)} outputs for {len(inputs)} images.")
-        for record, output in zip(inputs, outputs, strict=True):
-            if "image_id" not in record:
-                raise InputError('Evaluation needs an "image_id" in each record. Keep it in the mapper.')
-            image_id = record["image_id"]
-            if (image := self.ground_truth.images.index.row(image_id)) < 0:
-                raise InputError(f"Image {image_id} is not in the ground truth, {self.ground_truth.source}.")
-            if not isinstance(output, Mapping) or not ("instances" in output or "proposals" in output):
-                raise InputError(f'The output for image {image_id} must be a dict with "instances".')
+        for image_id, output in self._paired(inputs, outputs):
+            image = self._image_row(image_id)
             records: dict[str, Any] = {}
             kept: dict[str, Any] = {}
             if "instances" in output:
                 self._match(output["instances"], image, image_id, records, kept)
             if "proposals" in output:
-                kept[PROPOSALS] = _read_proposals(fields_of(output["proposals"]), image, image_id)
+                kept[PROPOSALS] = read_proposals(fields_of(output["proposals"]), image, image_id)
                 records[PROPOSALS] = self._proposals().count(kept[PROPOSALS])
             self._records[image] = records
             if self._keep:
@@ -189,6 +187,24 @@ class InstanceEvaluator(PerImageEvaluator):
         image_ids = [images[row] for row in predictions.image.tolist()]
         category_ids = [categories[row] for row in predictions.category.tolist()]
         return {self.results_file: json.dumps(coco_results(predictions, image_ids, category_ids)).encode()}
+
+    @staticmethod
+    def _paired(inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        """Each image's id and output."""
+        if len(inputs) != len(outputs):
+            raise InputError(f"The model gave {len(outputs)} outputs for {len(inputs)} images.")
+        for record, output in zip(inputs, outputs, strict=True):
+            if "image_id" not in record:
+                raise InputError('Evaluation needs an "image_id" in each record. Keep it in the mapper.')
+            image_id = record["image_id"]
+            if not isinstance(output, Mapping) or not ("instances" in output or "proposals" in output):
+                raise InputError(f'The output for image {image_id} must be a dict with "instances".')
+            yield image_id, output
+
+    def _image_row(self, image_id: Any) -> int:
+        if (image := self.ground_truth.images.index.row(image_id)) < 0:
+            raise InputError(f"Image {image_id} is not in the ground truth, {self.ground_truth.source}.")
+        return image
 
     def _scorer(self, task: str) -> Scorer:
         if task not in self._scorers:
@@ -294,7 +310,7 @@ class InstanceEvaluator(PerImageEvaluator):
         return files | (self.result_files(concatenate(instances)) if instances or not proposals else {})
 
 
-def _read_proposals(fields: Mapping[str, Any], image: int, image_id: Any) -> Annotations:
+def read_proposals(fields: Mapping[str, Any], image: int, image_id: Any) -> Annotations:
     scores = read_field(fields, "objectness_logits", image_id, (-1,)).astype(np.float64)
     boxes = read_boxes(read_field(fields, "proposal_boxes", image_id, (len(scores), 4)))
     rows, areas = np.zeros(len(scores), np.int32), boxes[:, 2] * boxes[:, 3]

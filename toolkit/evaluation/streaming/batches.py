@@ -110,7 +110,7 @@ class _Side:
             return np.zeros(self.total)
         joined = None
         # Tensors leave their device in one transfer. Anything else is read image by image.
-        with suppress(KeyError, TypeError, ValueError, RuntimeError, IndexError):
+        with suppress(AttributeError, KeyError, TypeError, ValueError, RuntimeError, IndexError):
             values = [item[key] for item in self.items]
             if [value.shape[0] for value in values] == self.counts:
                 joined = as_array(torch.cat(values))

@@ -1,0 +1,164 @@
+"""Subclasses of COCOEvaluator that are written against Detectron2's private methods and attributes."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from toolkit.pycocotools.coco import COCO
+
+from tests.evaluation.oracles import pycocotools_eval
+from tests.evaluation.scenes import make_scenes, model_outputs, only
+from tests.evaluation.segmentation.label_data import run
+from toolkit.data import DatasetCatalog, MetadataCatalog
+from toolkit.data.datasets import register_coco_instances
+from toolkit.evaluation import COCOEvaluator, evaluate_coco
+from toolkit.evaluation.coco_evaluation import _evaluate_predictions_on_coco, instances_to_coco_json
+from toolkit.evaluation.common.coco_api import _once_each
+from toolkit.structures import Instances
+from toolkit.utils.errors import InputError
+
+DATASET, RESULTS = make_scenes(2)
+PAIRS = model_outputs(DATASET, RESULTS)
+
+
+def same(figures):
+    return {task: pytest.approx(own, nan_ok=True) for task, own in figures.items()}
+
+
+@pytest.fixture(params=["registered", "parsed"])
+def truth(request, tmp_path):
+    if request.param == "parsed":
+        yield DATASET
+        return
+    (tmp_path / "truth.json").write_text(json.dumps(DATASET))
+    register_coco_instances("hooked", {}, str(tmp_path / "truth.json"), "")
+    yield "hooked"
+    DatasetCatalog.remove("hooked")
+    MetadataCatalog.remove("hooked")
+
+
+class Scores(COCOEvaluator):
+    def _eval_predictions(self, predictions, img_ids=None):
+        ids = {number: key for key, number in self._metadata.thing_dataset_id_to_contiguous_id.items()}
+        results = [result for entry in predictions for result in entry["instances"]]
+        for result in results:
+            result["category_id"] = ids[result["category_id"]]
+        for task in self._tasks or self._tasks_from_predictions(results):
+            scored = _evaluate_predictions_on_coco(
+                self._coco_api,
+                results,
+                task,
+                kpt_oks_sigmas=self._kpt_oks_sigmas,
+                use_fast_impl=self._use_fast_impl,
+                img_ids=img_ids,
+                max_dets_per_image=self._max_dets_per_image,
+            )
+            self._results[task] = self._derive_coco_results(scored, task, self._metadata.thing_classes)
+
+
+class Collects(COCOEvaluator):
+    def process(self, inputs, outputs):
+        for record, output in zip(inputs, outputs, strict=True):
+            found = instances_to_coco_json(output["instances"].to(self._cpu_device), record["image_id"])
+            self._predictions.append({"image_id": record["image_id"], "instances": found})
+
+
+class Reads(COCOEvaluator):
+    def evaluate(self, img_ids=None):
+        assert len(self._predictions) == len(PAIRS)
+        return super().evaluate(img_ids)
+
+
+@pytest.mark.parametrize("subclass", [Scores, Collects, Reads])
+@pytest.mark.parametrize("options", [{}, {"max_dets_per_image": 12, "kpt_oks_sigmas": [0.2] * 17}])
+def test_figures_and_files_are_the_plain_evaluators(subclass, options, truth, tmp_path):
+    plain = COCOEvaluator(truth, output_dir=tmp_path / "plain", **options)
+    evaluator = subclass(truth, output_dir=tmp_path / "own", **options)
+    assert run(evaluator, PAIRS) == same(run(plain, PAIRS))
+    some = [image["id"] for image in DATASET["images"][:5]]
+    assert evaluator.evaluate(some) == same(plain.evaluate(some))
+    assert len(torch.load(tmp_path / "own/instances_predictions.pth")) == len(PAIRS)
+    if subclass is not Scores:
+        files = [json.loads((tmp_path / name / plain.results_file).read_text()) for name in ("own", "plain")]
+        assert sorted(files[0], key=lambda result: result["image_id"]) == sorted(
+            files[1], key=lambda result: result["image_id"]
+        )
+
+
+def test_hooks_of_a_mixin_are_called():
+    class Recall:
+        def _tasks_from_predictions(self, predictions):
+            return ["segm"]
+
+        def _derive_coco_results(self, coco_eval, iou_type, class_names=None):
+            return super()._derive_coco_results(coco_eval, iou_type) | {"AR": coco_eval.stats[8]}
+
+    class Project(Recall, COCOEvaluator):
+        def category_id(self, label):
+            return None if label == 0 else super().category_id(label)
+
+    expected = evaluate_coco(DATASET, [r for r in RESULTS if r["category_id"] != 2], "segm")
+    [(task, figures)] = run(Project(DATASET), PAIRS).items()
+    assert (task, figures["AR"], figures["AP"]) == ("segm", expected.stats[8], expected.summary["AP"])
+
+
+def test_a_constructor_of_its_own(truth):
+    plain = COCOEvaluator(truth, ["bbox"])
+
+    class Project(Scores):
+        def __init__(self):
+            self._distributed, self._output_dir, self._tasks = False, None, ("bbox",)
+            self._metadata, self._coco_api = plain._metadata, plain._coco_api
+            self._kpt_oks_sigmas, self._max_dets_per_image = (), [1, 10, 100]
+
+    assert run(Project(), PAIRS) == same(run(plain, PAIRS))
+
+
+def test_the_plain_class_lists_predictions_only_on_request():
+    evaluator = COCOEvaluator(DATASET)
+    boxes = [(record, output["instances"]) for record, output in PAIRS]
+    pairs = [
+        (
+            r,
+            {
+                "instances": i,
+                "proposals": Instances((1, 1), proposal_boxes=i.pred_boxes, objectness_logits=i.scores),
+            },
+        )
+        for r, i in boxes
+    ]
+    expected = run(evaluator, pairs)
+    assert evaluator.results and "box_proposals" in expected
+    with pytest.raises(AttributeError, match=r"_predictions = \[\]"):
+        _ = evaluator._predictions
+    evaluator._predictions = []
+    assert run(evaluator, pairs) == same(expected)
+    assert len(evaluator._predictions) == len(pairs)
+
+
+def test_nothing_found_and_bad_input():
+    nothing = [(record, {"instances": output["instances"][:0]}) for record, output in PAIRS]
+    assert math.isnan(run(Collects(DATASET), nothing)["bbox"]["AP"])
+    assert run(Collects(DATASET), []) == {}
+    with pytest.raises(InputError, match="COCO's own rules"):
+        Scores(DATASET, iou_thresholds=[0.3])
+    evaluator = Collects(DATASET)
+    evaluator._predictions = [{"image_id": 1, "instances": [{"category_id": 44}]}]
+    with pytest.raises(InputError, match="Class 44"):
+        evaluator.evaluate()
+
+
+def test_an_image_on_two_ranks_counts_once():
+    ranks = [[{"image_id": 1}, {"image_id": 2}], [{"image_id": 3}, {"image_id": 1}]]
+    assert [entry["image_id"] for entry in _once_each(ranks)] == [1, 2, 3]
+
+
+def test_masks_count_by_their_own_areas(tmp_path):
+    (tmp_path / "truth.json").write_text(json.dumps(DATASET))
+    results = only(RESULTS, "bbox", "segmentation")
+    scored = _evaluate_predictions_on_coco(COCO(tmp_path / "truth.json"), results, "segm")
+    reference = pycocotools_eval(DATASET, only(RESULTS, "segmentation"), "segm")
+    np.testing.assert_array_equal(scored.eval["precision"], reference.eval["precision"])
+    assert results == only(RESULTS, "bbox", "segmentation")
