@@ -8,10 +8,21 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from tests.data.loading.support import Stream, records
 from toolkit.data import DatasetFromList, Loader, MapDataset, ToIterableDataset
-from toolkit.data.common import MAX_ATTEMPTS, AspectRatioGroupedDataset
+from toolkit.data.common import (
+    MAX_ATTEMPTS,
+    AspectRatioGroupedDataset,
+    set_default_dataset_from_list_serialize_method,
+)
 from toolkit.data.sample_context import draw_record
 from toolkit.data.samplers import InferenceSampler
 from toolkit.utils.errors import InputError
+
+
+def test_default_serialize_method():
+    with set_default_dataset_from_list_serialize_method(lambda rows: rows[::-1]):
+        assert DatasetFromList([1, 2])[0] == 2
+        assert DatasetFromList([1, 2], serialize=False)[0] == 1
+    assert DatasetFromList([1, 2])[0] == 1
 
 
 def test_lazy_paths_stay_lazy():

@@ -7,7 +7,7 @@ import logging
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,13 @@ from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper
 
-__all__ = ["AspectRatioGroupedDataset", "DatasetFromList", "MapDataset", "ToIterableDataset"]
+__all__ = [
+    "AspectRatioGroupedDataset",
+    "DatasetFromList",
+    "MapDataset",
+    "ToIterableDataset",
+    "set_default_dataset_from_list_serialize_method",
+]
 
 # A mapper that rejects nine samples in ten stays within this limit; one that rejects all ends in seconds.
 MAX_ATTEMPTS = 1000
@@ -85,6 +91,20 @@ class _PackedRecords:
         return pickle.loads(packed) if packed else self._tables.peek(index)
 
 
+_serialize: Callable[[Any], Any] = _PackedRecords
+
+
+@contextmanager
+def set_default_dataset_from_list_serialize_method(new: Callable[[Any], Any]) -> Iterator[None]:
+    """Within the block, `serialize=True` of `DatasetFromList` stands for the callable `new`."""
+    global _serialize
+    before, _serialize = _serialize, new
+    try:
+        yield
+    finally:
+        _serialize = before
+
+
 class DatasetFromList(Dataset):
     """An indexable dataset over a list, or over what `get_detection_dataset_dicts` returns.
 
@@ -101,7 +121,7 @@ class DatasetFromList(Dataset):
         self._copy = copy and not serialize
         self._records: Any = lst
         if serialize:
-            self._records = serialize(lst) if callable(serialize) else _PackedRecords(lst)
+            self._records = serialize(lst) if callable(serialize) else _serialize(lst)
 
     def __len__(self) -> int:
         return len(self._records)

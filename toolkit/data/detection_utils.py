@@ -1,12 +1,13 @@
 """The steps from a dataset dict to a model's input, for use in your own mapper."""
 
+import struct
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from toolkit.annotations import rle
 from toolkit.data import transforms as T
@@ -96,6 +97,14 @@ def read_image(
     rules = rules or rules_in_force()
     pixels = images.read_pixels(file_name, "RGB" if format == _YUV else format, recorded_size, rules=rules)
     return _finish(pixels, format)
+
+
+def _apply_exif_orientation(image: Image.Image) -> Image.Image:
+    """A Pillow image, turned upright as its EXIF data says. Damaged data leaves it as it is."""
+    try:
+        return ImageOps.exif_transpose(image)
+    except (OSError, ValueError, SyntaxError, TypeError, struct.error):
+        return image
 
 
 def convert_PIL_to_numpy(image: Image.Image, format: str | None) -> np.ndarray:

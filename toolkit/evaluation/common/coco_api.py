@@ -250,8 +250,8 @@ class CocoApiEvaluator(InstanceEvaluator):
         options = vars(self).get("_options", {}).keys() - {"max_dets"}
         if self.rotated or options or vars(self).get("_protocol", COCO_RULES) != COCO_RULES:
             raise InputError(
-                f"{type(self).__name__} uses Detectron2's private methods, which score upright shapes by COCO's "
-                "own rules. For other rules, override category_id(label) and derive_results(result) instead."
+                f"{type(self).__name__} uses Detectron2's private methods, which score upright shapes by "
+                "COCO's own rules. For other rules, override category_id and derive_results instead."
             )
 
 
