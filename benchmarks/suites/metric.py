@@ -78,10 +78,9 @@ def calls(kind: str, images: int) -> dict[str, Callable[[], float]]:
             metric.update(preds, target)
         return metric.compute()["map"].item()
 
-    peers = {
-        name: partial(torchmetrics_on, name)
-        for name in ("hotcoco", "ultrafast_pycocotools", "faster_coco_eval")
-    }
+    # ultrafast-pycocotools refuses the masks that torchmetrics gives it.
+    backends = ["hotcoco", "faster_coco_eval", *(["ultrafast_pycocotools"] if kind == "bbox" else [])]
+    peers = {name: partial(torchmetrics_on, name) for name in backends}
     return {name: partial(epoch, make) for name, make in {"toolkit": MeanAveragePrecision, **peers}.items()}
 
 

@@ -130,6 +130,7 @@ def test_the_plain_class_lists_predictions_only_on_request():
         for r, i in boxes
     ]
     expected = run(evaluator, pairs)
+    assert evaluator._results == same(expected)
     assert evaluator.results and "box_proposals" in expected
     with pytest.raises(AttributeError, match=r"_predictions = \[\]"):
         _ = evaluator._predictions
@@ -144,6 +145,8 @@ def test_nothing_found_and_bad_input():
     assert run(Collects(DATASET), []) == {}
     with pytest.raises(InputError, match="COCO's own rules"):
         Scores(DATASET, iou_thresholds=[0.3])
+    with pytest.raises(InputError, match="derive_results would never"):
+        type("Both", (Scores,), {"derive_results": lambda self, result: {}})(DATASET)
     evaluator = Collects(DATASET)
     evaluator._predictions = [{"image_id": 1, "instances": [{"category_id": 44}]}]
     with pytest.raises(InputError, match="Class 44"):

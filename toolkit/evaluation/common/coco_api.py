@@ -85,7 +85,7 @@ class CocoApiEvaluator(InstanceEvaluator):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own = [base for base in cls.__mro__ if base not in CocoApiEvaluator.__mro__]
-        cls._always_lists = any({"_predictions", "_results", *PRIVATE_HOOKS} & _names(base) for base in own)
+        cls._always_lists = any({"_predictions", *PRIVATE_HOOKS} & _names(base) for base in own)
 
     @classmethod
     def _calls_private_hooks(cls) -> bool:
@@ -160,7 +160,8 @@ class CocoApiEvaluator(InstanceEvaluator):
 
     def evaluate(self, img_ids: Iterable[Any] | None = None) -> dict[str, Any]:
         if not self._lists:
-            return super().evaluate(img_ids)
+            self._results = super().evaluate(img_ids)
+            return dict(self._results)
         self._require_coco_rules()
         ranks = comm.gather(self._predictions) if self._distributed else [self._predictions]
         if not ranks:
@@ -252,6 +253,11 @@ class CocoApiEvaluator(InstanceEvaluator):
             raise InputError(
                 f"{type(self).__name__} uses Detectron2's private methods, which score upright shapes by "
                 "COCO's own rules. For other rules, override category_id and derive_results instead."
+            )
+        if type(self).derive_results is not InstanceEvaluator.derive_results:
+            raise InputError(
+                f"{type(self).__name__} uses Detectron2's private methods or _predictions, so derive_results "
+                "would never be called. Override _derive_coco_results instead."
             )
 
 
