@@ -6,7 +6,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from toolkit.pycocotools.coco import COCO
 
 from tests.evaluation.oracles import pycocotools_eval
 from tests.evaluation.scenes import make_scenes, model_outputs, only
@@ -14,8 +13,9 @@ from tests.evaluation.segmentation.label_data import run
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import register_coco_instances
 from toolkit.evaluation import COCOEvaluator, evaluate_coco
+from toolkit.evaluation.coco_api import _once_each
 from toolkit.evaluation.coco_evaluation import _evaluate_predictions_on_coco, instances_to_coco_json
-from toolkit.evaluation.common.coco_api import _once_each
+from toolkit.pycocotools.coco import COCO
 from toolkit.structures import Instances
 from toolkit.utils.errors import InputError
 

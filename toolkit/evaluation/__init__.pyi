@@ -14,6 +14,7 @@ from .evaluator import DatasetEvaluators as DatasetEvaluators
 from .evaluator import inference_context as inference_context
 from .evaluator import inference_on_dataset as inference_on_dataset
 from .lvis_evaluation import LVISEvaluator as LVISEvaluator
+from .mean_ap import MeanAveragePrecision as MeanAveragePrecision
 from .multitask.evaluator import MultiTaskEvaluator as MultiTaskEvaluator
 from .multitask.task import DatasetTask as DatasetTask
 from .multitask.task import Task as Task
@@ -29,6 +30,5 @@ from .segmentation.cityscapes_pixels import evaluate_cityscapes_sem_seg as evalu
 from .segmentation.panoptic import evaluate_panoptic as evaluate_panoptic
 from .segmentation.sem_seg import evaluate_sem_seg as evaluate_sem_seg
 from .sem_seg_evaluation import SemSegEvaluator as SemSegEvaluator
-from .streaming.metric import MeanAveragePrecision as MeanAveragePrecision
 from .testing import print_csv_format as print_csv_format
 from .testing import verify_results as verify_results

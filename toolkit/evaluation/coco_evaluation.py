@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolkit.evaluation.common.coco_api import CocoApiEvaluator, _evaluate_predictions_on_coco
+from toolkit.evaluation.coco_api import CocoApiEvaluator, _evaluate_predictions_on_coco
 from toolkit.evaluation.common.instances import instances_to_coco_json
 from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.io.storage import StrPath

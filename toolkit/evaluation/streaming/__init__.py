@@ -1,1 +1,1 @@
-"""Average precision of batches of tensors, without a dataset."""
+"""Read, match and merge batches of tensors, for `MeanAveragePrecision`."""

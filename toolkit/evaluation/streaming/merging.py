@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def merge(
     first_image = offsets_of([len(part.pictures) for part in parts])[:-1]
     first_label = offsets_of([len(part.labels) for part in parts])[:-1]
 
-    def renumbered(rows: Annotations | Records, counts: list[int]) -> dict[str, np.ndarray]:
+    def renumbered(rows: Annotations | Records, counts: list[int]) -> dict[str, Any]:
         image = rows.image + np.repeat(first_image, counts)
         category = label_rows[rows.category + np.repeat(first_label, counts)]
         return {"image": image.astype(np.int32), "category": category.astype(np.int32)}
