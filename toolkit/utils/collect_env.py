@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import subprocess
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -36,6 +38,40 @@ def collect_env_info(gpu_problem: Callable[[int], str] | None = None) -> str:
         except metadata.PackageNotFoundError:
             rows[package] = "not installed"
     return "\n".join(f"{name:<14}{value}" for name, value in rows.items())
+
+
+def collect_torch_env() -> str:
+    """How torch was built."""
+    return torch.__config__.show()
+
+
+def get_env_module() -> tuple[str, str]:
+    """The name and value of Detectron2's variable for a set-up module, which the toolkit does not load."""
+    name = "DETECTRON2_ENV_MODULE"
+    return name, os.environ.get(name, "<not set>")
+
+
+def detect_compute_compatibility(CUDA_HOME: str | None, so_file: str) -> str:
+    """The GPU architectures that a library has code for, such as "8.0, 9.0", or why they are unknown."""
+    command = [os.path.join(CUDA_HOME or "", "bin", "cuobjdump"), "--list-elf", so_file]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        return f"{so_file}; {error}"
+    numbers = sorted({int(number) for number in re.findall(r"\.sm_(\d+)", listing)})
+    return ", ".join(f"{number // 10}.{number % 10}" for number in numbers)
+
+
+def test_nccl_ops() -> None:
+    """With several GPUs, sum a number across them with NCCL. This raises or hangs if they cannot talk."""
+    if (gpus := torch.cuda.device_count()) > 1:
+        from torch.cuda import nccl
+
+        ones = [torch.ones(1, device=f"cuda:{index}") for index in range(gpus)]
+        nccl.all_reduce(ones)
+        if any(total.item() != gpus for total in ones):
+            raise RuntimeError(f"NCCL gave a wrong sum across {gpus} GPUs.")
+        print("NCCL succeeded.")
 
 
 def _kernel_status(gpus: int, gpu_problem: Callable[[int], str] | None) -> str:

@@ -1,5 +1,5 @@
 """Detectron2's path to `toolkit.visualization.VideoVisualizer`."""
 
-from toolkit.visualization.video import VideoVisualizer
+from toolkit.visualization.video import VideoVisualizer, _DetectedInstance
 
-__all__ = ["VideoVisualizer"]
+__all__ = ["VideoVisualizer", "_DetectedInstance"]

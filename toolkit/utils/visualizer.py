@@ -3,6 +3,16 @@
 from toolkit.utils.colormap import random_color
 from toolkit.visualization.canvas import VisImage
 from toolkit.visualization.masks import GenericMask
-from toolkit.visualization.visualizer import ColorMode, Visualizer, _create_text_labels
+from toolkit.visualization.panoptic import _PanopticPrediction
+from toolkit.visualization.visualizer import _OFF_WHITE, ColorMode, Visualizer, _create_text_labels
 
-__all__ = ["ColorMode", "GenericMask", "VisImage", "Visualizer", "_create_text_labels", "random_color"]
+__all__ = [
+    "_OFF_WHITE",
+    "ColorMode",
+    "GenericMask",
+    "VisImage",
+    "Visualizer",
+    "_PanopticPrediction",
+    "_create_text_labels",
+    "random_color",
+]

@@ -20,11 +20,17 @@ _FRAMES_REMEMBERED = 8
 
 
 @dataclass
-class _Track:
+class _DetectedInstance:
+    """An object of one frame. It is remembered until it has been unseen for more than `ttl` frames."""
+
     label: int
-    box: np.ndarray
-    color: RGB
-    frames_unseen: int = 0
+    bbox: Any
+    mask_rle: Any = None
+    color: RGB | None = None
+    ttl: int = _FRAMES_REMEMBERED
+
+    def box(self) -> Any:
+        return GenericMask(self.mask_rle, *self.mask_rle["size"]).bbox() if self.bbox is None else self.bbox
 
 
 class VideoVisualizer:
@@ -37,7 +43,7 @@ class VideoVisualizer:
     def __init__(self, metadata: Any, instance_mode: ColorMode = ColorMode.IMAGE) -> None:
         self.metadata = metadata
         self._instance_mode = instance_mode
-        self._tracks: list[_Track] = []
+        self._tracks: list[_DetectedInstance] = []
         self._new_colors = map(palette_color, count())
 
     def draw_instance_predictions(self, frame: Any, predictions: Any) -> VisImage:
@@ -48,7 +54,7 @@ class VideoVisualizer:
             return visualizer.draw_instance_predictions(predictions, jittering=False)
         colors = None
         if "ID" in fields:
-            colors = [palette_color(int(identity)) for identity in fields["ID"]]
+            colors = self._assign_colors_by_id(predictions)
         elif "pred_boxes" in fields or "pred_masks" in fields:
             masks = [] if "pred_boxes" in fields else visualizer._convert_masks(fields["pred_masks"])
             boxes = as_array(fields.get("pred_boxes", [mask.bbox() for mask in masks if mask]))
@@ -77,21 +83,31 @@ class VideoVisualizer:
         return visualizer.overlay_instances(masks=masks, labels=labels, assigned_colors=colors, alpha=alpha)
 
     def _follow(self, classes: list[int], boxes: np.ndarray) -> list[RGB]:
+        return self._assign_colors(list(map(_DetectedInstance, classes, boxes.copy())))
+
+    def _assign_colors_by_id(self, instances: Any) -> list[RGB]:
+        return [palette_color(int(identity)) for identity in instances.ID]
+
+    def _assign_colors(self, instances: list[_DetectedInstance]) -> list[RGB]:
         """Each object's colour. The pairs of a track and an object that overlap most are joined first."""
-        inherited: dict[int, RGB] = {}
         unseen = dict(enumerate(self._tracks))
-        if self._tracks and classes:
-            overlap = pairwise_iou_rotated if boxes.shape[1] == 5 else pairwise_iou
-            known = np.array([track.box for track in self._tracks])
-            iou = overlap(torch.tensor(known).float(), torch.tensor(boxes).float()).numpy()
-            iou *= np.equal.outer([track.label for track in self._tracks], classes)
+        if self._tracks and instances:
+            known, boxes = (
+                torch.tensor(np.array([each.box() for each in group])).float()
+                for group in (self._tracks, instances)
+            )
+            iou = (pairwise_iou_rotated if boxes.shape[1] == 5 else pairwise_iou)(known, boxes).numpy()
+            iou *= np.equal.outer([each.label for each in self._tracks], [each.label for each in instances])
             pairs = np.argwhere(iou >= _SAME_OBJECT_IOU).tolist()
             for old, new in sorted(pairs, key=lambda pair: -iou[pair[0], pair[1]]):
-                if old in unseen and new not in inherited:
-                    inherited[new] = unseen.pop(old).color
-        colors = [inherited.get(i) or next(self._new_colors) for i in range(len(classes))]
+                if old in unseen and instances[new].color is None:
+                    instances[new].color = unseen.pop(old).color
+        colors = []
+        for instance in instances:
+            if instance.color is None:
+                instance.color = next(self._new_colors)
+            colors.append(instance.color)
         for track in unseen.values():
-            track.frames_unseen += 1
-        self._tracks = [track for track in unseen.values() if track.frames_unseen <= _FRAMES_REMEMBERED]
-        self._tracks += map(_Track, classes, boxes.copy(), colors)
+            track.ttl -= 1
+        self._tracks = [track for track in unseen.values() if track.ttl >= 0] + instances
         return colors

@@ -14,8 +14,10 @@ from toolkit.visualization.canvas import VisImage
 from toolkit.visualization.inputs import RGB, Color, as_rgb, palette_color
 from toolkit.visualization.masks import GenericMask, bounds
 from toolkit.visualization.painter import Painter
+from toolkit.visualization.panoptic import _PanopticPrediction
 
 _JOINT_COLOR = (1.0, 0.2, 0.2)
+_OFF_WHITE = (1.0, 1.0, 240 / 255)
 
 
 @unique
@@ -237,18 +239,13 @@ class Visualizer(Painter):
         alpha: float,
     ) -> tuple[list[int], list[str] | None, list[np.ndarray]]:
         """Draw the stuff, and return the classes, labels and masks of the things."""
-        ids = self._label_map(panoptic_seg)
-        present = distinct_labels(ids)
-        segments = self._implied_segments(present) if segments_info is None else segments_info
-        segments = [segment for segment in segments if segment["id"] in present]
+        prediction = _PanopticPrediction(self._label_map(panoptic_seg), segments_info, self.metadata)
         if self._instance_mode == ColorMode.IMAGE_BW:
-            self.output.reset_image(self._create_grayscale_image(np.isin(ids, [s["id"] for s in segments])))
-        things = []
-        for segment in segments:
-            if segment["isthing"]:
-                things.append(segment)
-            else:
-                self._draw_stuff(ids == segment["id"], segment["category_id"], alpha, area_threshold)
+            self.output.reset_image(self._create_grayscale_image(prediction.non_empty_mask()))
+        for mask, segment in prediction.semantic_masks():
+            self._draw_stuff(mask, segment["category_id"], alpha, area_threshold)
+        instances = list(prediction.instance_masks())
+        things = [thing for _, thing in instances]
         classes = [thing["category_id"] for thing in things]
         labels = _create_text_labels(
             classes,
@@ -256,25 +253,17 @@ class Visualizer(Painter):
             self.metadata.get("thing_classes"),
             [thing.get("iscrowd", 0) for thing in things],
         )
-        return classes, labels, [ids == thing["id"] for thing in things]
+        return classes, labels, [mask for mask, _ in instances]
 
     def _draw_stuff(self, mask: np.ndarray, label: int, alpha: float, area_threshold: float | None) -> None:
         self.draw_binary_mask(
             mask,
             self._class_color("stuff_colors", label),
-            edge_color=(1.0, 1.0, 0.94),
+            edge_color=_OFF_WHITE,
             text=_class_name(label, self.metadata.get("stuff_classes")),
             alpha=alpha,
             area_threshold=area_threshold,
         )
-
-    def _implied_segments(self, ids: list[int]) -> list[dict[str, Any]]:
-        if not (divisor := self.metadata.get("label_divisor")):
-            raise InputError("A panoptic map without segments_info needs `label_divisor` in the metadata.")
-        things = set(self.metadata.get("thing_dataset_id_to_contiguous_id", {}).values())
-        return [
-            {"id": i, "category_id": i // divisor, "isthing": i // divisor in things} for i in ids if i >= 0
-        ]
 
     def _label_map(self, values: Any) -> np.ndarray:
         labels = as_array(values)
