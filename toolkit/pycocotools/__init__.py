@@ -1,8 +1,7 @@
 """pycocotools' interface on the toolkit's reader, masks and engine. Nothing here imports torch."""
 
-import sys
-
 from toolkit.pycocotools import coco, cocoeval, mask
+from toolkit.utils.aliases import alias_package
 
 __all__ = ["coco", "cocoeval", "install", "mask"]
 
@@ -12,5 +11,4 @@ def install() -> None:
 
     Call it first: a module that has imported the real classes already keeps them.
     """
-    modules = {"": sys.modules[__name__], ".coco": coco, ".cocoeval": cocoeval, ".mask": mask}
-    sys.modules.update({f"pycocotools{name}": module for name, module in modules.items()})
+    alias_package("pycocotools", __name__)
