@@ -102,7 +102,7 @@ class COCO:
             for ann in anns
             if (not categories or ann["category_id"] in categories)
             and (not len(areaRng) or areaRng[0] < ann["area"] < areaRng[1])
-            and (iscrowd is None or ann["iscrowd"] == iscrowd)
+            and (iscrowd is None or ann.get("iscrowd", 0) == iscrowd)
         ]
 
     def getCatIds(self, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> list[Any]:
