@@ -1,6 +1,7 @@
 """The result of an evaluation: its summary, and the diagnostics that say why it is what it is."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ class Curve(NamedTuple):
         """One of `scores` as a short number that keeps the same predictions, or "-" for NaN."""
         if math.isnan(threshold):
             return "-"
-        lower = np.searchsorted(self.scores[::-1], threshold)
+        lower = bisect_left(self.scores[::-1], threshold)
         return format_threshold(float(threshold), float(self.scores[-lower]) if lower else -math.inf)
 
 

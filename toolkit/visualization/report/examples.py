@@ -85,8 +85,8 @@ class Findings:
                 totals[topic] += count
         return totals
 
-    def sample(self, count: int, album: Album) -> list[Example]:
-        """Up to `count` examples. Any beginning of the list is spread over the kinds, classes and pairs."""
+    def sample(self, count: int, images: int, album: Album) -> list[Example]:
+        """Up to `count` examples from that many `images`. Any first few cover kinds, classes and pairs."""
         columns, classes = self.columns, len(self.result.class_names)
         kinds = np.unique(columns["kind"], return_inverse=True)[1]
         is_change = np.isin(columns["kind"], _CHANGES)
@@ -104,7 +104,9 @@ class Findings:
             # Among equal turns, the largest topics go first.
             turn = (place_in_group(groups) + 0.5 / sizes[groups]) / weight
             turns[chosen] = np.minimum(turns[chosen], turn)
-        rows = np.argsort(turns, kind="stable")[:count].tolist()
+        order = np.argsort(turns, kind="stable")
+        first_seen = np.sort(np.unique(self.images[order], return_index=True)[1])
+        rows = order[np.isin(self.images[order], self.images[order[first_seen[:images]]])][:count].tolist()
 
         by_image = defaultdict(list)
         for row in rows:

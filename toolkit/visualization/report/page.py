@@ -27,8 +27,8 @@ from toolkit.visualization.report.pictures import Album
 logger = logging.getLogger(__name__)
 
 _SUBJECTS = {"bbox": "Boxes", "segm": "Masks", "boundary": "Mask boundaries", "rotated": "Rotated boxes"}
-# The least that an example and a row of the list are taken to need, which bounds the work for a page.
-_EXAMPLE_BYTES, _ROW_BYTES = 16_000, 40
+# To bound the time, there is at most one example, image to crop from and listed row for so many bytes.
+_EXAMPLE_BYTES, _IMAGE_BYTES, _ROW_BYTES = 11_000, 32_000, 40
 # Room for the sentences that depend on which pictures fit.
 _SPARE_BYTES = 4000
 
@@ -194,7 +194,8 @@ def _figures(
 def _page(values: dict[str, Any], findings: Findings, album: Album, size: int) -> bytes:
     """The page, with as many pictures as fit in `size` bytes. Whole images get at most half of the room."""
     templates = _templates()
-    macros: Any = templates.get_template("pictures.html").make_module(values)
+    macros: Any = templates.get_template("parts.html").make_module(values)
+    values["tables"] = templates.get_template("tables.html").render(values)
 
     def render(**pictures: Any) -> bytes:
         return _encoded(templates.get_template("page.html").render(values | pictures))
@@ -206,7 +207,7 @@ def _page(values: dict[str, Any], findings: Findings, album: Album, size: int) -
     worst = worst_images(findings.result, values["errors"].kinds, values["threshold"], values["worst"], album)
     gallery = fitting([macros.whole(*image) for image in worst], room / 2)
     room -= len(_encoded("".join(gallery)))
-    sample = findings.sample(min(size // _EXAMPLE_BYTES, max(room, 0) // 4000), album)
+    sample = findings.sample(max(room, 0) // _EXAMPLE_BYTES, size // _IMAGE_BYTES, album)
     examples = fitting([macros.example(example) for example in sample], room)
 
     if lacking := sorted(name for name, unread in album.unread.items() if unread):
