@@ -124,6 +124,6 @@ def find_unused_parameters(model: nn.Module, inputs: Any) -> list[str]:
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     with _in_mode(model, training=True):
         losses = model(inputs)
-    total = sum(losses.values()) if isinstance(losses, dict) else losses
+    total: Any = sum(losses.values()) if isinstance(losses, dict) else losses
     gradients = torch.autograd.grad(total, list(trainable.values()), allow_unused=True)
     return [name for name, gradient in zip(trainable, gradients, strict=True) if gradient is None]

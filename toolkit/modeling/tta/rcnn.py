@@ -71,7 +71,7 @@ class GeneralizedRCNNWithTTA(nn.Module):
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The boxes of all views in the original image's frame, and the score and the class of each."""
         boxes, scores, classes = [], [], []
-        # DiffusionDet's override returns fewer outputs than it was given views.
+        # Some projects' overrides leave the last views out.
         for found, transform in zip(self._batch_inference(augmented_inputs), tfms, strict=False):
             seen = found.pred_boxes.tensor
             boxes.append(seen.new_tensor(transform.inverse().apply_box(seen.numpy(force=True))))
