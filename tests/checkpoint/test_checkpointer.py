@@ -9,6 +9,7 @@ from torch import nn
 
 from tests.engine.support import weights
 from toolkit.checkpoint import DetectionCheckpointer, PeriodicCheckpointer
+from toolkit.modeling.backbone import BasicStem
 from toolkit.utils.errors import InputError
 
 
@@ -127,3 +128,14 @@ def test_nothing_loaded_depends_on_the_file_afterwards(tmp_path):
     with open(tmp_path / "model.pth", "r+b") as file:
         file.write(bytes((tmp_path / "model.pth").stat().st_size))
     assert (weights(model), rest["extra"].tolist()) == (weights(source), [1] * 9)
+
+
+def test_a_caffe2_backbone_finds_its_place_without_the_solvers_state(tmp_path):
+    stem = BasicStem(3, 2, "FrozenBN")
+    model = nn.ModuleDict({"backbone": nn.ModuleDict({"stem": stem})})
+    kernel, scale = np.full((2, 3, 7, 7), 2, np.float32), np.float32([3, 4])
+    blobs = {"conv1_w": kernel, "conv1_w_momentum": kernel * 0, "res_conv1_bn_s": scale, "lr": 0.1}
+    (tmp_path / "R-50.pkl").write_bytes(pickle.dumps({"blobs": blobs | {"res_conv1_bn_b": -scale}}, 2))
+    DetectionCheckpointer(model).load(tmp_path / "R-50.pkl", strict=True)
+    assert (stem.conv1.weight == 2).all()
+    assert (stem.conv1.norm.weight.tolist(), stem.conv1.norm.bias.tolist()) == ([3, 4], [-3, -4])
