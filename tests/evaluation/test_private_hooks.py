@@ -87,6 +87,13 @@ def test_figures_and_files_are_the_plain_evaluators(subclass, options, truth, tm
         )
 
 
+def test_a_model_that_gives_masks_and_blank_boxes():
+    pairs = model_outputs(DATASET, [result | {"bbox": [0, 0, 0, 0]} for result in RESULTS])
+    figures = run(Scores(DATASET), pairs)
+    assert figures["bbox"]["AP"] == 0 < figures["segm"]["AP"]
+    assert figures == same(run(COCOEvaluator(DATASET), pairs))
+
+
 def test_hooks_of_a_mixin_are_called():
     class Recall:
         def _tasks_from_predictions(self, predictions):

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from tests.evaluation.detection.test_own_protocols import BOXES
 from tests.evaluation.scenes import federate, make_scenes, model_outputs
 from tests.evaluation.segmentation.label_data import run
+from tests.evaluation.test_private_hooks import Scores
 from toolkit.evaluation import COCOEvaluator, LVISEvaluator, PascalVOCDetectionEvaluator, RotatedCOCOEvaluator
 from toolkit.structures import Instances
 
@@ -36,6 +37,7 @@ def evaluate_shares(rank, ranks, root):
         outcome, folder = {}, root / f"{ranks}-{len(outcomes)}"
         for evaluator in (
             COCOEvaluator(dataset, output_dir=folder),
+            Scores(dataset),
             LVISEvaluator(federate(dataset, 0)),
             PascalVOCDetectionEvaluator(dataset),
             RotatedCOCOEvaluator(dataset, protocol=BOXES),

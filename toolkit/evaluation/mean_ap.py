@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from toolkit.annotations.table import Annotations, AnnotationTable
+from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.benchmarks import COCO
 from toolkit.evaluation.detection.protocol import COCO_SIGMAS, IOU_TYPES, UNCAPPED, Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
@@ -166,19 +166,11 @@ class MeanAveragePrecision(Metric):
         return plot_single_or_multi_val(val, ax, True, lower_bound=0, upper_bound=1, name=type(self).__name__)
 
     def result(self, iou_type: str | None = None) -> EvaluationResult:
-        """The result with its diagnostics, by default of the first IoU type. Ranks merge as in `compute`."""
+        """For diagnostics and `write_report`, by default of the first IoU type. It merges like `compute`."""
         kind = iou_type or self.iou_type[0]
         if kind not in self.protocols:
             raise InputError(f"This metric scores {self.iou_type}, and not {kind!r}.")
         return self._merge(self._gather(self._steps, self.sync_on_compute), kind, self.average == "micro")
-
-    def tables(self, iou_type: str | None = None) -> tuple[AnnotationTable, AnnotationTable]:
-        """The targets and the predictions, for `write_report` or `evaluate_detections`."""
-        result = self.result(iou_type)
-        if result.predictions is None:
-            raise InputError("Only records were kept. Build the metric with keep_predictions=True.")
-        truth = result.ground_truth
-        return truth, replace(truth, annotations=result.predictions, source="the predictions")
 
     def _gather(self, steps: list[Any], wanted: bool) -> list[list[Any]]:
         available = self.distributed_available_fn is None or self.distributed_available_fn()
@@ -233,23 +225,23 @@ def _extended(result: EvaluationResult) -> dict[str, Any]:
     return {"ious": _ious(result, result.predictions), **arrays}
 
 
-def _ious(result: EvaluationResult, found: Annotations) -> dict[tuple[Any, int], Any]:
-    """For each image and label, (predictions best first, objects) overlaps, or `[]` if either is missing."""
+def _ious(result: EvaluationResult, found: Annotations) -> dict[tuple[int, int], Any]:
+    """By image number and label, (predictions best first, objects) overlaps, or `[]` without either."""
     from toolkit.pycocotools.mask import iou
 
     table = result.ground_truth
-    objects, image_ids, labels = table.annotations, table.images.ids.tolist(), table.categories.ids.tolist()
+    objects, labels = table.annotations, table.categories.ids.tolist()
 
-    def grouped(part: Annotations, rows: np.ndarray) -> dict[tuple[Any, int], list[int]]:
+    def grouped(part: Annotations, rows: np.ndarray) -> dict[tuple[int, int], list[int]]:
         groups = defaultdict(list)
         for row, image, category in np.column_stack([rows, part.image[rows], part.category[rows]]).tolist():
-            groups[image_ids[image], labels[category]].append(row)
+            groups[image, labels[category]].append(row)
         return groups
 
     def shapes(part: Annotations, rows: list[int]) -> Any:
         return [*map(part.segmentation, rows)] if result.protocol.compares_masks else part.boxes[rows]
 
-    ious: dict[tuple[Any, int], Any] = {key: [] for key in product(image_ids, labels)}
+    ious: dict[tuple[int, int], Any] = {key: [] for key in product(range(len(table.images)), labels)}
     ranked = grouped(found, result.ranking.values)
     for key, rows in grouped(objects, np.arange(len(objects))).items():
         if key in ranked:

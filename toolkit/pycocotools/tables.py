@@ -88,7 +88,9 @@ def _columns(coco: COCO, params: Params, fields: Sequence[str], name: str) -> An
             _places(anns, "image_id", params.imgIds),
             _places(anns, "category_id", params.catIds),
         )
-        scores = _scores(anns, records) if scored else None
+        if scored:
+            scores = _scores(anns, records)
+            _restore_blank_boxes(anns, records)
 
     reporter = Reporter(name, None)
     records.columns.pop("rotation", None)
@@ -105,6 +107,14 @@ def _columns(coco: COCO, params: Params, fields: Sequence[str], name: str) -> An
 def _places(anns: list[dict[str, Any]], key: str, ids: Sequence[Any]) -> np.ndarray:
     place = {value: row for row, value in enumerate(ids)}
     return np.array([place.get(ann[key], -1) for ann in anns], np.int32)
+
+
+def _restore_blank_boxes(anns: list[dict[str, Any]], records: Records) -> None:
+    """The reader measures a box of four zeros from the mask, as in ground truth. A result's finds nothing."""
+    for row in records.flagged("derived_box"):
+        if len(box := anns[row].get("bbox", ())) == 4:
+            records.column("box", np.float64, 4)[row] = box
+            records.column("area", np.float64)[row] = anns[row].get("area", 0)
 
 
 def _scores(anns: list[dict[str, Any]], records: Records) -> np.ndarray:

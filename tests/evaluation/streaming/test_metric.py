@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torchmetrics
+from PIL import Image
 from torchvision.ops import box_convert
 
 from tests.evaluation.oracles import assert_same, pycocotools_eval
@@ -52,7 +53,9 @@ def test_equals_pycocotools_to_the_bit(kind, seed):
 )
 @pytest.mark.parametrize("optional", [(), ("area", "iscrowd")])
 def test_equals_torchmetrics(options, optional):
-    preds, target = as_dicts(*make_scenes(3), without=("image_id", *optional))
+    preds, target = as_dicts(*make_scenes(3), without=optional)
+    for n, one in enumerate(target):
+        one["image_id"] = f"image{n}"
     pairs = [
         pair
         for pair in zip(preds, target, strict=True)
@@ -103,8 +106,16 @@ def test_diagnostics_and_report_equal_those_of_files(kind, caps, tmp_path):
     np.testing.assert_equal(result.per_image(), expected.per_image())
     np.testing.assert_equal(result.confusion_matrix(), expected.confusion_matrix())
     assert sorted(result.errors().kinds.tolist()) == sorted(expected.errors().kinds.tolist())
-    page = write_report(*metric.tables(), tmp_path / "report.html", protocol=metric.protocols[kind])
+    page = write_report(result, tmp_path / "report.html")
     assert "class90" in page.read_text()
+
+
+def test_report_shows_the_images(tmp_path):
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "a.png")
+    metric = MeanAveragePrecision(keep_predictions=True)
+    metric.update([BOX | {"labels": torch.tensor([1])}], [BOX | {"file_name": "a.png"}])
+    page = write_report(metric.result(), tmp_path / "report.html", images=tmp_path).read_text()
+    assert "a.png" in page and "data:image/jpeg" in page
 
 
 def test_life_cycle():
@@ -119,7 +130,7 @@ def test_life_cycle():
     torch.testing.assert_close(metric.compute(), whole)
     assert not metric.state_dict()
     with pytest.raises(InputError, match="keep_predictions"):
-        metric.tables()
+        metric.result().errors()
     with pytest.raises(InputError, match="same arguments"):
         metric.merge_state(MeanAveragePrecision(iou_thresholds=[0.5]))
 
