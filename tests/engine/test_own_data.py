@@ -11,7 +11,7 @@ from toolkit.data.datasets.shapes import write_shapes
 from toolkit.engine import load_config
 from toolkit.engine.assembly.own_data import train_on
 from toolkit.evaluation import COCOEvaluator
-from toolkit.modeling.adapters import TorchvisionDetector
+from toolkit.modeling.adapters import HuggingFaceDetector, TorchvisionDetector
 from toolkit.utils.errors import InputError
 
 DETR = "COCO-Detection/detr_R_50.py"
@@ -76,6 +76,19 @@ def test_a_zoo_model_is_fine_tuned_on_a_folder_and_the_run_is_all_that_the_rest_
     assert main(["predict", "run", "coco/test"]) == 0
     with open("predictions.json") as file:
         assert {one["category_name"] for one in json.load(file)} & {"ellipse", "rectangle", "triangle"}
+
+
+def test_a_run_on_tiles_is_tested_on_tiles(forget, monkeypatch):
+    export(train=2, valid=1)
+    assert main(["train", DETR, "--data", "data", "--epochs", "1", "--tile", "64", *tiny_detr()]) == 0
+    forget()
+    assert load_config("output").dataloader.train.mapper.augmentations[0].size == 64
+    sizes, forward = [], HuggingFaceDetector.forward
+    monkeypatch.setattr(HuggingFaceDetector, "forward", lambda *a: sizes.append(len(a[1])) or forward(*a))
+    assert main(["test", "output"]) == 0
+    assert sizes == [4, 4, 1, 1]
+    assert main(["test", "output", "--tile", "0"]) == 0
+    assert sizes[4:] == [1]
 
 
 def test_without_a_validation_split_a_tenth_is_kept_out():

@@ -6,7 +6,7 @@ import sys
 
 from toolkit.annotations.formats.registry import writable_formats
 from toolkit.cli.reading import KeyValue
-from toolkit.cli.startup import lasting_imports
+from toolkit.cli.startup import add_tile_argument, lasting_imports
 from toolkit.io import storage
 from toolkit.io.pixel_rules import KEYS
 from toolkit.utils.errors import InputError, unknown_name
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--to", choices=[*writable_formats()], type=str.lower, help="write a dataset, as labels to correct")
     add("--pictures", metavar="DIR", help="also draw the objects on a copy of each image")
     add("--score-threshold", type=float, metavar="S", help="default: 0, and 0.5 for pictures and datasets")
+    add_tile_argument(parser)
     add("--checkpoint", metavar="FILE", help="default: the weights that `toolkit test` chooses")
     add("--option", dest="options", action=KeyValue, default={}, metavar="KEY=VALUE", help=" or ".join(KEYS))
 
@@ -48,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
         overrides,
         checkpoint=args.checkpoint,
         score_threshold=confident if args.to else args.score_threshold or 0.0,
+        tile=args.tile,
         options=args.options,
     )
     done = predict_files(predictor, files, args.pictures, confident)

@@ -2,12 +2,19 @@
 
 import argparse
 
-from toolkit.cli.startup import add_config_arguments, add_data_arguments, data_keywords, lasting_imports
+from toolkit.cli.startup import (
+    add_config_arguments,
+    add_data_arguments,
+    add_tile_argument,
+    data_keywords,
+    lasting_imports,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     add_data_arguments(parser)
+    add_tile_argument(parser)
     parser.add_argument(
         "--checkpoint",
         metavar="FILE",
@@ -19,4 +26,4 @@ def run(args: argparse.Namespace) -> None:
     with lasting_imports():
         from toolkit.engine import commands
 
-    commands.test(args.config, args.overrides, args.checkpoint, data_keywords(args))
+    commands.test(args.config, args.overrides, args.checkpoint, data_keywords(args), args.tile)

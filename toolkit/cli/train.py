@@ -2,12 +2,19 @@
 
 import argparse
 
-from toolkit.cli.startup import add_config_arguments, add_data_arguments, data_keywords, lasting_imports
+from toolkit.cli.startup import (
+    add_config_arguments,
+    add_data_arguments,
+    add_tile_argument,
+    data_keywords,
+    lasting_imports,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     add_data_arguments(parser)
+    add_tile_argument(parser)
     parser.add_argument(
         "--epochs",
         type=int,
@@ -25,4 +32,4 @@ def run(args: argparse.Namespace) -> None:
 
         from toolkit.engine import commands
 
-    commands.train(args.config, args.overrides, args.resume, data_keywords(args), args.epochs)
+    commands.train(args.config, args.overrides, args.resume, data_keywords(args), args.epochs, args.tile)

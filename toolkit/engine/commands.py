@@ -13,6 +13,7 @@ from toolkit.engine.assembly.config import check_overrides, load_config, runner_
 from toolkit.engine.assembly.own_data import count_in_epochs, measure_epoch, score_on, train_on
 from toolkit.engine.assembly.parts import dataset_names
 from toolkit.engine.hooks import Hook
+from toolkit.engine.inference.tiling import predict_on_tiles, train_on_tiles
 from toolkit.engine.inference.weights import load_weights, name_weights
 from toolkit.engine.runner import Runner
 from toolkit.engine.state.run_config import CONFIG
@@ -31,7 +32,12 @@ Data = Mapping[str, Any] | None
 
 
 def train(
-    config: str, overrides: Sequence[str], resume: bool, data: Data = None, epochs: int | None = None
+    config: str,
+    overrides: Sequence[str],
+    resume: bool,
+    data: Data = None,
+    epochs: int | None = None,
+    tile: int | None = None,
 ) -> None:
     """Train, keeping the log and the config in the output folder, and print the last validation."""
     by_iterations = any("max_iter" in override.partition("=")[0] for override in overrides)
@@ -47,6 +53,8 @@ def train(
     with _session(config, overrides, edit) as cfg:
         if epochs is not None:
             measure_epoch(cfg)
+        if tile is not None:
+            train_on_tiles(cfg, tile)
         runner = Runner.from_cfg(cfg, **{"resume": True} if resume else {})
         if runner.work_dir is None:
             raise ConfigError(
@@ -57,7 +65,13 @@ def train(
         _print(runner.results)
 
 
-def test(config: str, overrides: Sequence[str], checkpoint: str | None = None, data: Data = None) -> None:
+def test(
+    config: str,
+    overrides: Sequence[str],
+    checkpoint: str | None = None,
+    data: Data = None,
+    tile: int | None = None,
+) -> None:
     """Test `checkpoint`, or else the weights that the config stands for, and print the results."""
 
     def edit(cfg: Any) -> None:
@@ -65,6 +79,7 @@ def test(config: str, overrides: Sequence[str], checkpoint: str | None = None, d
             score_on(cfg, **data, keep_model=bool(checkpoint) or storage.is_folder(config))
 
     with _session(config, overrides, edit) as cfg:
+        predict_on_tiles(cfg, tile)
         runner = Runner.from_cfg(cfg)
         loaded = load_weights(runner, checkpoint, overrides)
         _print(runner.test())
@@ -78,6 +93,7 @@ def predictions_of_run(folder: str) -> dict[str, Any]:
     with _session(folder, ()) as cfg:
         if not (names := dataset_names(runner_arguments(cfg).get("test_dataloader"))):
             raise InputError(f"The config in {folder} has no dataloader.test.dataset.names to report on.")
+        predict_on_tiles(cfg, None)
         runner = Runner.from_cfg(cfg)
         name_weights(runner, load_weights(runner, None, ()))
         runner.register_hook(kept := _KeptResults())

@@ -96,3 +96,12 @@ def test_labels_are_never_overwritten():
     assert main(["predict", "config.py", "photos", "-o", "truth.json"]) == 1
     assert main(["predict", "config.py", "photos", "--to", "yolo", "-o", "photos"]) == 1
     assert Path("truth.json").read_text() == before
+
+
+def test_tiles_find_what_the_shrunken_image_hides():
+    small = ["model.least=100", "dataloader.test.mapper.augmentations.0.short_edge_length=30"]
+    assert len(Predictor("config.py", small)("photos/a.png")["instances"]) == 0
+    assert main(["predict", "config.py", "photos", *small, "--tile", "40", "--pictures", "drawn"]) == 0
+    results = json.loads(Path("predictions.json").read_text())
+    assert [one["category_name"] for one in results] == ["red", "blue"]
+    np.testing.assert_allclose([one["bbox"] for one in results], [box for _, box in BOXES.values()], atol=2)

@@ -54,6 +54,7 @@ from toolkit.data.transforms.geometric import (
 )
 from toolkit.data.transforms.geometry import Geometry, geometry_of, register_geometry
 from toolkit.data.transforms.mixing import CopyPaste, MixUp, Mosaic, Sample
+from toolkit.data.transforms.tiles import RandomTile
 from toolkit.data.transforms.transform import (
     AffineTransform,
     ColorTransform,
@@ -102,6 +103,7 @@ __all__ = [
     "RandomResize",
     "RandomRotation",
     "RandomSaturation",
+    "RandomTile",
     "Resize",
     "ResizeScale",
     "ResizeShortestEdge",

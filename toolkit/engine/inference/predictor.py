@@ -13,6 +13,7 @@ from toolkit.data import DatasetMapper, MetadataCatalog
 from toolkit.data.detection_utils import convert_PIL_to_numpy
 from toolkit.engine.assembly.config import check_overrides, load_config, runner_arguments
 from toolkit.engine.assembly.parts import Parts, dataset_names
+from toolkit.engine.inference.tiling import predict_on_tiles
 from toolkit.engine.inference.weights import load_weights, name_weights
 from toolkit.engine.runner import Runner
 from toolkit.engine.state.classes import classes_of
@@ -34,6 +35,7 @@ class Predictor:
         overrides: `key=value` changes to the config.
         checkpoint: by default the weights that `toolkit test` would choose.
         score_threshold: drop objects that score less.
+        tile: predict on tiles of this many pixels. By default as the run was trained, and 0 for none.
         options: how to decode files, by the names of `PixelRules`, such as "pixel_range".
 
     Attributes:
@@ -47,10 +49,12 @@ class Predictor:
         *,
         checkpoint: StrPath | None = None,
         score_threshold: float = 0.0,
+        tile: int | None = None,
         options: Mapping[str, str] | None = None,
     ) -> None:
         cfg = load_config(os.fspath(config), overrides)
         check_overrides(cfg, overrides)
+        predict_on_tiles(cfg, tile)
         arguments = runner_arguments(cfg)
         loader = arguments.get("test_dataloader")
         if not isinstance(loader, Mapping) or loader.get("mapper") is None:

@@ -66,7 +66,9 @@ def read_instances(
     scores = read_field(fields, "scores", image_id, (count,))
     columns: dict[str, Any] = {"scores": scores.astype(np.float64), "iscrowd": np.zeros(count, bool)}
     mask_areas = None
-    if "pred_masks" in fields:
+    if (rles := getattr(fields.get("pred_masks"), "rles", None)) is not None:
+        columns["rles"], mask_areas, columns["boxes"] = rles, rle.area(rles), rle.to_bbox(rles)
+    elif "pred_masks" in fields:
         masks = (
             read_field(fields, "pred_masks", image_id, (count, *size)) if count else np.zeros((0, 1, 1), bool)
         )
