@@ -28,6 +28,7 @@ from toolkit.engine.hooks import (
     TorchMemoryStats,
     TorchProfiler,
 )
+from toolkit.engine.inference.predictor import Predictor
 from toolkit.engine.launch import DEFAULT_TIMEOUT, launch
 from toolkit.engine.multitask.samplers import (
     AnnealingTaskSampler,
@@ -72,6 +73,7 @@ __all__ = [
     "PeriodicCheckpointer",
     "PeriodicWriter",
     "PreciseBN",
+    "Predictor",
     "ProportionalTaskSampler",
     "RunOptions",
     "Runner",

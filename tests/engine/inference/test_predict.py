@@ -8,7 +8,9 @@ from PIL import Image
 from toolkit.annotations import read_dataset
 from toolkit.cli import main
 from toolkit.data import DatasetCatalog, MetadataCatalog
-from toolkit.engine.inference import Predictor
+from toolkit.data.datasets import register_dataset
+from toolkit.engine import Predictor
+from toolkit.evaluation import evaluate_coco
 from toolkit.utils.errors import InputError
 
 CONFIG = """
@@ -39,6 +41,7 @@ def folder(tmp_path, monkeypatch):
         pixels = np.zeros((60, 80, 3), np.uint8)
         pixels[y : y + h, x : x + w, channel] = 255
         Image.fromarray(pixels).save(f"photos/{name}")
+        outline = [[x, y, x + w, y, x + w, y + h, x, y + h]]
         truth["images"].append({"id": number, "file_name": name, "height": 60, "width": 80})
         truth["annotations"].append(
             {
@@ -47,6 +50,7 @@ def folder(tmp_path, monkeypatch):
                 "category_id": 9 - channel,
                 "bbox": [x, y, w, h],
                 "area": w * h,
+                "segmentation": outline,
             }
         )
     Path("truth.json").write_text(json.dumps(truth))
@@ -105,3 +109,16 @@ def test_tiles_find_what_the_shrunken_image_hides():
     results = json.loads(Path("predictions.json").read_text())
     assert [one["category_name"] for one in results] == ["red", "blue"]
     np.testing.assert_allclose([one["bbox"] for one in results], [box for _, box in BOXES.values()], atol=2)
+
+
+def test_tiled_masks_are_scored():
+    truth = json.loads(Path("truth.json").read_text())
+    truth["categories"] = [{"id": 9 - n, "name": name} for n, name in enumerate(["red", "green", "blue"])]
+    Path("truth.json").write_text(json.dumps(truth))
+    DatasetCatalog.remove("painted")
+    register_dataset("painted", "truth.json", "photos")
+    assert main(["test", "config.py", "--tile", "30", "dataloader.evaluator.output_dir=scored"]) == 0
+    for task in ("bbox", "segm"):
+        assert evaluate_coco("truth.json", "scored/coco_instances_results.json", task).stats[
+            0
+        ] == pytest.approx(1)

@@ -28,8 +28,8 @@ class RandomTile(Augmentation):
             return NoOpTransform()
         sides = np.array(image.shape[1::-1])
         tile = np.minimum(sides, self.size)
-        low, high = np.zeros(2), sides - tile
+        low, high = np.zeros(2, int), sides - tile
         if boxes is not None and len(boxes) and np.random.random() < self.on_object:
-            centre = np.reshape(boxes[np.random.randint(len(boxes))], (2, 2)).mean(0) // 1
+            centre = np.reshape(boxes[np.random.randint(len(boxes))], (2, 2)).mean(0).astype(int)
             low, high = np.clip(centre - tile + 1, 0, high), np.clip(centre, 0, high)
         return CropTransform(*np.random.randint(low, high + 1).tolist(), *tile.tolist(), *sides.tolist())

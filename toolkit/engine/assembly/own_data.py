@@ -43,7 +43,7 @@ def train_on(cfg: Any, path: str, split: str | None = None, **reading: Any) -> N
     _name_in(cfg, ["train"], names[0])
     _name_in(cfg, ["test", "evaluator", "val", "val_evaluator", "val_loss"], names[1])
     LazyConfig.apply_overrides(cfg, cfg.get("trained_overrides", ()))
-    model = cfg.get("model") or {}
+    model: Any = cfg.get("model") or {}
     if "dataset_name" in model:
         model.dataset_name = names[0]
     if lazy(model).makes(Adapter) and model.get("dataset_name") and isinstance(model.get("model"), str):
@@ -78,8 +78,8 @@ def measure_epoch(cfg: Any) -> None:
     """Give an endless training loader the `iters_per_epoch` in which it serves as many images as it has."""
     train, loader = cfg.get("train") or cfg, (cfg.get("dataloader") or {}).get("train") or {}
     is_open = not train.get("iters_per_epoch") and "total_batch_size" in loader
-    if is_open and hasattr(dataset := instantiate(loader.dataset), "__len__"):
-        train.iters_per_epoch = math.ceil(len(dataset) / loader.total_batch_size)
+    if is_open and hasattr(dataset := instantiate(loader["dataset"]), "__len__"):
+        train.iters_per_epoch = math.ceil(len(dataset) / loader["total_batch_size"])
 
 
 def _find(splits: Sequence[str] | Mapping[str, Any], path: str, *kinds: str) -> str:
