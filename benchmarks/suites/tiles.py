@@ -141,7 +141,8 @@ def detr_on_sheets(count: int) -> Result:
     results = {
         "ours": [one for n, out in enumerate(ours()) for one in instances_to_coco_json(out["instances"], n)],
         "SAHI": records(sahi()),
-        "SAHI with NMS": records(sahi(postprocess_type="NMS", postprocess_match_metric="IOU")),
+        # At so low a threshold it chooses NMS, unless it is made to join boxes.
+        "SAHI joining boxes": records(sahi(force_postprocess_type=True)),
     }
     known = {category["id"] for category in truth["categories"]}
     figures = []
