@@ -164,3 +164,12 @@ def test_mask(seed):
 def test_masks_of_any_order_and_type(order, dtype):
     values = np.random.default_rng(0).integers(0, 3, (7, 9, 4))
     assert mask.encode(values.astype(dtype, order)) == real_mask.encode((values > 0).astype(np.uint8, "F"))
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"area": 1, "id": 7}, {"track": 3}, {"file_name": "a.jpg"}, {"ignore": 1}]
+)
+def test_box_results_lose_nothing_when_their_file_is_gone(more, tmp_path):
+    dataset, results = make_scenes(0)
+    results = [each | {"bbox": [v + 0.1 for v in each["bbox"]]} | more for each in only(results, "bbox")]
+    assert_equal(*(load(library, dataset, results, tmp_path)[1].dataset for library in (OURS, REAL)))

@@ -144,7 +144,7 @@ class COCO:
             file = PackedFile(resFile, results=True)
             if file.regular:
                 named = file.records("annotations").keys("image")
-                require_images(named[~np.isin(named, self.getImgIds())][:1].tolist(), ())
+                require_images(np.unique(named).tolist(), set(self.getImgIds()))
                 found._file, found._truth = file, self
                 return found
             resFile = file.load()
