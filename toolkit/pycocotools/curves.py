@@ -82,10 +82,10 @@ def _bits(outcomes: np.ndarray) -> np.ndarray:
 
 def summary(arrays: Mapping[str, Any], params: Params) -> Iterator[tuple[float, str]]:
     """Each of the 12 standard figures, or 10 for poses, with its line of text. -1 stands for undefined."""
-    thresholds = np.asarray(params.iouThrs)
+    thresholds, names = np.asarray(params.iouThrs), params.areaRngLbl[: len(params.areaRng)]
     for kind, iou, area, cap in _figures(params):
         values = arrays[kind.lower()]
-        values = values[..., [a for a, name in enumerate(params.areaRngLbl) if name == area], :]
+        values = values[..., [a for a, name in enumerate(names) if name == area], :]
         values = values[..., np.equal(params.maxDets, cap)][slice(None) if iou is None else thresholds == iou]
         defined = values[values > -1]
         figure = float(defined.mean()) if defined.size else -1.0
