@@ -158,8 +158,8 @@ def test_a_terminal_gets_progress_bars(capsys, monkeypatch):
         (["test", "config.py", "+trainer=joint"], "`trainer` is a lazy call"),
         (["test", "config.py", "model=resnet"], "model is a module"),
         (
-            ["train", "config.py", "train.output_dir=s3://bucket/run"],
-            "No store reads paths that begin with s3://",
+            ["train", "config.py", "train.output_dir=nowhere://bucket/run"],
+            "No store reads paths that begin with nowhere://",
         ),
         (["train", "config.py", "dataloader.evaluator=coco"], "unlike 'coco'"),
         (["train", "config.py", "dataloader.train=coco"], "iterable of batches"),

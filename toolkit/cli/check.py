@@ -6,6 +6,7 @@ import json
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.check.text import report_lines
 from toolkit.cli.reading import add_reading_arguments, reading_keywords
+from toolkit.utils.credentials import hide_credentials
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     report = check_dataset(args.path, **reading_keywords(args))
-    print(json.dumps(report.as_dict()) if args.json else "\n".join(report_lines(report)))
+    print(hide_credentials(json.dumps(report.as_dict()) if args.json else "\n".join(report_lines(report))))
     return 1 if report.count("error") else 0

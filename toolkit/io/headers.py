@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -32,9 +31,12 @@ def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
 def _read_header(path: str) -> tuple[int, int, int]:
     from toolkit.io.images import read_header  # Pillow is slow to import, and most datasets do without it.
 
-    with suppress(OSError, ValueError):
+    try:
         return read_header(path)
-    return 0, 0, 0
+    except ConnectionError:  # It says nothing about the image.
+        raise
+    except (OSError, ValueError):
+        return 0, 0, 0
 
 
 def read_sizes(names: Sequence[str], root: str = "") -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import IO
 from toolkit import _C
 from toolkit.io.partial import partial_file, partial_folder
 from toolkit.io.pipes import read_pipe
-from toolkit.io.store import Kind, Store
+from toolkit.io.store import Kind, Stamp, Store
 from toolkit.utils.threads import get_num_threads
 
 
@@ -35,6 +35,10 @@ class LocalStore(Store):
 
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb") if (piped := read_pipe(path)) is None else io.BytesIO(piped)
+
+    def stamp(self, path: str) -> Stamp:
+        status = os.stat(path)
+        return Stamp(status.st_size, f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}")
 
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
         contents, errors = _C.label_files.read_files(encode_paths(paths), get_num_threads())

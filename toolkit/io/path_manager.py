@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from iopath.common import file_io
 
-from toolkit.io.http import PREFIXES, HttpStore
+from toolkit.io.remote.http import PREFIXES, HttpStore
 from toolkit.io.storage import register_store
 from toolkit.io.store import Kind, Store
 from toolkit.utils.errors import InputError

@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any
 
-from toolkit.io.http import HttpStore
+from toolkit.io.archives.store import ENDINGS, ArchiveStore
 from toolkit.io.local import LocalStore
 from toolkit.io.pipes import read_pipe
+from toolkit.io.remote.fsspec_store import FsspecStore
+from toolkit.io.remote.http import HttpStore
 from toolkit.io.store import Store
 from toolkit.utils.errors import InputError
 
@@ -20,9 +22,13 @@ StrPath = str | os.PathLike[str]
 
 LOCAL = LocalStore()
 STORES: list[Store] = [LOCAL, HttpStore()]
-"""A path belongs to the first of these that holds it."""
+"""A path belongs to the first of these that holds it, unless it leads through an archive. fsspec is last."""
 
 _WEB_ADDRESS = re.compile(r"(?P<host>https?://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
+_IN_BUCKET = re.compile(
+    r"(?P<host>(?:s3a?|gc?s)://[^/]*|hf://(?:datasets/|spaces/)?[^/]*/?[^/]*)(?P<path>.*)(?P<query>)",
+    re.DOTALL,
+)
 
 
 def register_store(store: Store) -> None:
@@ -31,13 +37,31 @@ def register_store(store: Store) -> None:
 
 
 def store_of(path: str) -> Store:
+    if _ARCHIVES.holds(path):
+        return _ARCHIVES
     for store in STORES:
         if store.holds(path):
             return store
+    if _FSSPEC.holds(path):
+        return _FSSPEC
     raise InputError(
         f"No store reads paths that begin with {path.partition('://')[0]}://. Add one with "
         "toolkit.io.register_store, or register a handler on PathManager."
     )
+
+
+_ARCHIVES, _FSSPEC = ArchiveStore(store_of), FsspecStore()
+
+
+def _as_folder(path: StrPath) -> str:
+    """An archive is a file of its own store, and with a slash it is the folder of its members."""
+    path = os.fspath(path)
+    return f"{path}/" if path.lower().endswith(ENDINGS) and _ARCHIVES.holds(f"{path}/") else path
+
+
+def _below_host(path: StrPath) -> re.Match[str] | None:
+    """Nothing lies above a host, a bucket or a repository: what seems to lie beside one is a stranger's."""
+    return _WEB_ADDRESS.fullmatch(os.fspath(path)) or _IN_BUCKET.fullmatch(os.fspath(path))
 
 
 def is_local(path: StrPath) -> bool:
@@ -50,6 +74,8 @@ def absolute(path: StrPath) -> str:
     scheme, mark, rest = os.fspath(path).partition("://")
     if not mark:
         return os.path.abspath(path) if is_local(path) else os.path.normpath(path)
+    if parts := _below_host(path):
+        return parts["host"] + os.path.normpath("/" + parts["path"].lstrip("/")).rstrip("/") + parts["query"]
     place, mark, query = rest.partition("?")
     return f"{scheme}://{os.path.normpath(place) if place else ''}{mark}{query}"
 
@@ -61,10 +87,9 @@ def join(root: StrPath, name: str) -> str:
 
 def split(path: StrPath) -> tuple[str, str]:
     """The folder that holds `path`, and its name there. The folder of "data://a" is "data://"."""
-    if web := _WEB_ADDRESS.fullmatch(os.fspath(path)):
-        # Nothing lies above a host, and slashes in a query separate nothing.
-        folder, _, name = web["path"].rpartition("/")
-        return web["host"] + folder, name + web["query"]
+    if parts := _below_host(path):
+        folder, _, name = parts["path"].rpartition("/")  # Slashes in a query separate nothing.
+        return parts["host"] + folder, name + parts["query"]
     scheme, mark, rest = os.fspath(path).rpartition("://")
     folder, name = os.path.split(rest)
     return scheme + mark + folder, name
@@ -90,12 +115,13 @@ def is_file(path: StrPath) -> bool:
 
 
 def is_folder(path: StrPath) -> bool:
-    return store_of(path := os.fspath(path)).is_folder(path)
+    """Whether `path` can be listed. An archive is both a file and a folder."""
+    return store_of(path := _as_folder(path)).is_folder(path)
 
 
 def entries(folder: StrPath) -> tuple[list[str], list[str]]:
     """The sorted names of the files and of the folders in `folder`."""
-    files, folders = store_of(folder := os.fspath(folder)).entries(folder)
+    files, folders = store_of(folder := _as_folder(folder)).entries(folder)
     return sorted(files), sorted(folders)
 
 

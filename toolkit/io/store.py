@@ -9,12 +9,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 from toolkit.io.partial import cleaning_up, partial_folder
 from toolkit.utils.threads import map_in_threads
 
 Kind = Literal["file", "folder"]
+
+
+class Stamp(NamedTuple):
+    """A file's size, and a text that changes whenever its contents do, as far as the store can tell."""
+
+    size: int
+    version: str = ""
 
 
 class Store(ABC):
@@ -53,6 +60,11 @@ class Store(ABC):
             if start:
                 file.seek(start)
             return file.read() if stop is None else file.read(max(stop - start, 0))
+
+    def stamp(self, path: str) -> Stamp:
+        """It is asked of files that are then read by ranges, as archives are."""
+        with self.open(path) as file:
+            return Stamp(file.seek(0, os.SEEK_END))
 
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """The contents of each file, or why it could not be read."""

@@ -4,9 +4,14 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from toolkit.utils.credentials import hide_credentials
+
 
 class ToolkitError(Exception):
     """Something that the user can put right. The message names the cause and the remedy."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(hide_credentials(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(ToolkitError, ValueError):

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping
 from typing import IO
 
 from toolkit.io.storage import StrPath, open_log
+from toolkit.utils.credentials import hide_credentials
 
 _COLOURS = {logging.WARNING: "33", logging.ERROR: "31", logging.CRITICAL: "31"}
 _counts: Counter[Hashable] = Counter()
@@ -37,7 +38,7 @@ class _Handler(logging.StreamHandler):
             head += f" {record.levelname}"
         if self.color and self.stream.isatty():
             head = f"\x1b[{_COLOURS.get(record.levelno, '32')}m{head}\x1b[0m"
-        return f"{head} {super().format(record)}"
+        return f"{head} {hide_credentials(super().format(record))}"
 
     def close(self) -> None:
         if self.file:

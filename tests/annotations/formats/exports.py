@@ -85,6 +85,6 @@ UNREAD = {
     "wider-face": {"wider_face_val_bbx_gt.txt": "0--Parade/a.jpg\n1\n10 20 40 40 0 0 0 0 0 0\n"},
     "tfrecord": {"train.tfrecord": b"\x08\0\0\0"},
     "parquet": {"data/train-00000.parquet": b"PAR1\x15"},
-    "archive": {"export.tar": b"a.json" + bytes(600)},
+    "archive": {"export.tar.gz": b"\x1f\x8b\x08"},
     "other-table": {"labels.csv": "image,x,y,w,h\na.jpg,10,20,40,40\n"},
 }

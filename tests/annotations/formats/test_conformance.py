@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -149,6 +150,19 @@ def test_another_store_is_read_and_checked_like_a_folder(tmp_path, stores, name,
         for path, read in ((remote, table), (local, local_table))
     ]
     assert reports[0].partition('"format"')[2] == reports[1].partition('"format"')[2]
+
+
+@pytest.mark.parametrize(("kind", "within"), [("zip", "."), ("zip", "sample"), ("tar", "sample")])
+@pytest.mark.parametrize("name", READERS)
+def test_an_archive_is_read_checked_and_converted_like_a_folder(tmp_path, name, kind, within):
+    folder = sample(name, tmp_path)
+    archive = shutil.make_archive(tmp_path / "packed", kind, folder if within == "." else tmp_path, within)
+    shutil.rmtree(folder)
+    table = read_dataset(archive)
+    assert objects(table) == expected(name) and table.image_root.startswith(archive)
+    assert check_dataset(archive, table.image_root).as_dict()["problems"] == []
+    convert_dataset(archive, tmp_path / "out", "coco")
+    assert check_dataset(tmp_path / "out", tmp_path / "out/images").count("error") == 0
 
 
 @pytest.mark.parametrize("prefix", PREFIXES)

@@ -105,10 +105,10 @@ class Parquet(_Unread):
 
 
 class Archive(_Unread):
-    title, file_kind = "zip or tar", "archives"
+    title, file_kind = "packed", "archives"
     endings = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
     in_folder = Evidence.POSSIBLE
-    remedy = "Unpack them, and name the folder."
+    remedy = "Name one .zip or .tar file, which is read in place. Unpack any other kind."
 
 
 class OtherTable(_Unread):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from toolkit.engine.runner import Runner
 from toolkit.engine.state.work_dir import initial_weights_of
 from toolkit.io.storage import StrPath
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def _means_the_run(runner: Runner, last: str, overrides: Sequence[str]) -> bool:
     if not (initial := runner.options.init_checkpoint) or _same_path(initial, last):
         return True
     typed = any(override.partition("=")[0].endswith("init_checkpoint") for override in overrides)
-    began_there = _same_path(initial, initial_weights_of(last))
+    began_there = _same_path(hide_credentials(str(initial)), hide_credentials(initial_weights_of(last)))
     if typed == began_there:
         raise InputError(
             f"train.init_checkpoint is {initial}, and train.output_dir holds a run that "

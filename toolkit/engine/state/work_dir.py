@@ -21,6 +21,7 @@ from toolkit.engine.state.run_config import CONFIG
 from toolkit.io import storage
 from toolkit.io.storage import StrPath
 from toolkit.utils import comm, events
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import unknown_name
 
 logger = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ class WorkDir:
         self._checkpointer = DetectionCheckpointer(model, path or "")
         self.best: float | None = None
         self.validations_since_best = 0
-        self._init_checkpoint = os.fspath(options.init_checkpoint or "")
+        self._init_checkpoint = hide_credentials(os.fspath(options.init_checkpoint or ""))
 
     def last_checkpoint(self) -> str | None:
         """Where to resume from, as rank 0 sees it. All ranks call it."""

@@ -10,13 +10,14 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
-from toolkit.io.store import Kind, Store
+from toolkit.io.remote.retries import retried
+from toolkit.io.store import Kind, Stamp, Store
 from toolkit.utils.lazy import LazyLogger
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
 
-    from toolkit.io.downloads import Download
+    from toolkit.io.remote.downloads import Download
 
 logger = LazyLogger(__name__)
 
@@ -33,13 +34,19 @@ class HttpStore(Store):
         return path.startswith(PREFIXES)
 
     def kind(self, path: str) -> Kind | None:
+        def ask() -> None:
+            try:
+                self._read_once(path, 0, 1)  # Signed addresses refuse HEAD.
+            except ConnectionError:
+                if not _download(path).latest():
+                    raise
+
         try:
-            self.read(path, 0, 1)  # Signed addresses refuse HEAD.
+            retried(ask)
         except FileNotFoundError:
             return None
         except ConnectionError:
-            if not _download(path).latest():
-                raise
+            raise
         except OSError:
             pass  # Opening it tells why it is refused.
         return "file"
@@ -58,6 +65,20 @@ class HttpStore(Store):
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
         if stop is not None and stop <= start:
             return b""
+        return retried(partial(self._read_once, path, start, stop))
+
+    def stamp(self, path: str) -> Stamp:
+        def ask() -> Stamp:
+            with _get(path, {"Range": "bytes=0-0"}) as response:
+                size = response.headers.get("Content-Range", "").rpartition("/")[2]
+                version = f"{response.headers['ETag']} {response.headers['Last-Modified']}"
+            if not size.isdecimal():
+                raise OSError(errno.ENOTSUP, "the server sends no parts of files. Download it", _shown(path))
+            return Stamp(int(size), version)
+
+        return retried(ask)
+
+    def _read_once(self, path: str, start: int, stop: int | None) -> bytes:
         span = f"bytes={start}-{'' if stop is None else stop - 1}"
         with _get(path, {"Range": span} if start or stop else {}) as response:
             if response.status == _PAST_THE_END:
@@ -71,6 +92,9 @@ class HttpStore(Store):
 
     def local_path(self, path: str) -> str:
         """A copy that is kept while the server says that the file is unchanged, or cannot be reached."""
+        return retried(partial(self._download_once, path))
+
+    def _download_once(self, path: str) -> str:
         download = _download(path)
 
         def fetch(response: "HTTPResponse", file: IO[bytes]) -> None:
@@ -127,7 +151,7 @@ def _get(url: str, headers: dict[str, str]) -> Iterator["HTTPResponse"]:
     except HTTPError as error:
         number = (
             errno.ECONNREFUSED
-            if error.code >= 500 or error.code == 429
+            if error.code >= 500 or error.code in (408, 429)
             else _ERRORS.get(error.code, errno.EIO)
         )
         raise OSError(number, f"the server answers {error.code} {error.reason}", _shown(url)) from None
@@ -156,7 +180,7 @@ def _version(response: "HTTPResponse") -> str | None:
 
 
 def _download(url: str) -> "Download":
-    from toolkit.io.downloads import Download
+    from toolkit.io.remote.downloads import Download
 
     return Download(url, os.path.basename(urlsplit(url).path))
 

@@ -2,58 +2,21 @@
 
 import json
 import os
-import socket
-import threading
+import shutil
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
 
+from tests.annotations.files import coco, objects, write
 from toolkit.annotations import read_dataset
 from toolkit.checkpoint import DetectionCheckpointer
+from toolkit.cli import main
+from toolkit.config import LazyConfig
 from toolkit.io import storage
 from toolkit.utils.file_io import PathManager
-
-
-class Handler(SimpleHTTPRequestHandler):
-    def do_GET(self):
-        self.server.logins.append(self.headers["Authorization"])
-        if self.server.status:
-            return self.send_error(self.server.status)
-        if not (self.server.ranges and (span := self.headers["Range"])):
-            return super().do_GET()
-        start, last = span.removeprefix("bytes=").split("-")
-        data = Path(self.translate_path(self.path)).read_bytes()[int(start) : int(last or 1 << 40) + 1]
-        self.send_response(206 if data else 416)
-        self.end_headers()
-        self.wfile.write(data)
-
-    def copyfile(self, source, target):
-        target.write(source.read(self.server.cut))
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOOLKIT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "*")
-    look_up = socket.getaddrinfo
-    monkeypatch.setattr(
-        socket,
-        "getaddrinfo",
-        lambda host, *a: look_up(host, *a) if host == "127.0.0.1" else pytest.fail(host),
-    )
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.status, server.ranges, server.cut, server.logins = None, False, -1, []
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+from toolkit.utils.logger import setup_logger
 
 
 @pytest.mark.parametrize("query", ["", "?from=https://a//b"])
@@ -113,7 +76,7 @@ def test_a_broken_download_is_an_error_that_shows_no_secret(server, tmp_path, re
     with pytest.raises(ConnectionError) as raised:
         read(server.url.replace("//", "//me:secret@") + "/a?token=secret")
     assert raised.value.filename == f"{server.url}/a" and "secret" not in str(raised.value)
-    assert server.logins == ["Basic bWU6c2VjcmV0"]
+    assert server.logins == ["Basic bWU6c2VjcmV0"] * 5
     assert {path.name for path in tmp_path.glob("cache/*/*/*")} <= {".lock"}
 
 
@@ -124,3 +87,56 @@ def test_a_dataset_with_its_images_and_rules(server, tmp_path):
     Image.new("L", (5, 3)).save(tmp_path / "a.png")
     table = read_dataset(f"{server.url}/a.json", server.url)
     assert table.images.widths.tolist() == [5] and table.pixel_rules.pixel_range == (0, 9)
+
+
+@pytest.mark.parametrize("fault", [500, 503, 429, 408, "late", "dropped"])
+@pytest.mark.parametrize("read", [storage.read_bytes, storage.local_path, storage.is_file])
+def test_faults_are_retried_a_bounded_number_of_times(server, tmp_path, delays, monkeypatch, fault, read):
+    monkeypatch.setattr("toolkit.io.remote.http.TIMEOUT_SECONDS", 0.1 if fault == "late" else 30)
+    (tmp_path / "a").write_bytes(b"0123")
+    server.faults = [fault] * 9
+    with pytest.raises(ConnectionError, match="5 attempts") as raised:
+        read(f"{server.url}/a")
+    assert raised.value.filename == f"{server.url}/a"
+    assert [0.25 <= delay / 2**n <= 0.5 for n, delay in enumerate(delays)] == [True] * 4
+    server.faults = [fault]
+    assert read(f"{server.url}/a") and not server.faults
+
+
+@pytest.mark.parametrize("status", [400, 403, 404])
+def test_a_refusal_is_not_retried(server, status):
+    server.status = status
+    with pytest.raises(OSError, match=str(status)):
+        storage.read_bytes(f"{server.url}/a")
+    assert len(server.logins) == 1
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_an_archive_is_read_by_ranges_and_anew_once_it_has_changed(server, tmp_path, kind):
+    url, server.ranges = f"{server.url}/set.{kind}", True
+    for name in ("cat", "a bird"):
+        files = {"labels.json": coco((1, 1, [1, 2, 3, 4]), classes=[name]), "images/a.jpg": (200, 100)}
+        shutil.make_archive(tmp_path / "set", kind, write(tmp_path / "set", files))
+        server.faults = [None, 503, "dropped"] * 3
+        table = read_dataset(url)
+        assert objects(table) == [("a.jpg", name, 1, 2, 3, 4)] and table.image_root == f"{url}/images"
+    server.faults, server.logins = [], []
+    assert storage.read_bytes(f"{url}/images/a.jpg") == (tmp_path / "set/images/a.jpg").read_bytes()
+    assert len(server.logins) == 1
+    server.ranges = False
+    with pytest.raises(OSError, match="sends no parts"):
+        read_dataset(url)
+
+
+def test_credentials_reach_no_message_log_or_config(server, tmp_path, capsys):
+    url = server.url.replace("//", "//me:s3cr3t@") + "/a.json?X-Amz-Signature=s3cr3t&page=2"
+    assert main(["check", url]) == 1
+    write(tmp_path, {"a.json": coco((1, 1, [1, 2, 3, 4]))})
+    main(["check", url])
+    main(["check", url, "--json"])
+    setup_logger(name="credentials").info("Loading %s.", url)
+    LazyConfig.save({"weights": url, "more": [url]}, str(tmp_path / "config.yaml"))
+    shown = "".join(capsys.readouterr())
+    assert "s3cr3t" not in shown + (tmp_path / "config.yaml").read_text() and "/a.json" in shown
+    saved = LazyConfig.load(str(tmp_path / "config.yaml"))
+    assert saved.weights == saved.more[0] == url.replace("s3cr3t", "HIDDEN")

@@ -1,0 +1,1 @@
+"""Files that hold files, read in place as if they were folders."""

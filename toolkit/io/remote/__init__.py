@@ -1,0 +1,1 @@
+"""Stores behind a network, and what they share."""

@@ -1,0 +1,157 @@
+"""Object stores, and whatever else fsspec has a file system for."""
+
+import errno
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from toolkit.io.partial import partial_file
+from toolkit.io.remote.retries import retried
+from toolkit.io.store import Kind, Stamp, Store
+from toolkit.utils.credentials import hide_credentials
+from toolkit.utils.errors import InputError
+
+_T = TypeVar("_T")
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub"}
+# They have no folders, and asking for one may create a bucket.
+_OBJECT_STORES = {*_EXTRAS, "az", "abfs", "abfss"}
+_FINAL_ERRORS = {
+    FileNotFoundError: errno.ENOENT,
+    PermissionError: errno.EACCES,
+    IsADirectoryError: errno.EISDIR,
+    NotADirectoryError: errno.ENOTDIR,
+    NotImplementedError: errno.ENOTSUP,
+    ValueError: errno.EINVAL,
+    TypeError: errno.EINVAL,
+}
+
+
+class FsspecStore(Store):
+    """Credentials come from the environment or fsspec's configuration, and never from a path.
+
+    It keeps no client and no listing. fsspec keeps a client for each process, so forks get their own.
+    """
+
+    def holds(self, path: str) -> bool:
+        import fsspec
+
+        return _scheme(path) in fsspec.registry or _scheme(path) in fsspec.available_protocols()
+
+    def kind(self, path: str) -> Kind | None:
+        try:
+            info = _ask(path, lambda system, name: system.info(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return "folder" if info["type"] == "directory" else "file"
+
+    def entries(self, folder: str) -> tuple[list[str], list[str]]:
+        def below(system: Any, name: str) -> list[dict[str, Any]]:
+            # Consoles mark a folder with an empty object of its name.
+            listed = system.ls(name, detail=True)
+            return [info for info in listed if info["name"].strip("/") != name.strip("/")]
+
+        files: list[str] = []
+        folders: list[str] = []
+        for info in _ask(folder, below):
+            name = os.path.basename(info["name"].rstrip("/"))
+            (folders if info["type"] == "directory" else files).append(name)
+        return files, folders
+
+    def open(self, path: str) -> IO[bytes]:
+        return io.BytesIO(self.read(path))
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        if stop is not None and stop <= start:
+            return b""
+        try:
+            is_part = bool(start or stop)
+            return _ask(
+                path, lambda system, name: system.cat_file(name, start=start or None, end=stop), is_part
+            )
+        except OSError as error:
+            # S3 refuses a range that begins at the end, as any of an empty file does.
+            if error.errno == errno.EINVAL and start >= self.stamp(path).size:
+                return b""
+            raise
+
+    def stamp(self, path: str) -> Stamp:
+        return _ask(path, lambda system, name: Stamp(system.size(name), str(system.ukey(name))))
+
+    @contextmanager
+    def write(self, path: str) -> Iterator[IO[bytes]]:
+        """The file is written on this machine first, so that a failed upload can be repeated."""
+        import tempfile
+
+        with partial_file(Path(tempfile.gettempdir())) as file:
+            yield file
+            file.flush()
+            self.make_folder(os.path.dirname(path))
+            _ask(path, lambda system, name: system.put_file(file.name, name))
+            os.remove(file.name)
+
+    def remove(self, path: str) -> None:
+        _ask(path, lambda system, name: system.rm_file(name))
+
+    def make_folder(self, path: str) -> None:
+        if _scheme(path) not in _OBJECT_STORES:
+            _ask(path, lambda system, name: system.makedirs(name, exist_ok=True))
+
+
+def _scheme(path: str) -> str:
+    return path.partition("://")[0]
+
+
+def _ask(path: str, request: Callable[[Any, str], _T], is_part: bool = False) -> _T:
+    """`request(file system, name there)`, with retries. Clients' own errors become OSErrors with the path."""
+
+    def attempt() -> _T:
+        try:
+            return request(*_file_system(path, is_part))
+        except InputError:
+            raise
+        except Exception as error:
+            number = _error_number(error)
+            cause = os.strerror(number) if number == errno.ENOENT else hide_credentials(str(error))
+            raise OSError(number, cause.rstrip(".") or type(error).__name__, path) from None
+
+    return retried(attempt)
+
+
+def _error_number(error: Exception) -> int:
+    """Whatever is not known to be final is a failed connection."""
+    if "Credentials" in type(error).__name__:  # botocore's and Google's have no standard base class
+        return errno.EACCES
+    if getattr(error, "errno", None) == errno.EINVAL:
+        return errno.EINVAL
+    final = (number for kind, number in _FINAL_ERRORS.items() if isinstance(error, kind))
+    return next(final, errno.ECONNABORTED)
+
+
+def _file_system(path: str, is_part: bool) -> tuple[Any, str]:
+    import fsspec
+
+    if hide_credentials(path) != path:
+        raise InputError(
+            f"{path}: take the credentials out of the path, and give them in the environment or in "
+            "fsspec's configuration."
+        )
+    scheme = _scheme(path)
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if is_s3 := _EXTRAS.get(scheme) == "s3":
+        # The retries of botocore and of s3fs would multiply with ours.
+        config: dict[str, Any] = {"retries": {"total_max_attempts": 1}}
+        if is_part:  # Some servers send the checksum of the whole object with a part of it.
+            config["response_checksum_validation"] = "when_required"
+        options["config_kwargs"] = config | fsspec.config.conf.get(scheme, {}).get("config_kwargs", {})
+    try:
+        system, name = fsspec.url_to_fs(path, **options)
+    except ImportError as error:
+        remedy = f'Run: pip install "detection-toolkit[{_EXTRAS[scheme]}]"' if scheme in _EXTRAS else error
+        raise InputError(f"Paths that begin with {scheme}:// need another package. {remedy}") from None
+    if is_s3:
+        system.retries = 1
+    return system, name
