@@ -19,12 +19,15 @@ from toolkit.utils import comm
 
 
 @pytest.fixture
-def install():
+def install(monkeypatch):
     def of_that_name():
         return {name: module for name, module in sys.modules.items() if name.split(".")[0] == "pycocotools"}
 
     real = of_that_name()
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     yield pycocotools.install
+    for name in of_that_name():
+        del sys.modules[name]
     sys.modules.update(real)
 
 
