@@ -15,6 +15,7 @@ from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.cli import main
 from toolkit.config import LazyConfig
 from toolkit.io import storage
+from toolkit.io.remote import http
 from toolkit.utils.file_io import PathManager
 from toolkit.utils.logger import setup_logger
 
@@ -140,3 +141,13 @@ def test_credentials_reach_no_message_log_or_config(server, tmp_path, capsys):
     assert "s3cr3t" not in shown + (tmp_path / "config.yaml").read_text() and "/a.json" in shown
     saved = LazyConfig.load(str(tmp_path / "config.yaml"))
     assert saved.weights == saved.more[0] == url.replace("s3cr3t", "HIDDEN")
+
+
+def test_detectron2_paths_lead_to_its_server(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(http, "DETECTRON2_ADDRESS", f"{server.url}/zoo/")
+    saved, model = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    DetectionCheckpointer(saved, tmp_path / "zoo/ImageNet").save("net")
+    DetectionCheckpointer(model).load("detectron2://ImageNet/net.pth")
+    assert torch.equal(model.weight, saved.weight)
+    assert os.path.isfile(PathManager.get_local_path("detectron2://ImageNet/net.pth"))
+    assert not PathManager.exists("detectron2://ImageNet/other.pth")

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 logger = LazyLogger(__name__)
 
-PREFIXES = ("http://", "https://")
+PREFIXES = ("http://", "https://", "detectron2://")
+DETECTRON2_ADDRESS = "https://dl.fbaipublicfiles.com/detectron2/"
+"""What "detectron2://" stands for."""
 TIMEOUT_SECONDS = 30
 _ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _PAST_THE_END = 416
@@ -130,6 +132,8 @@ def _get(url: str, headers: dict[str, str]) -> Iterator["HTTPResponse"]:
     from urllib.error import HTTPError, URLError
     from urllib.request import Request, build_opener
 
+    if url.startswith("detectron2://"):
+        url = DETECTRON2_ADDRESS + url.partition("://")[2]
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     address = quote(parts._replace(netloc=host).geturl(), safe="%/:=&?~#+!$,;'@()*[]")
