@@ -69,7 +69,8 @@ class PackedFile:
     def _parse(self) -> Document:
         if not self._text:
             return parse(self.name, self.name, self._fields, results=self.results, recorded_areas=False)
-        options = _C.json.Options(self.results, *(each in self._fields for each in FIELDS), not self.results)
+        masks, keypoints, extras = (each in self._fields for each in FIELDS)
+        options = _C.json.Options(self.results, masks, keypoints, extras, not self.results)
         return _C.json.read_bytes(self._text, options, get_num_threads(), CHUNK_BYTES)
 
     def _has_only_boxes(self) -> bool:
