@@ -12,8 +12,9 @@ from toolkit.config.instantiate import build_child, key_path
 from toolkit.data import MetadataCatalog
 from toolkit.engine.assembly.build import EVALUATORS, lazy_loader
 from toolkit.engine.assembly.calls import Ready, lazy, lazy_list
-from toolkit.modeling import BaseModel, BaseTTAModel, DetectionTTA
+from toolkit.modeling import BaseTTAModel, DetectionTTA
 from toolkit.modeling.adapters.base import Adapter
+from toolkit.modeling.samples import takes_lists
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import derive_seed, equal_seeds, separate_rng
 
@@ -31,7 +32,7 @@ class Parts:
     ) -> None:
         self._model, self._seed = model, seed
         self._tta = None if tta is None else lazy(tta, MODELS, default=DetectionTTA)
-        self._takes_lists = not isinstance(model, BaseModel) or getattr(model, "takes_lists", False)
+        self._takes_lists = takes_lists(model)
         self._loader_specs = loaders
         self._loader_calls = {split: lazy_loader(spec) for split, spec in loaders.items() if spec is not None}
         self._evaluator_calls = {
