@@ -47,20 +47,17 @@ def read_batch(preds: Dicts, target: Dicts, protocols: Collection[Protocol], box
     if len(preds) != len(target):
         raise InputError(f"preds has {len(preds)} images, but target has {len(target)}.")
     sizes = [(0, 0)] * len(target)
-    objects, object_pixels = truth.shapes(protocols, box_format, sizes)
-    predictions, predicted_pixels = found.shapes(protocols, box_format, sizes)
-    labels, rows = np.unique(np.concatenate([objects.category, predictions.category]), return_inverse=True)
-    rows = rows.astype(np.int32)
+    known, object_pixels = truth.shapes(protocols, box_format, sizes)
+    guessed, predicted_pixels = found.shapes(protocols, box_format, sizes)
+    labels = np.unique(np.concatenate([known["category"], guessed["category"]]))
+    for columns in (known, guessed):
+        columns["category"] = labels.searchsorted(columns["category"]).astype(np.int32)
 
     stated = truth.column("area", optional=True)
-    objects = replace(
-        objects,
-        category=rows[: len(objects)],
-        areas=np.where(stated > 0, stated, objects.areas if object_pixels is None else object_pixels),
-        iscrowd=truth.column("iscrowd", optional=True) != 0,
-    )
+    known["areas"] = np.where(stated > 0, stated, known["areas"] if object_pixels is None else object_pixels)
+    objects = Annotations(**known, iscrowd=truth.column("iscrowd", optional=True) != 0)
     scores = found.column("scores").astype(np.float64)
-    predictions = replace(predictions, category=rows[len(objects) :], scores=scores)
+    predictions = Annotations(**guessed, iscrowd=np.zeros(len(scores), bool), scores=scores)
     by_mask = predictions if predicted_pixels is None else replace(predictions, areas=predicted_pixels)
     pictures = [
         Picture(_image_id(item), str(item.get("file_name", "")), *size)
@@ -82,8 +79,8 @@ class _Side:
 
     def shapes(
         self, protocols: Collection[Protocol], box_format: str, sizes: list[tuple[int, int]]
-    ) -> tuple[Annotations, np.ndarray | None]:
-        """The rows with their labels as `category`, and the areas of any masks. Masks fill in `sizes`."""
+    ) -> tuple[dict[str, Any], np.ndarray | None]:
+        """Columns with the labels as "category", and the areas of any masks. Masks fill in `sizes`."""
         by_type = {protocol.iou_type: protocol for protocol in protocols}
         columns: dict[str, Any] = {}
         pixels = None
@@ -100,9 +97,8 @@ class _Side:
         if labels.dtype.kind == "f" and (labels % 1).any():
             raise InputError(f'The "labels" of {self.name} must be whole numbers.')
         sides = columns.get("rotated", columns["boxes"])
-        image = np.repeat(np.arange(len(self.items), dtype=np.int32), self.counts)
-        columns |= {"areas": sides[:, 2] * sides[:, 3], "iscrowd": np.zeros(self.total, bool)}
-        return Annotations(image, labels.astype(np.int64), **columns), pixels
+        columns["image"] = np.arange(len(self.items), dtype=np.int32).repeat(self.counts)
+        return columns | {"category": labels.astype(np.int64), "areas": sides[:, 2] * sides[:, 3]}, pixels
 
     def column(self, key: str, *shape: int, optional: bool = False) -> np.ndarray:
         """The finite (N, *shape) values of all images. An `optional` key is 0 where it is absent."""
