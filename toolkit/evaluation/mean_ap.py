@@ -181,7 +181,8 @@ class MeanAveragePrecision(Metric):
         return merge(parts, self.protocols[kind], {0: "all"} if pooled else self.class_names)
 
     def _figures(self, ranks: list[list[Any]]) -> dict[str, Any]:
-        figures, pooled = {}, self.average == "micro"
+        figures: dict[str, Any] = {}
+        pooled = self.average == "micro"
         for kind, protocol in self.protocols.items():
             result = self._merge(ranks, kind, pooled)
             own = {name: _tensor(value) for name, value in _means(result).items()}

@@ -57,8 +57,8 @@ def merge(
         return {"image": image.astype(np.int32), "category": category.astype(np.int32)}
 
     objects, counts = concatenate([part.objects for part in parts]), [len(part.objects) for part in parts]
-    columns = renumbered(objects, counts) | {"ids": np.arange(1, len(objects) + 1)}
-    objects, first_object = replace(objects, scores=None, **columns), offsets_of(counts)[:-1]
+    objects = replace(objects, ids=np.arange(1, len(objects) + 1), scores=None, **renumbered(objects, counts))
+    first_object = offsets_of(counts)[:-1]
     records, counts = Records.merge([part.records for part in parts]), [len(p.records.image) for p in parts]
     partner = np.where(records.partner < 0, -1, records.partner + np.repeat(first_object, counts))
     records = records._replace(partner=partner.astype(np.int32), **renumbered(records, counts))
