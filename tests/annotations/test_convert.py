@@ -219,7 +219,7 @@ def test_a_failure_leaves_nothing_behind(tmp_path, monkeypatch):
 def test_the_command(tmp_path, capsys):
     source = str(write(tmp_path, {"a.json": BOXES}) / "a.json")
     assert main(["convert", source, str(tmp_path / "out")]) == 1
-    assert "--to coco or voc or yolo" in capsys.readouterr().err
+    assert "--to coco or parquet or tar or voc or yolo" in capsys.readouterr().err
     assert main(["convert", source, str(tmp_path / "out"), "--to", "yolo"]) == 0
     output = capsys.readouterr().out
     assert "3 images and 2 annotations from COCO" in output and "lost their ids" in output

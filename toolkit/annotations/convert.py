@@ -11,7 +11,7 @@ from pathlib import PurePath
 import numpy as np
 
 from toolkit.annotations.classes import renumber_classes
-from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
+from toolkit.annotations.dataset import as_path, choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.formats.common.writing import Output
 from toolkit.annotations.formats.interface import Format
 from toolkit.annotations.formats.registry import get_format, writable_formats
@@ -65,6 +65,7 @@ def convert_dataset(
     """
     if task is not None and task not in TASKS:
         raise unknown_name("task", task, TASKS)
+    path = as_path(path)
     writer, target = _writer(to, os.fspath(output)), _resolved(output)
     is_file = os.fspath(output).lower().endswith(writer.single_file)
     _require_free(_resolved(path), target, is_file and overwrite, is_file)

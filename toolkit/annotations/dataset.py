@@ -1,6 +1,7 @@
 """Read a dataset or predictions from a path, whatever the format."""
 
 import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,7 +39,7 @@ def read_dataset(
     """Read ground truth in any known format.
 
     Args:
-        path: a dataset's file, config or folder (see docs/formats.md), or parsed COCO JSON.
+        path: a file, config or folder (see docs/formats.md), parsed COCO JSON or a `datasets.Dataset`.
         images: the folder of the images. By default the usual places beside the annotations are tried.
         split: which one to read, where `path` has several.
         fields: which of "masks", "keypoints" and "extras" are needed.
@@ -48,6 +49,7 @@ def read_dataset(
     Raises:
         InputError: naming the file, the record and the remedy.
     """
+    path = as_path(path)
     if not isinstance(path, str | os.PathLike):
         return read_coco(path, image_root=images, fields=fields)
     layout = find_layout(path, images, format=format, options=options)
@@ -79,6 +81,16 @@ def read_predictions(
         )
     reader, claim = found
     return reader.read_predictions(source, claim.files, table, fields)
+
+
+def as_path(source: Any) -> Any:
+    """The path at which a `datasets.Dataset` is served from now on. Anything else is returned as it is."""
+    if not isinstance(source, getattr(sys.modules.get("datasets"), "Dataset", ())):
+        return source
+    from toolkit.annotations.formats.shards.in_memory import DatasetStore
+
+    storage.register_store(store := DatasetStore(source))
+    return store.root
 
 
 def find_layout(

@@ -26,7 +26,7 @@ STORES: list[Store] = [LOCAL, HttpStore()]
 
 _WEB_ADDRESS = re.compile(r"(?P<host>https?://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
 _IN_BUCKET = re.compile(
-    r"(?P<host>(?:s3a?|gc?s)://[^/]*|hf://(?:datasets/|spaces/)?[^/]*/?[^/]*)(?P<path>.*)(?P<query>)",
+    r"(?P<host>(?:s3a?|gc?s|dataset)://[^/]*|hf://(?:datasets/|spaces/)?[^/]*/?[^/]*)(?P<path>.*)(?P<query>)",
     re.DOTALL,
 )
 
@@ -37,8 +37,8 @@ def register_store(store: Store) -> None:
 
 
 def store_of(path: str) -> Store:
-    if _ARCHIVES.holds(path):
-        return _ARCHIVES
+    if ARCHIVES.holds(path):
+        return ARCHIVES
     for store in STORES:
         if store.holds(path):
             return store
@@ -50,13 +50,13 @@ def store_of(path: str) -> Store:
     )
 
 
-_ARCHIVES, _FSSPEC = ArchiveStore(store_of), FsspecStore()
+ARCHIVES, _FSSPEC = ArchiveStore(store_of), FsspecStore()
 
 
 def _as_folder(path: StrPath) -> str:
     """An archive is a file of its own store, and with a slash it is the folder of its members."""
     path = os.fspath(path)
-    return f"{path}/" if path.lower().endswith(ENDINGS) and _ARCHIVES.holds(f"{path}/") else path
+    return f"{path}/" if path.lower().endswith(ENDINGS) and ARCHIVES.holds(f"{path}/") else path
 
 
 def _below_host(path: StrPath) -> re.Match[str] | None:

@@ -158,6 +158,10 @@ def test_an_archive_is_read_checked_and_converted_like_a_folder(tmp_path, name, 
     folder = sample(name, tmp_path)
     archive = shutil.make_archive(tmp_path / "packed", kind, folder if within == "." else tmp_path, within)
     shutil.rmtree(folder)
+    if kind == "zip" and name in ("tar", "parquet"):
+        with pytest.raises(OSError, match="compressed within another archive"):
+            read_dataset(archive)
+        return
     table = read_dataset(archive)
     assert objects(table) == expected(name) and table.image_root.startswith(archive)
     assert check_dataset(archive, table.image_root).as_dict()["problems"] == []

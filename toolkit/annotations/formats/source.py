@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from toolkit.annotations.formats.common.folders import Tree
+from toolkit.annotations.formats.common.patterns import matching_shards
 from toolkit.io import storage
 from toolkit.utils.errors import InputError
 
@@ -18,6 +19,7 @@ class Source:
         path: as the user gave it.
         root: the absolute folder: `path` itself, or the one that holds it.
         file: the name in `root` of the file that was named, or None if a folder was.
+        matches: the names in `root` of the shards, if `path` is a pattern. `file` is then the first.
         images: the folder of the images, if the user named one.
         options: the user's values for the format's `options`.
     """
@@ -29,9 +31,13 @@ class Source:
         self.tree = Tree()
         self.root = storage.absolute(path)
         self.file: str | None = None
+        self.matches: list[str] = []
         if not storage.exists(path):
-            raise InputError(f"{self.path}: there is no such file or folder. Check the path.")
-        if not storage.is_folder(path):
+            self.matches = matching_shards(self.path)
+            if not self.matches:
+                raise InputError(f"{self.path}: there is no such file or folder. Check the path.")
+            self.root, self.file = storage.parent(self.root), self.matches[0]
+        elif not storage.is_folder(path):
             self.root, self.file = storage.split(self.root)
 
     def enter(self, folder: str = "") -> None:
@@ -42,7 +48,7 @@ class Source:
         """The named file, or those at any depth of the named folder, with an extension such as ".xml"."""
         if self.file is None:
             return self.tree.find(self.root, endings)
-        return [self.file] if self.file.lower().endswith(endings) else []
+        return [name for name in self.matches or [self.file] if name.lower().endswith(endings)]
 
     def choice(self, option: str, *values: str) -> str | None:
         """Which of `values` the user gave `option`, if any."""
@@ -54,7 +60,7 @@ class Source:
 
     def locate(self, name: str) -> str:
         """The path of a file below `root`."""
-        return self.path if name == self.file else storage.join(self.root, name)
+        return self.path if name == self.file and not self.matches else storage.join(self.root, name)
 
     def start(self, names: Iterable[str]) -> bytes:
         """The first bytes, after comments, of the first file that has any."""

@@ -99,11 +99,6 @@ class TfRecord(_Unread):
     endings = (".tfrecord", ".tfrecords", ".record")
 
 
-class Parquet(_Unread):
-    title = "Parquet"
-    endings = (".parquet",)
-
-
 class Archive(_Unread):
     title, file_kind = "packed", "archives"
     endings = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from toolkit.annotations.classes import describe_difference
-from toolkit.annotations.dataset import choose_split, find_layout, read_splits, shared_classes
+from toolkit.annotations.dataset import as_path, choose_split, find_layout, read_splits, shared_classes
 from toolkit.annotations.formats.common.folders import NO_SPLIT, split_name
 from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.frames import settle_frame
@@ -53,7 +53,7 @@ def register_dataset(
     Returns:
         The names that can be loaded.
     """
-    storage.keep_pipe(path)
+    storage.keep_pipe(path := as_path(path))
     layout = find_layout(path, images, format=format, options=options)
     splits: dict[str, str | None] = {name: None if split is None else choose_split(layout, split, path)}
     if split is None:

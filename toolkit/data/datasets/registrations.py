@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -25,7 +26,8 @@ def remembered(*paths: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
             before = set(DatasetCatalog)
             result = register(*args, **kwargs)
             arguments = dict(signature.bind(*args, **kwargs).arguments)
-            arguments |= {key: storage.absolute(arguments[key]) for key in paths if arguments.get(key)}
+            named = [key for key in paths if isinstance(arguments.get(key), str | os.PathLike)]
+            arguments |= {key: storage.absolute(arguments[key]) for key in named if arguments[key]}
             for name in DatasetCatalog.keys() - before:
                 _calls[name] = DatasetCatalog[name], remembering, arguments
             return result

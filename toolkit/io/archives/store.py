@@ -12,7 +12,7 @@ from toolkit.io.archives.archive import START, Archive, member_name, ranged_file
 from toolkit.io.local import LocalStore
 from toolkit.io.store import Kind, Stamp, Store
 
-_KINDS = {".zip": "zip.Zip", ".tar": "tar.Tar"}
+_KINDS = {".zip": "zip.Zip", ".tar": "tar.Tar", ".parquet": "parquet.Parquet"}
 ENDINGS = (*_KINDS,)
 _THROUGH = re.compile(rf"\.(?i:{'|'.join(ending[1:] for ending in ENDINGS)})/")
 
@@ -60,6 +60,9 @@ class ArchiveStore(Store):
             cause = "it is compressed within another archive, so it cannot be read in place. Unpack that one"
             raise OSError(errno.ENOTSUP, cause, path)
         return Stamp(archive.size(name), str(archive.stamp))
+
+    def archive_at(self, file: str) -> Archive:
+        return self._find(f"{file}/")[0]
 
     def _file_on(self, path: str) -> str | None:
         """The innermost archive that `path` leads through. A folder may be named like one."""

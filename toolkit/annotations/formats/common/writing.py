@@ -25,7 +25,7 @@ NOT_COPIED = "images were not found, so they were not copied (see --images)"
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f:\ud800-\udfff\ufffe\uffff]")
 _LONGEST_STEM = 200
-_FILE_ENDINGS = (".txt", ".xml", ".json", *IMAGE_ENDINGS)
+_FILE_ENDINGS = (".txt", ".xml", ".json", ".tar", ".parquet", *IMAGE_ENDINGS)
 
 
 def format_rows(rows: Ragged | np.ndarray, separator: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Datasets whose images and annotations lie together in a few large files."""
