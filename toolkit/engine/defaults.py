@@ -182,8 +182,8 @@ class DefaultTrainer(TrainerBase):
         self._trainer._outer = weakref.proxy(self)
         super().before_train()
 
-    def _data(self) -> Any:
-        return self._trainer._data()
+    def _resumable_batches(self) -> Any:
+        return self._trainer._resumable_batches()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_trainer": self._trainer.state_dict()}

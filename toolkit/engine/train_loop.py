@@ -121,24 +121,18 @@ class TrainerBase(Loop):
         for hook in self._hooks:
             hook.after_train()
 
-    def _data(self) -> Any:
-        """The iterator that steps take their batches from, if this trainer knows of one."""
+    def _resumable_batches(self) -> Batches | None:
+        """What the steps take their batches from, if this trainer knows of it."""
         return None
 
     def _data_state(self) -> Any:
-        data = self._data()
-        return data.state_dict() if isinstance(data, Batches) and data.resumes_in_bounded_time else None
+        return batches.bookmark() if (batches := self._resumable_batches()) else None
 
     def _load_data_state(self, state: Any) -> None:
-        if (data := self._data()) is None:
-            return
-        if state is None or not isinstance(data, Batches):
-            logger.warning("The data starts afresh, since its loader has neither a state_dict nor a length.")
-            return
-        try:
-            data.load_state_dict(state)
-        except InputError as error:
-            logger.warning("The data starts afresh. %s", error)
+        if batches := self._resumable_batches():
+            batches.return_to(state)
+        else:
+            logger.warning("The data starts afresh, since the trainer has an iterator of its own.")
 
     def _hooks_by_name(self) -> dict[str, Any]:
         """The first of each class goes by the bare name, as in Detectron2's checkpoints."""
@@ -200,8 +194,12 @@ class SimpleTrainer(TrainerBase):
     def _data_loader_iter(self, iterator: Iterator[Any]) -> None:
         self._data_loader_iter_obj = iterator
 
-    def _data(self) -> Any:
-        return self._data_loader_iter
+    def _resumable_batches(self) -> Batches | None:
+        iterator = self._data_loader_iter
+        # Beside an iterator that a project has set, a loader with a state still tells its place.
+        if not isinstance(iterator, Batches):
+            return Batches(self.data_loader, 0) if hasattr(self.data_loader, "state_dict") else None
+        return iterator
 
     def reset_data_loader(self, data_loader_builder: Callable[[], Iterable[Any]]) -> None:
         """Go on with the loader that `data_loader_builder()` returns."""

@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import weakref
@@ -96,6 +97,12 @@ class OwnInit(Trainer):
         self.register_hooks(self.build_hooks())
 
 
+class OwnIterator(Trainer):
+    def __init__(self, cfg):
+        super().__init__(cfg)
+        self._trainer._data_loader_iter = iter(self.data_loader)
+
+
 def config(folder, *changes):
     cfg = get_cfg()
     cfg.merge_from_list(["OUTPUT_DIR", str(folder), "DATASETS.TEST", ("points",), "TEST.EVAL_PERIOD", 3])
@@ -120,13 +127,13 @@ def run(kind, cfg, seed, stop=None):
 
 
 def unbroken_and_resumed(kind, folder):
-    unbroken = run(kind, config(folder / "a"), 1)
-    run(kind, config(folder / "b"), 1, stop=8)
-    return unbroken, run(kind, config(folder / "b"), 50)
+    precise = ["TEST.PRECISE_BN.ENABLED", kind is Trainer, "TEST.PRECISE_BN.NUM_ITER", 2]
+    unbroken = run(kind, config(folder / "a", *precise), 1)
+    run(kind, config(folder / "b", *precise), 1, stop=8)
+    return unbroken, run(kind, config(folder / "b", *precise), 50)
 
 
-@pytest.mark.parametrize("kind", [Trainer, OwnInit])
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(("kind", "ranks"), [(Trainer, 2), (OwnInit, 1), (OwnInit, 2), (OwnIterator, 1)])
 def test_resuming_is_exact(kind, ranks, tmp_path):
     for unbroken, resumed in on_ranks(ranks, unbroken_and_resumed, kind, tmp_path):
         assert (unbroken[0], resumed[0]) == (0, 6)
@@ -181,6 +188,24 @@ def test_the_best_is_remembered_on_resuming(tmp_path):
     assert torch.load(tmp_path / "model_best.pth")["iteration"] == 3
 
 
+def test_an_endless_loader_without_a_state_is_not_replayed(caplog):
+    def endless():
+        for number in itertools.count():
+            taken.append(number)
+            yield [NoisyData()[0], NoisyData()[1]]
+
+    state = None
+    for start, stop in [(0, 5), (5, 6)]:
+        trainer, taken = simple_trainer(), []
+        trainer.reset_data_loader(endless)
+        if state:
+            trainer.load_state_dict(state)
+        trainer.train(start, stop)
+        state = trainer.state_dict()
+    assert taken == [0]
+    assert "starts afresh" in caplog.text
+
+
 def test_a_diverged_run_stops_without_evaluating():
     trainer = simple_trainer()
     nn.init.constant_(trainer.model.net[3].bias, float("inf"))
@@ -207,6 +232,7 @@ def test_profilers_write_traces(tmp_path):
 
 
 SCRIPT = """
+import itertools
 import json, sys, torch
 from LIBRARY.config import get_cfg
 from LIBRARY.engine import DefaultTrainer

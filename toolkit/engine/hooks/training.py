@@ -106,12 +106,16 @@ class EvalHook(HookBase):
 class PreciseBN(HookBase):
     """Every `period` steps and after the last, sets batch norms' statistics to those of `num_iter` batches.
 
-    Register it before the hooks that save and evaluate, with a loader of its own.
+    All ranks register it, before the hooks that save and evaluate, with a loader of its own.
     """
 
     def __init__(self, period: int, model: nn.Module, data_loader: Iterable[Any], num_iter: int) -> None:
         self._period, self._model, self._num_iter = period, model, num_iter
         self._batches = Batches(data_loader, 0)
+        self._bookmarks: list[Any] = []
+
+    def before_train(self) -> None:
+        self._bookmarks = comm.gather(self._batches.bookmark())
 
     def after_step(self) -> None:
         if ends_period(self.trainer, self._period) or is_last_step(self.trainer):
@@ -124,3 +128,11 @@ class PreciseBN(HookBase):
             logger.info("Computing batch statistics from %d batches.", self._num_iter)
             with EventStorage():  # takes what the model records meanwhile
                 update_bn_stats(self._model, self._batches, self._num_iter)
+            self._bookmarks = comm.gather(self._batches.bookmark())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ranks": self._bookmarks}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if len(state["ranks"]) == comm.get_world_size():
+            self._batches.return_to(state["ranks"][comm.get_rank()])

@@ -53,11 +53,6 @@ class Batches:
         self._generators = [generator for generator in owned if isinstance(generator, torch.Generator)]
         self._note_generators()
 
-    @property
-    def resumes_in_bounded_time(self) -> bool:
-        """Whether finding a saved place takes at most one pass. An endless loader would replay the run."""
-        return self._stateful or self._length is not None
-
     def __iter__(self) -> "Batches":
         return self
 
@@ -113,6 +108,20 @@ class Batches:
             "generators": self._generator_states,
             "loader": self.loader.state_dict() if self._stateful else None,
         }
+
+    def bookmark(self) -> dict[str, Any] | None:
+        """The state, unless finding it again would replay the whole run, as with an endless loader."""
+        return self.state_dict() if self._stateful or self._length is not None else None
+
+    def return_to(self, bookmark: Mapping[str, Any] | None) -> None:
+        """Go to the bookmark, or warn that the data starts afresh."""
+        if bookmark is None:
+            logger.warning("The data starts afresh, since its loader has neither a state_dict nor a length.")
+            return
+        try:
+            self.load_state_dict(bookmark)
+        except InputError as error:
+            logger.warning("The data starts afresh. %s", error)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._stateful != (state["loader"] is not None):
