@@ -3,7 +3,10 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+import torch
 
 from toolkit.engine.hooks import HookList
 from toolkit.utils import comm
@@ -12,6 +15,14 @@ from toolkit.utils.events import EventStorage
 from toolkit.utils.seeding import get_rng_state, separate_rng, set_rng_state
 
 logger = logging.getLogger(__name__)
+
+
+def _repeatable_scripts() -> AbstractContextManager[Any]:
+    """TorchScript optimises a function after its first calls, which changes the last bits of its gradients.
+
+    A resumed run would make those first calls again. A GPU keeps the fusion, and is not exact anyway.
+    """
+    return nullcontext() if torch.cuda.is_initialized() else torch.jit.optimized_execution(False)
 
 
 class Loop:
@@ -25,7 +36,8 @@ class Loop:
         self._begin()
         self._validate_if_due()
         while self.iter < stop and not self._ended_early():
-            self._iterate()
+            with _repeatable_scripts():
+                self._iterate()
             self._between_steps(stop)
             self._validate_if_due()
 

@@ -206,6 +206,19 @@ def test_an_endless_loader_without_a_state_is_not_replayed(caplog):
     assert "starts afresh" in caplog.text
 
 
+def test_a_scripted_loss_has_the_same_gradient_in_its_first_calls_as_later():
+    def dice(logits: torch.Tensor):
+        shares = logits.sigmoid()
+        return (1 - (2 * (shares * shares).sum(-1) + 1) / (shares.sum(-1) + 1)).sum() / 3
+
+    model, scripted, gradients = nn.Linear(8, 64), torch.jit.script(dice), []
+    model.register_forward_hook(lambda module, inputs, output: scripted(output))
+    trainer = SimpleTrainer(model, [torch.randn(9, 8)], torch.optim.SGD(model.parameters(), 0))
+    trainer.register_hooks([hooks.CallbackHook(after_step=lambda _: gradients.append(model.weight.grad))])
+    trainer.train(0, 4)
+    assert torch.equal(gradients[0], gradients[-1])
+
+
 def test_a_diverged_run_stops_without_evaluating():
     trainer = simple_trainer()
     nn.init.constant_(trainer.model.net[3].bias, float("inf"))
