@@ -1,6 +1,5 @@
 """`toolkit train` and `toolkit test`."""
 
-import logging
 import os
 import socket
 import sys
@@ -35,17 +34,10 @@ train.update(max_iter=6, seed=0, device="cpu")
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, own_loggers):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(filter(None, sys.path)))
     (tmp_path / "config.py").write_text(CONFIG)
-    logger = logging.getLogger("toolkit")
-    monkeypatch.setattr(logger, "handlers", [])
-    monkeypatch.setattr(logger, "propagate", True)
-    yield
-    for handler in logger.handlers:
-        handler.close()
-    logger.setLevel(logging.NOTSET)
 
 
 def table_of(capsys, *arguments):
