@@ -69,4 +69,11 @@ found = model.eval()(next(iter(loader)))[0]["instances"]
 assert (type(found), type(found.pred_boxes)) == (Instances, Boxes)
 assert len(found) > 0
 assert set(inference_on_dataset(model, loader, COCOEvaluator("theirs"))) == {"bbox", "segm"}
+
+try:
+    model([{**next(iter(loader))[0], "reframed": True}])
+except ValueError as error:
+    assert "only resize" in str(error)
+else:
+    raise AssertionError("a cropped image was not refused")
 print("agreed")

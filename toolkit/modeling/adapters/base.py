@@ -51,6 +51,14 @@ def labels_by_name(
     return found
 
 
+def require_only_resized(sample: Mapping[str, Any]) -> None:
+    if sample.get("reframed"):
+        raise InputError(
+            "The mapper cropped, padded or moved this image, so predictions cannot be scaled back to the "
+            "original. Let the test mapper only resize."
+        )
+
+
 class Adapter(nn.Module):
     """Holds a `network` whose label for class i is `labels[i]`.
 
@@ -77,11 +85,8 @@ class Adapter(nn.Module):
 
     def rgb(self, sample: Mapping[str, Any]) -> Tensor:
         """The image as (3, H, W) floats from 0 to 255, on the network's device."""
-        if not self.training and sample.get("reframed"):
-            raise InputError(
-                "The mapper cropped, padded or moved this image, so predictions cannot be scaled back to the "
-                "original. Let the test mapper only resize."
-            )
+        if not self.training:
+            require_only_resized(sample)
         image = sample["image"].to(self.labels.device, non_blocking=True)
         return (image.flip(0) if self.input_format == "BGR" else image).float()
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from toolkit import data, structures
+from toolkit.modeling.adapters.base import require_only_resized
 from toolkit.utils.errors import MissingExtraError
 
 _TENSOR_STRUCTURES = ("RotatedBoxes", "Boxes", "BitMasks", "ROIMasks", "Keypoints")
@@ -46,6 +47,8 @@ class Detectron2Model(nn.Module):
         self.train()
 
     def forward(self, batch: Sequence[Mapping[str, Any]]) -> Any:
+        for sample in () if self.training else batch:
+            require_only_resized(sample)
         theirs = _detectron2("structures")
         with self.storage:
             outputs = self.network(_convert(batch, structures, theirs))
