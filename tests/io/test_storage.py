@@ -1,6 +1,7 @@
 """What every store does alike."""
 
 import os
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +118,18 @@ def test_a_handlers_own_root_is_its_folder(tmp_path, own_stores, prefix):
         file.write(b"a")
     for root in (prefix, storage.absolute(prefix), storage.parent(f"{prefix}a")):
         assert storage.is_folder(root) and storage.entries(root) == (["a"], [])
+
+
+def test_a_stamp_changes_with_the_file(tmp_path, elsewhere):
+    paths = [tmp_path / "a", f"{elsewhere}/a", f"file://{tmp_path}/a", f"{elsewhere}/a.zip/a"]
+    stamps = []
+    for time, text in enumerate(["old", "new"], 1):
+        (tmp_path / "a").write_text(text)
+        with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("a", text)
+        for name in ("a", "a.zip"):
+            os.utime(tmp_path / name, (time, time))
+        stamps.append([*map(storage.stamp, paths)])
+        assert stamps[-1] == [*map(storage.stamp, paths)]
+    for old, new in zip(*stamps, strict=True):
+        assert old.size == new.size == 3 and old.version and old.version != new.version

@@ -37,8 +37,7 @@ class LocalStore(Store):
         return open(path, "rb") if (piped := read_pipe(path)) is None else io.BytesIO(piped)
 
     def stamp(self, path: str) -> Stamp:
-        status = os.stat(path)
-        return Stamp(status.st_size, f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}")
+        return Stamp.of_status(os.stat(path))
 
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
         contents, errors = _C.label_files.read_files(encode_paths(paths), get_num_threads())

@@ -15,7 +15,7 @@ from toolkit.io.local import LocalStore
 from toolkit.io.pipes import read_pipe
 from toolkit.io.remote.fsspec_store import FsspecStore
 from toolkit.io.remote.http import HttpStore
-from toolkit.io.store import Store
+from toolkit.io.store import Stamp, Store
 from toolkit.utils.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -123,6 +123,11 @@ def entries(folder: StrPath) -> tuple[list[str], list[str]]:
     """The sorted names of the files and of the folders in `folder`."""
     files, folders = store_of(folder := _as_folder(folder)).entries(folder)
     return sorted(files), sorted(folders)
+
+
+def stamp(path: StrPath) -> Stamp:
+    """A file's size and version. Where its store cannot tell versions apart, the version is empty."""
+    return store_of(path := os.fspath(path)).stamp(path)
 
 
 def open_binary(path: StrPath) -> IO[bytes]:

@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import shutil
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -18,10 +19,22 @@ Kind = Literal["file", "folder"]
 
 
 class Stamp(NamedTuple):
-    """A file's size, and a text that changes whenever its contents do, as far as the store can tell."""
+    """Which version of a file lies at a path.
+
+    Attributes:
+        version: a text that changes whenever the contents do, such as an ETag or a time. It is empty
+            where the store cannot tell, and then nothing that was made from the file may be kept.
+        no_ranges: why the file cannot be read by ranges, with the remedy. It is empty if it can.
+    """
 
     size: int
     version: str = ""
+    no_ranges: str = ""
+
+    @classmethod
+    def of_status(cls, status: os.stat_result) -> "Stamp":
+        version = f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+        return cls(status.st_size, version if stat.S_ISREG(status.st_mode) else "")
 
 
 class Store(ABC):
@@ -62,8 +75,10 @@ class Store(ABC):
             return file.read() if stop is None else file.read(max(stop - start, 0))
 
     def stamp(self, path: str) -> Stamp:
-        """It is asked of files that are then read by ranges, as archives are."""
+        """The file's size and version, with no more than one request."""
         with self.open(path) as file:
+            if isinstance(getattr(file, "raw", None), io.FileIO):
+                return Stamp.of_status(os.fstat(file.fileno()))
             return Stamp(file.seek(0, os.SEEK_END))
 
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:

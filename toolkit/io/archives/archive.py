@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import IO, Any
 
 from toolkit.io.store import Stamp, Store
+from toolkit.utils.credentials import hide_credentials
 
 START = 1 << 15
 """How much of a member is read at first. It holds the header of nearly every image."""
@@ -23,6 +24,8 @@ class Archive(ABC):
     """
 
     def __init__(self, store: Store, path: str, stamp: Stamp) -> None:
+        if stamp.no_ranges:
+            raise OSError(errno.ENOTSUP, stamp.no_ranges, hide_credentials(path))
         self.store, self.path, self.stamp = store, path, stamp
         self.members: Mapping[str, Any] = self._list()
 

@@ -55,11 +55,12 @@ class ArchiveStore(Store):
         return archive.read(name, start, stop)
 
     def stamp(self, path: str) -> Stamp:
+        if (file := self._file_on(path)) is not None:
+            self.archive_at(file)  # It asks whether the archive has changed.
         archive, name = self._member(path)
-        if archive.is_compressed(name):
-            cause = "it is compressed within another archive, so it cannot be read in place. Unpack that one"
-            raise OSError(errno.ENOTSUP, cause, path)
-        return Stamp(archive.size(name), str(archive.stamp))
+        cause = "it is compressed within another archive, so it cannot be read in place. Unpack that one"
+        version = archive.stamp.version and f"{archive.stamp.size} {archive.stamp.version}"
+        return Stamp(archive.size(name), version, cause if archive.is_compressed(name) else "")
 
     def archive_at(self, file: str) -> Archive:
         return self._find(f"{file}/")[0]

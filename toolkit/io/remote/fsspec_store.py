@@ -19,6 +19,8 @@ _T = TypeVar("_T")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub"}
 # They have no folders, and asking for one may create a bucket.
 _OBJECT_STORES = {*_EXTRAS, "az", "abfs", "abfss"}
+# What S3, Google, the Hugging Face Hub, Azure and the file systems with folders call a file's version.
+_VERSION_KEYS = ("ETag", "generation", "blob_id", "etag", "mtime", "LastModified", "last_modified")
 _FINAL_ERRORS = {
     FileNotFoundError: errno.ENOENT,
     PermissionError: errno.EACCES,
@@ -79,7 +81,7 @@ class FsspecStore(Store):
             raise
 
     def stamp(self, path: str) -> Stamp:
-        return _ask(path, lambda system, name: Stamp(system.size(name), str(system.ukey(name))))
+        return _stamp(_ask(path, lambda system, name: system.info(name)))
 
     @contextmanager
     def write(self, path: str) -> Iterator[IO[bytes]]:
@@ -99,6 +101,10 @@ class FsspecStore(Store):
     def make_folder(self, path: str) -> None:
         if _scheme(path) not in _OBJECT_STORES:
             _ask(path, lambda system, name: system.makedirs(name, exist_ok=True))
+
+
+def _stamp(info: dict[str, Any]) -> Stamp:
+    return Stamp(int(info["size"]), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
 
 
 def _scheme(path: str) -> str:

@@ -72,11 +72,9 @@ class HttpStore(Store):
     def stamp(self, path: str) -> Stamp:
         def ask() -> Stamp:
             with _get(path, {"Range": "bytes=0-0"}) as response:
-                size = response.headers.get("Content-Range", "").rpartition("/")[2]
-                version = f"{response.headers['ETag']} {response.headers['Last-Modified']}"
-            if not size.isdecimal():
-                raise OSError(errno.ENOTSUP, "the server sends no parts of files. Download it", _shown(path))
-            return Stamp(int(size), version)
+                size = _size(response)
+                cause = "" if response.status != 200 else "the server sends no parts of files. Download it"
+                return Stamp(len(response.read()) if size is None else size, _version(response) or "", cause)
 
         return retried(ask)
 
@@ -169,6 +167,12 @@ def _require_whole(response: "HTTPResponse") -> None:
         raise ConnectionError(f"{response.length:,} bytes are missing")
 
 
+def _size(response: "HTTPResponse") -> int | None:
+    """That of the whole file, even if the response is a part."""
+    size = response.headers.get("Content-Length" if response.status == 200 else "Content-Range", "")
+    return int(whole) if (whole := size.rpartition("/")[2]).isdecimal() else None
+
+
 def _version(response: "HTTPResponse") -> str | None:
     """What changes whenever the file does, if the server says enough.
 
@@ -176,11 +180,11 @@ def _version(response: "HTTPResponse") -> str | None:
     """
     from email.utils import mktime_tz, parsedate_tz
 
-    tag, changed, now, size = map(response.headers.get, ("ETag", "Last-Modified", "Date", "Content-Length"))
+    tag, changed, now = map(response.headers.get, ("ETag", "Last-Modified", "Date"))
     changed_at, answered_at = parsedate_tz(changed), parsedate_tz(now)
     if changed_at and answered_at and abs(mktime_tz(answered_at) - mktime_tz(changed_at)) <= 1:
         return None  # It may change again within this second, and many tags are made from the time too.
-    return f"{tag} {changed} {size}" if tag or changed else None
+    return f"{tag} {changed} {_size(response)}" if tag or changed else None
 
 
 def _download(url: str) -> "Download":
