@@ -44,7 +44,8 @@ class DatasetMapper:
 
     The result is a new dict with the record's other fields, "image" as a contiguous (C, H, W) tensor, and
     "sem_seg" as int64 (H, W) if it has a label map. For training it has "instances" too. For testing with
-    more than resizes it has "reframed": whether the image was cropped, padded or moved.
+    more than resizes it has "reframed": whether the image was cropped, padded or moved. It has "normalised"
+    if another library's pipeline has taken the pixels off the scale of 0 to 255.
 
     To change one step, override its method in a subclass: `read_image`, `read_sem_seg`, `augment`,
     `select_annotations`, `transform_annotations`, `build_instances` or `filter_instances`.
@@ -239,6 +240,8 @@ class DatasetMapper:
             sample["sem_seg"] = torch.from_numpy(wide)
         if not self.is_train and not all(isinstance(step, _RESIZES) for step in flatten(transforms)):
             sample["reframed"] = _reframes(transforms, image.shape, (height, width))
+        if aug_input.normalised:
+            sample["normalised"] = True
         if self.use_padding_mask:
             sample["padding_mask"] = torch.from_numpy(T.padding_mask(transforms, image.shape))
         if self.proposal_topk is not None:

@@ -70,10 +70,11 @@ assert (type(found), type(found.pred_boxes)) == (Instances, Boxes)
 assert len(found) > 0
 assert set(inference_on_dataset(model, loader, COCOEvaluator("theirs"))) == {"bbox", "segm"}
 
-try:
-    model([{**next(iter(loader))[0], "reframed": True}])
-except ValueError as error:
-    assert "only resize" in str(error)
-else:
-    raise AssertionError("a cropped image was not refused")
+for mark, remedy in (("reframed", "only resize"), ("normalised", "Leave Normalize")):
+    try:
+        model([{**next(iter(loader))[0], mark: True}])
+    except ValueError as error:
+        assert remedy in str(error)
+    else:
+        raise AssertionError(f"a {mark} image was not refused")
 print("agreed")

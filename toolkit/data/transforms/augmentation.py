@@ -69,6 +69,7 @@ class AugInput:
             gives its BGR version by a method `for_bgr`.
         find_boxes: from the transforms so far and the image's size to the objects' boxes. Unlike `boxes`,
             they include what mixing has added.
+        normalised: whether another library's pipeline has taken the pixels off the scale of 0 to 255.
     """
 
     # With these, a subclass need not call `__init__`.
@@ -81,6 +82,7 @@ class AugInput:
     image_format: str | None = None
     keypoint_hflip_indices: FlipIndices = None
     find_boxes: Callable[[TransformList, tuple[int, int]], np.ndarray] | None = None
+    normalised = False
     _done: tuple[Transform, ...] = ()
 
     def __init__(
@@ -248,7 +250,7 @@ class _FromLibrary(Augmentation):
         self.pipeline, self._run = pipeline, run
 
     def __call__(self, aug_input: Any) -> Transform:
-        return run_on(self._run, aug_input)
+        return run_on(self._run, self.pipeline, aug_input)
 
     def __repr__(self) -> str:
         return repr(self.pipeline)

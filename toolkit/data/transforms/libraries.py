@@ -31,8 +31,8 @@ def library_runner(pipeline: Any) -> Run | None:
     return None
 
 
-def run_on(run: Run, aug_input: Any) -> TracedTransform:
-    """Transform an `AugInput` in place."""
+def run_on(run: Run, pipeline: Any, aug_input: Any) -> TracedTransform:
+    """Transform an `AugInput` in place, with the `library_runner` of `pipeline`."""
     image = aug_input.image
     h, w = image.shape[:2]
     # Both libraries take colours to be RGB.
@@ -51,6 +51,9 @@ def run_on(run: Run, aug_input: Any) -> TracedTransform:
     aug_input.image = None
     aug_input.transform(transform)
     aug_input.image = result[channels]
+    # To both libraries, floats run from 0 to 1.
+    if result.dtype.kind == "f" and (image.dtype.kind != "f" or _has_scaling_step(pipeline)):
+        aug_input.normalised = True
     return transform
 
 
@@ -126,6 +129,15 @@ def _steps(pipeline: Any) -> Iterator[Any]:
     yield pipeline
     for step in getattr(pipeline, "transforms", ()):
         yield from _steps(step)
+
+
+def _has_scaling_step(pipeline: Any) -> bool:
+    steps: list[type] = []
+    if library := sys.modules.get("albumentations"):
+        steps += [library.Normalize, library.ToFloat]
+    if library := sys.modules.get("torchvision.transforms.v2"):
+        steps.append(library.Normalize)
+    return any(isinstance(step, tuple(steps)) for step in _steps(pipeline))
 
 
 def _as_array(image: Any) -> np.ndarray:

@@ -59,6 +59,14 @@ def require_only_resized(sample: Mapping[str, Any]) -> None:
         )
 
 
+def require_unscaled(sample: Mapping[str, Any]) -> None:
+    if sample.get("normalised"):
+        raise InputError(
+            "The model scales images itself, so it takes them from 0 to 255. "
+            "Leave Normalize, ToFloat and ToDtype out of the augmentations."
+        )
+
+
 class Adapter(nn.Module):
     """Holds a `network` whose label for class i is `labels[i]`.
 
@@ -85,6 +93,7 @@ class Adapter(nn.Module):
 
     def rgb(self, sample: Mapping[str, Any]) -> Tensor:
         """The image as (3, H, W) floats from 0 to 255, on the network's device."""
+        require_unscaled(sample)
         if not self.training:
             require_only_resized(sample)
         image = sample["image"].to(self.labels.device, non_blocking=True)

@@ -6,10 +6,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 
 from toolkit import data, structures
-from toolkit.modeling.adapters.base import require_only_resized
+from toolkit.modeling.adapters.base import require_only_resized, require_unscaled
 from toolkit.utils.errors import MissingExtraError
 
 _TENSOR_STRUCTURES = ("RotatedBoxes", "Boxes", "BitMasks", "ROIMasks", "Keypoints")
@@ -44,11 +45,15 @@ class Detectron2Model(nn.Module):
         if weights:
             _detectron2("checkpoint").DetectionCheckpointer(self.network).load(weights)
         self.storage = _detectron2("utils.events").EventStorage()
+        self._subtracts_mean = bool(torch.as_tensor(getattr(self.network, "pixel_mean", 0)).any())
         self.train()
 
     def forward(self, batch: Sequence[Mapping[str, Any]]) -> Any:
-        for sample in () if self.training else batch:
-            require_only_resized(sample)
+        for sample in batch:
+            if self._subtracts_mean:
+                require_unscaled(sample)
+            if not self.training:
+                require_only_resized(sample)
         theirs = _detectron2("structures")
         with self.storage:
             outputs = self.network(_convert(batch, structures, theirs))
