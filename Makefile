@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py $(shell find toolkit/layers/csrc -type f)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark wheels
 
 demo: $(VENV)/built
 	$(BIN)/python -m projects.shapes_yolo.demo
@@ -20,6 +20,9 @@ lint: $(VENV)/with-lint $(VENV)/built
 
 benchmark: $(VENV)/with-benchmark $(VENV)/built
 	$(BIN)/python -m benchmarks $(ARGS)
+
+wheels: $(VENV)/with-wheels
+	.ci/wheels
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -35,6 +35,9 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefe
 VECTOR_PATHS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":
     VECTOR_PATHS |= {"avx2": AVX2, "avx512": AVX512}
+# Older C++ libraries of macOS cannot print floating-point numbers with to_chars.
+if platform.system() == "Darwin":
+    os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", "14.0")
 
 
 def find_nvcc() -> str | None:

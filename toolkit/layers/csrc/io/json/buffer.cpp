@@ -6,6 +6,11 @@
 #include <cstdlib>
 #include <new>
 
+// Wheels are built with older headers than the kernels that they run on. A kernel without it refuses the hint.
+#if defined(MREMAP_MAYMOVE) && !defined(MADV_POPULATE_WRITE)
+#define MADV_POPULATE_WRITE 23
+#endif
+
 namespace toolkit::json {
 
 // Large blocks are mappings, since realloc copies blocks of up to 32 MB and keeps their old memory. They do not
