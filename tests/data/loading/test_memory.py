@@ -270,7 +270,7 @@ def pinned_tensors(sample):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_pin_memory(workers, monkeypatch):
-    if not loader_module._can_pin():
+    if not loader_module.can_pin():
         # Without a GPU, a marked copy stands in for a pinned tensor.
         def pin_memory(tensor):
             copy = tensor.clone()
@@ -278,7 +278,7 @@ def test_pin_memory(workers, monkeypatch):
             return copy
 
         monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
-        monkeypatch.setattr(loader_module, "_can_pin", lambda: True)
+        monkeypatch.setattr(loader_module, "can_pin", lambda: True)
         monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
         monkeypatch.setattr(torch.accelerator, "set_device_index", lambda _: None)
     loader = numbered(detection, 5, num_workers=workers, pin_memory=True)
@@ -291,6 +291,6 @@ def test_pin_memory(workers, monkeypatch):
 
 
 def test_pin_memory_without_an_accelerator_only_warns(monkeypatch, caplog):
-    monkeypatch.setattr(loader_module, "_can_pin", lambda: False)
+    monkeypatch.setattr(loader_module, "can_pin", lambda: False)
     assert len(list(numbered(detection, 3, num_workers=0, pin_memory=True))) == 3
     assert "no effect" in caplog.text

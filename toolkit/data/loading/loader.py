@@ -5,15 +5,14 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import torch
 from torch.utils.data import DistributedSampler
 
 from toolkit.data.collate import trivial_batch_collator
 from toolkit.data.common import known_orientations
-from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped_batches
+from toolkit.data.loading.batching import Pass
+from toolkit.data.loading.feed import Feed, Numbered, formed_after, formed_before
 from toolkit.data.loading.frameworks import (
     Driver,
     Guest,
@@ -22,9 +21,8 @@ from toolkit.data.loading.frameworks import (
     even_share,
     under_accelerate,
 )
-from toolkit.data.loading.generators import HeldGenerators
-from toolkit.data.loading.job import Failed, Job, Task, attempt
-from toolkit.data.loading.pinning import pin_ahead
+from toolkit.data.loading.job import Job
+from toolkit.data.loading.pinning import can_pin, pin_ahead
 from toolkit.data.loading.place import (
     PLANNED,
     STATE_VERSION,
@@ -34,12 +32,12 @@ from toolkit.data.loading.place import (
     epoch_of,
     own_state,
 )
+from toolkit.data.loading.pools import Pools
 from toolkit.data.loading.source import Bookmark, SampledSource, StreamSource, length_of, open_source
 from toolkit.data.loading.workers import WorkerPool
 from toolkit.data.samplers.base import SeededSampler, check_count, check_one_order
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
-from toolkit.utils.seeding import loader_seeds, separate_rng
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +104,7 @@ class Loader(Guest):
         self.persistent_workers, self.pin_memory = persistent_workers, pin_memory
         self.worker_init_fn, self.multiprocessing_context = worker_init_fn, multiprocessing_context
         self.retries = 0
-        if pin_memory and not _can_pin():
+        if pin_memory and not can_pin():
             logger.warning("pin_memory has no effect, because there is no accelerator that uses it.")
 
         self._source = source = open_source(dataset, sampler, training, shard_stream)
@@ -124,8 +122,7 @@ class Loader(Guest):
         # The place before the last batch, while a framework holds that batch unused.
         self._used: Place | None = None
         self._padded: tuple[Loader, int] | None = None
-        self._idle_pool: WorkerPool | None = None
-        self._pools: set[WorkerPool] = set()
+        self._pools = Pools()
         self._rank, self._world_size = comm.get_rank(), comm.get_world_size()
         _ = self.batch_size  # Refuse at once what these ranks cannot divide.
 
@@ -220,7 +217,7 @@ class Loader(Guest):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle_pool": None, "_pools": set(), "_accelerator": None, "_padded": None}
+        return {**vars(self), "_pools": Pools(), "_accelerator": None, "_padded": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. A state that was just loaded for it keeps its position."""
@@ -304,7 +301,8 @@ class Loader(Guest):
             place.batches, place.mark = skip, None
         elif skip > place.batches:
             logger.info("Loading %d batches to skip them, as batches are formed after loading.", skip)
-        pool = self._take_pool()
+        has_work = not self._stream or self._stream.mappers
+        pool = self._pools.take(self._start_workers) if self.num_workers and has_work else None
         try:
             for batch, (mark, number) in self._batches(place, pool):
                 if one_ahead:
@@ -315,65 +313,27 @@ class Loader(Guest):
                     yield batch, place.ended
             place.ended, self._used = True, None
         finally:
-            if pool and self.persistent_workers and pool.is_idle and self._idle_pool is None:
-                self._idle_pool = pool
-            elif pool:
-                self._retire(pool)
+            if pool:
+                self._pools.give_back(pool, keep=self.persistent_workers)
 
-    def _retire(self, pool: WorkerPool) -> None:
-        self._pools.discard(pool)
-        pool.close()
+    def _start_workers(self) -> WorkerPool:
+        context, init_fn = self.multiprocessing_context, self.worker_init_fn
+        return WorkerPool(self._job(), self.num_workers, context, init_fn, self.seed + self._rank)
 
-    def _take_pool(self) -> WorkerPool | None:
-        if self.num_workers == 0 or (self._stream and not self._stream.mappers):
-            return None
-        pool, self._idle_pool = self._idle_pool, None
-        if pool and not pool.is_idle:
-            self._retire(pool)
-            pool = None
-        if pool is None:
-            context, init_fn = self.multiprocessing_context, self.worker_init_fn
-            pool = WorkerPool(self._job(), self.num_workers, context, init_fn, self.seed + self._rank)
-            self._pools.add(pool)
-        return pool
-
-    def _batches(self, place: Place, pool: WorkerPool | None) -> Iterator[tuple[Any, tuple[Mark, int]]]:
-        """Each batch, with the mark and the number of batches after it."""
+    def _batches(self, place: Place, pool: WorkerPool | None) -> Iterator[Numbered]:
         key = self.seed, place.epoch, self._rank
         start = Bookmark(*place.mark["start"]) if self._stream and place.mark else Bookmark()
         entries = self._source.read(key, start, self.batch_size)
-        run = Pass(key, entries, partial(self._load, pool), self.batch_size, self.drop_last)
+        feed = Feed(self._job(), pool, self.prefetch_factor, self.timeout, self._count_retries)
+        run = Pass(key, entries, feed.load, self.batch_size, self.drop_last)
         if self._planned:
-            plan = enumerate(planned_batches(run, self._groups, place.batches, place.mark), place.batches + 1)
-            batches: Iterator[Any] = ((batch, (mark, number)) for number, (batch, mark) in plan)
+            batches = formed_before(run, place, self._groups)
         else:
-            batches = self._collate_here(
-                regrouped_batches(run, self._grouped, place.mark), key, place.batches
-            )
-        return pin_ahead(batches) if self.pin_memory and _can_pin() else batches
+            batches = formed_after(run, place, self._grouped, self.collate_fn)
+        return pin_ahead(batches) if self.pin_memory and can_pin() else batches
 
-    def _load(self, pool: WorkerPool | None, tasks: Iterator[Task]) -> Iterator[Any]:
-        results = pool.run(tasks, self.prefetch_factor, self.timeout) if pool else self._run_here(tasks)
-        for batch, retries in results:
-            self.retries += retries
-            yield batch
-
-    def _run_here(self, tasks: Iterator[Task]) -> Iterator[tuple[Any, int]]:
-        job = self._job()
-        for task in tasks:
-            with separate_rng(gpu=False), job.generators.restored():
-                result = job.run(task, [0])
-            yield result
-
-    def _collate_here(self, lists: Iterator[Any], key: tuple[int, ...], number: int) -> Iterator[Any]:
-        generators = HeldGenerators(self.collate_fn)
-        for batch, mark in lists:
-            if not isinstance(batch, Failed):
-                with separate_rng(loader_seeds("collate", *key, number), gpu=False), generators.restored():
-                    generators.seed(*key, number)
-                    batch = attempt(self.collate_fn, batch)
-                number += 1
-            yield batch, (mark, number)
+    def _count_retries(self, count: int) -> None:
+        self.retries += count
 
     def _layout(self) -> dict[str, Any]:
         """What must be unchanged for a saved place to mean the same."""
@@ -452,13 +412,6 @@ class Loader(Guest):
 
     def close(self) -> None:
         """End all workers now, without waiting for the loader and its iterators to be dropped."""
-        self._idle_pool = None
         if self._padded:
             self._padded[0].close()
-        while self._pools:
-            self._pools.pop().close()
-
-
-def _can_pin() -> bool:
-    # Apple's GPUs share the CPU's memory, and torch cannot pin for them.
-    return torch.accelerator.is_available() and not torch.backends.mps.is_available()
+        self._pools.close()

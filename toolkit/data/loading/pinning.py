@@ -13,6 +13,11 @@ from toolkit.structures import Instances
 T = TypeVar("T")
 
 
+def can_pin() -> bool:
+    """Whether an accelerator uses pinned memory. Apple's GPUs share the CPU's, and do not."""
+    return torch.accelerator.is_available() and not torch.backends.mps.is_available()
+
+
 def pin(value: Any) -> Any:
     """`value` with its CPU tensors pinned: in containers, in Instances and in structures such as Boxes."""
     if isinstance(value, torch.Tensor):
