@@ -1,24 +1,19 @@
-"""Time one library's loader on a COCO file: `LIBRARY RECIPE JSON IMAGE_ROOT WORKERS...`.
+"""Loaders of a COCO file. Run with `LIBRARY JSON IMAGE_ROOT WORKERS`, it times the first batch of one.
 
 toolkit and Detectron2 run the same code here, apart from the name of the package.
 """
 
 import copy
 import importlib
-import itertools
 import json
-import multiprocessing
 import sys
 import time
 
 import numpy as np
 import torch
 
+from benchmarks.loaders.pipelines import BATCH_SIZE, SHORT_EDGES
 from benchmarks.stopwatch import resident_mb
-
-SHORT_EDGES = (640, 672, 704, 736, 768, 800)
-BATCH_SIZE = 16
-WARM_UP, SECONDS = 0.7, 1.5
 
 
 def own_mapper(T, utils, augmentations):
@@ -65,7 +60,9 @@ def detectron2_style(library, recipe, json_file, image_root):
     def build(workers):
         records = data.get_detection_dataset_dicts("benchmark", filter_empty=recipe != "test")
         if recipe == "test":
-            return data.build_detection_test_loader(records * 200, mapper=mapper, num_workers=workers)
+            return data.build_detection_test_loader(
+                records * (20_000 // len(records)), mapper=mapper, num_workers=workers
+            )
         return data.build_detection_train_loader(
             records, mapper=mapper, total_batch_size=BATCH_SIZE, num_workers=workers
         )
@@ -106,33 +103,6 @@ def torchvision_style(json_file, image_root):
     )
 
 
-def throughput(build, workers):
-    """Wall time and this process's CPU time for one image, once the workers are in their stride."""
-    idle, batches = shared_out_mb(), iter(build(workers))
-    # Workers deliver in bursts, so count whole rounds.
-    per_round = max(workers, 1) * BATCH_SIZE // len(next(batches))
-    for _ in itertools.islice(batches, per_round - 1):
-        pass
-
-    def images_within(seconds):
-        count, end = 0, time.perf_counter() + seconds
-        while time.perf_counter() < end:
-            count += sum(len(batch) for batch in itertools.islice(batches, per_round))
-        return count
-
-    images_within(WARM_UP)
-    start, cpu_start = time.perf_counter(), time.process_time()
-    count = images_within(SECONDS)
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
-    return {"seconds": seconds / count, "consumer_seconds": cpu / count, "mb": shared_out_mb() - idle}
-
-
-def shared_out_mb():
-    """The memory of this process and its workers, counting each shared page once."""
-    processes = [multiprocessing.current_process(), *multiprocessing.active_children()]
-    return sum(resident_mb("Pss", f"{process.pid}/smaps_rollup") for process in processes)
-
-
 def start_up(build, workers):
     """From the file to the first batch, and the most memory that this process took above its idle size."""
     idle, start = resident_mb("VmRSS"), time.perf_counter()
@@ -141,19 +111,6 @@ def start_up(build, workers):
     return {"seconds": time.perf_counter() - start, "mb": resident_mb("VmHWM") - idle}
 
 
-def main(library, recipe, json_file, image_root, *worker_counts):
-    np.random.seed(0)
-    if library == "torchvision":
-        build = torchvision_style(json_file, image_root)
-    else:
-        build = detectron2_style(library, recipe, json_file, image_root)
-    counts = [int(count) for count in worker_counts]
-    if recipe == "start":
-        report = start_up(build, counts[0])
-    else:
-        report = min((throughput(build, count) for count in counts), key=lambda r: r["seconds"])
-    print(json.dumps(report))
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    library, json_file, image_root, workers = sys.argv[1:]
+    print(json.dumps(start_up(detectron2_style(library, "standard", json_file, image_root), int(workers))))

@@ -14,9 +14,10 @@ from PIL import Image
 from benchmarks import datasets
 from benchmarks.harness import Case, Result, Timing, beside_detectron2, compare, run_command
 from benchmarks.label_scenes import save, scene
+from benchmarks.loaders.inputs import photographs
 from benchmarks.scripts.dataset_files import loader
 from benchmarks.suites.json_reading import IMAGES
-from benchmarks.suites.loading import RECORDS, photographs
+from benchmarks.suites.loading import RECORDS
 from toolkit.annotations import read_dataset, read_predictions
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.convert import convert_dataset

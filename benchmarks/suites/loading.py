@@ -1,36 +1,31 @@
 """Loaders from end to end, start-up, samplers and dataset wrappers.
 
-Throughput is timed on real photographs: 48 of train2017 (small), 100 of val2017 (large), and those 100 with
-ten times the pixels (tenfold). Everything else is timed on generated records.
+Throughput is timed on real photographs (see `inputs.photographs`), and the rest on generated records.
 """
 
-import json
-import os
 import sys
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
 
 from benchmarks import datasets
 from benchmarks.harness import (
-    CACHE,
-    DATASETS,
     SLOW,
     Case,
     Result,
     Timing,
-    Unavailable,
     beside_detectron2,
     compare,
     detectron2_python,
     in_detectron2,
     run_script,
 )
+from benchmarks.loaders import pipelines
+from benchmarks.loaders.inputs import Files, photographs
+from benchmarks.loaders.race import CORES, WORKERS, Lap, best_lap, result
+from benchmarks.scripts import load_images
 from benchmarks.scripts.load_parts import PARTS, part, skipping
-from toolkit.io.storage import atomic_write
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 RECORDS = {"small": 1_200, "large": 12_000, "tenfold": 120_000}
 BUDGET = 0.1
 RECIPES = {
@@ -40,70 +35,48 @@ RECIPES = {
     "own": ("train loader, own mapper", 3),
     "test": ("test loader", 4),
 }
+PEERS = {
+    # It can be faster on its threads alone.
+    "torchvision": (load_images.torchvision_style, (0, *WORKERS)),
+    "SPDL": (pipelines.spdl, WORKERS),
+    "DALI": (pipelines.dali, WORKERS),
+}
 
 
-def photographs(size: str) -> tuple[Path, Path]:
-    """An annotation file and its image folder."""
-    stem, folder = ("train2017", "train2017") if size == "small" else ("val2017_100", "val2017")
-    paths = DATASETS / f"coco/annotations/instances_{stem}.json", DATASETS / "coco" / folder
-    if not paths[0].exists():
-        raise Unavailable("set TOOLKIT_DATASETS to a folder with COCO")
-    return enlarged(*paths) if size == "tenfold" else paths
-
-
-def enlarged(json_file: Path, image_root: Path, scale: float = 10**0.5) -> tuple[Path, Path]:
-    from PIL import Image
-
-    folder = CACHE / "loading/enlarged"
-    if not (folder / "instances.json").exists():
-        coco = json.loads(json_file.read_bytes())
-        for image in coco["images"]:
-            image["width"], image["height"] = round(image["width"] * scale), round(image["height"] * scale)
-            with Image.open(image_root / image["file_name"]) as small:
-                large = small.resize((image["width"], image["height"]))
-            with atomic_write(folder / image["file_name"]) as file:
-                large.save(file, "JPEG", quality=90)
-        coco["annotations"] = [each for each in coco["annotations"] if not each["iscrowd"]]
-        for each in coco["annotations"]:
-            each["bbox"] = [value * scale for value in each["bbox"]]
-            each["segmentation"] = [[value * scale for value in part] for part in each["segmentation"]]
-        with atomic_write(folder / "instances.json", "w") as file:
-            json.dump(coco, file)
-    return folder / "instances.json", folder
+def python_of(library: str) -> str:
+    return detectron2_python() if library == "detectron2" else sys.executable
 
 
 @cache
-def load(library: str, recipe: str, files: tuple[Path, Path], workers: tuple[int, ...] = (CORES,)) -> dict:
-    python = detectron2_python() if library == "detectron2" else sys.executable
-    return run_script("benchmarks.scripts.load_images", library, recipe, *files, *workers, python=python)[1]
+def lap(library: str, recipe: str, files: Files) -> Lap:
+    return best_lap(load_images.detectron2_style, library, recipe, *files, python=python_of(library))
+
+
+def against_detectron2(recipe: str, size: str) -> Result:
+    files = photographs(size)
+    return result(lap("toolkit", recipe, files), Detectron2=lap("detectron2", recipe, files))
+
+
+def against(peer: str, size: str) -> Result:
+    contender, workers = PEERS[peer]
+    theirs = best_lap(contender, *photographs(size), workers=workers)
+    return result(lap("toolkit", "standard", photographs(size)), **{peer: theirs})
+
+
+def consumer(size: str) -> Result:
+    ours = lap("toolkit", "standard", photographs(size))
+    return Result(Timing(ours.consumer_seconds), {"budget": Timing(50e-6)}, "CPU time for an image")
 
 
 def timing(report: dict) -> Timing:
     return Timing(report["seconds"], report["mb"], added=True)
 
 
-def throughput(recipe: str, peer: str, size: str) -> Result:
-    # torchvision can be faster on its threads alone, and the peers can gain from a spare worker.
-    workers = (0, CORES, CORES + 1) if peer == "torchvision" else (CORES, CORES + 1)
-    ours = load("toolkit", recipe, photographs(size))
-    theirs = load(peer.lower(), recipe, photographs(size), workers)
-    note = (
-        f"an image; {1 / ours['seconds']:.0f} against {1 / theirs['seconds']:.0f} images/s; "
-        f"the consumer spends {ours['consumer_seconds'] * 1e6:.0f} µs an image"
-    )
-    return Result(timing(ours), {peer: timing(theirs)}, note)
-
-
-def consumer(size: str) -> Result:
-    ours = load("toolkit", "standard", photographs(size))
-    return Result(Timing(ours["consumer_seconds"]), {"budget": Timing(50e-6)}, "CPU time for an image")
-
-
-def quickest_start(library: str, files: tuple[Path, Path]) -> dict:
+def quickest_start(library: str, files: Files) -> dict:
     """Of up to three, since a virtual machine can take long to supply memory that it had handed back."""
     runs: list[dict] = []
     while len(runs) < 3 and sum(run["seconds"] for run in runs) < 2 * SLOW:
-        runs.append(load.__wrapped__(library, "start", files))
+        runs.append(run_script(load_images.__name__, library, *files, CORES, python=python_of(library))[1])
     return min(runs, key=lambda run: run["seconds"])
 
 
@@ -142,9 +115,10 @@ def resume(count: int) -> Result:
 
 def cases(size: str) -> Iterator[Case]:
     standard, count = RECIPES["standard"][0], RECORDS[size]
-    yield Case(f"{standard}, against torchvision", partial(throughput, "standard", "torchvision", size), 2)
+    for peer in PEERS:
+        yield Case(f"{standard}, against {peer}", partial(against, peer, size), 2)
     for recipe, (name, target) in RECIPES.items():
-        yield Case(name, partial(throughput, recipe, "Detectron2", size), target)
+        yield Case(name, partial(against_detectron2, recipe, size), target)
     yield Case(f"{standard}, consuming process", partial(consumer, size))
     yield Case("annotation file to first batch", partial(start_up, count), 15 if size == "tenfold" else 1)
     for name in PARTS:
