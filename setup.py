@@ -2,7 +2,8 @@
 
 Environment:
     TOOLKIT_CUDA: 0 leaves the CUDA kernels out. By default they are built when nvcc is found: under
-        CUDA_HOME, on the PATH or under /usr/local/cuda.
+        CUDA_HOME, on the PATH or under /usr/local/cuda. "all" insists on them, and builds them for
+        every GPU from compute capability 7.5 on, as wheels do.
     TORCH_CUDA_ARCH_LIST: GPU architectures, such as "8.0;9.0+PTX". By default the local GPUs', or PTX
         for the oldest supported architecture where there is no GPU.
 """
@@ -22,6 +23,8 @@ from setuptools.command.build_ext import build_ext
 CSRC = Path("toolkit/layers/csrc")
 MODULE = CSRC / "module.cpp"
 BASELINE_PTX = "-gencode=arch=compute_75,code=compute_75"
+ALL_GPUS = "7.5;8.0;8.6;9.0;10.0+PTX;12.0+PTX"
+CUDA_CHOICE = os.environ.get("TOOLKIT_CUDA")
 # Older ones cannot add doubles atomically. Containers often list them, so they are left out, not refused.
 OLDEST_GPU = 6
 
@@ -41,12 +44,15 @@ if platform.system() == "Darwin":
 
 
 def find_nvcc() -> str | None:
-    if os.environ.get("TOOLKIT_CUDA") == "0":
+    if CUDA_CHOICE == "0":
         return None
     # NVIDIA's installers leave their folder off the PATH.
     home = os.environ.get("CUDA_HOME")
     candidates = [*([f"{home}/bin/nvcc"] if home else []), "nvcc", "/usr/local/cuda/bin/nvcc"]
-    return next(filter(None, map(shutil.which, candidates)), None)
+    nvcc = next(filter(None, map(shutil.which, candidates)), None)
+    if not nvcc and CUDA_CHOICE == "all":
+        raise SystemExit("TOOLKIT_CUDA=all needs nvcc. Put it on the PATH, or set CUDA_HOME.")
+    return nvcc
 
 
 def cuda_library_dirs(nvcc: str) -> list[str]:
@@ -60,7 +66,7 @@ def output_of(*command: str) -> str:
 
 
 def gpu_flags(nvcc: str) -> list[str]:
-    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    wanted = ALL_GPUS if CUDA_CHOICE == "all" else os.environ.get("TORCH_CUDA_ARCH_LIST", "")
     if not wanted and shutil.which("nvidia-smi"):
         found = re.findall(
             r"^\d+\.\d$", output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv"), re.M
