@@ -298,10 +298,10 @@ def test_proposals_are_moved_clipped_and_limited():
 )
 def test_errors_name_the_image(record, spoil, message):
     spoil(record)
+    options = {"use_instance_mask": True, "use_keypoint": True, "keypoint_hflip_indices": FLIP}
+    options["instance_mask_format"] = "bitmask" if "A mask is" in message else "polygon"
     with pytest.raises(InputError, match=message) as raised:
-        mapper(T.RandomFlip(1.0), use_instance_mask=True, use_keypoint=True, keypoint_hflip_indices=FLIP)(
-            record
-        )
+        mapper(T.RandomFlip(1.0), **options)(record)
     assert record["file_name"] in str(raised.value)
 
 

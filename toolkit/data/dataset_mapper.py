@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -16,10 +17,11 @@ from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
-from toolkit.data.transforms.annotations import VISIBLE_SHARE, Annotation, gather_boxes, is_visible
+from toolkit.data.transforms.annotations import move_objects
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
+from toolkit.data.transforms.objects import VISIBLE_SHARE, Annotation, Objects, gather_boxes
 from toolkit.io.images import image_name, read_label_map, read_segment_ids, reading_of, recorded_size_of
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
@@ -190,8 +192,8 @@ class DatasetMapper:
             rotated=self.use_rotated_boxes,
         )
 
-    def build_instances(self, annotations: list[Annotation], image_shape: tuple[int, int]) -> Instances:
-        """`Instances` with one entry for each of the transformed annotations."""
+    def build_instances(self, annotations: Any, image_shape: tuple[int, int]) -> Instances:
+        """`Instances` with one entry for each of the transformed annotations. An override gets a list."""
         mask_format = "bitmask" if self.use_panoptic else self.instance_mask_format
         instances = utils.annotations_to_instances(annotations, image_shape, mask_format)
         if self.use_rotated_boxes:
@@ -252,41 +254,49 @@ class DatasetMapper:
 
     def _transform_annotations(self, sample: Record, transforms: T.Transform, shape: tuple[int, int]) -> None:
         """Replace "annotations" with "instances"."""
-        annotations = self._moved_annotations(sample, transforms, shape)
+        objects = self._moved_objects(sample, transforms, shape)
         if self.min_visible_share:
             least = self.min_visible_share - 1e-6
-            annotations = [each for each in annotations if each.get(VISIBLE_SHARE, 1) >= least]
-        if self.use_rotated_boxes or (self._wants_masks and self.instance_mask_format == "bitmask"):
+            objects = objects.where([share is None or share >= least for share in objects.shares])
+        if self.use_rotated_boxes or self.use_panoptic or self.instance_mask_format == "bitmask":
             # Rotated boxes stay whole when they leave the image. Bitmasks are costly to draw and then drop.
-            annotations = [each for each in annotations if is_visible(each, shape)]
+            objects = objects.visible(shape)
+        annotations = objects.annotations(shape) if self._overrides("build_instances") else objects
         sample["instances"] = self.filter_instances(self.build_instances(annotations, shape))
         sample.pop("annotations", None)
 
-    def _moved_annotations(
-        self, record: Record, transforms: T.Transform, shape: tuple[int, int]
-    ) -> list[Annotation]:
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(DatasetMapper, method)
+
+    def _moved_objects(self, record: Record, transforms: T.Transform, shape: tuple[int, int]) -> Objects:
         # Copy-paste needs masks to tell what is hidden, even if the model does not.
         mixed = any(isinstance(step, T.MixTransform) and step.needs_masks for step in flatten(transforms))
-        annotations = self.transform_annotations(self._selected(record, keep_masks=mixed), transforms, shape)
-        return self._without_unused(annotations, keep_masks=False) if mixed else annotations
+        annotations, rotated = self._selected(record, keep_masks=mixed), self.use_rotated_boxes
+        if self._overrides("transform_annotations"):
+            objects = Objects.of(self.transform_annotations(annotations, transforms, shape), rotated)
+        else:
+            objects = Objects.of(annotations, rotated)
+            objects = move_objects(objects, transforms, shape, self.keypoint_hflip_indices)
+        if mixed and not self._wants_masks:
+            objects = replace(objects, masks=[None] * len(objects))
+        if mixed and not self.use_keypoint:
+            objects = replace(objects, keypoints=[None] * len(objects))
+        return objects
 
     def _find_boxes(self, sample: Record, transforms: T.Transform, shape: tuple[int, int]) -> np.ndarray:
         record = self._copy_of({key: value for key, value in sample.items() if key != "image"})
-        return gather_boxes(self._moved_annotations(record, transforms, shape), BoxMode.XYXY_ABS)
+        return self._moved_objects(record, transforms, shape).upright_boxes()
 
     def _selected(self, record: Record, keep_masks: bool) -> list[Annotation]:
-        annotations = self._without_unused(self.select_annotations(record), keep_masks)
-        return (
-            [{**each, VISIBLE_SHARE: 1.0} for each in annotations] if self.min_visible_share else annotations
-        )
-
-    def _without_unused(self, annotations: list[Annotation], keep_masks: bool) -> list[Annotation]:
+        annotations = self.select_annotations(record)
         for annotation in annotations:
             if not (keep_masks or self._wants_masks):
                 annotation.pop("segmentation", None)
             if not self.use_keypoint:
                 annotation.pop("keypoints", None)
-        return annotations
+        return (
+            [{**each, VISIBLE_SHARE: 1.0} for each in annotations] if self.min_visible_share else annotations
+        )
 
     def _read(self, record: Record) -> tuple[np.ndarray, np.ndarray | None]:
         image = self.read_image(record)

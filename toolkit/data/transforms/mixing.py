@@ -13,16 +13,8 @@ import numpy as np
 from fvcore.transforms import CropTransform, NoOpTransform, PadTransform, Transform, TransformList
 
 from toolkit import _C
-from toolkit.data.transforms.annotations import (
-    VISIBLE_SHARE,
-    Annotation,
-    MixTransform,
-    dense_mask,
-    gather_boxes,
-    is_visible,
-    mask_area,
-    transform_annotations,
-)
+from toolkit.annotations import rle
+from toolkit.data.transforms.annotations import MixTransform, Stage, move_objects
 from toolkit.data.transforms.augmentation import (
     AugInput,
     Augmentation,
@@ -34,6 +26,7 @@ from toolkit.data.transforms.augmentation import (
 from toolkit.data.transforms.clipping import subtract_polygons
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
 from toolkit.data.transforms.mirroring import FlipIndices
+from toolkit.data.transforms.objects import Annotation, Objects, dense_mask, has_mask, mask_area
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.data.transforms.transform import check_size
 from toolkit.structures import BoxMode
@@ -48,34 +41,32 @@ class Sample:
     """An image (H, W, C) with its annotations, and the options of `transform_annotations` for them."""
 
     image: np.ndarray = field(repr=False)
-    annotations: list[Annotation] = field(repr=False)
+    annotations: Iterable[Annotation] = field(repr=False)
     sem_seg: np.ndarray | None = field(default=None, repr=False)
     keypoint_hflip_indices: FlipIndices = field(default=None, repr=False)
     rotated: bool = field(default=False, repr=False)
     image_format: str | None = field(default=None, repr=False)
 
+    def objects(self) -> Objects:
+        return Objects.of(self.annotations, self.rotated)
+
     def augmented(self, augmentations: Iterable[Any], draw_sample: "Draw | None" = None) -> "Sample":
         """The sample after `augmentations`, without the objects that have left the image."""
-        boxes = gather_boxes(self.annotations, _XYXY)
+        objects = self.objects()
+
+        def visible_after(transforms: Transform, size: Sequence[int]) -> Objects:
+            return move_objects(objects, transforms, size, self.keypoint_hflip_indices).visible(size)
+
+        boxes = objects.upright_boxes()
         aug_input = AugInput(self.image, boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample)
         aug_input.image_format = self.image_format
         aug_input.keypoint_hflip_indices = self.keypoint_hflip_indices
-        aug_input.find_boxes = lambda done, size: gather_boxes(self._visible_after(done, size), _XYXY)
+        aug_input.find_boxes = lambda done, size: visible_after(done, size).upright_boxes()
         with aug_input.fused():
             transforms = AugmentationList(augmentations)(aug_input)
             aug_input.boxes = None
-        visible = self._visible_after(transforms, aug_input.image.shape[:2])
+        visible = visible_after(transforms, aug_input.image.shape[:2])
         return replace(self, image=aug_input.image, annotations=visible, sem_seg=aug_input.sem_seg)
-
-    def _visible_after(self, transforms: Transform, size: Sequence[int]) -> list[Annotation]:
-        annotations = transform_annotations(
-            self.annotations,
-            transforms,
-            size,
-            keypoint_hflip_indices=self.keypoint_hflip_indices,
-            rotated=self.rotated,
-        )
-        return [each for each in annotations if is_visible(each, size)]
 
     def labels(self) -> np.ndarray:
         if self.sem_seg is None:
@@ -114,16 +105,14 @@ class MosaicTransform(MixTransform):
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return coords + self.corner
 
-    def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        own = (annotations, (self.h, self.w), self.corner)
+    def apply_objects(self, objects: Objects) -> Objects:
+        parts = [(objects, (self.h, self.w), self.corner)]
+        parts += [(Objects.of(t.annotations, objects.rotated), t.image.shape[:2], at) for t, at in self.tiles]
         placed = []
-        for objects, (h, w), (x, y) in [
-            own,
-            *((t.annotations, t.image.shape[:2], at) for t, at in self.tiles),
-        ]:
+        for part, (h, w), (x, y) in parts:
             pad = PadTransform(x, y, self.size[1] - x - w, self.size[0] - y - h)
-            placed += transform_annotations(objects, pad, self.size, rotated=rotated)
-        return placed
+            placed.append(Stage([pad], self.size).move(part))
+        return Objects.cat(placed)
 
     def _compose(self, own: np.ndarray, part: Callable[[Sample], np.ndarray], fill: float) -> np.ndarray:
         check_size(self, (self.h, self.w), own)
@@ -154,8 +143,8 @@ class MixUpTransform(MixTransform):
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return segmentation if self.weight >= 0.5 else self.other.labels()
 
-    def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        return [*annotations, *map(dict, self.other.annotations)]
+    def apply_objects(self, objects: Objects) -> Objects:
+        return Objects.cat([objects, Objects.of(self.other.annotations, objects.rotated)])
 
 
 class CopyPasteTransform(MixTransform):
@@ -168,13 +157,14 @@ class CopyPasteTransform(MixTransform):
     def __init__(self, other: Sample) -> None:
         self.other = other
         self.h, self.w = size = other.image.shape[:2]
-        masks = [annotation["segmentation"] for annotation in other.annotations]
+        self._objects = other.objects().settled()
+        masks = self._objects.masks
         self._outlines = [ring for mask in masks if isinstance(mask, list) for ring in mask]
         rasters = [mask for mask in masks if not isinstance(mask, list)]
         self._all_outlined = not rasters
         self.pasted = dense_mask(self._outlines, size).view(bool)
         for mask in rasters:
-            self.pasted |= mask.view(bool)
+            self.pasted |= dense_mask(mask).view(bool)
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
         return self._paste(img, self.other.image)
@@ -185,35 +175,30 @@ class CopyPasteTransform(MixTransform):
     def apply_coverage(self, covered: np.ndarray) -> np.ndarray:
         return covered | self.pasted
 
-    def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        objects: list[Annotation] = []
-        hit = []
-        for annotation in annotations:
-            box = [
-                max(x, 0)
-                for x in BoxMode.convert(annotation["bbox"].tolist(), annotation["bbox_mode"], _XYXY)
-            ]
-            window = self.pasted[int(box[1]) : math.ceil(box[3]), int(box[0]) : math.ceil(box[2])]
+    def apply_objects(self, objects: Objects) -> Objects:
+        objects = objects.settled()
+        boxes, masks, keypoints, shares = (
+            column.copy() for column in (objects.boxes, objects.masks, objects.keypoints, objects.shares)
+        )
+        upright, kept, hit = objects.upright_boxes().clip(0).tolist(), [True] * len(objects), []
+        for row, (x1, y1, x2, y2) in enumerate(upright):
+            window = self.pasted[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
             if (covered := np.count_nonzero(window)) == 0:
-                objects.append(annotation)
-            elif covered < window.size:
-                objects.append(left := self._hide_keypoints(dict(annotation)))
-                if left.get("segmentation") is not None and len(left["segmentation"]):
-                    hit.append((left, box))
-                elif VISIBLE_SHARE in left:
-                    left[VISIBLE_SHARE] *= 1 - covered / window.size
-        areas = [(left, mask_area(left["segmentation"])) for left, _ in hit if VISIBLE_SHARE in left]
-        gone = set()
-        for (left, box), around in zip(hit, self._cut_masks([left for left, _ in hit]), strict=True):
-            if around is None:
-                gone.add(id(left))
-            elif not rotated:
-                left["bbox"] = np.array(
-                    [min(max(x, box[i % 2]), box[i % 2 + 2]) for i, x in enumerate(around)], float
-                )
-        for left, area in areas:
-            left[VISIBLE_SHARE] *= min(mask_area(left["segmentation"]) / area, 1) if area else 0
-        return [*(each for each in objects if id(each) not in gone), *map(dict, self.other.annotations)]
+                continue
+            kept[row], keypoints[row] = covered < window.size, self._hidden(keypoints[row])
+            if kept[row] and has_mask(masks[row]):
+                hit.append(row)
+            elif share := shares[row]:
+                shares[row] = share * (1 - covered / window.size)
+        for row, (left, around) in zip(hit, self._cut_masks([masks[row] for row in hit]), strict=True):
+            if share := shares[row]:
+                area = mask_area(masks[row])
+                shares[row] = share * min(mask_area(left) / area, 1) if area else 0
+            masks[row], kept[row], box = left, around is not None, upright[row]
+            if around is not None and not objects.rotated:
+                boxes[row] = [min(max(x, box[i % 2]), box[i % 2 + 2]) for i, x in enumerate(around)]
+        own = replace(objects, boxes=boxes, masks=masks, keypoints=keypoints, shares=shares)
+        return Objects.cat([own.where(kept), Objects.of(self._objects, objects.rotated)])
 
     def _paste(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
         check_size(self, (self.h, self.w), own)
@@ -227,30 +212,26 @@ class CopyPasteTransform(MixTransform):
         np.copyto(target, source, where=self.pasted)
         return result
 
-    def _hide_keypoints(self, annotation: Annotation) -> Annotation:
-        if annotation.get("keypoints") is not None:
-            points = annotation["keypoints"] = annotation["keypoints"].copy()
-            x, y = np.minimum(points[:, :2], (self.w - 1, self.h - 1)).astype(np.intp).T
-            points[self.pasted[y, x] & (points[:, 2] > 1), 2] = 1
-        return annotation
+    def _hidden(self, keypoints: np.ndarray | None) -> np.ndarray | None:
+        if keypoints is not None:
+            keypoints = keypoints.copy()
+            x, y = np.minimum(keypoints[:, :2], (self.w - 1, self.h - 1)).astype(np.intp).T
+            keypoints[self.pasted[y, x] & (keypoints[:, 2] > 1), 2] = 1
+        return keypoints
 
-    def _cut_masks(self, objects: list[Annotation]) -> Iterator[Sequence[float] | None]:
-        """Take what is covered out of each object's mask. Gives the box around the rest, if there is any."""
-        outlined = [each for each in objects if self._all_outlined and isinstance(each["segmentation"], list)]
-        if outlined:
-            remains = subtract_polygons([each["segmentation"] for each in outlined], self._outlines)
-            for each, rings in zip(outlined, remains, strict=True):
-                each["segmentation"] = rings
-        for each in objects:
-            if self._all_outlined and isinstance(mask := each["segmentation"], list):
-                xy = np.concatenate(mask).tolist() if mask else []
-                yield (min(xy[::2]), min(xy[1::2]), max(xy[::2]), max(xy[1::2])) if xy else None
+    def _cut_masks(self, masks: list[Any]) -> Iterator[tuple[Any, Sequence[float] | None]]:
+        """What is not covered of each mask, and the box around that if there is any."""
+        outlined = [mask for mask in masks if self._all_outlined and isinstance(mask, list)]
+        remains = iter(subtract_polygons(outlined, self._outlines) if outlined else ())
+        for mask in masks:
+            if self._all_outlined and isinstance(mask, list):
+                rings = next(remains)
+                xy = np.concatenate(rings).tolist() if rings else []
+                yield rings, (min(xy[::2]), min(xy[1::2]), max(xy[::2]), max(xy[1::2])) if xy else None
             else:
-                raster = each["segmentation"] = (
-                    dense_mask(each["segmentation"], (self.h, self.w)) & ~self.pasted
-                )
-                xs, ys = np.flatnonzero(raster.any(0)), np.flatnonzero(raster.any(1))
-                yield (xs[0], ys[0], xs[-1] + 1, ys[-1] + 1) if len(xs) else None
+                left = rle.encode(dense_mask(mask, (self.h, self.w)).view(bool) > self.pasted)
+                x, y, w, h = rle.to_bbox(left).tolist()
+                yield left, (x, y, x + w, y + h) if w else None
 
 
 class _Mixing(Augmentation):
@@ -362,10 +343,10 @@ class CopyPaste(_Mixing):
     @shape_only
     def get_transform(self, image: np.ndarray, draw_sample: Draw | None) -> Transform:
         other = self._draw_fitted(draw_sample, image)
-        masked = [each for each in other.annotations if each.get("segmentation") is not None]
-        if other.annotations and not masked:
+        objects = other.objects()
+        masked = objects.where([mask is not None for mask in objects.masks])
+        if objects and not masked:
             raise InputError("CopyPaste needs masks, but the sample that it drew has only boxes.")
-        chosen = [
-            each for each in masked if np.random.random() < self.object_prob and len(each["segmentation"])
-        ]
-        return CopyPasteTransform(Sample(other.image, chosen, other.sem_seg)) if chosen else NoOpTransform()
+        drawn = masked.where((np.random.random(len(masked)) < self.object_prob).tolist()).settled()
+        chosen = drawn.where([*map(has_mask, drawn.masks)])
+        return CopyPasteTransform(replace(other, annotations=chosen)) if chosen else NoOpTransform()

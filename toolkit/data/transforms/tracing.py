@@ -5,14 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from toolkit.annotations import rle
 from toolkit.annotations.outlines import join_rings, outlines
-from toolkit.data.transforms.annotations import (
-    VISIBLE_SHARE,
-    Annotation,
-    MixTransform,
-    dense_mask,
-)
+from toolkit.data.transforms.annotations import MixTransform
 from toolkit.data.transforms.mirroring import FlipIndices, mirror_keypoints
+from toolkit.data.transforms.objects import VISIBLE_SHARE, Annotation, Objects, dense_mask
 from toolkit.data.transforms.transform import check_size
 from toolkit.utils.errors import InputError
 
@@ -79,16 +76,16 @@ class TracedTransform(MixTransform):
             row[:] = (xs[0], ys[0], xs[-1] + 1, ys[-1] + 1) if len(xs) else 0
         return moved
 
-    def apply_annotations(self, annotations: list[Annotation], rotated: bool) -> list[Annotation]:
-        if rotated:
+    def apply_objects(self, objects: Objects) -> Objects:
+        if objects.rotated:
             if self._is_still:
-                return annotations
+                return objects
             raise InputError(
                 "Another library's transforms cannot move rotated boxes. Use them for colours, and "
                 "toolkit's flips, crops and warps for the rest."
             )
-        objects = []
-        for annotation in annotations:
+        moved = []
+        for annotation in objects:
             same = np.flatnonzero((np.abs(self.boxes - annotation["bbox"]) < 1e-3).all(1))
             boxes = self.results[self.results[:, 4] == same[0], :4] if len(same) else None
             boxes = self.apply_box(annotation["bbox"]) if boxes is None else boxes
@@ -97,8 +94,8 @@ class TracedTransform(MixTransform):
                 x1, y1, x2, y2 = np.maximum(box, 0).round().astype(int)
                 window = np.s_[y1:y2, x1:x2] if len(boxes) > 1 else np.s_[0:, 0:]
                 fields = {} if self._is_still else self._move(annotation, window)
-                objects.append(annotation | fields | {"bbox": box.copy()})
-        return objects
+                moved.append(annotation | fields | {"bbox": box})
+        return Objects.of(moved)
 
     @cached_property
     def _sources(self) -> np.ndarray:
@@ -133,7 +130,7 @@ class TracedTransform(MixTransform):
         if (mask := annotation.get("segmentation")) is not None:
             before, after = dense_mask(mask, (self.h, self.w)), np.zeros(self.size, np.uint8)
             after[window] = before.take(self._sources[window]) & self._filled[window]
-            fields["segmentation"] = _polygons(after) if isinstance(mask, list) else after
+            fields["segmentation"] = _polygons(after) if isinstance(mask, list) else rle.encode(after)
         if (points := annotation.get("keypoints")) is not None:
             moved, mirrored = np.zeros_like(points), []
             for i in np.flatnonzero(points[:, 2]):
