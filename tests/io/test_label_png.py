@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from toolkit.io.label_png import Scratch, decode_label_png
+from toolkit.io.png import decode_colour_png
 
 
 def png(width, height, depth, colour, rows):
@@ -37,6 +38,26 @@ def test_every_filter_equals_pillow(depth, colour, size, density):
         if expected.ndim == 3:
             expected = expected[..., :3] @ [1, 256, 65536]
         assert np.array_equal(decode_label_png(data, 10**6), expected)
+
+
+@pytest.mark.parametrize(("colour", "size"), [(2, 3), (6, 4)])
+@pytest.mark.parametrize("spread", [3, 256])
+def test_colours_equal_pillow(colour, size, spread):
+    rng = np.random.default_rng(size)
+    for height, width in [(1, 1), (9, 2), (2, 3), (3, 4), (4, 5), (5, 6), (203, 130)]:
+        # Small differences make the ties of the Paeth filter.
+        rows = (rng.integers(0, spread, (height, 1 + width * size)) - 1).astype(np.uint8)
+        rows[:, 0] = rng.choice([0, 1, 2, 3, 4, 4, 4], height)
+        data = png(width, height, 8, colour, rows.tobytes())
+        expected = np.asarray(Image.open(io.BytesIO(data)))[..., :3]
+        assert np.array_equal(decode_colour_png(data, "RGB", 10**6), expected)
+        assert np.array_equal(decode_colour_png(data, "BGR", 10**6), expected[..., ::-1])
+
+
+def test_other_colour_files_are_left_to_pillow():
+    others = [png(1, 2, 8, 2, rows) for rows in (bytes(7), bytes(9), bytes(4) + b"\5" + bytes(3))]
+    others += [png(1, 2, 8, 0, bytes(4)), png(1, 1, 16, 2, bytes(7))]
+    assert [decode_colour_png(data, "RGB", 10**6) for data in others] == [None] * len(others)
 
 
 def test_a_palette_keeps_its_indices():

@@ -1,23 +1,15 @@
 """The quick way to decode the plain PNG files that label maps are, several times faster than Pillow."""
 
-import struct
 import threading
 
-import deflate
 import numpy as np
 
 from toolkit import _C
+from toolkit.io.png import inflate_png
 
 _MOST_KEPT_BYTES = 16 << 20
-_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-# (bit depth, colour type) -> the bytes of a pixel, and the type of a label.
-_LAYOUTS = {
-    (8, 0): (1, "u1"),  # grey
-    (8, 3): (1, "u1"),  # palette
-    (16, 0): (2, "u2"),
-    (8, 2): (3, "i4"),  # RGB
-    (8, 6): (4, "i4"),  # RGBA
-}
+# By the bytes of a pixel.
+_LABEL_TYPES = {1: "u1", 2: "u2", 3: "i4", 4: "i4"}
 
 
 class Scratch(threading.local):
@@ -37,26 +29,11 @@ class Scratch(threading.local):
 def decode_label_png(data: bytes, max_pixels: int, scratch: Scratch | None = None) -> np.ndarray | None:
     """A PNG's (H, W) labels: uint8 or uint16 grey values or palette indices, or int32 R + 256 G + 65536 B.
 
-    Returns None for whatever needs a full image library: other formats, interlacing, fewer than 8 bits, EXIF
-    data, a damaged file, or more than `max_pixels`.
+    Returns None for whatever `inflate_png` leaves to an image library.
     """
-    if not data.startswith(_START) or len(data) < 33:
+    if (image := inflate_png(data, max_pixels)) is None:
         return None
-    width, height, depth, colour, methods = struct.unpack_from(">IIBB3s", data, len(_START))
-    if (depth, colour) not in _LAYOUTS or any(methods) or not 0 < height * width <= max_pixels:
-        return None
-    compressed, position = [], 33
-    while position + 12 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, position)
-        if kind == b"eXIf":
-            return None
-        if kind == b"IDAT":
-            compressed.append(data[position + 8 : position + 8 + length])
-        position += 12 + length
-    pixel_size, dtype = _LAYOUTS[depth, colour]
-    try:
-        rows = deflate.zlib_decompress(b"".join(compressed), height * (1 + width * pixel_size))
-    except (deflate.DeflateError, ValueError):
-        return None
+    rows, height, width, pixel_size = image
+    dtype = _LABEL_TYPES[pixel_size]
     labels = scratch.empty(height, width, dtype) if scratch else np.empty((height, width), dtype)
-    return labels if _C.png.unfilter(np.frombuffer(rows, np.uint8), pixel_size, labels) else None
+    return labels if _C.png.unfilter(rows, pixel_size, labels) else None

@@ -15,7 +15,6 @@
 namespace toolkit::png::TOOLKIT_PATH {
 namespace {
 
-enum Filter { kNone, kSub, kUp, kAverage, kPaeth };
 constexpr int kBlock = 16;
 
 // Channels are filtered apart, so they can be packed in any order and alpha can be left out.
