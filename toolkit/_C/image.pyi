@@ -10,7 +10,9 @@ def resample(
     mirrored: bool,
     filter: int,
     threads: int,
+    region: tuple[tuple[float, float], tuple[float, float]] | None = None,
 ) -> None: ...
+def gather(image: np.ndarray) -> np.ndarray: ...
 def warp(
     source: np.ndarray,
     target: np.ndarray,

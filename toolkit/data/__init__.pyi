@@ -18,5 +18,6 @@ from .common import DatasetFromList as DatasetFromList
 from .common import MapDataset as MapDataset
 from .common import ToIterableDataset as ToIterableDataset
 from .dataset_mapper import DatasetMapper as DatasetMapper
+from .image_cache import ImageCache as ImageCache
 from .loading import Loader as Loader
 from .records.record_list import RecordList as RecordList

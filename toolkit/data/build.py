@@ -11,6 +11,7 @@ from toolkit.data.collate import trivial_batch_collator
 from toolkit.data.common import DatasetFromList, MapDataset, is_stream
 from toolkit.data.dataset_mapper import DatasetMapper
 from toolkit.data.detection_utils import check_metadata_consistency
+from toolkit.data.image_cache import ImageCache
 from toolkit.data.loading import Loader
 from toolkit.data.records.dataset_dicts import (
     filter_images_with_few_keypoints,
@@ -45,6 +46,7 @@ __all__ = [
 ]
 
 Mapper = Callable[[Any], Any]
+CacheSize = ImageCache | int | float | str | None
 
 
 def build_batch_data_loader(
@@ -70,7 +72,12 @@ def build_batch_data_loader(
     return Loader(dataset, sampler, single_gpu_batch_size, drop_last=drop_last, **kwargs)
 
 
-def _mapped(dataset: Any, mapper: Mapper | None) -> Any:
+def _mapped(dataset: Any, mapper: Mapper | None, image_cache: CacheSize) -> Any:
+    if image_cache:
+        if mapper is None:
+            raise InputError("image_cache serves the images that a mapper reads, so it needs a `mapper`.")
+        cache = image_cache if isinstance(image_cache, ImageCache) else ImageCache(image_cache)
+        mapper = cache.around(mapper)
     if isinstance(dataset, (list, RecordList)):
         dataset = DatasetFromList(dataset)
     return dataset if mapper is None else MapDataset(dataset, mapper)
@@ -154,6 +161,7 @@ def build_detection_train_loader(
     aspect_ratio_grouping: bool = True,
     num_workers: int = 0,
     collate_fn: Callable[[list[Any]], Any] | None = None,
+    image_cache: CacheSize = None,
     **kwargs: Any,
 ) -> Loader:
     """A loader of lists of mapped samples. It can also be called as `(cfg, mapper=None)`.
@@ -162,9 +170,10 @@ def build_detection_train_loader(
         dataset: a list of records, an indexable Dataset or an IterableDataset.
         mapper: turns a record into a sample, or returns None to have another drawn in its place.
         sampler: by default a `TrainingSampler`, which never ends.
+        image_cache: memory in which this rank keeps decoded images, such as "8GB", or an `ImageCache`.
         kwargs: any option of `Loader` or `build_batch_data_loader`, such as `seed` and `pin_memory`.
     """
-    dataset = _mapped(dataset, mapper)
+    dataset = _mapped(dataset, mapper, image_cache)
     if sampler is None and not is_stream(dataset):
         sampler = TrainingSampler(len(dataset), seed=0).seeded_by_loader()
     return build_batch_data_loader(
@@ -205,6 +214,7 @@ def build_detection_test_loader(
     batch_size: int = 1,
     num_workers: int = 0,
     collate_fn: Callable[[list[Any]], Any] | None = None,
+    image_cache: CacheSize = None,
     **kwargs: Any,
 ) -> Loader:
     """A loader that gives each sample once, on one rank. It can also be called as `(cfg, dataset_name)`.
@@ -213,9 +223,10 @@ def build_detection_test_loader(
         mapper: turns a record into a sample. It is an error for it to return None.
         sampler: by default an `InferenceSampler`.
         batch_size: samples in a batch on each rank. The last batch may have fewer.
+        image_cache: as in `build_detection_train_loader`.
         kwargs: any option of `Loader`.
     """
-    dataset = _mapped(dataset, mapper)
+    dataset = _mapped(dataset, mapper, image_cache)
     if sampler is None and not is_stream(dataset):
         sampler = InferenceSampler(len(dataset))
     return Loader(

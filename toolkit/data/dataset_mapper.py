@@ -15,14 +15,22 @@ from torch.nn import functional as F
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
+from toolkit.data.image_cache import read_cached
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import move_objects
-from toolkit.data.transforms.fusion import PendingImage
+from toolkit.data.transforms.fusion import PendingImage, Source, decoded
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
 from toolkit.data.transforms.objects import VISIBLE_SHARE, Annotation, Objects, gather_boxes
-from toolkit.io.images import image_name, read_label_map, read_segment_ids, reading_of, recorded_size_of
+from toolkit.io.images import (
+    ImageSource,
+    image_name,
+    read_label_map,
+    read_segment_ids,
+    reading_of,
+    recorded_size_of,
+)
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
 from toolkit.utils.errors import InputError, unknown_name
@@ -54,7 +62,7 @@ class DatasetMapper:
     """
 
     # For subclasses that set only the attributes of Detectron2's mapper.
-    use_rotated_boxes = use_panoptic = use_padding_mask = False
+    use_rotated_boxes = use_panoptic = use_padding_mask = reduced_decoding = False
     min_visible_share = 0.0
     keypoint_hflip_indices: FlipIndices = None
 
@@ -75,6 +83,7 @@ class DatasetMapper:
         use_panoptic: bool = False,
         use_padding_mask: bool = False,
         min_visible_share: float = 0.0,
+        reduced_decoding: bool | None = None,
     ) -> None:
         """Takes these arguments, or a yacs config and `is_train`.
 
@@ -91,6 +100,8 @@ class DatasetMapper:
             use_padding_mask: whether to add "padding_mask", bool (H, W) and true where the image is padding.
             min_visible_share: drop an object once crops, warps and pasting have together left less than this
                 share of it: of its mask if masks are used, and else of its box.
+            reduced_decoding: whether a JPEG that is resized to half its size or less is decoded at a half, a
+                quarter or an eighth. Nothing moves, but values differ slightly. By default, in training.
         """
         if not 0 <= min_visible_share <= 1:
             raise InputError(f"min_visible_share is a fraction from 0 to 1, not {min_visible_share}.")
@@ -115,6 +126,7 @@ class DatasetMapper:
         self.use_panoptic = use_panoptic
         self.use_padding_mask = use_padding_mask
         self.min_visible_share = min_visible_share
+        self.reduced_decoding = is_train if reduced_decoding is None else reduced_decoding
         logger.info(
             "Augmentations for %s: %s", "training" if is_train else "inference", self.augmentations.augs
         )
@@ -160,15 +172,14 @@ class DatasetMapper:
 
     def read_image(self, record: Record) -> np.ndarray:
         """The (H, W, C) pixels of a record: its "image", as pixels or a file's bytes, or its "file_name"."""
-        if isinstance(record.get("image"), np.ndarray) and "file_name" not in record:
+        if (source := _file_of(record)) is None:
             return record["image"]
-        source = record["image"] if isinstance(record.get("image"), bytes) else record["file_name"]
         return utils.read_image(source, self.image_format, **reading_of(record))
 
     def read_sem_seg(self, record: Record) -> np.ndarray | None:
         """The (H, W) labels of a record, if it has any."""
         path = record.get("sem_seg_file_name")
-        return None if path is None else read_label_map(path, **reading_of(record))
+        return None if path is None else read_cached(read_label_map, path, **reading_of(record))
 
     def augment(self, aug_input: T.AugInput) -> T.Transform:
         """Transform `aug_input` in place, and return what was done."""
@@ -298,20 +309,28 @@ class DatasetMapper:
             [{**each, VISIBLE_SHARE: 1.0} for each in annotations] if self.min_visible_share else annotations
         )
 
-    def _read(self, record: Record) -> tuple[np.ndarray, np.ndarray | None]:
-        image = self.read_image(record)
+    def _read(self, record: Record) -> tuple[Source, np.ndarray | None]:
+        image = self._open_image(record)
         utils.check_image_size(record, image)
         sem_seg = self.read_sem_seg(record)
         if sem_seg is not None:
             _check_labels(record.get("sem_seg_file_name") or "of the record", sem_seg, record)
         return image, sem_seg
 
+    def _open_image(self, record: Record) -> Source:
+        """What `read_image` gives. A JPEG waits to be decoded, unless the user reads images another way."""
+        readers = getattr(self.read_image, "__func__", None), utils.read_image
+        is_standard = readers == (_READ_RECORD, _READ_IMAGE)
+        if not (self.reduced_decoding and is_standard) or (source := _file_of(record)) is None:
+            return self.read_image(record)
+        return utils.open_image(source, self.image_format, **reading_of(record))
+
     def _draw_sample(self) -> T.Sample:
         record = self._copy_of(draw_record())
         image, sem_seg = self._read(record)
         annotations = self._selected(record, keep_masks=True)
         return T.Sample(
-            image,
+            decoded(image),
             annotations,
             sem_seg,
             self.keypoint_hflip_indices,
@@ -329,6 +348,16 @@ class DatasetMapper:
             annotations = snapshot(copied["annotations"]) if overridden else copied["annotations"]
             copied["annotations"] = [dict(annotation) for annotation in annotations]
         return copied
+
+
+_READ_RECORD, _READ_IMAGE = DatasetMapper.read_image, utils.read_image
+
+
+def _file_of(record: Record) -> ImageSource | None:
+    """A record's image file, or None if the record holds pixels."""
+    if isinstance(record.get("image"), np.ndarray) and "file_name" not in record:
+        return None
+    return record["image"] if isinstance(record.get("image"), bytes) else record["file_name"]
 
 
 def _check_labels(path: Any, labels: np.ndarray, record: Record) -> None:
@@ -366,7 +395,7 @@ def _channels_first(image: PendingImage) -> torch.Tensor:
 def _panoptic_annotations(record: Record) -> list[Annotation]:
     if "pan_seg_file_name" not in record:
         raise InputError('use_panoptic needs records with "pan_seg_file_name" and "segments_info".')
-    ids = read_segment_ids(record["pan_seg_file_name"], **reading_of(record))
+    ids = read_cached(read_segment_ids, record["pan_seg_file_name"], **reading_of(record))
     _check_labels(record["pan_seg_file_name"], ids, record)
     segments = utils.panoptic_to_instances(ids, record["segments_info"])
     columns = (

@@ -12,6 +12,8 @@ from PIL import Image, ImageOps
 from toolkit.annotations import rle
 from toolkit.data import transforms as T
 from toolkit.data.catalog import MetadataCatalog
+from toolkit.data.encoded_image import open_jpeg
+from toolkit.data.image_cache import read_cached
 from toolkit.data.keypoint_pairs import create_keypoint_hflip_indices
 from toolkit.data.transforms.annotations import (
     Annotation,
@@ -21,6 +23,7 @@ from toolkit.data.transforms.annotations import (
     transform_annotations,
 )
 from toolkit.data.transforms.color import LUMA
+from toolkit.data.transforms.fusion import Source
 from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.pixels import contiguous
@@ -94,8 +97,23 @@ def read_image(
     Returns:
         (H, W, C) uint8, with C = 1 for "L". YUV is in floats, with Y from 0 to 1.
     """
-    rules = rules or rules_in_force()
-    pixels = images.read_pixels(file_name, "RGB" if format == _YUV else format, recorded_size, rules=rules)
+    return _decode(file_name, images.image_name(file_name), format, recorded_size, rules or rules_in_force())
+
+
+def open_image(
+    file_name: images.ImageSource, format: str, *, recorded_size: tuple[int, int] | None, rules: PixelRules
+) -> Source:
+    """As `read_image`, but a JPEG is left to be decoded as far as an `AugInput` needs it."""
+    data, name = images.contents_of(file_name), images.image_name(file_name)
+    how = name, format, recorded_size, rules
+    return open_jpeg(data, *how) or _decode(data, *how)
+
+
+def _decode(
+    file: images.ImageSource, name: str, format: str | None, size: tuple[int, int] | None, rules: PixelRules
+) -> np.ndarray:
+    mode = "RGB" if format == _YUV else format
+    pixels = read_cached(images.read_pixels, file, name=name, mode=mode, recorded_size=size, rules=rules)
     return _finish(pixels, format)
 
 
@@ -132,7 +150,7 @@ def convert_image_to_rgb(image: np.ndarray | torch.Tensor, format: str) -> np.nd
     return np.array(picture.convert("RGB"))
 
 
-def check_image_size(dataset_dict: dict[str, Any], image: np.ndarray) -> None:
+def check_image_size(dataset_dict: dict[str, Any], image: Source) -> None:
     """Raise `SizeMismatchError` unless the record's "height" and "width" are right. Adds missing ones."""
     height, width = image.shape[:2]
     recorded = dataset_dict.get("height", height), dataset_dict.get("width", width)

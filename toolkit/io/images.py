@@ -16,11 +16,11 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit import _C
 from toolkit.io import depth
+from toolkit.io.jpeg import SMALLEST_SIDE, decode_jpeg, jpeg_header
 from toolkit.io.label_png import Scratch, decode_label_png
 from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.io.storage import StrPath, open_binary, read_bytes
@@ -32,7 +32,7 @@ MAX_IMAGE_PIXELS = 1 << 30
 """A larger image is refused from its header. The largest aerial images of DOTA have three quarters of it."""
 
 # EXIF orientation -> how the stored pixels become upright: (swap the axes, row step, column step).
-_UPRIGHT = {
+UPRIGHT = {
     1: (False, 1, 1),
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -77,6 +77,14 @@ def read_header(image: ImageSource, *, name: str | None = None) -> ImageHeader:
         return header
 
 
+def reducible_header(data: bytes, name: str) -> ImageHeader | None:
+    """The header of a JPEG that `read_pixels` can decode at a reduced size. None for any other file."""
+    if (header := jpeg_header(data)) is None or min(header[:2]) < SMALLEST_SIDE:
+        return None
+    is_plain = _C.label_files.jpeg_orientation(data) == 1 and header[0] * header[1] <= MAX_IMAGE_PIXELS
+    return ImageHeader(*header[:2]) if is_plain else read_header(data, name=name)
+
+
 def read_pixels(
     image: ImageSource,
     mode: str | None = "RGB",
@@ -84,6 +92,8 @@ def read_pixels(
     *,
     rules: PixelRules = UNSTATED,
     name: str | None = None,
+    reduction: int = 1,
+    rows: int | None = None,
 ) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
@@ -92,6 +102,9 @@ def read_pixels(
             unless the mode can hold them. None keeps the file's own channels, palette indices and depth.
         recorded_size: the (height, width) in the annotations.
         rules: the dataset's range of values and EXIF frame.
+        reduction: 1, 2, 4 or 8, for a file that has a `reducible_header`. Each pixel of the result then
+            stands for a square of that side, counted from the first stored pixel.
+        rows: how many of the stored rows are needed. The pixels of the others may hold anything.
 
     Returns:
         A writable, contiguous (H, W, C) array, or (H, W) for one channel. It is uint8 for 8-bit modes.
@@ -102,7 +115,7 @@ def read_pixels(
     """
     if mode not in _MODES:
         raise unknown_name("image mode", mode, filter(None, _MODES))
-    return _decode(_contents(image), name or image_name(image), mode, recorded_size, rules)
+    return _decode(contents_of(image), name or image_name(image), mode, recorded_size, rules, reduction, rows)
 
 
 def recorded_size_of(record: Mapping[str, Any]) -> Size | None:
@@ -116,19 +129,27 @@ def reading_of(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def largest_deep_value(image: ImageSource) -> int | None:
     """The largest value in a file of 16 unsigned bits. None for any other image."""
-    data = _contents(image)
+    data = contents_of(image)
     with _open_image(io.BytesIO(data), image_name(image)) as (opened, _):
         values = depth.deep_values(opened, data) if depth.declared_bits(opened) == 16 else None
     return None if values is None else int(values.max())
 
 
 def _decode(
-    data: bytes, name: str, mode: str | None, recorded_size: Size | None, rules: PixelRules
+    data: bytes,
+    name: str,
+    mode: str | None,
+    recorded_size: Size | None,
+    rules: PixelRules,
+    reduction: int = 1,
+    rows: int | None = None,
 ) -> np.ndarray:
-    pixels = _decode_jpeg(data, mode)
+    pixels = decode_jpeg(data, mode, MAX_IMAGE_PIXELS, reduction, rows)
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
         return pixels
     with _open_image(io.BytesIO(data), name) as (image, header):
+        if reduction > 1:
+            image.draft(None, (image.width // reduction, image.height // reduction))
         if image.format == "PNG" and image.mode in ("RGB", "RGBA") and mode in ("RGB", "BGR"):
             pixels = _decode_colour_png(data, mode)
         # Pillow's conversion would clip deep greys, and keeps the high byte of deep colours.
@@ -143,16 +164,19 @@ def _decode(
             pixels = _decode_with_pillow(image, mode)
     if image.format == "TIFF" and header.orientation != 1:
         # Pillow turns a TIFF upright while it decodes.
-        swap, rows, columns = _UPRIGHT[header.orientation]
-        pixels = pixels[::rows, ::columns].swapaxes(0, int(swap))
+        swap, down, across = UPRIGHT[header.orientation]
+        pixels = pixels[::down, ::across].swapaxes(0, int(swap))
     if (orientation := header.orientation_for(recorded_size, rules.exif_frame)) is None:
         raise InputError(
             f"{name} has EXIF orientation {header.orientation}, and its size does not tell whether it was "
             "labelled upright or as stored. Its dataset has images of both kinds. Register those apart, or "
             "remove the EXIF data from the ones that were labelled as stored."
         )
-    swap, rows, columns = _UPRIGHT[orientation]
-    return np.ascontiguousarray(pixels.swapaxes(0, int(swap))[::rows, ::columns])
+    swap, down, across = UPRIGHT[orientation]
+    turned = pixels.swapaxes(0, int(swap))[::down, ::across]
+    if orientation != 1 and turned.shape[2:] == (3,) and turned.dtype == np.uint8:
+        return _C.image.gather(turned)
+    return np.ascontiguousarray(turned)
 
 
 def read_label_map(
@@ -167,7 +191,7 @@ def read_label_map(
 
     With a `scratch`, the result holds until the thread uses that again.
     """
-    data, name = _contents(image), name or image_name(image)
+    data, name = contents_of(image), name or image_name(image)
     if (plain := decode_label_png(data, MAX_IMAGE_PIXELS, scratch)) is not None and plain.dtype != np.int32:
         labels = plain
     else:
@@ -215,7 +239,7 @@ def read_segment_ids(
 
     A grey file holds the ids themselves. `scratch` is as for `read_label_map`.
     """
-    data, name = _contents(image), name or image_name(image)
+    data, name = contents_of(image), name or image_name(image)
     if (plain := decode_label_png(data, MAX_IMAGE_PIXELS, scratch)) is not None and plain.dtype == np.int32:
         return plain
     with _open_image(io.BytesIO(data), name) as (opened, _):
@@ -237,7 +261,8 @@ def encode_png(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def _contents(image: ImageSource) -> bytes:
+def contents_of(image: ImageSource) -> bytes:
+    """The bytes of an image's file."""
     return image if isinstance(image, bytes) else read_bytes(image)
 
 
@@ -291,19 +316,7 @@ def _header(image: Image.Image) -> ImageHeader:
         )
     else:
         width, height = image.size
-    return ImageHeader(height, width, int(orientation) if orientation in _UPRIGHT else 1)
-
-
-def _decode_jpeg(data: bytes, mode: str | None) -> np.ndarray | None:
-    """Pillow's pixels in less time, or None if this is no plain JPEG wanted in colour."""
-    if mode not in ("RGB", "BGR") or not data.startswith(b"\xff\xd8"):
-        return None
-    try:
-        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
-        is_plain = colors not in ("CMYK", "YCCK") and height * width <= MAX_IMAGE_PIXELS
-        return simplejpeg.decode_jpeg(data, mode) if is_plain else None
-    except (ValueError, KeyError):
-        return None  # Pillow forgives harmless flaws, such as stray bytes, and refuses a truncated file.
+    return ImageHeader(height, width, int(orientation) if orientation in UPRIGHT else 1)
 
 
 def _decode_colour_png(data: bytes, mode: str) -> np.ndarray | None:

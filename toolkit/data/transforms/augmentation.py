@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from fvcore.transforms import NoOpTransform, Transform, TransformList
 
-from toolkit.data.transforms.fusion import PendingBoxes, PendingImage
+from toolkit.data.encoded_image import EncodedImage
+from toolkit.data.transforms.fusion import PendingBoxes, PendingImage, Source
 from toolkit.data.transforms.libraries import Run, library_runner, run_on
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.utils.errors import InputError
@@ -59,7 +60,7 @@ class AugInput:
     """What augmentations look at and change. Subclass it and extend `transform` to carry more.
 
     Args:
-        image: (H, W) or (H, W, C), uint8 or floating point.
+        image: (H, W) or (H, W, C), uint8 or floating point. An `EncodedImage` becomes pixels in `fused`.
         boxes: (N, 4) as x1, y1, x2, y2.
         sem_seg: (H, W) labels.
         draw_sample: gives another `Sample` of the dataset, for the augmentations that mix images.
@@ -87,13 +88,13 @@ class AugInput:
 
     def __init__(
         self,
-        image: np.ndarray,
+        image: Source,
         *,
         boxes: np.ndarray | None = None,
         sem_seg: np.ndarray | None = None,
         draw_sample: Callable[[], Any] | None = None,
     ) -> None:
-        if not isinstance(image, np.ndarray):
+        if not isinstance(image, Source):
             raise InputError(f"Augmentations take the image as a NumPy array, not {type(image).__name__}.")
         if image.ndim not in (2, 3) or image.dtype.char in "bhHiIlLqQ":
             raise InputError(
@@ -128,6 +129,8 @@ class AugInput:
             yield
             return
         self._pending = {}
+        if isinstance(self.__dict__.get("image"), EncodedImage):
+            self.pending("image")
         try:
             yield
         finally:

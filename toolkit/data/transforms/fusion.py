@@ -7,10 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from fvcore.transforms import Transform
 
+from toolkit.data.encoded_image import EncodedImage
 from toolkit.data.transforms import pixels
 from toolkit.data.transforms.geometry import TOLERANCE, Geometry, Transforms, flatten, geometry_of
 from toolkit.data.transforms.pixels import BILINEAR, NATIVE_FILTERS, NEAREST, resample_into
 from toolkit.utils.errors import InputError
+
+Source = np.ndarray | EncodedImage
 
 
 @dataclass(slots=True)
@@ -107,10 +110,11 @@ class PendingImage:
     """An array and the transforms that it still has to go through. It gives the pixels that they would.
 
     Args:
+        array: if it is an `EncodedImage`, its first resize starts from a reduced decode where that is enough.
         kind: "labels" are treated as by `apply_segmentation`. So is an object's "mask", but its padding is 0.
     """
 
-    def __init__(self, array: np.ndarray, kind: Literal["image", "labels", "mask"] = "image") -> None:
+    def __init__(self, array: Source, kind: Literal["image", "labels", "mask"] = "image") -> None:
         self._source, self._kind = array, kind
         # Whether the attributes that `_restart` sets describe something still to be done.
         self._changed = False
@@ -138,12 +142,13 @@ class PendingImage:
         """The result, written to `out` if that is given: an array of `shape`, or a CHW array viewed so."""
         if out is None:
             if not self._changed:
+                self._source = decoded(self._source)
                 return self._source
             out = np.empty(self.shape, np.uint8)
         elif not self._changed and out.dtype == self.dtype == np.uint8:
             self._restart(self._source)
         elif not self._changed:
-            out[...] = self._source
+            out[...] = decoded(self._source)
         if self._changed:
             self._draw(out)
         self._source, self._changed = out, False
@@ -168,12 +173,15 @@ class PendingImage:
             for margin in (out[: rows.before], out[bottom:], band[:, : columns.before], band[:, right:]):
                 margin.fill(self._fill)
             out = band[:, columns.before : right]
-        if rows.kept and columns.kept:
-            resample_into(out, source, self._size or source.shape[:2], self._interp, rows.kept, columns.kept)
+        if not (rows.kept and columns.kept):
+            decoded(source)  # A damaged file is refused even if none of it is shown.
+            return
+        size, region = self._size or source.shape[:2], None
+        if isinstance(source, EncodedImage):
+            source, region = source.to_resize(size, rows.kept, columns.kept, self._interp != NEAREST)
+        resample_into(out, source, size, self._interp, rows.kept, columns.kept, region)
 
-    def _restart(
-        self, source: np.ndarray, size: tuple[int, int] | None = None, interp: int = NEAREST
-    ) -> None:
+    def _restart(self, source: Source, size: tuple[int, int] | None = None, interp: int = NEAREST) -> None:
         """Plan anew, from `source` resized to `size`."""
         height, width = size or source.shape[:2]
         self._source, self._size, self._interp, self._changed = source, size, interp, True
@@ -186,7 +194,7 @@ class PendingImage:
     def _join(self, geometry: Geometry) -> bool:
         """Make `geometry` a part of the plan, if the kernel can draw it."""
         source, is_image = self._source, self._kind == "image"
-        if not (isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.ndim <= 3):
+        if not (isinstance(source, Source) and source.dtype == np.uint8 and source.ndim <= 3):
             return False
         shape = self.shape[:2]
         if (geometry.recolors and is_image) or not _takes(geometry, shape):
@@ -221,11 +229,18 @@ class PendingImage:
             self._fill = int(fill)
         return True
 
-    def _unresized(self) -> np.ndarray:
+    def _unresized(self) -> Source:
         """The result so far, as a view where possible. Two resamplings in one would give other pixels."""
-        if self._changed and not self._size and not self._is_padded():
+        if not self._changed:
+            return self._source
+        if not self._size and not self._is_padded():
             return self._source[self._rows.as_slice(), self._columns.as_slice()]
         return self.render()
+
+
+def decoded(image: Source) -> np.ndarray:
+    """An image's real pixels."""
+    return image.pixels() if isinstance(image, EncodedImage) else image
 
 
 def _takes(geometry: Geometry, shape: Sequence[int]) -> bool:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from toolkit import _C
+from toolkit.data.encoded_image import Region
 from toolkit.structures._rows import from_array
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
@@ -23,24 +24,31 @@ def with_channels(image: np.ndarray) -> np.ndarray:
 
 
 def resample_into(
-    target: np.ndarray, source: np.ndarray, size: tuple[int, int], interp: int, rows: range, columns: range
+    target: np.ndarray,
+    source: np.ndarray,
+    size: tuple[int, int],
+    interp: int,
+    rows: range,
+    columns: range,
+    region: Region | None = None,
 ) -> None:
     """Resize uint8 `source` to `size`, and write the `rows` and `columns` of that (step 1 or -1) to `target`.
 
     The target may be a window of an HWC image, or of a CHW image that is viewed as HWC.
+    With a `region`, only that part of the source is resized.
     """
     source, target = with_channels(source), with_channels(target)[:: rows.step]
     _, pixel_stride, channel_stride = map(abs, source.strides)
     channels = source.shape[2]
     if channels > 1 and pixel_stride == 1 and target.strides[1] == 1:
         for c in range(channels):
-            resample_into(target[:: rows.step, :, c], source[..., c], size, interp, rows, columns)
+            resample_into(target[:: rows.step, :, c], source[..., c], size, interp, rows, columns, region)
         return
     if pixel_stride > max(channels, 4) or (channels > 1 and channel_stride > 1):
         # The kernel reads every byte between the two ends of a row.
         source = np.ascontiguousarray(source)
     top, left = min(rows[0], rows[-1]), min(columns[0], columns[-1])
-    _C.image.resample(source, target, *size, top, left, columns.step < 0, interp, get_num_threads())
+    _C.image.resample(source, target, *size, top, left, columns.step < 0, interp, get_num_threads(), region)
 
 
 def resize(image: np.ndarray, size: tuple[int, int], interp: int) -> np.ndarray:

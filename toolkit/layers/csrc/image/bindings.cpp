@@ -1,3 +1,5 @@
+#include <pybind11/stl.h>
+
 #include <cmath>
 
 #include "common/binding.h"
@@ -8,6 +10,7 @@ namespace {
 
 template <class T>
 using Strided = py::array_t<T, 0>;
+using Region = std::array<std::pair<double, double>, 2>;
 constexpr int64_t kLimit = INT32_MAX;
 
 void require(bool holds, const char* message) {
@@ -26,7 +29,8 @@ Pixels<T> describe(const py::array& array, T* data) {
 }
 
 void resample_into(const Strided<uint8_t>& from, Strided<uint8_t> to, int64_t height, int64_t width,
-                   int64_t top, int64_t left, bool mirrored, int filter, int threads) {
+                   int64_t top, int64_t left, bool mirrored, int filter, int threads,
+                   std::optional<Region> region) {
   const Source source = describe(from, from.data());
   const Target target = describe(to, to.mutable_data());
   require(source.channels == target.channels, "The source and the target differ in channels.");
@@ -35,8 +39,14 @@ void resample_into(const Strided<uint8_t>& from, Strided<uint8_t> to, int64_t he
   require(top >= 0 && left >= 0 && top <= height - target.height && left <= width - target.width,
           "The window is not within the resized image.");
   require(filter >= 0 && filter <= int(Filter::hamming), "The filter is not one of Pillow's.");
+  auto span = [&](int axis) {
+    const auto [start, length] = region ? (*region)[axis] : std::pair<double, double>(0, from.shape(axis));
+    require(start >= 0 && length > 0 && start + length <= from.shape(axis), "The region is not in the source.");
+    return Span{start, length};
+  };
+  const Window window{height, width, top, left, mirrored, span(0), span(1)};
   py::gil_scoped_release unlocked;
-  resample(source, target, {height, width, top, left, mirrored}, Filter(filter), threads);
+  resample(source, target, window, Filter(filter), threads);
 }
 
 template <class T>
@@ -61,6 +71,18 @@ void warp_into(const Strided<T>& from, Strided<T> to, const Array<double>& matri
 
 Array<uint8_t> empty_like(const py::array& image) {
   return Array<uint8_t>(std::vector<py::ssize_t>(image.shape(), image.shape() + image.ndim()));
+}
+
+Array<uint8_t> gathered(const Strided<uint8_t>& image) {
+  const Source source = describe(image, image.data());
+  require(source.channels == 3 && source.channel_stride == 1, "A pixel must be three bytes in a row.");
+  Array<uint8_t> copy = empty_like(image);
+  uint8_t* target = copy.mutable_data();
+  {
+    py::gil_scoped_release unlocked;
+    gather(source, target);
+  }
+  return copy;
 }
 
 Array<uint8_t> blended(const Array<uint8_t>& first, const Array<uint8_t>& second, int share, int threads) {
@@ -92,7 +114,8 @@ Array<uint8_t> recolor(const Array<uint8_t>& image, Change change) {
 TOOLKIT_SUBMODULE(image, m) {
   using namespace py::literals;
   m.def("resample", &resample_into, "source"_a.noconvert(), "target"_a.noconvert(), "height"_a, "width"_a,
-        "top"_a, "left"_a, "mirrored"_a, "filter"_a, "threads"_a);
+        "top"_a, "left"_a, "mirrored"_a, "filter"_a, "threads"_a, "region"_a = py::none());
+  m.def("gather", &gathered, "image"_a.noconvert());
   auto define_warp = [&](auto function) {
     m.def("warp", function, "source"_a.noconvert(), "target"_a.noconvert(), "matrix"_a, "filter"_a, "fade"_a,
           "fill"_a, "threads"_a);

@@ -23,15 +23,24 @@ using Target = Pixels<uint8_t>;
 // Numbered as in Pillow.
 enum class Filter { nearest, lanczos, bilinear, bicubic, box, hamming };
 
+// The part of a source's axis that is resized, in fractions of its pixels.
+struct Span {
+  double start, length;
+};
+
 // The part of a resized image that is wanted. Its size is the target's.
 struct Window {
   int64_t resized_height, resized_width, top, left;
   bool mirrored;
+  Span rows, columns;
 };
 
 // Resizes with antialiasing, giving the same bytes as Pillow does for each channel. Only the window is
 // computed. The target is interleaved or planar.
 void resample(Source source, Target target, Window window, Filter filter, int threads);
+
+// Copies pixels of three bytes with any strides, such as those of a turned view, to a contiguous target.
+void gather(Source source, uint8_t* target);
 
 struct Warp {
   // Maps a target pixel's (x, y, 1) to a position in the source, where pixel centres are whole numbers.

@@ -1,5 +1,6 @@
 // Works out the taps and weights of a resampling, and shares its rows among threads.
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "common/parallel.h"
@@ -34,34 +35,37 @@ WeightPair split(int32_t a, int32_t b) {
   return {{int16_t(a), int16_t(b)}, {high_a, high_b, high_a, high_b}};
 }
 
-// The taps of `count` positions from `start`, along an axis that is resized from `from` to `to`.
+bool keeps(Span span, int64_t size) { return span.start == 0 && span.length == size; }
+
+// The taps of `count` positions from `start`, where `span` of an axis of `from` pixels is resized to `to`.
 struct Axis {
   std::vector<Taps> taps;
   std::vector<WeightPair> pairs;
   Blend blend = Blend::copy;
   int64_t reach = 1;  // No position has more taps, counting those of weight zero.
 
-  Axis(int64_t from, int64_t to, int64_t start, int64_t count, Filter filter) {
+  Axis(int64_t from, Span span, int64_t to, int64_t start, int64_t count, Filter filter) {
     taps.reserve(count);
-    const double scale = double(from) / to;
-    if (filter != Filter::nearest && from != to) {
-      pack(weigh(from, scale, start, count, filter));
+    const double scale = span.length / to;
+    if (filter != Filter::nearest && !keeps(span, to)) {
+      pack(weigh(from, span.start, scale, start, count, filter));
       return;
     }
     // Pillow adds up its steps, and the rounding of that sum decides ties.
-    double centre = scale / 2;
+    double centre = span.start + scale / 2;
     for (int64_t i = 0; i < start + count; ++i, centre += scale)
       if (i >= start) taps.push_back({int32_t(std::min(int64_t(centre), from - 1)), 1, 0});
   }
 
   // Fills `taps`, and returns the fixed-point weights that they point into.
-  std::vector<int32_t> weigh(int64_t from, double scale, int64_t start, int64_t count, Filter filter) {
+  std::vector<int32_t> weigh(int64_t from, double origin, double scale, int64_t start, int64_t count,
+                             Filter filter) {
     const double stretch = std::max(scale, 1.0), support = radius(filter) * stretch, shrink = 1 / stretch;
     reach = std::min(from, 2 * int64_t(std::ceil(support)) + 1);
     std::vector<double> exact(reach);
     std::vector<int32_t> weights(count * (reach + 1));
     for (int64_t i = 0; i < count; ++i) {
-      const double centre = (start + i + 0.5) * scale;
+      const double centre = origin + (start + i + 0.5) * scale;
       const int64_t first = std::max<int64_t>(int64_t(centre - support + 0.5), 0);
       const int64_t size = std::min(int64_t(centre + support + 0.5), from) - first;
       double total = 0;
@@ -145,7 +149,7 @@ Scratch thread_scratch(const Resampling& job) {
 }  // namespace
 
 void resample(Source source, Target target, Window window, Filter filter, int threads) {
-  const bool resizes = window.resized_height != source.height || window.resized_width != source.width;
+  const bool resizes = !keeps(window.rows, window.resized_height) || !keeps(window.columns, window.resized_width);
   if (!resizes && !window.mirrored && source.interleaved() && target.interleaved()) {
     const uint8_t* corner = source.data + window.top * source.row_stride + window.left * source.pixel_stride;
     for (int64_t y = 0; y < target.height; ++y)
@@ -153,8 +157,8 @@ void resample(Source source, Target target, Window window, Filter filter, int th
                   target.data + y * target.row_stride);
     return;
   }
-  const Axis across(source.width, window.resized_width, window.left, target.width, filter);
-  const Axis down(source.height, window.resized_height, window.top, target.height, filter);
+  const Axis across(source.width, window.columns, window.resized_width, window.left, target.width, filter);
+  const Axis down(source.height, window.rows, window.resized_height, window.top, target.height, filter);
   Resampling job;
   job.row_stride = source.row_stride;
   job.pixel_stride = source.pixel_stride;
@@ -181,6 +185,21 @@ void resample(Source source, Target target, Window window, Filter filter, int th
                [&](int64_t begin, int64_t end, int) {
                  TOOLKIT_SIMD(resample_rows)(job, begin, end, thread_scratch(job));
                });
+}
+
+void gather(Source source, uint8_t* target) {
+  // In squares, whose rows stay in the cache if the source is read down its columns.
+  constexpr int64_t kSide = 32;
+  for (int64_t top = 0; top < source.height; top += kSide) {
+    for (int64_t left = 0; left < source.width; left += kSide) {
+      const int64_t count = std::min(kSide, source.width - left);
+      for (int64_t y = top; y < std::min(top + kSide, source.height); ++y) {
+        const uint8_t* from = source.data + y * source.row_stride + left * source.pixel_stride;
+        uint8_t* to = target + (y * source.width + left) * 3;
+        for (int64_t x = 0; x < count; ++x) std::memcpy(to + 3 * x, from + x * source.pixel_stride, 3);
+      }
+    }
+  }
 }
 
 }  // namespace toolkit::image
