@@ -22,6 +22,8 @@ from benchmarks.stopwatch import resident_mb
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = (CORES, CORES + 1)
 WARM_UP, SECONDS = 0.7, 1.5
+# By then, a loader has made all the buffers that it will use again.
+WARM_ROUNDS = 4
 
 Build = Callable[[int], Iterable[Sized]]
 
@@ -121,9 +123,8 @@ def _lap(build: Build, workers: int, warm_images: int) -> Lap:
                 count += len(batch)
         return count
 
-    for batch in itertools.islice(batches, per_round - 1):  # noqa: B007
-        pass
-    images_within(WARM_UP, warm_images)
+    next(itertools.islice(batches, per_round - 1, per_round - 1), None)
+    images_within(WARM_UP, max(warm_images, WARM_ROUNDS * per_round * len(batch)))
     clocks = time.perf_counter, _cpu_seconds, time.process_time
     starts = [clock() for clock in clocks]
     count = images_within(SECONDS)

@@ -7,6 +7,7 @@ from toolkit.config import LazyConfig, instantiate
 from toolkit.data import MetadataCatalog
 from toolkit.engine import Runner
 from toolkit.evaluation.results_table import format_results
+from toolkit.utils.heap import keep_freed_memory
 from toolkit.visualization import write_report
 
 
@@ -22,4 +23,5 @@ def main(overrides: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main(sys.argv[1:])

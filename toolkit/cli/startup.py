@@ -10,6 +10,7 @@ from typing import Any
 from toolkit.cli.reading import add_reading_arguments, reading_keywords
 from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import InputError
+from toolkit.utils.heap import keep_freed_memory
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,8 @@ def data_keywords(args: argparse.Namespace) -> dict[str, Any] | None:
 def lasting_imports() -> Iterator[None]:
     """Keep the garbage collector away from what the block imports.
 
-    It would walk the modules' objects several times while they load, and again at exit.
+    It would walk the modules' objects several times while they load, and again at exit. If the block
+    imports torch, the process also keeps the memory of freed tensors for the next ones.
     """
     # A program that has torch already is not ours to tune.
     own_process = "torch" not in sys.modules
@@ -57,3 +59,5 @@ def lasting_imports() -> Iterator[None]:
         yield
         if own_process:
             gc.freeze()
+            if "torch" in sys.modules:
+                keep_freed_memory()

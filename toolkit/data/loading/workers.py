@@ -1,6 +1,5 @@
 """Worker processes that run a job's tasks and give the results back in order."""
 
-import ctypes
 import gc
 import multiprocessing
 import os
@@ -24,7 +23,9 @@ from toolkit.data.loading.shared_memory import SharedFile
 from toolkit.data.loading.transport import Channel, Parcel, dump
 from toolkit.io import storage
 from toolkit.utils import buffers
+from toolkit.utils.collector import collector_paused
 from toolkit.utils.errors import ToolkitError
+from toolkit.utils.heap import keep_freed_memory
 from toolkit.utils.seeding import loader_seeds, seed_globals
 
 
@@ -41,14 +42,6 @@ def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse the memory of images, which it would otherwise unmap and fault in for each one."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt(trim_threshold, 256 << 20)
-        mallopt(mmap_threshold, 32 << 20)
 
 
 def _as_torch_worker(job: Job, number: int, count: int) -> None:
@@ -75,7 +68,7 @@ def _serve(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # The collector would write to each inherited object, and so copy the parent's pages.
     gc.freeze()
-    _keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(1)
     job, init_fn, seed = parcel.value
     channel, progress = Channel(connection, results, tasks), _progress(results)
@@ -89,7 +82,9 @@ def _serve(
                 if init_fn is not None:
                     init_fn(number)
                     init_fn = None
-                reply = dump(job.run(task, progress))
+                # Once it is pickled, a batch is gone and costs the collector nothing.
+                with collector_paused():
+                    reply = dump(job.run(task, progress))
             except Exception as error:
                 reply = dump((Failed(error), 0))
             _await_room(connection, inbox)
