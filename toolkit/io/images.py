@@ -23,6 +23,7 @@ from toolkit.io import depth
 from toolkit.io.jpeg import SMALLEST_SIDE, decode_jpeg, jpeg_header
 from toolkit.io.label_png import Scratch, decode_label_png
 from toolkit.io.pixel_rules import UNSTATED, PixelRules
+from toolkit.io.png import decode_colour_png
 from toolkit.io.storage import StrPath, open_binary, read_bytes
 from toolkit.utils.arrays import distinct_labels
 from toolkit.utils.errors import InputError, unknown_name
@@ -151,7 +152,7 @@ def _decode(
         if reduction > 1:
             image.draft(None, (image.width // reduction, image.height // reduction))
         if image.format == "PNG" and image.mode in ("RGB", "RGBA") and mode in ("RGB", "BGR"):
-            pixels = _decode_colour_png(data, mode)
+            pixels = decode_colour_png(data, mode, MAX_IMAGE_PIXELS)
         # Pillow's conversion would clip deep greys, and keeps the high byte of deep colours.
         is_grey = depth.is_deep_grey(image)
         is_scaled = mode not in (None, "I", "F") and (mode != image.mode if is_grey else rules.pixel_range)
@@ -317,17 +318,6 @@ def _header(image: Image.Image) -> ImageHeader:
     else:
         width, height = image.size
     return ImageHeader(height, width, int(orientation) if orientation in UPRIGHT else 1)
-
-
-def _decode_colour_png(data: bytes, mode: str) -> np.ndarray | None:
-    """Pillow's pixels in less time, or None if this is no plain PNG of 8 bits."""
-    if (packed := decode_label_png(data, MAX_IMAGE_PIXELS)) is None:
-        return None
-    pixels = np.empty((*packed.shape, 3), np.uint8)
-    # NumPy copies a channel at a time far faster than a pixel at a time.
-    for channel, letter in enumerate(mode):
-        pixels[..., channel] = packed.view(np.uint8)[:, "RGB".index(letter) :: 4]
-    return pixels
 
 
 def _decode_with_pillow(image: Image.Image, mode: str | None) -> np.ndarray:
