@@ -52,12 +52,12 @@ def renamed(files: Files, count: int = DISTINCT) -> Files:
     return made, folder
 
 
-def enlarged(files: Files, scale: float = 10**0.5) -> Files:
+def enlarged(files: Files, scale: float = 10**0.5, quality: int = 90) -> Files:
     """The images and their objects, `scale` times as wide and as high. Crowds are left out."""
     from PIL import Image
 
     json_file, image_root = files
-    folder = CACHE / f"loading/enlarged-{scale:.2f}"
+    folder = CACHE / f"loading/enlarged-{scale:.2f}-{quality}"
     if not (folder / "instances.json").exists():
         coco = json.loads(json_file.read_bytes())
         for image in coco["images"]:
@@ -65,7 +65,7 @@ def enlarged(files: Files, scale: float = 10**0.5) -> Files:
             with Image.open(image_root / image["file_name"]) as small:
                 large = small.resize((image["width"], image["height"]))
             with atomic_write(folder / image["file_name"]) as file:
-                large.save(file, "JPEG", quality=90)
+                large.save(file, "JPEG", quality=quality)
         coco["annotations"] = [each for each in coco["annotations"] if not each["iscrowd"]]
         for each in coco["annotations"]:
             each["bbox"] = [value * scale for value in each["bbox"]]

@@ -37,7 +37,7 @@ def own_mapper(T, utils, augmentations):
     return mapper
 
 
-def detectron2_style(library, recipe, json_file, image_root):
+def detectron2_style(library, recipe, json_file, image_root, image_cache=None):
     """A function from a number of workers to a loader. The annotation file is read when it is called."""
     data = importlib.import_module(f"{library}.data")
     T, utils = data.transforms, data.detection_utils
@@ -56,6 +56,7 @@ def detectron2_style(library, recipe, json_file, image_root):
     )
     if recipe == "own":
         mapper = own_mapper(T, utils, augmentations)
+    options = {"image_cache": image_cache} if image_cache else {}
 
     def build(workers):
         records = data.get_detection_dataset_dicts("benchmark", filter_empty=recipe != "test")
@@ -64,7 +65,7 @@ def detectron2_style(library, recipe, json_file, image_root):
                 records * (20_000 // len(records)), mapper=mapper, num_workers=workers
             )
         return data.build_detection_train_loader(
-            records, mapper=mapper, total_batch_size=BATCH_SIZE, num_workers=workers
+            records, mapper=mapper, total_batch_size=BATCH_SIZE, num_workers=workers, **options
         )
 
     return build

@@ -1,0 +1,34 @@
+"""The standard recipe on a camera's photographs, without and with the cache of decoded images."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+from benchmarks.harness import Case, Result
+from benchmarks.loaders import pipelines
+from benchmarks.loaders.inputs import Files, enlarged, sample
+from benchmarks.loaders.race import Lap, best_lap, result
+from benchmarks.scripts.load_images import detectron2_style
+
+IMAGES = 100
+
+
+def camera_photographs() -> Files:
+    """COCO's, at about 10 megapixels and 1.7 MB."""
+    return enlarged(sample(), scale=6, quality=96)
+
+
+@cache
+def spdl() -> Lap:
+    return best_lap(pipelines.spdl, *camera_photographs(), True)
+
+
+def against_spdl(image_cache: str | None) -> Result:
+    recipe = "toolkit", "standard", *camera_photographs(), image_cache
+    ours = best_lap(detectron2_style, *recipe, warm_images=IMAGES if image_cache else 0)
+    return result(ours, **{"SPDL at a reduced size": spdl()})
+
+
+def cases(size: str) -> Iterator[Case]:
+    if size != "small":
+        yield Case("10 megapixels, first pass", partial(against_spdl, None), 1.25)
+        yield Case("10 megapixels, later passes with a cache", partial(against_spdl, "2GB"), 6)
