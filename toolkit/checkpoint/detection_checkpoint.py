@@ -16,6 +16,7 @@ from toolkit.checkpoint.files import read_checkpoint, write_checkpoint
 from toolkit.io import storage
 from toolkit.io.storage import StrPath, atomic_write
 from toolkit.utils import comm
+from toolkit.utils.credentials import hide_credentials, path_error
 from toolkit.utils.errors import InputError
 
 LAST = "last_checkpoint"
@@ -98,9 +99,9 @@ class DetectionCheckpointer(Checkpointer):
         path = os.path.expanduser(path)
         if query := re.search(r"[?&]matching_heuristics=(True|False)$", path):
             path = path[: query.start()]
-        self.logger.info("Loading %s", path)
+        self.logger.info("Loading %s", hide_credentials(path))
         if not storage.is_file(path):
-            raise FileNotFoundError(errno.ENOENT, "there is no such checkpoint", path)
+            raise path_error(errno.ENOENT, "there is no such checkpoint", path)
         contents = self._load_file(path)
         own = self.model.state_dict()
         asked = contents.pop("matching_heuristics", False) or (query and query[1] == "True")

@@ -14,6 +14,7 @@ from toolkit.checkpoint.c2_model_loading import has_caffe2_names
 from toolkit.io.array_pickles import ArrayUnpickler, numpy_globals
 from toolkit.io.pipes import reading_once
 from toolkit.io.storage import atomic_write, open_kept, unchanged
+from toolkit.utils.credentials import hide_credentials, hide_setting
 from toolkit.utils.errors import InputError
 
 FORMAT_VERSION = 2
@@ -30,17 +31,19 @@ def _numpy_allowed() -> Any:
 
 
 def _plain(value: Any, types_met: set[type]) -> Any:
-    """`value` without the NumPy scalars and config nodes that slip into optimisers and metrics."""
+    """`value` without the NumPy scalars and config nodes that slip into states, and without credentials."""
     if isinstance(value, Container):
         value = OmegaConf.to_container(value, resolve=True)
     elif isinstance(value, np.generic):
         value = value.item()
+    elif type(value) is str:
+        value = hide_credentials(value)
     types_met.add(type(value))
     if isinstance(value, dict):
         # A copy keeps the `_metadata` of a model's state.
         value = copy.copy(value)
         for key, item in value.items():
-            value[key] = _plain(item, types_met)
+            value[key] = _plain(hide_setting(key, item, value), types_met)
     elif type(value) in (list, tuple):
         value = type(value)(_plain(item, types_met) for item in value)
     return value

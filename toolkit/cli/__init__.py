@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from toolkit import __version__
 from toolkit.io.pipes import reading_once
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import ToolkitError
 
 COMMANDS = {
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (ToolkitError, OSError) as error:
         named_file = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
-        print(f"toolkit {name}: {named_file or error}", file=sys.stderr)
+        print(hide_credentials(f"toolkit {name}: {named_file or error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

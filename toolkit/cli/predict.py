@@ -9,6 +9,7 @@ from toolkit.cli.reading import KeyValue
 from toolkit.cli.startup import add_tile_argument, lasting_imports
 from toolkit.io import storage
 from toolkit.io.pixel_rules import KEYS
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError, unknown_name
 
 _CONFIDENT = 0.5
@@ -61,9 +62,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         done.write_results(output)
     print(f"Wrote {len(done.results):,} objects in {len(done.images):,} images to {output}.")
-    if done.unreadable:
+    if some := [*map(hide_credentials, done.unreadable[:5])]:
         print(
-            f"{len(done.unreadable):,} images could not be read, such as {done.unreadable[:5]}.",
+            f"{len(done.unreadable):,} images could not be read, such as {some}.",
             file=sys.stderr,
         )
     return int(bool(done.unreadable))

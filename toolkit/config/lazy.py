@@ -14,6 +14,7 @@ from toolkit.config import python_file, yaml_file
 from toolkit.config.instantiate import TARGET, ConfigError
 from toolkit.config.nodes import to_node
 from toolkit.io.storage import StrPath
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import unknown_name
 from toolkit.utils.registry import import_path
 
@@ -103,4 +104,4 @@ class LazyConfig:
     @staticmethod
     def to_py(cfg: Any, prefix: str = "cfg.") -> str:
         """The config as Python-like text, for reading. It is not meant to be run."""
-        return python_file.describe(cfg, prefix)
+        return hide_credentials(python_file.describe(cfg, prefix))

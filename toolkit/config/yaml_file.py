@@ -21,7 +21,7 @@ from toolkit.config.instantiate import TARGET, ConfigError, child_path, config_e
 from toolkit.config.moved import present_path
 from toolkit.config.nodes import to_node
 from toolkit.io.storage import atomic_write, open_binary
-from toolkit.utils.credentials import hide_credentials
+from toolkit.utils.credentials import hide_credentials, hide_setting
 from toolkit.utils.registry import import_path, locate
 
 FORMAT_VERSION = 1
@@ -61,7 +61,7 @@ for _side in (Loader, _Dumper):
 Loader.add_constructor(f"{_TAG}python/tuple", _tuple)
 Loader.add_multi_constructor(f"{_TAG}python/name:", lambda y, name, node: locate(present_path(name)))
 Loader.add_constructor("!path", _path)
-_Dumper.add_multi_representer(Path, lambda y, path: y.represent_scalar("!path", str(path)))
+_Dumper.add_multi_representer(Path, lambda y, path: y.represent_scalar("!path", hide_credentials(str(path))))
 _Dumper.add_representer(str, lambda y, text: y.represent_str(hide_credentials(text)))
 _Dumper.add_representer(tuple, lambda y, items: y.represent_sequence(f"{_TAG}python/tuple", items))
 _Dumper.add_representer(_Name, lambda y, name: y.represent_scalar(f"{_TAG}python/name:{name.path}", ""))
@@ -129,7 +129,7 @@ def _plain_node(node: Any, path: str, resolve: bool) -> Any:
         if not isinstance(key, str | int | float | bytes) or isinstance(key, enum.Enum):
             raise ConfigError(f"{where}: a key of type {type(key).__name__} cannot be saved.")
         if isinstance(value, str):
-            value = literal(value)  # resolved text must not be resolved again
+            value = literal(hide_setting(key, value, raw))  # resolved text must not be resolved again
         content[key] = value.path if key == TARGET and isinstance(value, _Name) else value
     kind: Any = OmegaConf.get_type(node)
     if not isinstance(raw, dict):

@@ -21,6 +21,7 @@ from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
 from toolkit.io.images import image_name
 from toolkit.io.pixel_rules import PixelRules
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError
 from toolkit.utils.logger import log_every_n_seconds
 from toolkit.utils.serialize import PicklableWrapper
@@ -50,7 +51,7 @@ def inherits(value: Any, method: str, base: type) -> bool:
 
 
 def _shown(name: Any) -> str:
-    return image_name(name) if isinstance(name, bytes) else str(name)
+    return image_name(name) if isinstance(name, bytes) else hide_credentials(str(name))
 
 
 def describe(record: Any, index: int) -> str:

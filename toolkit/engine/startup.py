@@ -14,6 +14,7 @@ from toolkit.engine.state.run_config import CONFIG
 from toolkit.io import storage
 from toolkit.utils import comm
 from toolkit.utils.collect_env import collect_env_info
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import ToolkitError
 from toolkit.utils.logger import setup_logger
 from toolkit.utils.seeding import seed_all_rng
@@ -84,7 +85,7 @@ def _save_config(cfg: Any, path: str, logger: logging.Logger) -> None:
     try:
         if hasattr(type(cfg), "dump"):
             with storage.atomic_write(path, "w") as file:
-                file.write(cfg.dump())
+                file.write(hide_credentials(cfg.dump()))
         else:
             LazyConfig.save(cfg, path)
     except ToolkitError as error:

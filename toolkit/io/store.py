@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 from toolkit.io.partial import cleaning_up, partial_folder
+from toolkit.utils.credentials import path_error
 from toolkit.utils.threads import map_in_threads
 
 Kind = Literal["file", "folder"]
+
+REQUESTS_AT_ONCE = 32
+"""How many requests a process keeps in flight, where it knows what it will need."""
 
 
 class Stamp(NamedTuple):
@@ -163,4 +167,4 @@ class _Rewritten(io.BytesIO):
 
 
 def _read_only(path: str) -> OSError:
-    return OSError(errno.EROFS, os.strerror(errno.EROFS), path)
+    return path_error(errno.EROFS, os.strerror(errno.EROFS), path)

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 from typing import IO
 
 from toolkit.io.storage import StrPath, open_log
-from toolkit.utils.credentials import hide_credentials
+from toolkit.utils.credentials import guard_logs, hide_credentials
 
 _COLOURS = {logging.WARNING: "33", logging.ERROR: "31", logging.CRITICAL: "31"}
 _counts: Counter[Hashable] = Counter()
@@ -64,6 +64,7 @@ def setup_logger(
         name: "toolkit" and "detectron2", which projects log to, are set up as one.
         abbrev_name: what stands for `name` in the prefix on standard output.
     """
+    guard_logs()
     name = "toolkit" if name == "detectron2" else name
     logger = logging.getLogger(name)
     if name == "toolkit":

@@ -17,6 +17,7 @@ from toolkit.evaluation.common.instances import instances_to_coco_json
 from toolkit.io import storage
 from toolkit.io.images import read_pixels
 from toolkit.io.pixel_rules import PixelRules
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError
 from toolkit.utils.terminal import printable
 
@@ -63,12 +64,13 @@ class Predictions:
         self.images.append(
             {"id": len(self.images) + 1, "file_name": name, "height": size[0], "width": size[1]}
         )
+        path = hide_credentials(storage.join(self.root, name))
         for result in instances_to_coco_json(instances, None):
             del result["image_id"]
             if classes and not 0 <= result["category_id"] < len(classes):
                 raise InputError(f"The model predicts class {result['category_id']}, but has {len(classes)}.")
             named = {"category_name": classes[result["category_id"]]} if classes else {}
-            self.results.append({"file_name": storage.join(self.root, name), **named, **result})
+            self.results.append({"file_name": path, **named, **result})
 
     def write_results(self, path: str) -> None:
         """A JSON list. "category_id" is the model's own number, from 0."""
@@ -83,7 +85,8 @@ class Predictions:
             {"id": number, "name": str(name), **points}
             for number, name in enumerate(self.metadata.get("thing_classes") or range(count), 1)
         ]
-        ids = {storage.join(self.root, image["file_name"]): image["id"] for image in self.images}
+        paths = (hide_credentials(storage.join(self.root, image["file_name"])) for image in self.images)
+        ids = {path: image["id"] for path, image in zip(paths, self.images, strict=True)}
         labels = [_label(one, number, ids[one["file_name"]]) for number, one in enumerate(self.results, 1)]
         with tempfile.TemporaryDirectory() as folder:
             with storage.atomic_write(source := storage.join(folder, "train.json"), "w") as file:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import IO, Any
 
 from toolkit.io.store import Stamp, Store
-from toolkit.utils.credentials import hide_credentials
+from toolkit.utils.credentials import path_error
 
 START = 1 << 15
 """How much of a member is read at first. It holds the header of nearly every image."""
@@ -25,7 +25,7 @@ class Archive(ABC):
 
     def __init__(self, store: Store, path: str, stamp: Stamp) -> None:
         if stamp.no_ranges:
-            raise OSError(errno.ENOTSUP, stamp.no_ranges, hide_credentials(path))
+            raise path_error(errno.ENOTSUP, stamp.no_ranges, path)
         self.store, self.path, self.stamp = store, path, stamp
         self.members: Mapping[str, Any] = self._list()
 
@@ -66,15 +66,15 @@ class Archive(ABC):
     def _checked_name(self, name: str) -> str:
         if (clean := member_name(name.replace("\\", "/"))) is None:
             cause = f"its member {name!r} leads out of the archive. Pack the dataset from its own folder"
-            raise OSError(errno.EINVAL, cause, self.path)
+            raise path_error(errno.EINVAL, cause, self.path)
         return clean
 
     def _damaged(self, sign: object, name: str = "") -> OSError:
         cause = f"the archive is truncated, damaged or has changed ({sign}). Copy or download it again"
-        return OSError(errno.EIO, cause, f"{self.path}/{name}" if name else self.path)
+        return path_error(errno.EIO, cause, f"{self.path}/{name}" if name else self.path)
 
     def _refused(self, name: str, cause: str) -> OSError:
-        return OSError(errno.ENOTSUP, cause, f"{self.path}/{name}")
+        return path_error(errno.ENOTSUP, cause, f"{self.path}/{name}")
 
 
 def member_name(name: str) -> str | None:

@@ -11,6 +11,7 @@ from typing import IO
 from toolkit.io.archives.archive import START, Archive, member_name, ranged_file
 from toolkit.io.local import LocalStore
 from toolkit.io.store import Kind, Stamp, Store
+from toolkit.utils.credentials import path_error
 
 _KINDS = {".zip": "zip.Zip", ".tar": "tar.Tar", ".parquet": "parquet.Parquet"}
 ENDINGS = (*_KINDS,)
@@ -94,4 +95,4 @@ class ArchiveStore(Store):
 
 
 def _missing(path: str) -> OSError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return path_error(errno.ENOENT, os.strerror(errno.ENOENT), path)

@@ -10,6 +10,7 @@ import numpy as np
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.evaluation.diagnostics.tide import place_in_group
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.threads import map_in_threads
 from toolkit.visualization.report.pictures import Album, Mark, Picture
 
@@ -129,6 +130,7 @@ class Findings:
         """The whole list. The mark at its start tells spreadsheets that it is UTF-8."""
         table, columns = self.result.ground_truth, self.columns
         names = _texts(table.categories.names)
+        files = [hide_credentials(name) if "://" in name else name for name in table.images.file_names]
 
         def described(prefix: str, part: Annotations, rows: np.ndarray) -> dict[str, np.ndarray]:
             there = rows >= 0
@@ -148,7 +150,9 @@ class Findings:
         sheet = {
             "kind": np.array([KINDS[kind][0] for kind in columns["kind"].tolist()]),
             "check_label": columns["suspect"].astype(int),
-            "file_name": _texts(table.images.file_names)[self.images],
+            "file_name": _texts(files)[
+                self.images
+            ],
             "image_id": _texts(table.images.ids.tolist())[self.images],
             **described("predicted", self.result.kept_predictions(), columns["prediction"]),
             **described("object", table.annotations, columns["object"]),
