@@ -15,10 +15,11 @@ from toolkit.utils.errors import InputError
 
 
 class HandlerStore(Store):
-    """The paths that begin with one of a handler's prefixes."""
+    """The paths that begin with one of a handler's prefixes. It may set `is_remote`, as a store does."""
 
     def __init__(self, handler: file_io.PathHandler) -> None:
         self.handler, self.prefixes = handler, tuple(handler._get_supported_prefixes())
+        self.is_remote = getattr(handler, "is_remote", False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # In another process, PathManager does not know the handler yet.

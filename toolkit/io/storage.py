@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any
 
 from toolkit.io.archives.store import ENDINGS, ArchiveStore
@@ -23,6 +24,8 @@ StrPath = str | os.PathLike[str]
 LOCAL = LocalStore()
 STORES: list[Store] = [LOCAL, HttpStore()]
 """A path belongs to the first of these that holds it, unless it leads through an archive. fsspec is last."""
+reader: ContextVar[Callable[[str], bytes] | None] = ContextVar("reader", default=None)
+"""While a loader reads ahead, whole files come from here."""
 
 _WEB_ADDRESS = re.compile(r"(?P<host>https?://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
 _IN_BUCKET = re.compile(
@@ -67,6 +70,11 @@ def _below_host(path: StrPath) -> re.Match[str] | None:
 def is_local(path: StrPath) -> bool:
     """Whether `path` is one of this machine's own, which other libraries and native code can open."""
     return store_of(os.fspath(path)) is LOCAL
+
+
+def is_remote(path: StrPath) -> bool:
+    """Whether reading `path` waits for another machine."""
+    return ARCHIVES.lies_remote(os.fspath(path))
 
 
 def absolute(path: StrPath) -> str:
@@ -132,6 +140,8 @@ def stamp(path: StrPath) -> Stamp:
 
 def open_binary(path: StrPath) -> IO[bytes]:
     """Open a file for reading."""
+    if (read := reader.get()) and is_remote(path):
+        return io.BytesIO(read(os.fspath(path)))
     return store_of(path := os.fspath(path)).open(path)
 
 
@@ -167,6 +177,8 @@ def local_path(path: StrPath) -> str:
 
 def read_bytes(path: StrPath, start: int = 0, stop: int | None = None) -> bytes:
     """A file's bytes from `start` up to `stop`, or to its end."""
+    if (read := reader.get()) and not start and stop is None:
+        return read(os.fspath(path))
     return store_of(path := os.fspath(path)).read(path, start, stop)
 
 

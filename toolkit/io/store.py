@@ -46,7 +46,13 @@ class Store(ABC):
 
     Paths are strings with "/" between their parts. Failures are `OSError`s that name the path, and
     `FileNotFoundError` where nothing is there. A store that only reads needs the four abstract methods.
+
+    Attributes:
+        is_remote: whether a read waits for another machine. Set it to have loaders read ahead, from many
+            threads at once.
     """
+
+    is_remote = False
 
     @abstractmethod
     def holds(self, path: str) -> bool:
@@ -85,6 +91,10 @@ class Store(ABC):
                 return Stamp.of_status(os.fstat(file.fileno()))
             return Stamp(file.seek(0, os.SEEK_END))
 
+    def read_unless(self, path: str, version: str) -> tuple[bytes | None, str]:
+        """The contents, or None if they are still of `version`; and their version, or "" to keep no copy."""
+        return self.read(path), ""
+
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """The contents of each file, or why it could not be read."""
 
@@ -94,7 +104,7 @@ class Store(ABC):
             except OSError as error:
                 return error
 
-        return map_in_threads(attempt, paths)
+        return map_in_threads(attempt, paths, REQUESTS_AT_ONCE if self.is_remote else 0)
 
     def local_path(self, path: str) -> str:
         """A file on this machine with the same contents, for libraries that open paths themselves."""

@@ -19,9 +19,12 @@ def get_num_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
-    """`[*map(function, items)]`, for a function that spends its time outside the GIL."""
-    threads = min(get_num_threads(), len(items))
+def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], threads: int = 0) -> list[_R]:
+    """`[*map(function, items)]`, for a function that spends its time outside the GIL.
+
+    One that waits for a server may ask for more `threads` than the setting gives.
+    """
+    threads = min(threads or get_num_threads(), len(items))
     if threads <= 1:
         return [*map(function, items)]
     from concurrent.futures import ThreadPoolExecutor  # It imports logging, which a small job never needs.

@@ -163,7 +163,7 @@ def test_annotations_are_read_without_the_images(tmp_path, monkeypatch):
         "read",
         lambda self, name, *span: read(self, name, *span) if name.endswith(".json") else pytest.fail(name),
     )
-    monkeypatch.setattr(parquet, "_images", None)
+    monkeypatch.setattr(parquet.Parquet, "read", None)
     assert [found(read_dataset(path)) for path in paths] == [EXPECTED] * 2
 
 

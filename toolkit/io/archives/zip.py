@@ -8,10 +8,7 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
-from toolkit.io.archives.archive import START, Archive
-
-MAX_INFLATED = 8 << 30
-MAX_RATIO, ANY_RATIO_UP_TO = 100, 256 << 20
+from toolkit.io.archives.archive import START, Archive, Span, most_inflated
 
 _HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = _HEADER.size + 2 * 0xFFFF
@@ -59,6 +56,10 @@ class Zip(Archive):
 
     def size(self, name: str) -> int:
         return self.members[name].size
+
+    def span(self, name: str) -> Span:
+        member = self.members[name]
+        return member.start, min(member.start + _LONGEST_HEADER + member.packed_size, member.stop)
 
     def is_compressed(self, name: str) -> bool:
         return self.members[name].method != zipfile.ZIP_STORED
@@ -120,7 +121,7 @@ def _refusal(info: zipfile.ZipInfo) -> str:
         return ""
     if info.compress_type not in (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2):
         return "the member is compressed with neither Deflate nor bzip2. Unpack the archive"
-    limit = min(max(MAX_RATIO * info.compress_size, ANY_RATIO_UP_TO), MAX_INFLATED)
+    limit = most_inflated(info.compress_size)
     if info.file_size > limit:
         return (
             f"the member inflates from {info.compress_size:,} to {info.file_size:,} bytes, past the limit "

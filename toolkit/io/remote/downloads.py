@@ -1,20 +1,15 @@
 """Copies of remote files that outlast the process, each under the version that its store gave it."""
 
 import fcntl
-import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from toolkit.io.local import LocalStore
+from toolkit.io.remote.cache import cache_root, digest
 
 FORMAT_VERSION = 1
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class Download:
@@ -25,9 +20,7 @@ class Download:
     """
 
     def __init__(self, address: str, name: str) -> None:
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-        root = Path(os.environ.get("TOOLKIT_CACHE") or caches / "toolkit").expanduser()
-        self._folder, self._name = root / f"downloads-{FORMAT_VERSION}" / _digest(address), name[-100:]
+        self._folder, self._name = cache_root() / f"downloads-{FORMAT_VERSION}" / digest(address), name[-100:]
 
     def latest(self) -> str | None:
         """The copy, whatever its version, if there is one."""
@@ -55,7 +48,7 @@ class Download:
             path.unlink(missing_ok=True)
 
     def _path(self, version: str) -> Path:
-        return self._folder / f"{_digest(version)}-{self._name}"
+        return self._folder / f"{digest(version)}-{self._name}"
 
     def _copies(self) -> list[Path]:
         return [*self._folder.glob("[!.]*")]

@@ -1,6 +1,7 @@
 """Object stores, and whatever else fsspec has a file system for."""
 
 import errno
+import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator
@@ -37,6 +38,8 @@ class FsspecStore(Store):
 
     It keeps no client and no listing. fsspec keeps a client for each process, so forks get their own.
     """
+
+    is_remote = True
 
     def holds(self, path: str) -> bool:
         import fsspec
@@ -82,6 +85,28 @@ class FsspecStore(Store):
 
     def stamp(self, path: str) -> Stamp:
         return _stamp(_ask(path, lambda system, name: system.info(name)))
+
+    def read_unless(self, path: str, version: str) -> tuple[bytes | None, str]:
+        if not version:
+            # This is the ETag that S3 gives most objects, so the first reading needs no question.
+            data = self.read(path)
+            return data, f'"{hashlib.md5(data, usedforsecurity=False).hexdigest()}"'
+        if (before := self.stamp(path)).version == version:
+            return None, version
+        return self.read(path), before.version if self.stamp(path) == before else ""
+
+    def local_path(self, path: str) -> str:
+        """A copy that is kept while the store says that the file is unchanged."""
+        from toolkit.io.remote.downloads import Download
+
+        def fetch(file: IO[bytes]) -> None:
+            _ask(path, lambda system, name: system.get_file(name, file.name))
+            if self.stamp(path) != stamp:
+                raise OSError(errno.EBUSY, "the file changed while it was read. Try again", path)
+
+        stamp, download = self.stamp(path), Download(path, os.path.basename(path))
+        version = stamp.version and f"{stamp.size} {stamp.version}"
+        return download.of_version(version) or download.update(version, fetch)
 
     @contextmanager
     def write(self, path: str) -> Iterator[IO[bytes]]:

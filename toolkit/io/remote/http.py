@@ -29,6 +29,8 @@ DETECTRON2_ADDRESS = "https://dl.fbaipublicfiles.com/detectron2/"
 class HttpStore(Store):
     """It reads files and has no folders. A server that fails or cannot be reached is a `ConnectionError`."""
 
+    is_remote = True
+
     def holds(self, path: str) -> bool:
         return path.startswith(PREFIXES)
 
@@ -74,6 +76,14 @@ class HttpStore(Store):
                 return Stamp(len(response.read()) if size is None else size, _version(response) or "", cause)
 
         return retried(ask)
+
+    def read_unless(self, path: str, version: str) -> tuple[bytes | None, str]:
+        def ask() -> tuple[bytes | None, str]:
+            with _get(path, {}) as response:
+                return response.read(), _version(response) or ""
+
+        # A question is one request too, and only a file that has changed needs a second.
+        return (None, version) if version and self.stamp(path).version == version else retried(ask)
 
     def _read_once(self, path: str, start: int, stop: int | None) -> bytes:
         span = f"bytes={start}-{'' if stop is None else stop - 1}"

@@ -25,8 +25,8 @@ from toolkit.io import storage
 from toolkit.io.archives.parquet import IMAGE, Parquet
 from toolkit.utils.errors import InputError, import_extra
 
-# Reading one image costs its whole group, and training reads them in any order.
-_ROWS_IN_GROUP = 8
+# As in the files of `datasets`. From a server, a group's images are fetched together.
+_ROWS_IN_GROUP = 100
 # How deep in lists the values of each field of the objects lie, and their type.
 _FIELDS = {
     "bbox": (2, "float64"),
@@ -77,7 +77,7 @@ def _opened(shard: str) -> Parquet | DatasetStore:
 
 def _samples(classes: list[str] | None, shard: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
     opened = _opened(shard)
-    rows = opened.rows([column for column in opened.columns if column in SAMPLE_KEYS])
+    rows = opened.table([column for column in opened.columns if column in SAMPLE_KEYS]).to_pylist()
     if {*opened.columns}.isdisjoint(OBJECT_LISTS) or len(rows) != len(opened.members):
         raise InputError(
             f'{shard} has the columns {", ".join(opened.columns)}. It needs "{IMAGE}", with the bytes of '
@@ -130,7 +130,9 @@ def _schema(fields: list[str], classes: list[str]) -> Any:
 def _write_parquet(schema: Any, samples: Iterator[Sample], file: IO[bytes]) -> None:
     arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    with parquet.ParquetWriter(file, schema, compression="none", **options) as writer:
+    # With a page for each image, each has a checksum of its own.
+    pages = {"write_batch_size": 1, "data_page_size": 4096}
+    with parquet.ParquetWriter(file, schema, compression="none", **options, **pages) as writer:
         for first in samples:
             group = chain([first], islice(samples, _ROWS_IN_GROUP - 1))
             rows = [{IMAGE: {"bytes": image, "path": name}, **fields} for name, image, fields in group]

@@ -29,8 +29,8 @@ class DatasetStore(Store):
     def members(self) -> list[str]:
         return [f"{row}.jpg" for row in range(len(self._images))]
 
-    def rows(self, columns: Sequence[str]) -> list[dict[str, Any]]:
-        return self._dataset.select_columns(columns).to_list()
+    def table(self, columns: Sequence[str]) -> Any:
+        return self._dataset.select_columns(columns).with_format("arrow")[:]
 
     def holds(self, path: str) -> bool:
         return f"{path}/".startswith(f"{self.root}/")

@@ -1,6 +1,5 @@
 """Tar shards in WebDataset's convention: `a.jpg` and `a.json` are one sample."""
 
-import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -92,13 +91,16 @@ def _samples(shard: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def _write_tar(samples: Iterator[Sample], file: IO[bytes]) -> None:
-    import tarfile
+    from toolkit.io.archives.tar_index import write_tar
 
-    with tarfile.open(fileobj=file, mode="w") as archive:
+    def files() -> Iterator[tuple[str, bytes, bool]]:
         for name, image, fields in samples:
-            label = json.dumps({"file_name": name, **fields}).encode()
-            for member, data in ((name, image), (f"{os.path.splitext(name)[0]}.json", label)):
-                if data is not None:
-                    info = tarfile.TarInfo(member)
-                    info.size = len(data)
-                    archive.addfile(info, io.BytesIO(data))
+            if image is not None:
+                yield name, image, False
+            yield (
+                f"{os.path.splitext(name)[0]}.json",
+                json.dumps({"file_name": name, **fields}).encode(),
+                True,
+            )
+
+    write_tar(files(), file)
