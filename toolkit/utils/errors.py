@@ -13,6 +13,10 @@ class ToolkitError(Exception):
     def __init__(self, *args: object) -> None:
         super().__init__(*(hide_credentials(arg) if isinstance(arg, str) else arg for arg in args))
 
+    def __str__(self) -> str:
+        # Whoever catches an error may add to its arguments. A KeyError would print the message's repr.
+        return hide_credentials(Exception.__str__(self))
+
 
 class InputError(ToolkitError, ValueError):
     """A file, record or option that is broken or ambiguous."""
@@ -20,10 +24,6 @@ class InputError(ToolkitError, ValueError):
 
 class UnknownNameError(ToolkitError, KeyError):
     """A name that is not among the known ones."""
-
-    def __str__(self) -> str:
-        # KeyError would print the message's repr.
-        return Exception.__str__(self)
 
 
 class MissingExtraError(ToolkitError, ImportError):

@@ -5,9 +5,11 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch.utils.data import Sampler, get_worker_info
 
+from toolkit.data.samplers.runs import shuffled_by_runs
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
@@ -83,6 +85,7 @@ class SeededSampler(RankedSampler):
     """
 
     _agreed_among = 1
+    _runs: np.ndarray | None = None
 
     def __init__(self, seed: int | None, shuffle: bool = True) -> None:
         self._shuffle = self._is_random = shuffle
@@ -127,13 +130,19 @@ class SeededSampler(RankedSampler):
         if self._follows_loader:
             self._seed = seed
 
+    def offer_runs(self, runs: np.ndarray | None) -> None:
+        """Shuffle so that indices with the same number in `runs` come close together, on one rank."""
+        self._runs = runs
+
     def seeded_by_loader(self) -> "SeededSampler":
         """This sampler, set to use the seed of its loader whatever it was given."""
         self._follows_loader = True
         return self
 
-    def _order(self, size: int, generator: torch.Generator) -> torch.Tensor:
-        """(size,) int64: `range(size)`, shuffled if this sampler shuffles."""
-        if self._shuffle:
-            return torch.randperm(size, generator=generator, device="cpu")
-        return torch.arange(size, device="cpu")
+    def _order(self, indices: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        """int64 `indices` of the dataset, shuffled if this sampler shuffles."""
+        if not (self._shuffle and len(indices)):
+            return indices
+        if self._runs is not None and indices.max() < len(self._runs):
+            return shuffled_by_runs(indices, self._runs, self._world_size, generator)
+        return indices[torch.randperm(len(indices), generator=generator, device="cpu")]

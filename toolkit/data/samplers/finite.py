@@ -49,7 +49,8 @@ class DefaultSampler(SeededSampler):
         return self._size + (-self._size % self._world_size if self._round_up else 0)
 
     def _first_round(self) -> torch.Tensor:
-        return self._order(self._size, torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch)))
+        generator = torch.Generator().manual_seed(epoch_seed(self._seed, self.epoch))
+        return self._order(torch.arange(self._size, device="cpu"), generator)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. Our loaders call this themselves."""

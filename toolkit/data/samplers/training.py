@@ -1,6 +1,5 @@
 """Endless samplers for training. All ranks compute one stream of indices and take from it in turn."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -47,7 +46,7 @@ class TrainingSampler(_EndlessSampler):
 
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         while True:
-            yield self._order(self._size, generator)
+            yield self._order(torch.arange(self._size, device="cpu"), generator)
 
 
 class RandomSubsetTrainingSampler(TrainingSampler):
@@ -86,7 +85,7 @@ class RandomSubsetTrainingSampler(TrainingSampler):
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
         subset = self._chooser._first_round()[: self._subset_size]
         while True:
-            yield subset[self._order(len(subset), generator)]
+            yield self._order(subset, generator)
 
 
 class RepeatFactorTrainingSampler(_EndlessSampler):
@@ -126,7 +125,7 @@ class RepeatFactorTrainingSampler(_EndlessSampler):
         while True:
             extra = torch.rand(len(self._whole), generator=generator, device="cpu") < self._fraction
             indices = torch.from_numpy(np.repeat(np.arange(len(extra)), (self._whole + extra).numpy()))
-            yield indices[self._order(len(indices), generator)]
+            yield self._order(indices, generator)
 
 
 class WeightedMixSampler(_EndlessSampler):
@@ -159,7 +158,7 @@ class WeightedMixSampler(_EndlessSampler):
         self._bounds = shares.cumsum() / shares.cumsum()[-1]
 
     def _rounds(self, generator: torch.Generator) -> Iterator[torch.Tensor]:
-        starts = [0, *itertools.accumulate(self._sizes)]
+        datasets = torch.arange(sum(self._sizes), device="cpu").split(self._sizes)
         unused = [np.arange(0) for _ in self._sizes]
         while True:
             draws = torch.rand(self._ROUND, dtype=torch.float64, generator=generator, device="cpu").numpy()
@@ -168,7 +167,8 @@ class WeightedMixSampler(_EndlessSampler):
             for d, size in enumerate(self._sizes):
                 slots = (origins == d).nonzero()[0]
                 count = len(slots)
-                refills = [self._order(size, generator).numpy() for _ in range(len(unused[d]), count, size)]
+                rounds = range(len(unused[d]), count, size)
+                refills = [self._order(datasets[d], generator).numpy() for _ in rounds]
                 supply = np.concatenate([unused[d], *refills])
-                indices[slots], unused[d] = supply[:count] + starts[d], supply[count:]
+                indices[slots], unused[d] = supply[:count], supply[count:]
             yield torch.from_numpy(indices)

@@ -150,9 +150,7 @@ class Findings:
         sheet = {
             "kind": np.array([KINDS[kind][0] for kind in columns["kind"].tolist()]),
             "check_label": columns["suspect"].astype(int),
-            "file_name": _texts(files)[
-                self.images
-            ],
+            "file_name": _texts(files)[self.images],
             "image_id": _texts(table.images.ids.tolist())[self.images],
             **described("predicted", self.result.kept_predictions(), columns["prediction"]),
             **described("object", table.annotations, columns["object"]),
