@@ -146,6 +146,11 @@ def test_a_full_disk_only_stops_it_from_keeping(records, monkeypatch):
     assert same(samples(records, 2, image_cache="10MB"), samples(records, 2))
 
 
+def test_a_mapper_keeps_its_attributes():
+    mapper = ImageCache("1MB").around(DatasetMapper(True, augmentations=[], image_format="L"))
+    assert pickle.loads(pickle.dumps(mapper)).image_format == "L"
+
+
 def test_copies(records):
     cache = ImageCache("1 MiB")
     cache.around(utils.read_image)(records[0]["file_name"])

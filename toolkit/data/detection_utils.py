@@ -26,6 +26,7 @@ from toolkit.data.transforms.color import LUMA
 from toolkit.data.transforms.fusion import Source
 from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.mirroring import FlipIndices
+from toolkit.data.transforms.objects import Objects
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.io import images
 from toolkit.io.images import reading_of
@@ -243,12 +244,11 @@ def annotations_to_instances(
     Args:
         mask_format: "polygon" gives `PolygonMasks`. "bitmask" gives `BitMasks`, also from RLEs and arrays.
     """
-    instances = Instances(image_size, gt_boxes=Boxes(gather_boxes(annos, BoxMode.XYXY_ABS)))
-    instances.set("gt_classes", _classes(annos))
-    masks = [anno.get("segmentation") for anno in annos]
+    objects = Objects.of(annos)
+    instances = Instances(image_size, gt_boxes=Boxes(objects.boxes), gt_classes=_classes(objects.fields))
+    masks, poses = objects.moved_masks(), objects.keypoints
     if any(mask is not None for mask in masks):
         instances.set("gt_masks", gather_masks(masks, image_size, mask_format))
-    poses = [anno.get("keypoints") for anno in annos]
     if any(points is not None for points in poses):
         instances.set("gt_keypoints", _gather_keypoints(poses))
     return instances

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -71,7 +70,7 @@ class ImageCache:
 
     def around(self, mapper: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """`mapper`, with its calls of `detection_utils.read_image` served from this cache."""
-        return partial(_call_with, self, mapper)
+        return _CachedMapper(mapper, self)
 
     def fetch(
         self, key: bytes, decode: Callable[[int], np.ndarray], variant: int = 1, kind: Hashable = None
@@ -155,6 +154,25 @@ class ImageCache:
                 fcntl.lockf(self._file.fd, fcntl.LOCK_UN)
 
 
+class _CachedMapper:
+    """A mapper under a cache. It has the mapper's attributes, since a loader goes by what those declare."""
+
+    def __init__(self, mapper: Callable[[Any], Any], cache: ImageCache) -> None:
+        self._mapper, self._cache = mapper, cache
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._mapper, name)
+
+    def __call__(self, record: Any) -> Any:
+        token = _in_force.set(self._cache)
+        try:
+            return self._mapper(record)
+        finally:
+            _in_force.reset(token)
+
+
 def cache_in_force() -> ImageCache | None:
     return _in_force.get()
 
@@ -170,14 +188,6 @@ def read_cached(read: Callable[..., np.ndarray], image: images.ImageSource, **ho
         return read(image, **how)
     data, how = images.contents_of(image), {"name": images.image_name(image), **how}
     return cache.fetch(key_of(data, read.__name__, how), lambda _: read(data, **how))
-
-
-def _call_with(cache: ImageCache, mapper: Callable[[Any], Any], record: Any) -> Any:
-    token = _in_force.set(cache)
-    try:
-        return mapper(record)
-    finally:
-        _in_force.reset(token)
 
 
 def _byte_count(size: int | float | str) -> int:

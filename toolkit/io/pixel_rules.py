@@ -54,7 +54,8 @@ class PixelRules:
 
     def over(self, other: "PixelRules") -> "PixelRules":
         """These rules, and those of `other` where these state nothing."""
-        return replace(other, **self.as_dict())
+        stated = self.as_dict()
+        return replace(other, **stated) if stated else other
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
