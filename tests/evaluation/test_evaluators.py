@@ -198,13 +198,6 @@ def test_public_hooks(scenes):
     assert run(Project(dataset), pairs)["segm"] == same(expected.metrics() | {"F1": expected.best_f1().f1})
 
 
-@pytest.mark.parametrize("name", ["_eval_predictions", "_derive_coco_results", "_eval_box_proposals"])
-@pytest.mark.parametrize("base", [LVISEvaluator, RotatedCOCOEvaluator])
-def test_private_hooks_are_refused_beyond_coco(name, base):
-    with pytest.raises(TypeError, match=f"{name}.*category_id.*derive_results"):
-        type("Project", (base,), {name: lambda self: None})
-
-
 def test_result_files_are_fit_to_submit(scenes, tmp_path):
     dataset, results, pairs = scenes
     # As for test-dev, which has no annotations.

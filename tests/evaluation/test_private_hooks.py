@@ -1,4 +1,4 @@
-"""Subclasses of COCOEvaluator that are written against Detectron2's private methods and attributes."""
+"""Subclasses of the evaluators that are written against Detectron2's private methods and attributes."""
 
 import json
 import math
@@ -7,16 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from tests.evaluation.oracles import pycocotools_eval
-from tests.evaluation.scenes import make_scenes, model_outputs, only
+from tests.evaluation.oracles import coco_objects, pycocotools_eval
+from tests.evaluation.scenes import federate, make_scenes, model_outputs, only
 from tests.evaluation.segmentation.label_data import run
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import register_coco_instances
-from toolkit.evaluation import COCOEvaluator, evaluate_coco
-from toolkit.evaluation.coco_api import _once_each
-from toolkit.evaluation.coco_evaluation import _evaluate_predictions_on_coco, instances_to_coco_json
+from toolkit.evaluation import COCOEvaluator, LVISEvaluator, RotatedCOCOEvaluator, evaluate_coco
+from toolkit.evaluation.coco_evaluation import (
+    COCOevalMaxDets,
+    _evaluate_predictions_on_coco,
+    instances_to_coco_json,
+)
+from toolkit.evaluation.common.listing import _once_each
+from toolkit.evaluation.lvis_evaluation import _evaluate_predictions_on_lvis
 from toolkit.pycocotools.coco import COCO
-from toolkit.structures import Instances
+from toolkit.structures import Instances, RotatedBoxes
 from toolkit.utils.errors import InputError
 
 DATASET, RESULTS = make_scenes(2)
@@ -149,7 +154,8 @@ def test_the_plain_class_lists_predictions_only_on_request():
 def test_nothing_found_and_bad_input():
     nothing = [(record, {"instances": output["instances"][:0]}) for record, output in PAIRS]
     assert math.isnan(run(Collects(DATASET), nothing)["bbox"]["AP"])
-    assert run(Collects(DATASET), []) == {}
+    assert run(Scores(DATASET), []) == {}
+    assert run(Collects(DATASET), [])["bbox"]["AP"] == 0
     with pytest.raises(InputError, match="COCO's own rules"):
         Scores(DATASET, iou_thresholds=[0.3])
     with pytest.raises(InputError, match="derive_results would never"):
@@ -172,3 +178,105 @@ def test_masks_count_by_their_own_areas(tmp_path):
     reference = pycocotools_eval(DATASET, only(RESULTS, "segmentation"), "segm")
     np.testing.assert_array_equal(scored.eval["precision"], reference.eval["precision"])
     assert results == only(RESULTS, "bbox", "segmentation")
+
+
+def test_the_list_is_made_when_it_is_first_used():
+    class Late(COCOEvaluator):
+        def listed(self):
+            return self._predictions
+
+    evaluator, eager = Late(DATASET), Collects(DATASET)
+    expected = run(COCOEvaluator(DATASET), PAIRS)
+    assert run(evaluator, PAIRS) == same(expected) and evaluator.results
+    run(eager, PAIRS)
+    assert evaluator.listed() == eager._predictions
+
+
+def test_a_subclass_that_never_uses_the_list_keeps_its_own_rules():
+    class Logs(COCOEvaluator):
+        def evaluate(self, img_ids=None):
+            return super().evaluate(img_ids) | {"tasks": [*self.results]}
+
+    figures = run(Logs(DATASET, iou_thresholds=[0.3]), PAIRS)
+    assert figures.pop("tasks") == ["bbox", "segm", "keypoints"]
+    assert figures == same(run(COCOEvaluator(DATASET, iou_thresholds=[0.3]), PAIRS))
+
+
+def test_evaluate_may_remap_classes_that_the_data_lacks():
+    class Remaps(COCOEvaluator):
+        def evaluate(self):
+            for entry in self._predictions:
+                for result in entry["instances"]:
+                    result["category_id"] -= 50
+            return super().evaluate()
+
+    pairs = model_outputs(DATASET, RESULTS)
+    for _, output in pairs:
+        output["instances"].pred_classes += 50
+    assert run(Remaps(DATASET), pairs) == same(run(COCOEvaluator(DATASET), PAIRS))
+
+
+def test_the_headline_of_other_caps():
+    caps = [1, 100, 300]
+    alarm = {"image_id": RESULTS[0]["image_id"], "bbox": [0, 0, 1, 1], "score": 2}
+    results = only(RESULTS, "bbox") + [alarm | {"category_id": 2} for _ in range(100)]
+    scored = COCOevalMaxDets(*coco_objects(DATASET, results), "bbox")
+    scored.params.maxDets = caps
+    scored.evaluate()
+    scored.accumulate()
+    scored.summarize()
+    precision = pycocotools_eval(DATASET, results, maxDets=caps).eval["precision"][..., 0, :]
+    at_100, at_300 = (each[each > -1].mean() for each in (precision[..., 1], precision[..., 2]))
+    assert at_100 != at_300 == pytest.approx(scored.stats[0])
+
+
+class ScoresLVIS(LVISEvaluator):
+    def _eval_predictions(self, predictions):
+        ids = self._lvis_api.get_cat_ids()
+        results = [result for entry in predictions for result in entry["instances"]]
+        for result in results:
+            result["category_id"] = sorted(ids)[result["category_id"]]
+        for task in self._tasks_from_predictions(results):
+            self._results[task] = _evaluate_predictions_on_lvis(
+                self._lvis_api, results, task, max_dets_per_image=self._max_dets_per_image
+            )
+
+
+class ReadsLVIS(LVISEvaluator):
+    def evaluate(self):
+        assert len(self._predictions) == len(PAIRS)
+        return super().evaluate()
+
+
+@pytest.mark.parametrize("subclass", [ScoresLVIS, ReadsLVIS])
+@pytest.mark.parametrize("cap", [None, 7])
+def test_subclasses_of_the_lvis_evaluator(subclass, cap, tmp_path, clean_catalogs):
+    (tmp_path / "truth.json").write_text(json.dumps(federate(DATASET, 0)))
+    register_coco_instances("federated", {}, str(tmp_path / "truth.json"), "")
+    expected = run(LVISEvaluator("federated", max_dets_per_image=cap), PAIRS)
+    assert expected["segm"]["AP"] > 0
+    assert run(subclass("federated", max_dets_per_image=cap), PAIRS) == same(expected)
+
+
+@pytest.mark.parametrize(
+    "hook",
+    ["instances_to_json", "_eval_predictions", "_evaluate_predictions_on_coco", "_derive_coco_results"],
+)
+def test_subclasses_of_the_rotated_evaluator(hook):
+    calls = []
+
+    def noted(self, *args, **kwargs):
+        calls.append(hook)
+        return getattr(RotatedCOCOEvaluator, hook)(self, *args, **kwargs)
+
+    pairs = model_outputs(DATASET, only(RESULTS, "bbox"))
+    for _, output in pairs:
+        boxes = output["instances"].pred_boxes
+        sides, angles = boxes.tensor[:, 2:] - boxes.tensor[:, :2], torch.linspace(-9, 9, len(boxes))
+        output["instances"].pred_boxes = RotatedBoxes(
+            torch.column_stack([boxes.get_centers(), sides, angles])
+        )
+    expected = run(RotatedCOCOEvaluator(DATASET), pairs)
+    assert expected["bbox"]["AP"] > 0
+    assert run(type("Project", (RotatedCOCOEvaluator,), {hook: noted})(DATASET), pairs) == same(expected)
+    assert calls

@@ -4,18 +4,18 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolkit.evaluation.coco_api import CocoApiEvaluator, _evaluate_predictions_on_coco
+from toolkit.evaluation.coco_api import CocoApiEvaluator, COCOevalMaxDets, _evaluate_predictions_on_coco
 from toolkit.evaluation.common.instances import instances_to_coco_json
 from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
-__all__ = ["COCOEvaluator", "_evaluate_predictions_on_coco", "instances_to_coco_json"]
+__all__ = ["COCOEvaluator", "COCOevalMaxDets", "_evaluate_predictions_on_coco", "instances_to_coco_json"]
 
 logger = logging.getLogger(__name__)
 
 
-class COCOEvaluator(CocoApiEvaluator):
+class COCOEvaluator(CocoApiEvaluator, stock=True):
     """Gives `{"bbox": {"AP": ..., "AP50": ..., "AP-person": ...}, ...}` in percent, with NaN for undefined.
 
     Args:
@@ -54,7 +54,7 @@ class COCOEvaluator(CocoApiEvaluator):
         self._max_dets = None if "max_dets" in options else max_dets_per_image
         super().__init__(dataset_name, tasks, distributed, output_dir, keep_predictions, protocol, **options)
         if self._lists:
-            self._require_coco_rules()
+            self._require_stock_rules()
         # Wrong options show now, and not once the model has run.
         self.protocol(self._protocol.task)
         if not self._tasks and "keypoints" in self._scorable:

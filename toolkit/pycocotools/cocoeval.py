@@ -40,6 +40,7 @@ class COCOeval:
     """
 
     _pass: "_EnginePass | None" = None
+    _first_cap: int | None = 100
 
     def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
         self.cocoGt, self.cocoDt, self.params = cocoGt, cocoDt, Params(iouType)
@@ -52,7 +53,7 @@ class COCOeval:
     def __str__(self) -> str:
         if not self.eval:
             return repr(self)
-        return "\n".join(line for _, line in curves.summary(self.eval, self.params))
+        return "\n".join(line for _, line in curves.summary(self.eval, self.params, self._first_cap))
 
     @cached_property
     def _gts(self) -> _Cells:
@@ -110,7 +111,7 @@ class COCOeval:
         """Print the standard figures, and keep them in `stats`."""
         if not self.eval:
             raise InputError("Call accumulate() first.")
-        figures, lines = zip(*curves.summary(self.eval, self.params), strict=True)
+        figures, lines = zip(*curves.summary(self.eval, self.params, self._first_cap), strict=True)
         self.stats = np.array(figures)
         print("\n".join(lines))
 

@@ -80,10 +80,13 @@ def _bits(outcomes: np.ndarray) -> np.ndarray:
     return words.ravel()
 
 
-def summary(arrays: Mapping[str, Any], params: Params) -> Iterator[tuple[float, str]]:
-    """Each of the 12 standard figures, or 10 for poses, with its line of text. -1 stands for undefined."""
+def summary(arrays: Mapping[str, Any], params: Params, first_cap: int | None) -> Iterator[tuple[float, str]]:
+    """Each of the 12 standard figures, or 10 for poses, with its line of text. -1 stands for undefined.
+
+    The first figure is at `first_cap` if that is among the caps, and otherwise at the third.
+    """
     thresholds, names = np.asarray(params.iouThrs), params.areaRngLbl[: len(params.areaRng)]
-    for kind, iou, area, cap in _figures(params):
+    for kind, iou, area, cap in _figures(params, first_cap):
         values = arrays[kind.lower()]
         values = values[..., [a for a, name in enumerate(names) if name == area], :]
         values = values[..., np.equal(params.maxDets, cap)][slice(None) if iou is None else thresholds == iou]
@@ -94,7 +97,7 @@ def summary(arrays: Mapping[str, Any], params: Params) -> Iterator[tuple[float, 
         yield figure, f" Average {kind:<10} (A{kind[0]}) @[ {where} ] = {figure:.3f}"
 
 
-def _figures(params: Params) -> list[tuple[str, float | None, str, int]]:
+def _figures(params: Params, first_cap: int | None) -> list[tuple[str, float | None, str, int]]:
     caps = list(params.maxDets)
     if params.iouType == "keypoints":
         cap = 20 if 20 in caps else max(caps)
@@ -102,7 +105,7 @@ def _figures(params: Params) -> list[tuple[str, float | None, str, int]]:
         return [(kind, iou, area, cap) for kind in ("Precision", "Recall") for iou, area in parts]
     caps, sizes = [*caps, caps[-1], caps[-1]][:3], ("small", "medium", "large")
     return [
-        ("Precision", None, "all", 100 if 100 in params.maxDets else caps[2]),
+        ("Precision", None, "all", first_cap if first_cap and first_cap in params.maxDets else caps[2]),
         *(("Precision", iou, "all", caps[2]) for iou in (0.5, 0.75)),
         *(("Precision", None, size, caps[2]) for size in sizes),
         *(("Recall", None, "all", cap) for cap in caps),

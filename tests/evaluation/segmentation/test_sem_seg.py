@@ -12,6 +12,7 @@ from tests.processes import on_ranks
 from toolkit.annotations import rle
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation import SemSegEvaluator, evaluate_sem_seg
+from toolkit.evaluation.common.per_image import predicted_classes
 from toolkit.io.images import read_label_map
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
@@ -159,3 +160,25 @@ def test_ranks_may_keep_the_dataset_in_different_folders(root):
     assert on_ranks(2, score_from_a_folder_of_ones_own, root, [names, names])[0]["sem_seg"]["mIoU"] == 100
     other = [*names[:3], "c/1.jpg"]
     assert "Another rank has c/1.jpg" in on_ranks(2, score_from_a_folder_of_ones_own, root, [names, other])[0]
+
+
+class FillsTheMatrix(SemSegEvaluator):
+    def process(self, inputs, outputs):
+        for sample, output in zip(inputs, outputs, strict=True):
+            found = predicted_classes(output["sem_seg"].to(self._cpu_device), "")
+            truth = self.sem_seg_loading_fn(self.input_file_to_gt_file[sample["file_name"]], dtype=int)
+            truth[truth == self._ignore_label] = self._num_classes
+            np.add.at(self._conf_matrix, (found, truth), 1)
+            self._predictions.extend(self.encode_json_sem_seg(found, sample["file_name"]))
+
+
+def test_a_subclass_may_use_detectron2s_matrix(root, tmp_path):
+    samples = semantic_samples(root, len(NAMES))
+    plain = SemSegEvaluator("semantic", output_dir=tmp_path / "plain")
+    own = FillsTheMatrix("semantic", output_dir=tmp_path / "own")
+    assert run(own, samples[:1]) != run(own, samples) == run(plain, samples)
+    files = [(tmp_path / name / "sem_seg_predictions.json").read_text() for name in ("plain", "own")]
+    assert files[0] == files[1]
+    np.testing.assert_array_equal(plain._conf_matrix, own._conf_matrix)
+    assert plain._predictions == own._predictions
+    assert plain.evaluate() == own.evaluate()

@@ -34,12 +34,6 @@ logger = logging.getLogger(__name__)
 
 PROPOSALS = "box_proposals"
 _FIELD_OF = {"bbox": "scores", "segm": "pred_masks", "keypoints": "pred_keypoints", "boundary": "pred_masks"}
-PRIVATE_HOOKS = (
-    "_eval_predictions",
-    "_derive_coco_results",
-    "_eval_box_proposals",
-    "_tasks_from_predictions",
-)
 
 
 class InstanceEvaluator(PerImageEvaluator):
@@ -56,21 +50,6 @@ class InstanceEvaluator(PerImageEvaluator):
     results_file = "coco_instances_results.json"
     default_tasks: tuple[str, ...] = ("bbox", "segm", "keypoints")
     rotated = False
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        own = [base for base in cls.__mro__ if not base.__module__.startswith("toolkit.")]
-        overridden = [name for name in PRIVATE_HOOKS if any(name in vars(base) for base in own)]
-        if overridden and not cls._calls_private_hooks():
-            raise TypeError(
-                f"{cls.__name__} defines {' and '.join(overridden)}, which would never be called. Override "
-                "category_id(label) to remap classes, and derive_results(result) to report more figures. "
-                "The argument `tasks` chooses the tasks."
-            )
-
-    @classmethod
-    def _calls_private_hooks(cls) -> bool:
-        return False
 
     def __init__(
         self,

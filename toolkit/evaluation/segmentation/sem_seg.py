@@ -26,6 +26,7 @@ from toolkit.utils.threads import map_in_threads
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 _MOST_CLASSES = 1 << 16
+_NO_LABEL = np.iinfo(np.int64).min
 
 
 def count_classes(
@@ -44,11 +45,18 @@ def count_classes(
     Returns:
         (C, 3) int64: each class's correct, true and predicted pixels. C stops at the last class present.
     """
-    ignored = np.iinfo(np.int64).min if ignore_label is None else ignore_label
-    limit = _MOST_CLASSES if num_classes is None else num_classes
     pairs = count_pairs(truth, truth if predicted is None else predicted, name)
     if predicted is None:
-        pairs[:, 1] = ignored
+        pairs[:, 1] = _NO_LABEL if ignore_label is None else ignore_label
+    return tally_pairs(pairs, num_classes, ignore_label, name)
+
+
+def tally_pairs(
+    pairs: np.ndarray, num_classes: int | None, ignore_label: int | None, name: object
+) -> np.ndarray:
+    """`count_classes`, given what `count_pairs` found."""
+    ignored = _NO_LABEL if ignore_label is None else ignore_label
+    limit = _MOST_CLASSES if num_classes is None else num_classes
     try:
         return _C.labels.tally_classes(pairs, limit, ignored).reshape(-1, 3)
     except ValueError as error:
