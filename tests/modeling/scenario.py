@@ -312,7 +312,30 @@ def counts(load):
     ]
 
 
+def own_stages(load):
+    modeling, structures, cfg = load("modeling"), load("structures"), load("config").get_cfg()
+
+    def own(cfg, input_shape):
+        return input_shape
+
+    built = []
+    for name in ("proposal_generator", "roi_heads", "roi_box_head", "roi_mask_head", "roi_keypoint_head"):
+        getattr(modeling, f"{name.upper()}_REGISTRY").register(own)
+        cfg.MODEL[name.upper()].NAME = "own"
+        build = f"build_{name.removeprefix('roi_') if name.endswith('_head') else name}"
+        built.append(getattr(modeling, build)(cfg, name))
+    boxes = structures.Boxes(torch.arange(12.0).view(3, 4))
+    proposals = structures.Instances((9, 9), proposal_boxes=boxes[:1], objectness_logits=torch.ones(1))
+    objects = structures.Instances((9, 9), gt_boxes=boxes[1:], gt_classes=torch.arange(2))
+    add = load("modeling.proposal_generator.proposal_utils").add_ground_truth_to_proposals
+    joined = add([objects, boxes, boxes[:0]], [proposals] * 3)
+    return built, [
+        (sorted(one.get_fields()), one.proposal_boxes.tensor, one.objectness_logits) for one in joined
+    ]
+
+
 PARTS = [
+    own_stages,
     backbones,
     imagenet_files,
     pooling,

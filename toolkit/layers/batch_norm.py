@@ -28,11 +28,13 @@ class FrozenBatchNorm2d(nn.Module):
     running_mean: Tensor
     running_var: Tensor
 
-    def __init__(self, num_features: int, eps: float = 1e-5) -> None:
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, *, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__()
         self.num_features, self.eps = num_features, eps
         for name, start in zip(_STATE, (1.0, 0.0, 0.0, 1.0 - eps), strict=True):
-            self.register_buffer(name, torch.full((num_features,), start))
+            self.register_buffer(name, torch.full((num_features,), start, device=device, dtype=dtype))
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 4 or x.shape[1] != self.num_features:

@@ -21,6 +21,17 @@ from toolkit.modeling.meta_arch import (
 )
 from toolkit.modeling.multitask import MultiTaskBaseModel
 from toolkit.modeling.postprocessing import detector_postprocess, sem_seg_postprocess
+from toolkit.modeling.proposal_generator import PROPOSAL_GENERATOR_REGISTRY, build_proposal_generator
+from toolkit.modeling.roi_heads import (
+    ROI_BOX_HEAD_REGISTRY,
+    ROI_HEADS_REGISTRY,
+    ROI_KEYPOINT_HEAD_REGISTRY,
+    ROI_MASK_HEAD_REGISTRY,
+    build_box_head,
+    build_keypoint_head,
+    build_mask_head,
+    build_roi_heads,
+)
 from toolkit.modeling.test_time_augmentation import DatasetMapperTTA, DetectionTTA
 from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.modeling.tta.box_fusion import weighted_boxes_fusion
@@ -32,6 +43,11 @@ __all__ = [
     "BACKBONE_REGISTRY",
     "FPN",
     "META_ARCH_REGISTRY",
+    "PROPOSAL_GENERATOR_REGISTRY",
+    "ROI_BOX_HEAD_REGISTRY",
+    "ROI_HEADS_REGISTRY",
+    "ROI_KEYPOINT_HEAD_REGISTRY",
+    "ROI_MASK_HEAD_REGISTRY",
     "SEM_SEG_HEADS_REGISTRY",
     "Backbone",
     "BaseDataPreprocessor",
@@ -47,8 +63,13 @@ __all__ = [
     "add_loss",
     "build_anchor_generator",
     "build_backbone",
+    "build_box_head",
+    "build_keypoint_head",
+    "build_mask_head",
     "build_model",
+    "build_proposal_generator",
     "build_resnet_backbone",
+    "build_roi_heads",
     "build_sem_seg_head",
     "collect_losses",
     "detector_postprocess",

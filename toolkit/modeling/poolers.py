@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from toolkit.layers import ROIAlign, ROIAlignRotated
+from toolkit.layers import cat as cat  # Projects import it from here.
 from toolkit.utils.errors import InputError, import_extra, unknown_name
 
 

@@ -9,6 +9,11 @@ from typing import Any
 import torch
 
 
+def _ignore_torch_cuda_oom() -> contextlib.AbstractContextManager[None]:
+    """A block that ends quietly if the GPU runs out of memory. Projects import it."""
+    return contextlib.suppress(torch.OutOfMemoryError)
+
+
 def retry_if_cuda_oom(func: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a pure function. Out of memory, it runs again on an emptied cache, and then on the CPU.
 
@@ -18,7 +23,7 @@ def retry_if_cuda_oom(func: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(func)
     def retrying(*args: Any, **kwargs: Any) -> Any:
         for _ in range(2):
-            with contextlib.suppress(torch.OutOfMemoryError):
+            with _ignore_torch_cuda_oom():
                 return func(*args, **kwargs)
             torch.cuda.empty_cache()
         logging.getLogger(__name__).info("%s does not fit in GPU memory, so it runs on the CPU.", func)
