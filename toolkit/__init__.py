@@ -1,6 +1,7 @@
 """Datasets, loaders, evaluators, native layers and a small runner for detection research."""
 
 from toolkit import _C
+from toolkit.utils import absent as _absent
 
 __version__ = "0.1.0"
 
@@ -10,3 +11,5 @@ if not hasattr(_C, "with_cuda"):
         f"{__path__[0]} is source code whose native module is not built. To use an installed toolkit, start "
         "Python in another folder. To use this one, run `pip install -e .` in the folder above it."
     )
+
+_absent.explain_absent_names()

@@ -1,11 +1,13 @@
 import importlib
+import os
+import pydoc
 import subprocess
 import sys
 
 import pytest
 
 from toolkit.cli import main
-from toolkit.cli.absent import advice_on
+from toolkit.utils.absent import advice_on
 from toolkit.utils.aliases import alias_package
 
 SCRIPT = """
@@ -78,9 +80,8 @@ def test_a_module_does_not_hide_the_function_of_its_name(second_name, name):
 @pytest.mark.parametrize(
     ("code", "advice"),
     [
-        ("from second.modeling import ViT", "no `modeling.ViT`. Take the network from timm"),
-        ("from second.modeling import StandardROIHeads", "no complete detector"),
-        ("import second.tracking.base_tracker", "no `tracking`. It has no trackers"),
+        ("import second.modeling; second.modeling.ViT", "no `modeling.ViT`. Take the network from timm"),
+        ("from second.modeling.roi_heads.fast_rcnn import FastRCNNOutputLayers", "no complete detector"),
         ("from second.utils.comm import get_ranks", "The nearest names are: get_rank"),
         ("import second.structures; second.structures.Boxs", "The nearest names are: Boxes"),
         ("from os import absent", None),
@@ -93,3 +94,35 @@ def test_advice_on_absent_names(second_name, code, advice):
         exec(code, {})
     found = advice_on(caught.value)
     assert advice in found if advice else found is None
+
+
+@pytest.mark.parametrize("package", ["toolkit", "second"])
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("from {}.modeling import ViT", "no `modeling.ViT`. Take the network from timm"),
+        ("from {}.modeling.meta_arch.rcnn import GeneralizedRCNN", "adapters.Detectron2Model"),
+        ("import {}.tracking.base_tracker", "no `tracking`. It has no trackers"),
+    ],
+)
+def test_an_import_of_what_is_out_of_scope_advises_by_itself(second_name, package, code, advice):
+    with pytest.raises(ModuleNotFoundError, match=advice):
+        exec(code.format(package), {})
+
+
+def test_programs_can_still_ask_for_names():
+    assert not hasattr(importlib.import_module("toolkit.modeling"), "GeneralizedRCNN")
+    assert not hasattr(importlib.import_module("toolkit.evaluation"), "rpn")
+    assert callable(pydoc.locate("toolkit.modeling.build_box_head"))
+
+
+def test_renamed_imports_get_advice_under_plain_python():
+    code = "from toolkit.utils.errors import InputErorr"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "The nearest names are: InputError" in done.stderr.splitlines()[-1]
+
+
+def test_projects_find_the_same_datasets(tmp_path):
+    (tmp_path / "root.py").write_text("import os; print(os.environ['DETECTRON2_DATASETS'])")
+    done = toolkit_run(tmp_path / "root.py", env=os.environ | {"TOOLKIT_DATASETS": "here"})
+    assert done.stdout == "here\n"

@@ -26,7 +26,11 @@ def run(args: argparse.Namespace) -> None:
     _refuse_copies(os.getcwd() if args.module else os.path.dirname(os.path.realpath(script)))
     path = os.pathsep.join(filter(None, [*stand_ins.__path__, os.environ.get("PYTHONPATH")]))
     command = [sys.executable, *_python_options(), *(["-m"] if args.module else []), *args.script]
-    os.execve(sys.executable, command, os.environ | {"PYTHONPATH": path})
+    environment = os.environ | {"PYTHONPATH": path}
+    if root := os.environ.get("TOOLKIT_DATASETS"):
+        # Projects register their own datasets under this one, and some register ours again.
+        environment["DETECTRON2_DATASETS"] = root
+    os.execve(sys.executable, command, environment)
 
 
 def _refuse_copies(folder: str) -> None:

@@ -1,9 +1,10 @@
 """Package exports that are imported on first use, so that light commands never pay for torch."""
 
 import ast
-import importlib.util
+import importlib
 import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ def lazy_exports(package: str, file: str) -> tuple[Callable[[str], Any], list[st
             value = getattr(importlib.import_module(module, package), original)
             setattr(sys.modules[package], name, value)
             return value
-        if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{package}.{name}"):
+        public = name.isidentifier() and not name.startswith("_")
+        if public and PathFinder.find_spec(f"{package}.{name}", sys.modules[package].__path__):
             return importlib.import_module(f"{package}.{name}")
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
