@@ -67,33 +67,50 @@ void attend(Cpu cpu, const AttentionShape s, const T* value, const Level* levels
   });
 }
 
-// Adds the point's part of `grad` to `sums`, and finds its dots with `map`. Both start with a pixel that
-// stands for all those outside, at index -channels.
+// One head's values and the sums of their gradients. `zeros` and `spare` stand for all pixels outside.
 template <class T>
-inline void spread(const AttentionPoint<T>& point, int64_t channels, const T* grad, const T* map, T* sums, T* dots) {
-  int64_t at[4], c = 0;
-  T weight[4];
-  for (int k = 0; k < 4; ++k) at[k] = point.corners[k] * channels, weight[k] = point.weight(k);
+struct Head {
+  const T* map;
+  T* sums;
+  int64_t step;  // from one pixel to the next
+  const T* zeros;
+  T* spare;
+};
+
+// Adds the point's part of `grad` to the head's sums, and finds its dots with the head's values.
+template <class T>
+inline void spread(const AttentionPoint<T>& point, int64_t channels, const T* grad, const Head<T>& head, T* dots) {
+  const T* values[4];
+  T *sums[4], weight[4];
+  for (int k = 0; k < 4; ++k) {
+    const int64_t at = point.corners[k];
+    values[k] = at < 0 ? head.zeros : head.map + at;
+    sums[k] = at < 0 ? head.spare : head.sums + at;
+    weight[k] = point.weight(k);
+  }
   Vector<T> products[4] = {};
+  int64_t c = 0;
   for (; c + kWidth<T> <= channels; c += kWidth<T>) {
     const Vector<T> g = load(grad + c);
     for (int k = 0; k < 4; ++k) {
-      products[k] += load(map + at[k] + c) * g;
-      store(sums + at[k] + c, load(sums + at[k] + c) + g * weight[k]);
+      products[k] += load(values[k] + c) * g;
+      store(sums[k] + c, load(sums[k] + c) + g * weight[k]);
     }
   }
   for (int k = 0; k < 4; ++k) dots[k] = sum_of_lanes<T>(products[k]);
   for (; c < channels; ++c)
-    for (int k = 0; k < 4; ++k) dots[k] += map[at[k] + c] * grad[c], sums[at[k] + c] += grad[c] * weight[k];
+    for (int k = 0; k < 4; ++k) dots[k] += values[k][c] * grad[c], sums[k][c] += grad[c] * weight[k];
 }
 
-// A task has one head of one image, so that no two add to the same number. It works on dense copies of that
-// head, whose pixels would otherwise compete for a few of the cache's sets.
+// A task has one head of one image, so that no two add to the same number. Where pixels are visited many times,
+// as in an encoder, it works on dense copies of that head, whose pixels would otherwise compete for a few of the
+// cache's sets. A decoder's few visits would not repay the copies' time and memory.
 template <class T>
 void attend_backward(Cpu cpu, const AttentionShape s, const T* value, const Level* levels, const T* locations,
                      const T* weights, const T* grad, T* grad_locations, T* grad_weights, T* grad_value) {
   const int64_t stride = s.heads * s.channels, samples = s.levels * s.points;
-  const int64_t vectors = ceil_div((s.pixels + 1) * s.channels, kWidth<T>);
+  const bool dense = s.queries * samples > 2 * s.pixels;
+  const int64_t vectors = ceil_div(((dense ? s.pixels : 0) + 1) * s.channels, kWidth<T>);
   prefer_huge_pages(grad_value, s.images * s.pixels * stride * sizeof(T));
   prefer_huge_pages(grad_locations, s.images * s.queries * s.heads * samples * 2 * sizeof(T));
   prefer_huge_pages(grad_weights, s.images * s.queries * s.heads * samples * sizeof(T));
@@ -104,23 +121,28 @@ void attend_backward(Cpu cpu, const AttentionShape s, const T* value, const Leve
   parallel_tasks(s.images * s.heads, cpu, [&](int64_t image, int slot) {
     const int64_t head = split_off(image, s.heads), origin = image * s.pixels * stride + head * s.channels;
     scratch[slot].assign(2 * vectors, {});
-    T *map = (T*)scratch[slot].data() + s.channels, *sums = map + vectors * kWidth<T>;
-    for (int64_t i = 0; i < s.pixels; ++i) std::copy_n(value + origin + i * stride, s.channels, map + i * s.channels);
+    T *zeros = (T*)scratch[slot].data(), *spare = zeros + vectors * kWidth<T>, *copy = zeros + s.channels;
+    const Head<T> own = dense ? Head<T>{copy, spare + s.channels, s.channels, zeros, spare}
+                              : Head<T>{value + origin, grad_value + origin, stride, zeros, spare};
+    for (int64_t i = 0; i < s.pixels; ++i) {
+      if (dense) std::copy_n(value + origin + i * stride, s.channels, copy + i * s.channels);
+      else std::fill_n(own.sums + i * stride, s.channels, T(0));
+    }
     for (int64_t query = image * s.queries; query < (image + 1) * s.queries; ++query) {
       const int64_t row = query * s.heads + head;
       int64_t index = row * samples;
       for (int64_t l = 0; l < s.levels; ++l) {
         const Level level = levels[l];
         for (int64_t p = 0; p < s.points; ++p, ++index) {
-          const AttentionPoint<T> point(level, 1, locations, weights, index);
+          const AttentionPoint<T> point(level, own.step, locations, weights, index);
           T dots[4];
-          spread(point, s.channels, grad + row * s.channels, map, sums, dots);
+          spread(point, s.channels, grad + row * s.channels, own, dots);
           point.write_gradients(level, dots, grad_locations, grad_weights, index);
         }
       }
     }
-    for (int64_t i = 0; i < s.pixels; ++i)
-      std::copy_n(sums + i * s.channels, s.channels, grad_value + origin + i * stride);
+    for (int64_t i = 0; dense && i < s.pixels; ++i)
+      std::copy_n(own.sums + i * s.channels, s.channels, grad_value + origin + i * stride);
   });
 }
 
