@@ -13,8 +13,9 @@ from torch import nn
 from benchmarks.commands import on_config
 from benchmarks.harness import CACHE, Case, Result, beside_detectron2, compare
 from benchmarks.scripts import engine_parts as parts
-from benchmarks.scripts import loops
+from benchmarks.scripts import loops, project_step
 from toolkit.checkpoint import DetectionCheckpointer
+from toolkit.data.datasets.shapes import write_shapes
 from toolkit.engine import ModelEMA
 from toolkit.modeling import DetectionTTA, weighted_boxes_fusion
 from toolkit.structures import Boxes, Instances
@@ -141,6 +142,12 @@ def merging_scores(classes: int) -> Result:
     return compare(partial(DetectionTTA(model).eval(), [sample]), **{"by hand": by_hand})
 
 
+def project_iterations(count: int, narrow: bool) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        write_shapes(f"{folder}/annotations.json", f"{folder}/images", num_images=16, image_size=(480, 640))
+        return beside_detectron2(project_step.iterations, count, folder, narrow, note=f"{count} iterations")
+
+
 def cases(size: str) -> Iterator[Case]:
     scale = SCALE[size]
     for command in ("train", "test"):
@@ -153,6 +160,9 @@ def cases(size: str) -> Iterator[Case]:
         for kind in ("interleaved", "joint"):
             yield Case(f"{kind} training, 10 ms step", partial(loops.training, kind, steps), OVERHEAD)
         yield Case("Runner testing, 10 ms step", partial(loops.testing, steps), OVERHEAD)
+    if size == "large":
+        yield Case("DefaultTrainer iteration, ResNet-50 and FPN", partial(project_iterations, 1, False))
+        yield Case("DefaultTrainer iteration, narrow network", partial(project_iterations, 5, True))
     yield Case("YOLOv5OptimizerConstructor", partial(loops.yolo_groups, scale))
     yield Case("YOLOv5ParamSchedulerHook", partial(loops.yolo_schedule, scale))
     for kind in ("uniform", "proportional", "annealing"):
