@@ -43,9 +43,9 @@ def test_the_reference_is_the_grid_sample_formulation():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("channels", [1, 7, 32, 123])
-def test_output_and_gradients_match_the_reference(device, dtype, channels):
-    tensors = inputs(channels, heads=3, dtype=dtype)
+@pytest.mark.parametrize(("channels", "queries"), [(1, 3), (7, 20), (32, 3), (32, 20), (123, 3)])
+def test_output_and_gradients_match_the_reference(device, dtype, channels, queries):
+    tensors = inputs(channels, queries, heads=3, dtype=dtype)
     found = run_on(device, tensors)
     assert {tensor.dtype for tensor in found} == {dtype}
     assert_near(found, with_gradients(reference, *(tensor.double() for tensor in tensors)))

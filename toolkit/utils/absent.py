@@ -16,7 +16,7 @@ _ADVICE = {
     ),
     r"^toolkit\.export\b": "Export the network with `torch.export` or `torch.onnx`.",
     r"^toolkit\.tracking\b": "It has no trackers. Give the predictions to a tracking library.",
-    r"^toolkit\.projects\.": "Of Detectron2's projects it has only some helpers. Copy this one into your project.",
+    r"^toolkit\.projects\.": "It has only some helpers of Detectron2's projects. Copy this into yours.",
 }
 
 
