@@ -1,5 +1,7 @@
 """Non-maximum suppression of upright and rotated boxes."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -90,6 +92,8 @@ def _native(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
     given = (DTYPE_CODES[boxes.dtype], boxes.data_ptr(), columns)
     rest: tuple[float, ...]
     if on_gpu(boxes):
+        # A GPU may sort by bits, which tell NaNs apart and put those with a sign last.
+        scores = scores.nan_to_num(math.nan, math.inf, -math.inf)
         order = scores.argsort(descending=True, stable=True).contiguous()
         workspace = boxes.new_empty(launch("nms_workspace_bytes", boxes, n), dtype=torch.uint8)
         rest = (order.data_ptr(), address(idxs), n, threshold, workspace.data_ptr())
