@@ -38,6 +38,8 @@ def join_ranks(wanted: str | torch.device | None, **group: Any) -> torch.device:
         raise InputError(f"The device is {wanted}, but torch finds none. Set train.device=cpu.")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", **group)
+        if device.type == "cuda":
+            comm.create_object_group(group.get("timeout"))
     return device
 
 

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,12 +74,17 @@ def get_local_size() -> int:
     return dist.get_world_size(get_local_process_group())
 
 
+def create_object_group(timeout: timedelta | None = None) -> None:
+    """Beside NCCL, make the gloo group in which ranks wait for each other. It inherits no `timeout`."""
+    _cpu_groups[dist.group.WORLD] = dist.new_group(backend="gloo", timeout=timeout)
+
+
 def _object_group(group: Any) -> Any:
     """`group`, or else all ranks over gloo, so that pickled objects take no GPU memory."""
     if group is not None or "gloo" in dist.get_backend():
         return group
     if dist.group.WORLD not in _cpu_groups:
-        _cpu_groups[dist.group.WORLD] = dist.new_group(backend="gloo")
+        create_object_group()
     return _cpu_groups[dist.group.WORLD]
 
 
