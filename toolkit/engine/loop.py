@@ -20,9 +20,11 @@ logger = logging.getLogger(__name__)
 def _repeatable_scripts() -> AbstractContextManager[Any]:
     """TorchScript optimises a function after its first calls, which changes the last bits of its gradients.
 
-    A resumed run would make those first calls again. A GPU keeps the fusion, and is not exact anyway.
+    A resumed run would make those first calls again. A GPU is exact only on request, and until then it keeps
+    the fusion.
     """
-    return nullcontext() if torch.cuda.is_initialized() else torch.jit.optimized_execution(False)
+    inexact = torch.cuda.is_initialized() and not torch.are_deterministic_algorithms_enabled()
+    return nullcontext() if inexact else torch.jit.optimized_execution(False)
 
 
 class Loop:
