@@ -8,6 +8,7 @@ from torch import nn
 
 from toolkit.config import MODELS
 from toolkit.modeling.base import BaseModel, build_data_preprocessor, unwrap_model
+from toolkit.utils.devices import device_of
 from toolkit.utils.errors import InputError
 
 
@@ -27,7 +28,8 @@ class BaseTTAModel(BaseModel, ABC):
         elif not isinstance(module, nn.Module):
             raise TypeError(f'module must be a model or a dict with a "type", not {module!r}.')
         elif data_preprocessor is not None:
-            unwrap_model(module).data_preprocessor = build_data_preprocessor(data_preprocessor)
+            replacement = build_data_preprocessor(data_preprocessor).to(device_of(module))
+            unwrap_model(module).data_preprocessor = replacement
         self._check_module(module)
         self.module = module
 
