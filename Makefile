@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py $(shell find toolkit/layers/csrc -type f)
 
-.PHONY: demo test lint benchmark wheels
+.PHONY: demo test lint benchmark wheels gpu gpu-wheels
 
 demo: $(VENV)/built
 	$(BIN)/python -m projects.shapes_yolo.demo
@@ -23,6 +23,13 @@ benchmark: $(VENV)/with-benchmark $(VENV)/built
 
 wheels: $(VENV)/with-wheels
 	.ci/wheels
+
+# These two leave .venv alone. PYTHON is the one that has torch.
+gpu:
+	$(PYTHON) .ci/gpu $(ARGS)
+
+gpu-wheels:
+	$(PYTHON) .ci/gpu/environment.py download $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

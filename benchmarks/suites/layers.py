@@ -4,6 +4,7 @@ There is no small size, at which only the cost of a call would be timed.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -152,11 +153,14 @@ def run(job: Job, device: str, size: str) -> Result:
         key: values[SIZES.index(size)] for key, values in job.options.items() if isinstance(values, list)
     }
     args = (device, job.workload, job.options | sized)
-    peer = in_detectron2(prepare, *args) if job.peer == "Detectron2" else prepare(job.peer, *args)
-    note = ", ".join(f"{key}={value}" for key, value in sized.items())
+    note, peers = ", ".join(f"{key}={value}" for key, value in sized.items()), {}
+    # A machine with a GPU may have no peer, and our own time is still worth having.
+    with suppress(Unavailable, ModuleNotFoundError):
+        elsewhere = job.peer == "Detectron2"
+        peers[job.peer] = in_detectron2(prepare, *args) if elsewhere else prepare(job.peer, *args)
     # A turn of this one must outlast the wait that `prepare` describes.
     budget = 0.8 if job.workload == "frozen_norm" else 0.2
-    return compare(prepare("toolkit", *args), budget, note, **{job.peer: peer})
+    return compare(prepare("toolkit", *args), budget, note, **peers)
 
 
 def cases(size: str) -> Iterator[Case]:

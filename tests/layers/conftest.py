@@ -7,21 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
-from toolkit import _C
+from tests.devices.fixtures import CPU, CUDA, cpu, cuda, deterministic, real_device, seeded  # noqa: F401
 from toolkit.layers.ops import native
 
 EMULATION = Path(__file__).parent / "emulation"
 CSRC = Path(__file__).parents[2] / "toolkit/layers/csrc"
-
-# Without it torch 2.9 refuses deterministic matrix products on a GPU. It is read at the first product.
-os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -61,33 +52,7 @@ def emulated(emulated_launch, monkeypatch):
     return "cpu"
 
 
-@pytest.fixture
-def cuda(monkeypatch):
-    if not (_C.with_cuda and torch.cuda.is_available()):
-        pytest.skip("needs a GPU and the CUDA kernels")
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    return "cuda"
-
-
-@pytest.fixture
-def cpu():
-    return "cpu"
-
-
-@pytest.fixture(params=["cpu", "emulated", "cuda"])
+@pytest.fixture(params=[CPU, "emulated", CUDA])
 def device(request):
     """Runs a test on each set of kernels."""
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def real_device(request):
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-def deterministic():
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(before)

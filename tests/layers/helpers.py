@@ -1,10 +1,16 @@
 import pickle
 import subprocess
 
+import pytest
 import torch
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 WILD = [float("nan"), float("inf"), -float("inf"), 1e30, -1e30]
+
+
+def torchvision_ops():
+    """The rest of the test skips without it, so a test asks for it last."""
+    return pytest.importorskip("torchvision.ops")
 
 
 def rotated_boxes(count, scene=200, largest=60, dtype=torch.float32):

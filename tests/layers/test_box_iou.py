@@ -2,9 +2,8 @@ import pytest
 import shapely
 import torch
 from shapely import affinity
-from torchvision import ops
 
-from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, upright_boxes
+from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, torchvision_ops, upright_boxes
 from toolkit.layers import pairwise_intersection, pairwise_ioa, pairwise_iou, pairwise_iou_rotated
 from toolkit.layers.box_iou import box_overlap_reference
 from toolkit.layers.rotated_boxes import box_iou_rotated_reference
@@ -12,13 +11,16 @@ from toolkit.layers.rotated_boxes import box_iou_rotated_reference
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (1, 1), (300, 1), (131, 7), (33, 31), (70, 129)])
 def test_upright_overlap_matches_reference_and_torchvision(device, shape):
+    pairs = []
     for dtype in FLOATS:
         a, b = (upright_boxes(n).to(dtype) for n in shape)
         wide = [x if dtype is torch.float64 else x.float() for x in (a, b)]
         for kind, function in enumerate((pairwise_iou, pairwise_ioa, pairwise_intersection)):
             found = function(strided(a.to(device)), b.to(device)).cpu()
             assert torch.equal(found, box_overlap_reference(*wide, kind))
-        torch.testing.assert_close(pairwise_iou(a.to(device), b.to(device)).cpu(), ops.box_iou(*wide))
+        pairs.append(wide)
+    for wide in pairs:
+        torch.testing.assert_close(box_overlap_reference(*wide), torchvision_ops().box_iou(*wide))
 
 
 def test_a_large_matrix_matches_reference():

@@ -1,9 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torchvision import ops
 
-from tests.layers.helpers import FLOATS, WILD, assert_near, strided, with_gradients
+from tests.layers.helpers import FLOATS, WILD, assert_near, strided, torchvision_ops, with_gradients
 from toolkit.layers import DeformConv, ModulatedDeformConv
 from toolkit.layers.deform_conv import deform_conv, modulated_deform_conv
 from toolkit.layers.ops import deform_sampling
@@ -32,7 +31,7 @@ def ours(options):
 
 
 def theirs(options):
-    return lambda x, offset, mask, weight, bias: ops.deform_conv2d(
+    return lambda x, offset, mask, weight, bias: torchvision_ops().deform_conv2d(
         x, offset, weight, bias, *options[:3], mask
     )
 
@@ -64,11 +63,11 @@ CASES = [
 def test_matches_reference_and_torchvision(device, case):
     tensors, options = problem(**case)
     wide = [t.double() for t in tensors]
-    wanted = with_gradients(theirs(options), *wide)
-    assert_near(with_gradients(reference(options), *wide), wanted)
+    wanted = with_gradients(reference(options), *wide)
     assert_near(with_gradients(ours(options), *(strided(t.to(device)) for t in wide)), wanted)
     last = [t.contiguous(memory_format=torch.channels_last) if t.ndim == 4 else t for t in tensors]
     assert_near(with_gradients(ours(options), *(t.to(device) for t in last)), wanted)
+    assert_near(wanted, with_gradients(theirs(options), *wide))
 
 
 def test_threaded_sizes_match_reference():
@@ -91,8 +90,9 @@ def test_zero_offsets_are_a_plain_convolution_and_still_learn(device):
     found = with_gradients(
         lambda *t: deform_conv(*t, padding=1), *(t.to(device) for t in (x, offset * 0, weight))
     )
-    assert_near(found, with_gradients(lambda *t: ops.deform_conv2d(*t, padding=1), x, offset * 0, weight))
     assert_near(found[:1], [F.conv2d(x, weight, padding=1)])
+    ops = torchvision_ops()
+    assert_near(found, with_gradients(lambda *t: ops.deform_conv2d(*t, padding=1), x, offset * 0, weight))
 
 
 @pytest.mark.parametrize("dtype", FLOATS[2:])
@@ -154,6 +154,7 @@ def test_modules():
     first = DeformConv(4, 6, 3, padding=1, groups=2, deformable_groups=2, norm=norm, activation=F.relu)
     second = ModulatedDeformConv(4, 6, 3, padding=1, deformable_groups=2)
     assert first.bias is None and list(second.state_dict()) == ["weight", "bias"]
+    ops = torchvision_ops()
     assert_near([first(x, offset)], [norm(ops.deform_conv2d(x, offset, first.weight, padding=1)).relu()])
     assert_near(
         [second(x, offset, mask)], [ops.deform_conv2d(x, offset, second.weight, padding=1, mask=mask)]

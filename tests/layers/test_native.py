@@ -138,6 +138,6 @@ def test_the_real_kernels_without_a_driver(two_gpus):
     assert native.gpu_problem(0).startswith("CUDA error: ")
 
 
-def test_the_kernels_run_on_this_gpu(cuda):
+def test_the_kernels_run_on_this_device(real_device):
     # Otherwise all the other tests would pass on the references.
-    assert native.gpu_problem(torch.cuda.current_device()) == ""
+    assert native.has_kernels(torch.zeros(1, device=real_device)), native.gpu_problem(0)

@@ -1,8 +1,7 @@
 import pytest
 import torch
-from torchvision import ops
 
-from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, upright_boxes
+from tests.layers.helpers import FLOATS, rotated_boxes, spoiled, strided, torchvision_ops, upright_boxes
 from toolkit.layers import batched_nms, batched_nms_rotated, nms, nms_rotated, pairwise_iou_rotated
 from toolkit.layers.nms import nms_reference
 
@@ -16,7 +15,7 @@ def test_nms_matches_torchvision(device, count, scene, threshold):
     boxes[::97, 2:] += 300
     found = nms(strided(boxes.to(device)), strided(scores.to(device)), threshold)
     assert found.dtype is torch.int64
-    assert torch.equal(found.cpu(), ops.nms(boxes.double(), scores.double(), threshold))
+    assert torch.equal(found.cpu(), torchvision_ops().nms(boxes.double(), scores.double(), threshold))
 
 
 @pytest.mark.parametrize("classes", [1, 7, 3000])
@@ -24,7 +23,7 @@ def test_batched_nms_matches_torchvision(real_device, classes):
     boxes, scores = upright_boxes(8000, 500, dtype=torch.float64), torch.randperm(8000).double()
     idxs = torch.randint(classes, (8000,))
     found = batched_nms(boxes.to(real_device), scores.to(real_device), idxs.to(real_device), 0.4)
-    assert torch.equal(found.cpu(), ops.batched_nms(boxes, scores, idxs, 0.4))
+    assert torch.equal(found.cpu(), torchvision_ops().batched_nms(boxes, scores, idxs, 0.4))
 
 
 @pytest.mark.parametrize("threshold", [-0.1, 0.0, 0.25, 0.5])
@@ -69,10 +68,18 @@ def test_no_pair_of_thin_tiny_or_huge_boxes_is_missed(rotated, threshold):
     boxes[:, 4] += turn * 20
     if not rotated:
         boxes = torch.cat((boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2), 1)
-    suppress, iou = (nms_rotated, pairwise_iou_rotated) if rotated else (nms, ops.box_iou)
+    suppress, iou = (nms_rotated, pairwise_iou_rotated) if rotated else (nms, torchvision_ops().box_iou)
     kept = torch.zeros(1200, dtype=torch.bool)
     kept[suppress(boxes, -torch.arange(1200), threshold)] = True
     assert torch.equal(kept, ~(iou(boxes, boxes) > threshold).triu(1)[kept].any(0))
+
+
+def test_every_nan_is_the_best_score(device):
+    # Enough of them for torch to choose its radix sort.
+    scores = torch.rand(5000)
+    scores[[7, 4000]] = torch.tensor([-torch.nan, torch.nan])
+    boxes = torch.tensor([[0.0, 0, 1, 1]]).expand(5000, 4)
+    assert nms(boxes.to(device), scores.to(device), 0.5).tolist() == [7]
 
 
 def test_a_chain_in_which_each_box_depends_on_the_last(device):

@@ -351,12 +351,15 @@ def test_narrower_vector_paths(path):
         "-p",
         "no:cacheprovider",
         "-k",
-        "not emulated and not cuda",
+        "not emulated",
+        "-m",
+        "not gpu",
         *files,
     ]
     subprocess.run(command, env=os.environ | {"TOOLKIT_VECTOR_PATH": path}, check=True)
 
 
+@pytest.mark.gpu
 def test_the_current_stream_is_used(cuda):
     inputs = network_inputs(cuda)
     wanted = run(network, *inputs)
@@ -368,6 +371,7 @@ def test_the_current_stream_is_used(cuda):
         assert_near(run(network, x.copy_(inputs[0]), *inputs[1:]), wanted)
 
 
+@pytest.mark.gpu
 def test_a_gpu_that_is_not_the_current_one(cuda):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
@@ -376,6 +380,7 @@ def test_a_gpu_that_is_not_the_current_one(cuda):
     assert torch.cuda.current_device() == 0
 
 
+@pytest.mark.gpu
 def test_cuda_graphs(cuda):
     inputs = network_inputs(cuda)
     network(*inputs)
@@ -387,6 +392,7 @@ def test_cuda_graphs(cuda):
     assert_near([found], [network(*inputs)])
 
 
+@pytest.mark.gpu
 def test_bias_act_beyond_32_bits(cuda):
     if torch.cuda.mem_get_info()[0] < 20e9:
         pytest.skip("needs 20 GB of GPU memory")

@@ -6,7 +6,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
-from tests.layers.helpers import assert_near, upright_boxes, with_gradients
+from tests.layers.helpers import assert_near, torchvision_ops, upright_boxes, with_gradients
 from tests.processes import on_ranks
 from toolkit import layers
 from toolkit.layers import FrozenBatchNorm2d, NaiveSyncBatchNorm, get_norm
@@ -76,11 +76,11 @@ def test_freezing_keeps_the_function():
     assert_near([thawed(x)], wanted[:1])
 
 
-def test_frozen_norm_types_and_checkpoints():
-    frozen, x = FrozenBatchNorm2d(3), torch.randn(2, 3, 4, 4)
+def test_frozen_norm_types_and_checkpoints(real_device):
+    frozen, x = FrozenBatchNorm2d(3).to(real_device), torch.randn(2, 3, 4, 4, device=real_device)
     assert_near([frozen(x)], [x])
     assert frozen(x.bfloat16()).dtype is frozen(x.bfloat16().requires_grad_()).dtype is torch.bfloat16
-    norm, frozen = trained_norm(), FrozenBatchNorm2d(3, eps=0.1)
+    norm, frozen = trained_norm().to(real_device), FrozenBatchNorm2d(3, eps=0.1).to(real_device)
     frozen.load_state_dict(norm.state_dict())
     assert_near([frozen(x)], [norm(x)])
     frozen.load_state_dict({"weight": torch.ones(3), "bias": torch.zeros(3)})
@@ -109,9 +109,7 @@ def test_naive_sync_batch_norm_equals_one_large_batch():
     "names", [("diou_loss", "distance_box_iou_loss"), ("ciou_loss", "complete_box_iou_loss")]
 )
 def test_losses_match_torchvision(names):
-    from torchvision import ops
-
-    ours, theirs = getattr(layers, names[0]), getattr(ops, names[1])
+    ours, theirs = getattr(layers, names[0]), getattr(torchvision_ops(), names[1])
     a, b = (upright_boxes(200, scene=60, dtype=torch.float64) for _ in range(2))
     a[:20, :2] = b[:20, :2].minimum(a[:20, 2:] - 1)
     for reduction in "none", "mean", "sum":

@@ -2,7 +2,6 @@ from functools import partial
 
 import pytest
 import torch
-from torchvision import ops
 
 from tests.layers.helpers import (
     FLOATS,
@@ -10,6 +9,7 @@ from tests.layers.helpers import (
     rotated_boxes,
     spoiled,
     strided,
+    torchvision_ops,
     upright_boxes,
     with_gradients,
 )
@@ -46,11 +46,11 @@ CASES = [
 def test_upright_matches_reference_and_torchvision(device, shape, count, bins, scale, ratio, aligned):
     x, rois = torch.randn(shape), make_rois(count, shape[0])
     options = (bins, scale, ratio, aligned)
-    wanted = with_gradients(lambda x: ops.roi_align(x, rois.double(), *options), x.double())
-    assert_near(with_gradients(lambda x: roi_align_reference(x, rois.double(), *options), x.double()), wanted)
-    x = x.to(device)
+    wanted = with_gradients(lambda x: roi_align_reference(x, rois.double(), *options), x.double())
     for view in x, x.double(), x.contiguous(memory_format=torch.channels_last):
-        assert_near(with_gradients(layer(rois, *options), view), wanted)
+        assert_near(with_gradients(layer(rois, *options), view.to(device)), wanted)
+    theirs = torchvision_ops().roi_align
+    assert_near(wanted, with_gradients(lambda x: theirs(x, rois.double(), *options), x.double()))
 
 
 @pytest.mark.parametrize(("shape", "count", "bins", "scale", "ratio"), CASES)

@@ -3,35 +3,16 @@ import shutil
 import pytest
 import torch
 
+from tests.modeling.adapters.networks import save_small_detr
 from toolkit.engine import Runner
 from toolkit.modeling.adapters import HuggingFaceDetector
 
 transformers = pytest.importorskip("transformers")
 
-LABELS = {0: "N/A", 1: "Triangle", 2: "oval", 3: "cat", 4: "rectangle"}
-
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """A very small DETR with random weights, saved as the hub would serve it."""
-    torch.manual_seed(0)
-    backbone = transformers.ResNetConfig(
-        embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"]
-    )
-    sizes = {
-        "d_model": 32,
-        "encoder_ffn_dim": 16,
-        "decoder_ffn_dim": 16,
-        "encoder_layers": 1,
-        "decoder_layers": 1,
-    }
-    config = transformers.DetrConfig(
-        backbone_config=backbone, num_queries=30, id2label=LABELS, dropout=0.0, init_std=0.5, **sizes
-    )
-    path = tmp_path_factory.mktemp("detr")
-    transformers.DetrForObjectDetection(config).save_pretrained(path)
-    transformers.DetrImageProcessor().save_pretrained(path)
-    return str(path)
+    return save_small_detr(tmp_path_factory.mktemp("detr"))
 
 
 def own_inputs(model, batch, **options):

@@ -3,32 +3,14 @@ import json
 
 import pytest
 import torch
-from torch import nn
 
+from tests.modeling.adapters.networks import KINDS, small
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.evaluation.coco_evaluation import instances_to_coco_json
 from toolkit.modeling.adapters import TorchvisionDetector
 from toolkit.structures import Keypoints
 
 detection = pytest.importorskip("torchvision.models.detection")
-
-KINDS = ["FasterRCNN", "MaskRCNN", "KeypointRCNN", "RetinaNet", "FCOS"]
-
-
-def small(kind):
-    """A real detector of `kind` on a one-layer backbone, whose own resizing leaves 64-pixel images alone."""
-    torch.manual_seed(0)
-    backbone = nn.Conv2d(3, 32, 8, stride=8)
-    backbone.out_channels = 32
-    anchors = detection.anchor_utils.AnchorGenerator(((8 if kind == "FCOS" else 24,),), ((1.0,),))
-    options = {"anchor_generator": anchors, "score_thresh": 0.0, "detections_per_img": 30}
-    if "RCNN" in kind:
-        options = {
-            "rpn_anchor_generator": anchors,
-            "box_batch_size_per_image": 4,
-            "box_detections_per_img": 3,
-        }
-    return getattr(detection, kind)(backbone, num_classes=4, min_size=64, **options)
 
 
 @pytest.mark.parametrize("kind", KINDS)
