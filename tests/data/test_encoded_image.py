@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from toolkit.data import DatasetMapper, ImageCache
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
+from toolkit.io.images import read_pixels
 from toolkit.utils.errors import InputError
 
 KINDS = {
@@ -44,7 +45,10 @@ def jpeg(pixels, kind="4:4:4", orientation=1):
 
 def mapped(data, augmentations, cached=False, record=(), is_train=True, **options):
     mapper = DatasetMapper(is_train, augmentations=augmentations, image_format="RGB", **options)
-    mapper = ImageCache("10MB").around(mapper) if cached else mapper
+    if cached:
+        mapper = ImageCache("10MB").around(mapper)
+        missed = mapper({"image": data})["image"]
+        assert mapper({"image": data})["image"].equal(missed)
     return mapper({"image": data, **dict(record)})["image"].numpy().transpose(1, 2, 0)
 
 
@@ -134,6 +138,15 @@ def test_an_image_that_was_labelled_as_stored_is_not_turned():
     assert np.array_equal(mapped(turned, steps, record={"height": 203, "width": 333}), mapped(plain, steps))
     with pytest.raises(utils.SizeMismatchError):
         mapped(plain, steps, record={"height": 100, "width": 333})
+
+
+def test_a_lossless_file_is_decoded_in_full():
+    frame = "ffc3 0011 08 0040 0040 03 521100 471100 421100"
+    table, scan = "ffc4 0014 00 01" + "00" * 16, "ffda 000c 03 5200 4700 4200 01 00 00"
+    data = bytes.fromhex(f"ffd8 {frame} {table} {scan}") + bytes(64 * 64 * 3 // 8) + b"\xff\xd9"
+    assert np.array_equal(mapped(data, [T.Resize(8)]), np.full((8, 8, 3), 128))
+    with pytest.raises(InputError, match="cannot be reduced by 2"):
+        read_pixels(data, reduction=2)
 
 
 def test_users_code_sees_the_full_pixels(monkeypatch):

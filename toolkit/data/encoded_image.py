@@ -66,11 +66,7 @@ class EncodedImage:
 
     def _part(self, reduction: int, rows: range, columns: range) -> tuple[np.ndarray, Region]:
         """This image within a reduced decode, in which only these of the whole's lines need be valid."""
-        swap, *steps = images.UPRIGHT[self.orientation]
-        # The stored rows are the upright image's rows or its columns, in either order.
-        lines = (columns if swap else rows) or range(1)
-        first, last = sorted((lines[0], lines[-1]))
-        whole = self._decode(reduction, last + 1 if steps[swap] > 0 else self.size[swap] - first)
+        whole, (_, *steps) = self._decode(reduction, rows, columns), images.UPRIGHT[self.orientation]
         # A side that does not divide ends in a part of a pixel, which comes first if that side is reversed.
         (down, vertical), (across, horizontal) = (
             _within(own, reduction, -side % reduction if step < 0 else 0)
@@ -78,13 +74,18 @@ class EncodedImage:
         )
         return whole[down, across][:: self.rows.step, :: self.columns.step], (vertical, horizontal)
 
-    def _decode(self, reduction: int, stored_rows: int) -> np.ndarray:
+    def _decode(self, reduction: int, rows: range, columns: range) -> np.ndarray:
         how = self.mode, self.recorded_size
         read = partial(images.read_pixels, self.data, *how, rules=self.rules, name=self.name)
         if (cache := cache_in_force()) is None:
-            return read(reduction=reduction, rows=stored_rows)
+            # The stored rows are the upright image's rows or its columns, in either order.
+            swap, *steps = images.UPRIGHT[self.orientation]
+            start, stop = _bounds(columns if swap else rows)
+            return read(reduction=reduction, rows=stop if steps[swap] > 0 else self.size[swap] - start)
+        start, stop = _bounds(rows)
+        needed = slice(start // reduction, stop // reduction + 2)
         key, likeness = key_of(self.data, self.name, how, self.rules), round(4 * math.log2(min(self.size)))
-        return cache.fetch(key, lambda each: read(reduction=each), reduction, likeness)
+        return cache.fetch(key, lambda each: read(reduction=each), reduction, likeness, needed)
 
 
 def open_jpeg(
@@ -99,17 +100,21 @@ def open_jpeg(
     return EncodedImage(data, name, mode, recorded_size, rules, size, orientation, *map(range, size))
 
 
+def _bounds(lines: range) -> tuple[int, int]:
+    """The start and stop of the same lines in rising order."""
+    return (lines.start, lines.stop) if lines.step > 0 else (lines.stop + 1, lines.start + 1)
+
+
 def _read(lines: range, length: int, wanted: range) -> range:
     """Those of `lines` that go into the `wanted` positions when they are resized to `length`."""
     scale = len(lines) / length
-    first, last = sorted((wanted[0], wanted[-1]))
+    start, stop = _bounds(wanted)
     reach = _FILTER_REACH * max(scale, 1)
-    return lines[max(int(first * scale - reach), 0) : math.ceil((last + 1) * scale + reach)]
+    return lines[max(int(start * scale - reach), 0) : math.ceil(stop * scale + reach)]
 
 
 def _within(lines: range, reduction: int, shift: int) -> tuple[slice, tuple[float, float]]:
     """The reduced lines that hold `lines`, and where those lie among them, counted in their direction."""
-    start = (lines.start if lines.step > 0 else lines.stop + 1) + shift
-    stop = start + len(lines)
+    start, stop = (bound + shift for bound in _bounds(lines))
     ahead = start % reduction if lines.step > 0 else -stop % reduction
     return slice(start // reduction, -(-stop // reduction)), (ahead / reduction, len(lines) / reduction)

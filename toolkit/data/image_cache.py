@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import re
 import struct
@@ -19,6 +20,8 @@ import numpy as np
 from toolkit.data.loading.shared_memory import SharedFile
 from toolkit.io import images
 from toolkit.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 # The file holds the offset of its free end, the offset of each bucket's newest entry, and the entries.
 _OFFSET = struct.Struct("q")
@@ -52,6 +55,12 @@ class ImageCache:
         if _file is None:
             self._file.grow(start := self._bucket_at(self._buckets))
             self._write_offset(0, start)
+            if self.size > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+                logger.warning(
+                    "The image cache may grow to %s, but this machine has %.1f GB of memory.",
+                    size,
+                    memory / 1e9,
+                )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A process that is being started shares this cache. Any other copy is a new one."""
@@ -73,16 +82,22 @@ class ImageCache:
         return _CachedMapper(mapper, self)
 
     def fetch(
-        self, key: bytes, decode: Callable[[int], np.ndarray], variant: int = 1, kind: Hashable = None
+        self,
+        key: bytes,
+        decode: Callable[[int], np.ndarray],
+        variant: int = 1,
+        kind: Hashable = None,
+        rows: slice = slice(None),
     ) -> np.ndarray:
         """A new array with the contents of `decode(variant)`, for the image that `key` stands for.
 
         A new image is also kept in the other variants that were asked of its `kind`, such as the reduced
         sizes of images as large as it. They would otherwise have to be decoded in later passes.
+        Rows other than `rows` may hold anything.
         """
         self._variants[kind].add(variant)
         if (entry := self._find(key, variant)) is not None:
-            return self._load(*entry)
+            return self._load(*entry, rows)
         pixels = decode(variant)
         if self._keep(key, variant, pixels):
             for other in self._variants[kind] - {variant}:
@@ -102,9 +117,9 @@ class ImageCache:
             offset = following
         return None
 
-    def _load(self, offset: int, dtype: str, shape: list[int]) -> np.ndarray:
+    def _load(self, offset: int, dtype: str, shape: list[int], rows: slice) -> np.ndarray:
         pixels = np.empty(shape, dtype)
-        self._transfer(os.preadv, pixels, offset)
+        self._transfer(os.preadv, pixels[rows], offset + (rows.start or 0) * pixels.strides[0])
         return pixels
 
     def _keep(self, key: bytes, variant: int, pixels: np.ndarray) -> bool:

@@ -20,7 +20,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit import _C
 from toolkit.io import depth
-from toolkit.io.jpeg import SMALLEST_SIDE, decode_jpeg, jpeg_header
+from toolkit.io.jpeg import REDUCTIONS, decode_jpeg, reducible_size
 from toolkit.io.label_png import Scratch, decode_label_png
 from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.io.png import decode_colour_png
@@ -80,10 +80,10 @@ def read_header(image: ImageSource, *, name: str | None = None) -> ImageHeader:
 
 def reducible_header(data: bytes, name: str) -> ImageHeader | None:
     """The header of a JPEG that `read_pixels` can decode at a reduced size. None for any other file."""
-    if (header := jpeg_header(data)) is None or min(header[:2]) < SMALLEST_SIDE:
+    if (size := reducible_size(data)) is None:
         return None
-    is_plain = _C.label_files.jpeg_orientation(data) == 1 and header[0] * header[1] <= MAX_IMAGE_PIXELS
-    return ImageHeader(*header[:2]) if is_plain else read_header(data, name=name)
+    is_plain = _C.label_files.jpeg_orientation(data) == 1 and size[0] * size[1] <= MAX_IMAGE_PIXELS
+    return ImageHeader(*size) if is_plain else read_header(data, name=name)
 
 
 def read_pixels(
@@ -116,7 +116,10 @@ def read_pixels(
     """
     if mode not in _MODES:
         raise unknown_name("image mode", mode, filter(None, _MODES))
-    return _decode(contents_of(image), name or image_name(image), mode, recorded_size, rules, reduction, rows)
+    data, name = contents_of(image), name or image_name(image)
+    if reduction != 1 and (reduction not in REDUCTIONS or reducible_size(data) is None):
+        raise InputError(f"{name} cannot be reduced by {reduction} while it is decoded.")
+    return _decode(data, name, mode, recorded_size, rules, reduction, rows)
 
 
 def recorded_size_of(record: Mapping[str, Any]) -> Size | None:

@@ -1,32 +1,22 @@
 """JPEG through libjpeg-turbo: whole or only from the top, at full size or reduced."""
 
 import re
-import struct
 
 import numpy as np
 import simplejpeg
 
 REDUCTIONS = (1, 2, 4, 8)
 """The decoder has other scales, but those take longer than the next larger of these."""
-SMALLEST_SIDE = 16
-"""In a smaller image, several scales give one size, so the decoder cannot be told which is meant."""
 
+# In a smaller image, several scales give one size, so the decoder cannot be told which is meant.
+_SMALLEST_SIDE = 16
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_SEQUENTIAL_FRAMES, _SCAN = (0xFFC0, 0xFFC1), 0xFFDA
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAME, _SCAN = (0xFFC0, 0xFFC1), 0xFFC2, 0xFFDA
+_WITHOUT_LENGTH = range(0xFFD0, 0xFFDA)
 # Within a scan, 0xff is followed by a zero, by the number of a restart or by more of itself.
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 # Colours are interpolated between blocks, which are at most this high.
 _BLOCK_ROWS = 32
-
-
-def jpeg_header(data: bytes) -> tuple[int, int, str] | None:
-    """The stored height and width and the colour space, or None if this is no JPEG with a flawless header."""
-    if not data.startswith(_START):
-        return None
-    try:
-        return simplejpeg.decode_jpeg_header(data)[:3]
-    except (ValueError, KeyError):
-        return None
 
 
 def decode_jpeg(
@@ -36,9 +26,12 @@ def decode_jpeg(
 
     `reduction` and `rows` are as in `images.read_pixels`.
     """
-    if mode not in ("RGB", "BGR") or (header := jpeg_header(data)) is None:
+    if mode not in ("RGB", "BGR") or not data.startswith(_START):
         return None
-    height, width, colors = header
+    try:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
     if colors in ("CMYK", "YCCK") or height * width > max_pixels:
         return None
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
@@ -54,24 +47,40 @@ def decode_jpeg(
     return pixels
 
 
+def reducible_size(data: bytes) -> tuple[int, int] | None:
+    """The stored size of a JPEG that the decoder can reduce, as it cannot a lossless one. Otherwise None."""
+    starts = _segments(data) if data.startswith(_START) else {}
+    frames = [starts[marker] for marker in (*_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAME) if marker in starts]
+    if len(frames) != 1:
+        return None
+    size = _integer(data, frames[0] + 5), _integer(data, frames[0] + 7)
+    return size if min(size) >= _SMALLEST_SIDE else None
+
+
+def _integer(data: bytes, at: int) -> int:
+    return int.from_bytes(data[at : at + 2], "big")
+
+
+def _segments(data: bytes) -> dict[int, int]:
+    """Where the segment of each marker starts, up to the first scan. Empty if any is out of place."""
+    at, starts = len(_START), {}
+    while _SCAN not in starts:
+        if not 0xFFC0 <= (marker := _integer(data, at)) < 0xFFFF or marker in _WITHOUT_LENGTH:
+            return {}
+        starts[marker] = at
+        at += 2 + _integer(data, at + 2)
+    return starts
+
+
 def _top_of(data: bytes, rows: int) -> bytearray | None:
     """The file with `rows` as its height, if no decoder could refuse what lies below them.
 
     That is so if it has one scan, which runs up to the end mark. Damage within a scan only spoils pixels.
     """
-    at, frame, marker = len(_START), None, None
-    while marker != _SCAN:
-        if at + 4 > len(data):
-            return None
-        marker, length = struct.unpack_from(">HH", data, at)
-        if not 0xFFC0 <= marker < 0xFFFF:
-            return None
-        if marker in _SEQUENTIAL_FRAMES:
-            frame = at
-        at += 2 + length
-    end = _END_OF_SCAN.search(data, at)
-    if frame is None or end is None or end[0] != _END:
+    starts = _segments(data)
+    frame = next((starts[marker] for marker in _SEQUENTIAL_FRAMES if marker in starts), None)
+    if frame is None or (end := _END_OF_SCAN.search(data, starts[_SCAN] + 2)) is None or end[0] != _END:
         return None
     top = bytearray(data)
-    struct.pack_into(">H", top, frame + 5, rows)
+    top[frame + 5 : frame + 7] = rows.to_bytes(2, "big")
     return top

@@ -30,6 +30,7 @@ dataloader.train = L(data.build_detection_train_loader)(
     mapper=_train_mapper,
     total_batch_size=16,
     num_workers=4,
+    image_cache=None,  # such as "8GB", to keep decoded images in memory
 )
 dataloader.test = L(data.build_detection_test_loader)(
     dataset=L(data.get_detection_dataset_dicts)(names="coco_2017_val", filter_empty=False),
