@@ -24,7 +24,7 @@ def test_a_step_that_fails_hangs_or_only_skips_costs_no_other(tmp_path):
     session = steps.Session(tmp_path, "A title")
     planned = [
         step("hangs", "sleep 600 & wait"),
-        step("fails", "echo why; echo '== 1 failed, 2 passed in 1.0s =='; exit 1"),
+        step("fails", "echo why; echo '== 1 failed, 2 passed in 1.0s =='"),
         step("skips", "echo '== 3 skipped, 4 deselected in 0.1s =='"),
         step("passes", f"echo \"{skip}\"; echo '== 5 passed, 2 skipped in 61.0s (0:01:01) =='"),
         steps.Step("absent", [tmp_path / "absent"]),
@@ -55,4 +55,4 @@ def test_timings_are_read_as_the_benchmarks_print_them():
         ("- b, 2", "timed", "2 ms; tv 5 ms; 2.50x, target 2x"),
         ("- c", "timed", "2 ms"),
     ]
-    assert not found.idle and steps.read_timings(skipped).idle
+    assert (found.result, steps.read_timings(skipped).result) == ("ok", "ALL SKIPPED")

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import platform
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,8 +21,9 @@ from steps import Row, Session, Step, read_tests, read_timings
 # The parts of the time by which each stage must end. What one leaves goes to the next.
 INSTALLED, BUILT, BUILT_WITHOUT_CUDA, TESTED, TIMED = 0.15, 0.45, 0.6, 0.75, 0.95
 BUILD = [PYTHON, "setup.py", "build_ext", "--inplace"]
-# Plugins that happen to be installed stay out, and two threads each let several steps run at once.
-TEST_ENV = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "2", "HF_HUB_OFFLINE": "1"}
+HAS_KERNELS = "from toolkit import _C; assert _C.with_cuda, 'nvcc was not found'"
+# Plugins that happen to be installed stay out, and one thread each lets several steps run at once.
+TEST_ENV = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 BENCHMARKS = {"ROIAlign": "ROIAlign", "deformable": ".*[Dd]eform", "others": "(?!ROIAlign|.*[Dd]eform)"}
 
 
@@ -35,14 +37,15 @@ def tests(rehearse: bool) -> Iterator[Step]:
     for folder in "layers", "devices":
         for path in sorted(Path("tests", folder).glob("test_*.py")):
             name = f"{folder}: {path.stem.removeprefix('test_')}"
-            yield Step(name, pytest(rehearse, path), read_tests, env=TEST_ENV)
+            yield Step(name, pytest(rehearse, path), read_tests, 3 if "operators" in name else 1, TEST_ENV)
 
 
 def sanitizers(program: str, rehearse: bool) -> Iterator[Step]:
     # Those tests compile, capture graphs and fill gigabytes, none of which works well under a sanitizer.
     kernels = pytest(rehearse, "tests/layers", "--ignore=tests/layers/test_operators.py")
     options = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name", "kns=toolkit"]
-    options += ["--require-cuda-init=no"] * rehearse
+    # By default it waits only seconds for the first CUDA call, and importing torch can take longer.
+    options += ["--launch-timeout=0", *["--require-cuda-init=no"] * rehearse]
     for tool in "memcheck", "racecheck", "synccheck":
         # Within the large blocks that torch keeps, a read past the end of a tensor would look valid.
         env = TEST_ENV | ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool == "memcheck" else {})
@@ -92,7 +95,8 @@ def main() -> None:
         session.run(chosen, began + part * args.minutes * 60, lanes)
 
     run(INSTALLED, Step("install", [sys.executable, environment.__file__, "install"]))
-    run(BUILT, Step("build", BUILD, env={"TOOLKIT_CUDA": "1"}))
+    script = f"{shlex.join(BUILD)} && {shlex.join([PYTHON, '-c', HAS_KERNELS])}"
+    run(BUILT, Step("build", ["sh", "-c", script], env={"TOOLKIT_CUDA": "1"}))
     if "build" in session.failed:
         run(BUILT_WITHOUT_CUDA, Step("build without CUDA", BUILD, env={"TOOLKIT_CUDA": "0"}))
     checks = list(tests(args.rehearse))
@@ -102,6 +106,8 @@ def main() -> None:
         session.note(Row("sanitizer", "not installed", details="there is no compute-sanitizer on the PATH"))
     run(TESTED, *checks, lanes=max(len(os.sched_getaffinity(0)) // 2, 2))
     run(TIMED, *benchmarks(args.rehearse))
+    if not session.rows:
+        sys.exit(f"No step's name matches {args.k!r}.")
     print(f"\n{session.table()}\nThis table and the logs are in {session.folder}.")
     if session.failed:
         sys.exit(f"Failed: {', '.join(session.failed)}")

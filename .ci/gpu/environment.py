@@ -20,7 +20,7 @@ else:
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "build/gpu-environment"
-PYTHON = FOLDER / "bin/python"
+PYTHON = str(FOLDER / "bin/python")
 WHEELS = ROOT / "build/gpu-wheels"
 
 
@@ -31,7 +31,7 @@ def requirements() -> list[str]:
     return [*project["build-system"]["requires"], *own, "pytest", "pytest-timeout"]
 
 
-def pip(python: str | Path, *arguments: str | Path) -> None:
+def pip(python: str, *arguments: str | Path) -> None:
     subprocess.run([python, "-m", "pip", "--disable-pip-version-check", *arguments], check=True)
 
 

@@ -23,10 +23,10 @@ class Row(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """What a step's output says. `idle` is whether it checked nothing."""
+    """What a step's output says. `result` holds if it ended in time, with a status of 0."""
 
+    result: str = "ok"
     details: str = ""
-    idle: bool = False
     rows: Sequence[Row] = ()
 
 
@@ -49,7 +49,10 @@ def read_tests(log: str) -> Findings:
     notes = sorted({f"no {package}" if package else reason for package, reason in reasons})
     notes += re.findall(r"^=+ \w+ SUMMARY: (.*)", log, re.M)[-1:]
     details = "; ".join(filter(None, [", ".join(counts), *notes]))
-    return Findings(details, idle=not any("passed" in count for count in counts))
+    # The sanitizer does not always pass on pytest's status.
+    if not totals or re.search("failed|error", totals[-1]):
+        return Findings("FAILED", details)
+    return Findings("ok" if "passed" in totals[-1] else "ALL SKIPPED", details)
 
 
 def read_timings(log: str) -> Findings:
@@ -59,7 +62,8 @@ def read_timings(log: str) -> Findings:
         ours, peer, ratio, target, *_ = re.sub(r", \+\d+ MB", "", cells).split(" | ")
         details = f"{ours}; {peer}; {ratio}, target {target.removesuffix(' missed')}" if peer else ours
         rows.append(Row(f"- {name}", "below target" if "missed" in target else "timed", details=details))
-    return Findings(f"{len(rows)} cases, {log.count('| large | skipped')} skipped", not rows, rows)
+    details = f"{len(rows)} cases, {log.count('| large | skipped')} skipped"
+    return Findings("ok" if rows else "ALL SKIPPED", details, rows)
 
 
 class Session:
@@ -68,28 +72,29 @@ class Session:
     def __init__(self, folder: Path, title: str) -> None:
         self.folder, self.title = folder, title
         self.report = folder / "report.md"
-        self._rows: dict[str, list[Row]] = {}
+        self.rows: dict[str, list[Row]] = {}
         self._running: set[int] = set()
         self._stopped = False
         folder.mkdir(parents=True, exist_ok=True)
 
     @property
     def failed(self) -> list[str]:
-        return [name for name, rows in self._rows.items() if rows[0].result in FAILURES]
+        return [name for name, rows in self.rows.items() if rows[0].result in FAILURES]
 
     def note(self, row: Row, *more: Row) -> None:
-        self._rows[row.name] = [row, *more]
+        self.rows[row.name] = [row, *more]
 
     def run(self, steps: Sequence[Step], deadline: float, lanes: int = 1) -> None:
         """Run `lanes` steps at a time, and end by `deadline` on the monotonic clock.
 
         Each lane divides the time among its own steps, and what one leaves goes to those after it.
+        So the heaviest runs last.
         """
         queues: list[list[Step]] = [[] for _ in range(lanes)]
         for step in steps:
             self.note(Row(step.name, "not run"))
-        for step in sorted(steps, key=lambda step: -step.weight):
-            min(queues, key=_weight).append(step)
+        for step in sorted(steps, key=lambda step: step.weight)[::-1]:
+            min(queues, key=_weight).insert(0, step)
         with ThreadPoolExecutor(lanes) as pool:
             try:
                 for lane in [pool.submit(self._run_in_turn, queue, deadline) for queue in queues]:
@@ -110,8 +115,8 @@ class Session:
     def _run(self, step: Step, limit: float) -> None:
         path, began = self.folder / (re.sub(r"\W+", "_", step.name) + ".log"), time.monotonic()
         status = self._execute(step, path, limit)
-        details, idle, rows = step.read(path.read_text(encoding="utf-8", errors="replace"))
-        result = "OUT OF TIME" if status is None else "FAILED" if status else "ALL SKIPPED" if idle else "ok"
+        result, details, rows = step.read(path.read_text(encoding="utf-8", errors="replace"))
+        result = "OUT OF TIME" if status is None else "FAILED" if status else result
         if result in FAILURES:
             details = f"{details}; see {path.name}".removeprefix("; ")
         self.note(Row(step.name, result, f"{time.monotonic() - began:.0f}", details), *rows)
@@ -146,7 +151,7 @@ class Session:
 
     def table(self) -> str:
         rows = [Row("Step", "Result", "Seconds", "Details"), Row(*["---"] * 4)]
-        rows += [row for of_step in self._rows.values() for row in of_step]
+        rows += [row for of_step in self.rows.values() for row in of_step]
         name, result, seconds, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [f"| {a:{name}} | {b:{result}} | {c:>{seconds}} | {d} |" for a, b, c, d in rows]
         return "\n".join([self.title, "", *lines, ""])
