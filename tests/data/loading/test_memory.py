@@ -224,6 +224,17 @@ def test_memory_of_dropped_samples_goes_back(monkeypatch):
 
 
 @linux_only
+@pytest.mark.parametrize("workers", [2, 3])
+def test_the_batch_in_use_counts_as_prefetched(workers):
+    before, size = shared_files(), 1 << 20
+    batches = iter(numbered(lambda i: filled(i, size), 100, num_workers=workers, prefetch_factor=2))
+    for index, [sample] in zip(range(40), batches, strict=False):
+        assert holds(sample, index)
+    files = [path for inode, path in shared_files().items() if inode not in before]
+    assert sum(os.stat(path).st_blocks for path in files) * 512 // size == 2 * workers
+
+
+@linux_only
 def test_worker_memory_is_flat_over_100000_samples():
     dataset = DatasetFromList([{**record, "text": f"{record['id']:300}"} for record in records(100_000)])
 

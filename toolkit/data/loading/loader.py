@@ -63,7 +63,7 @@ class Loader(Guest):
         training: if False, each pass is the same, and a mapper that returns None is an error.
         shard_stream: whether each rank keeps only its share of an IterableDataset. If None, the stream
             says so with `shards_itself`. On several ranks, one of the two must be given.
-        prefetch_factor: batches that each worker has in hand. By default 2, or enough for 8 samples.
+        prefetch_factor: batches that each worker keeps in memory. By default 2, or enough for 8 samples.
         num_workers, drop_last, persistent_workers, pin_memory, worker_init_fn, multiprocessing_context,
             timeout: as in `torch.utils.data.DataLoader`.
 

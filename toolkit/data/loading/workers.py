@@ -164,7 +164,11 @@ class WorkerPool:
         return ours and all(w.process.is_alive() and not w.pending for w in self._workers)
 
     def run(self, tasks: Iterable[Task], depth: int, timeout: float) -> Iterator[tuple[Any, int]]:
-        """The result of each task in turn. Each worker is kept `depth` tasks ahead."""
+        """The result of each task in turn. Each worker has `depth` tasks, of which the caller may be using one.
+
+        A worker gets its next task once the caller has moved on from its last result, so that it can use
+        that memory again. If that could leave all workers idle, it gets the task at once.
+        """
         tasks = iter(tasks)
         order: deque[int] = deque()
         # An error in a sampler or stream is raised in its turn, after the batches before it.
@@ -183,11 +187,17 @@ class WorkerPool:
 
         for number in [*range(len(self._workers))] * depth:
             submit(number)
+        waits, previous = depth > 1 and len(self._workers) > 1, None
         while order:
             number = order.popleft()
             result = self._receive(number, timeout)
-            submit(number)
+            if not waits:
+                submit(number)
             yield result
+            # A loop holds one result while it asks for the next, and has dropped the one before.
+            if waits and previous is not None and self._workers:
+                submit(previous)
+            previous = number
         if errors:
             raise errors[0]
 
