@@ -8,6 +8,7 @@ import pytest
 import simplejpeg
 from PIL import Image, ImageOps
 
+from toolkit import _C
 from toolkit.data import DatasetMapper, ImageCache
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
@@ -55,13 +56,19 @@ def mapped(data, augmentations, cached=False, record=(), is_train=True, **option
 @pytest.fixture
 def decodes(monkeypatch):
     """The (height, width) of each decode."""
-    sizes, decode = [], simplejpeg.decode_jpeg
+    sizes, decode, decode_natively = [], simplejpeg.decode_jpeg, _C.jpeg.decode
 
     def spy(*args, **kwargs):
         sizes.append((pixels := decode(*args, **kwargs)).shape[:2])
         return pixels
 
+    def native_spy(data, rows, reverse, pixels):
+        if is_decoded := decode_natively(data, rows, reverse, pixels):
+            sizes.append(pixels[:rows].shape[:2])
+        return is_decoded
+
     monkeypatch.setattr(simplejpeg, "decode_jpeg", spy)
+    monkeypatch.setattr(_C.jpeg, "decode", native_spy)
     return sizes
 
 

@@ -3,6 +3,7 @@ from . import cpu as cpu
 from . import cuda as cuda
 from . import drawing as drawing
 from . import image as image
+from . import jpeg as jpeg
 from . import json as json
 from . import label_files as label_files
 from . import labels as labels

@@ -1,9 +1,14 @@
-"""JPEG through libjpeg-turbo: whole or only from the top, at full size or reduced."""
+"""JPEG: whole or only from the top, at full size or reduced.
+
+Native code decodes the common kind at full size, and libjpeg-turbo the rest. Both give the same pixels.
+"""
 
 import re
 
 import numpy as np
 import simplejpeg
+
+from toolkit import _C
 
 REDUCTIONS = (1, 2, 4, 8)
 """The decoder has other scales, but those take longer than the next larger of these."""
@@ -35,6 +40,9 @@ def decode_jpeg(
     if colors in ("CMYK", "YCCK") or height * width > max_pixels:
         return None
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
+    is_common = reduction == 1 and colors == "YCbCr"
+    if is_common and _C.jpeg.decode(data, height if rows is None else rows, mode == "BGR", pixels):
+        return pixels
     kept = height if rows is None else rows + _BLOCK_ROWS
     # Looking through the file costs about as much as decoding a tenth of it.
     top = _top_of(data, kept) if kept < 0.9 * height else None
