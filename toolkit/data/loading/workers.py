@@ -164,10 +164,10 @@ class WorkerPool:
         return ours and all(w.process.is_alive() and not w.pending for w in self._workers)
 
     def run(self, tasks: Iterable[Task], depth: int, timeout: float) -> Iterator[tuple[Any, int]]:
-        """The result of each task in turn. Each worker has `depth` tasks, of which the caller may be using one.
+        """The result of each task in turn. Each worker has `depth` tasks, counting one that is in use.
 
-        A worker gets its next task once the caller has moved on from its last result, so that it can use
-        that memory again. If that could leave all workers idle, it gets the task at once.
+        A worker gets its next task once the caller has moved on from its last result, so that it can reuse
+        that memory. If that could leave all workers idle, it gets the task at once.
         """
         tasks = iter(tasks)
         order: deque[int] = deque()
