@@ -6,11 +6,12 @@ import pickle
 
 import numpy as np
 import pytest
+from pycocotools import _mask as real_compiled
 from pycocotools import mask as real_mask
 
 from tests.evaluation.scenes import make_scenes, only
 from tests.pycocotools.sides import OURS, REAL, assert_equal, load
-from toolkit.pycocotools import mask
+from toolkit.pycocotools import _mask, mask
 from toolkit.pycocotools.coco import COCO
 from toolkit.utils.errors import InputError
 
@@ -157,6 +158,39 @@ def mask_calls(module, seed):
 @pytest.mark.filterwarnings("ignore:__array__")
 def test_mask(seed):
     assert_equal(mask_calls(mask, seed), mask_calls(real_mask, seed))
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.filterwarnings("ignore:__array__")
+def test_the_compiled_module(seed):
+    def calls(module):
+        rng = np.random.default_rng(seed)
+        rles = module.frBbox(rng.uniform(0, 20, (3, 4)), 30, 40)
+        rles += module.frPoly([rng.uniform(0, 40, count).tolist() for count in (4, 6, 10)], 30, 40)
+        rles += module.frUncompressedRLE([{"size": [30, 40], "counts": [200, 1000]}], 30, 40)
+        each = module.area, module.toBbox, module.decode, module.merge
+        return [
+            rles,
+            module.encode(module.decode(rles)),
+            module.iou(rles, rles, [0] * 7),
+            *(f(rles) for f in each),
+        ]
+
+    assert_equal(calls(_mask), calls(real_compiled))
+
+
+def test_a_deep_copy_shares_what_its_original_shares():
+    truth = COCO()
+    truth.dataset = make_scenes(0)[0]
+    truth.createIndex()
+    first = truth.dataset["annotations"][0]
+    first["more"], truth.itself = [np.arange(2), {"loop": first}], truth
+    assert truth.anns and truth.imgToAnns
+    twin, ann = copy.deepcopy((truth, first))
+    assert ann is twin.anns[ann["id"]] is twin.imgToAnns[ann["image_id"]][0] is ann["more"][1]["loop"]
+    assert twin.itself is twin and twin.imgToAnns["none"] == [] and twin.imgs == truth.imgs
+    ann["bbox"][0], ann["more"][0][0] = -1, -1
+    assert first["bbox"][0] != -1 and first["more"][0][0] == 0
 
 
 @pytest.mark.parametrize("order", "CF")

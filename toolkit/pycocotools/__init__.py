@@ -1,9 +1,9 @@
 """pycocotools' interface on the toolkit's reader, masks and engine. Nothing here imports torch."""
 
-from toolkit.pycocotools import coco, cocoeval, mask
+from toolkit.pycocotools import _mask, coco, cocoeval, mask
 from toolkit.utils.aliases import alias_package
 
-__all__ = ["coco", "cocoeval", "install", "mask"]
+__all__ = ["_mask", "coco", "cocoeval", "install", "mask"]
 
 
 def install() -> None:

@@ -11,9 +11,11 @@ import numpy as np
 from toolkit.annotations import rle
 from toolkit.io import storage
 from toolkit.pycocotools import mask as maskUtils
+from toolkit.pycocotools.copying import deep_copy
 from toolkit.pycocotools.errors import ContentError, MissingKeyError
 from toolkit.pycocotools.packed import PackedFile
 from toolkit.pycocotools.results import require_images, results_dataset
+from toolkit.utils.collector import collector_paused
 
 Record = dict[str, Any]
 
@@ -47,6 +49,14 @@ class COCO:
         twin = object.__new__(type(self))
         shared = {name: getattr(self, name) for name in ("dataset", *_INDEXES)}
         vars(twin).update(vars(self) | shared)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "COCO":
+        twin = memo[id(self)] = object.__new__(type(self))
+        # A subclass may leave things out of its state, as for pickling.
+        state = self.__getstate__() if hasattr(self, "__getstate__") else vars(self)
+        with collector_paused():
+            getattr(twin, "__setstate__", vars(twin).update)(deep_copy(state or {}, memo))
         return twin
 
     @cached_property

@@ -149,6 +149,9 @@ class COCOeval:
 
     def evaluateImg(self, imgId: Any, catId: Any, aRng: Sequence[float], maxDet: int) -> Record | None:
         """The matches of one class in one image, by `ious`. None where there is nothing to match."""
+        # Nine cells in ten are empty, and a client asks for millions.
+        if (key := (imgId, catId)) not in self._dts and key not in self._gts and self.params.useCats:
+            return None
         objects, found = self._cell(imgId, catId)
         if not (objects or found):
             return None

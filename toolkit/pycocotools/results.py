@@ -1,12 +1,12 @@
 """Give a list of results the fields that make it a dataset."""
 
-import copy
 from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
 
 from toolkit.pycocotools import mask
+from toolkit.pycocotools.copying import deep_copy
 from toolkit.pycocotools.errors import ContentError, MissingKeyError
 from toolkit.utils.collector import collector_paused
 
@@ -32,11 +32,11 @@ def results_dataset(results: Any, truth: dict[str, Any], known: Container[Any] |
     except KeyError as error:
         row = next(row for row, each in enumerate(results) if error.args[0] not in each)
         raise MissingKeyError(f'The result at index {row} has no "{error.args[0]}". Add it.') from None
-    dataset = {"info": copy.deepcopy(truth.get("info", {})), "images": list(truth.get("images", ()))}
+    dataset = {"info": deep_copy(truth.get("info", {}), {}), "images": list(truth.get("images", ()))}
     if results and "caption" in results[0]:
         dataset["images"] = [image for image in dataset["images"] if image["id"] in named]
     else:
-        dataset["categories"] = copy.deepcopy(truth.get("categories", []))
+        dataset["categories"] = deep_copy(truth.get("categories", []), {})
     return dataset | {"annotations": results}
 
 

@@ -74,24 +74,19 @@ def _columns(coco: COCO, params: Params, fields: Sequence[str], name: str) -> An
     scored, scores = name == "cocoDt", None
     file = _packed(coco, params.imgIds, params.catIds)
     if file and file.results == scored:
+        anns: list[dict[str, Any]] = []
         name, records = file.name, file.records("annotations", fields)
-        image, category = (
-            _C.json.find_rows(records.keys(key), np.array(ids, np.int64))
-            for key, ids in (("image", params.imgIds), ("category", params.catIds))
-        )
         scores = records.column("score", np.float64) if scored else None
     else:
         file, anns = None, annotations_of(coco, params.imgIds, params.catIds)
         document = parse({"annotations": anns}, name, fields, results=False)
         records = Records.of(document, "annotations", "prediction" if scored else "annotation")
-        image, category = (
-            _places(anns, "image_id", params.imgIds),
-            _places(anns, "category_id", params.catIds),
-        )
         if scored:
             scores = _scores(anns, records)
             _restore_blank_boxes(anns, records)
 
+    image = _places(records, anns, "image", params.imgIds)
+    category = _places(records, anns, "category", params.catIds)
     reporter = Reporter(name, None)
     records.columns.pop("rotation", None)
     sound = report_faults(records, reporter)
@@ -104,9 +99,12 @@ def _columns(coco: COCO, params: Params, fields: Sequence[str], name: str) -> An
     return only(sound & (image >= 0) & (category >= 0), columns)
 
 
-def _places(anns: list[dict[str, Any]], key: str, ids: Sequence[Any]) -> np.ndarray:
+def _places(records: Records, anns: list[dict[str, Any]], key: str, ids: Sequence[Any]) -> np.ndarray:
+    """Where the "image" or "category" of each record is in `ids`. A file is only asked for integers."""
+    if (wanted := np.array(ids)).dtype.kind == "i":
+        return _C.json.find_rows(records.keys(key), wanted.astype(np.int64))
     place = {value: row for row, value in enumerate(ids)}
-    return np.array([place.get(ann[key], -1) for ann in anns], np.int32)
+    return np.array([place.get(ann[f"{key}_id"], -1) for ann in anns], np.int32)
 
 
 def _restore_blank_boxes(anns: list[dict[str, Any]], records: Records) -> None:
