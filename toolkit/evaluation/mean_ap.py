@@ -11,11 +11,14 @@ import numpy as np
 import torch
 
 from toolkit.annotations.table import Annotations
+from toolkit.evaluation.common.instances import concatenate
 from toolkit.evaluation.detection.benchmarks import COCO
 from toolkit.evaluation.detection.protocol import COCO_SIGMAS, IOU_TYPES, UNCAPPED, Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.evaluation.streaming.batches import BOX_FORMATS, Dicts, read_batch
+from toolkit.evaluation.streaming.coco_files import Items, as_inputs, write_files
 from toolkit.evaluation.streaming.merging import Matched, match, merge
+from toolkit.io.storage import StrPath
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
@@ -92,9 +95,7 @@ class MeanAveragePrecision(Metric):
             raise InputError(f'average must be "macro" or "micro", not {average!r}.')
         if stray := sorted(options.keys() - {"area_ranges", "dilation_ratio"}):
             raise InputError(f"MeanAveragePrecision has no argument {stray[0]}.")
-        self.iou_type = (iou_type,) if isinstance(iou_type, str) else tuple(iou_type)
-        if not self.iou_type or {*self.iou_type} - {*IOU_TYPES}:
-            raise InputError(f"iou_type must be one or more of {IOU_TYPES}, not {iou_type!r}.")
+        self.iou_type = _iou_types(iou_type)
         lists = {
             "iou_thresholds": iou_thresholds,
             "recall_thresholds": rec_thresholds,
@@ -172,6 +173,37 @@ class MeanAveragePrecision(Metric):
             raise InputError(f"This metric scores {self.iou_type}, and not {kind!r}.")
         return self._merge(self._gather(self._steps, self.sync_on_compute), kind, self.average == "micro")
 
+    def tm_to_coco(self, name: StrPath = "tm_map_input") -> None:
+        """Write all inputs as `name`_preds.json and `name`_target.json. It needs `keep_predictions`.
+
+        It merges like `compute`, and the first rank writes.
+        """
+        if not (self.keep_predictions or self.extended_summary):
+            raise InputError("This metric keeps no predictions to write. Make it with keep_predictions=True.")
+        if self.average == "micro" and not self.class_metrics:
+            raise InputError('With average="micro", labels are kept only with class_metrics=True. Set that.')
+        ranks = self._gather(self._steps, self.sync_on_compute)
+        result = self._merge(ranks, self.iou_type[0], False)
+        if len(ranks) == 1 or torch.distributed.get_rank(self.process_group) == 0:
+            write_files(name, result.ground_truth, result.predictions or concatenate([]))
+
+    @staticmethod
+    def coco_to_tm(
+        coco_preds: StrPath,
+        coco_target: StrPath,
+        iou_type: str | Sequence[str] = "bbox",
+        backend: str = "pycocotools",
+    ) -> tuple[Items, Items]:
+        """The `preds` and `target` of `update` from two files, for a metric with `box_format="xywh"`.
+
+        Every image has a dict in both lists, in order of id. Labels are the category ids.
+        """
+        from toolkit.pycocotools import coco
+
+        protocols, truth = [COCO.configured(kind) for kind in _iou_types(iou_type)], coco.COCO(coco_target)
+        results = truth.loadRes(coco_preds).dataset["annotations"]
+        return as_inputs(results, truth.dataset, (str(coco_preds), str(coco_target)), protocols)
+
     def _gather(self, steps: list[Any], wanted: bool) -> list[list[Any]]:
         available = self.distributed_available_fn is None or self.distributed_available_fn()
         return comm.all_gather(steps, self.process_group) if wanted and available else [steps]
@@ -197,6 +229,13 @@ class MeanAveragePrecision(Metric):
             figures |= {prefix + name: value for name, value in own.items()}
         seen = np.concatenate([np.empty(0, np.int64), *(labels for rank in ranks for labels, _ in rank)])
         return figures | {"classes": _tensor(np.unique(seen), torch.int32)}
+
+
+def _iou_types(iou_type: str | Sequence[str]) -> tuple[str, ...]:
+    kinds = (iou_type,) if isinstance(iou_type, str) else tuple(iou_type)
+    if not kinds or {*kinds} - {*IOU_TYPES}:
+        raise InputError(f"iou_type must be one or more of {IOU_TYPES}, not {iou_type!r}.")
+    return kinds
 
 
 def _tensor(values: Any, dtype: torch.dtype = torch.float32) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """The streaming metric against torchmetrics, pycocotools and the scoring of files."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -116,6 +117,43 @@ def test_report_shows_the_images(tmp_path):
     metric.update([BOX | {"labels": torch.tensor([1])}], [BOX | {"file_name": "a.png"}])
     page = write_report(metric.result(), tmp_path / "report.html", images=tmp_path).read_text()
     assert "a.png" in page and "data:image/jpeg" in page
+
+
+@pytest.mark.parametrize("kind", SHAPE_OF)
+def test_through_coco_files_and_back(kind, tmp_path):
+    metric = fed(MeanAveragePrecision("xywh", kind, keep_predictions=True), *as_dicts(*make_scenes(2)))
+    metric.tm_to_coco(tmp_path / "a")
+    files = tmp_path / "a_preds.json", tmp_path / "a_target.json"
+    results, dataset = (json.loads(file.read_text()) for file in files)
+    assert_same(
+        metric.result(),
+        pycocotools_eval(dataset, only(results, "segmentation") if kind == "segm" else results, kind),
+    )
+    again = fed(MeanAveragePrecision("xywh", kind), *metric.coco_to_tm(*files, kind))
+    torch.testing.assert_close(again.compute(), metric.compute(), rtol=0, atol=0)
+    for options, remedy in [
+        ({}, "keep_predictions"),
+        ({"average": "micro", "keep_predictions": True}, "class_m"),
+    ]:
+        with pytest.raises(InputError, match=remedy):
+            MeanAveragePrecision(**options).tm_to_coco(tmp_path / "b")
+
+
+@pytest.mark.filterwarnings("ignore:__array__")
+@pytest.mark.parametrize("kind", ["bbox", "segm"])
+def test_files_are_exchanged_with_torchmetrics(kind, tmp_path):
+    pairs = zip(*as_dicts(*make_scenes(3), without=["image_id"]), strict=True)
+    preds, target = map(
+        list, zip(*(pair for pair in pairs if all(len(one["labels"]) for one in pair)), strict=True)
+    )
+    ours = fed(MeanAveragePrecision("xywh", kind, keep_predictions=True), preds, target)
+    theirs = fed(torchmetrics.detection.MeanAveragePrecision("xywh", kind), preds, target)
+    files = str(tmp_path / "a_preds.json"), str(tmp_path / "a_target.json")
+    for writer in (ours, theirs):
+        writer.tm_to_coco(str(tmp_path / "a"))
+        torch.testing.assert_close(
+            ours.coco_to_tm(*files, kind), theirs.coco_to_tm(*files, kind), check_dtype=False
+        )
 
 
 def test_life_cycle():
