@@ -2,9 +2,11 @@
 
 import argparse
 import importlib
+import os
 import pkgutil
 import re
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterator
 
@@ -52,4 +54,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # No case is answered from the user's cache, and none from a table that an earlier call has stored.
+    with tempfile.TemporaryDirectory() as own_cache:
+        os.environ.update(TOOLKIT_CACHE=own_cache, TOOLKIT_STORE_TABLES="0")
+        main()

@@ -8,6 +8,16 @@ from tests.logs import own_loggers  # noqa: F401
 from tests.stores import elsewhere, own_stores  # noqa: F401
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test, and no process that one starts, meets the user's cache or an earlier run's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOOLKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TOOLKIT_CACHE_GB", raising=False)
+        patch.delenv("TOOLKIT_STORE_TABLES", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_datasets():
     """The folder that TOOLKIT_DATASETS names, if it holds coco_2017_val_100. The test skips otherwise."""
