@@ -24,7 +24,7 @@ def match_classes(
     own_names = list(table.categories.names)
     if own_names == list(names):
         return table, np.arange(len(names))
-    used = np.bincount(table.annotations.category, minlength=len(own_names)) > 0
+    used = table.category_counts > 0
     numbers = np.full(len(own_names), -1)
     places = _positions(names)
     for name, rows in _positions(own_names).items():
@@ -44,11 +44,12 @@ def match_classes(
     ids = table.categories.ids.tolist()
     first_free = max((key for key in ids if isinstance(key, int)), default=0) + 1
     all_ids = id_array([*ids, *range(first_free, first_free + len(absent))])
-    order = id_order(all_ids)
+    order, quoted = id_order(all_ids), table.categories.quoted
     categories = Categories(
         all_ids,
         Strings.from_rows(own_names + [names[number] for number in absent]),
         Extras.from_rows([*table.categories.extras, *({} for _ in absent)]),
+        quoted=None if quoted is None else Strings.from_rows([*quoted, *[""] * len(absent)]),
     ).take(order)
     return with_categories(table, categories, np.argsort(order)), np.concatenate([numbers, absent])[order]
 
@@ -57,7 +58,7 @@ def renumber_classes(table: AnnotationTable, names: Sequence[str], owner: str) -
     """`table` with exactly the categories `names`, whose ids count from 0. See `match_classes`."""
     table, numbers = match_classes(table, names, owner)
     rows = np.argsort(numbers)[np.count_nonzero(numbers < 0) :]
-    categories = replace(table.categories.take(rows), ids=np.arange(len(names)))
+    categories = replace(table.categories.take(rows), ids=np.arange(len(names)), quoted=None)
     return with_categories(table, categories, numbers)
 
 
@@ -81,6 +82,9 @@ def categories_of(object_names: list[bytes], source: str) -> tuple[Categories, n
 def with_categories(table: AnnotationTable, categories: Categories, new_rows: np.ndarray) -> AnnotationTable:
     """`table` under other `categories`, in which its category row c becomes `new_rows[c]`."""
     new_rows = new_rows.astype(np.int32)
+    annotations = table.annotations
+    if (new_rows != np.arange(len(new_rows))).any():  # Otherwise a column that ranks share stays shared.
+        annotations = replace(annotations, category=new_rows[annotations.category])
 
     def moved(lists: Ragged | None) -> Ragged | None:
         return None if lists is None else Ragged(new_rows[lists.values], lists.offsets)
@@ -90,7 +94,7 @@ def with_categories(table: AnnotationTable, categories: Categories, new_rows: np
         table,
         categories=categories,
         images=replace(images, negative=moved(images.negative), not_exhaustive=moved(images.not_exhaustive)),
-        annotations=replace(table.annotations, category=new_rows[table.annotations.category]),
+        annotations=annotations,
     )
 
 

@@ -20,7 +20,7 @@ def offsets_of(lengths: ArrayLike) -> np.ndarray:
     return offsets
 
 
-def _gather(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def gather(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the items of `rows`, and the offsets of those rows once they are packed."""
     starts = offsets[:-1][rows]
     lengths = offsets[1:][rows] - starts
@@ -52,7 +52,7 @@ class Ragged:
 
     def take(self, rows: np.ndarray) -> "Ragged":
         """The rows that an index array or a bool array selects."""
-        positions, offsets = _gather(self.offsets, rows)
+        positions, offsets = gather(self.offsets, rows)
         return Ragged(self.values[positions], offsets)
 
 
@@ -126,7 +126,7 @@ class Polygons:
         return [self.parts[part] for part in range(self.offsets[row], self.offsets[row + 1])]
 
     def take(self, rows: np.ndarray) -> "Polygons":
-        parts, offsets = _gather(self.offsets, rows)
+        parts, offsets = gather(self.offsets, rows)
         return Polygons(self.parts.take(parts), offsets)
 
 

@@ -161,7 +161,9 @@ def _prepared(
     if [*table.categories.names] != classes:
         # Ids from 1 in the shared order, so that sorting by id numbers every split alike.
         table = renumber_classes(table, classes, "the other splits")
-        table = replace(table, categories=replace(table.categories, ids=table.categories.ids + 1))
+        table = replace(
+            table, categories=replace(table.categories, ids=table.categories.ids + 1, quoted=None)
+        )
         output.lose("splits got new category ids, to list the same classes as the others", 1)
     if not source.real_ids and table.images.ids.dtype == object:
         # Most readers need integer ids, which stems such as "000005" still are.
@@ -169,7 +171,7 @@ def _prepared(
         ids = id_array(int(stem) if str(stem).isdecimal() else stem for stem in stems)
         if ids.dtype == object or len(np.unique(ids)) < len(ids):
             ids = np.arange(1, len(stems) + 1)
-        table = replace(table, images=replace(table.images, ids=ids))
+        table = replace(table, images=replace(table.images, ids=ids, quoted=None))
     return table
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolkit.annotations.classes import all_classes, renumber_classes
 from toolkit.annotations.formats.coco.reader import FIELDS, read_coco
@@ -13,13 +13,13 @@ from toolkit.annotations.formats.coco.results import read_coco_results
 from toolkit.annotations.formats.common.class_lists import is_class_list
 from toolkit.annotations.formats.common.folders import split_kind, split_name
 from toolkit.annotations.formats.interface import Layout, Reader
-from toolkit.annotations.formats.registry import choose_format, format_names, get_format
+from toolkit.annotations.formats.registry import choose_format, format_names, get_format, is_built_in
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.pairing.options import OPTIONS
 from toolkit.annotations.problems import Problem
 from toolkit.annotations.repairs import repair_geometry
 from toolkit.annotations.table import AnnotationTable
-from toolkit.io import storage
+from toolkit.io import storage, witness
 from toolkit.io.pipes import reading_once
 from toolkit.io.pixel_rules import KEYS, PixelRules, read_rules, rules_in_force
 from toolkit.io.storage import StrPath
@@ -120,9 +120,35 @@ def find_layout(
         kinds = ", ".join(f"{each.title} {each.file_kind}" for each in tried if each.reads)
         raise InputError(f"{source.path}: no annotations were found. Looked for: {kinds}. Check the path.")
     reader, claim = found
+    if not (reader.version or is_built_in(reader)):
+        witness.give_up()
     layout, rules = reader.layout(source, claim.files), stated.over(read_rules(source.root))
     splits = {split: partial(_read_under, rules, read) for split, read in layout.splits.items()}
     return replace(layout, splits=splits, format=reader)
+
+
+class Outline(NamedTuple):
+    """The names in a `Layout`."""
+
+    splits: list[str]
+    absent: tuple[tuple[str, str], ...]
+
+
+def find_splits(
+    path: StrPath,
+    images: StrPath | None = None,
+    *,
+    format: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> Outline:
+    """What `find_layout` tells of the splits. For a large dataset it is stored, since listing takes long."""
+    from toolkit.annotations.stored.keeping import stored
+
+    def find() -> tuple[Any, ...]:
+        layout = find_layout(path, images, format=format, options=options)
+        return [*layout.splits], layout.absent
+
+    return Outline(*stored(["splits", path, images, format, dict(options or {})], find))
 
 
 def _read_under(
@@ -133,7 +159,7 @@ def _read_under(
     return replace(table, pixel_rules=rules.over(table.pixel_rules))
 
 
-def choose_split(layout: Layout, split: str | None, path: StrPath) -> str:
+def choose_split(layout: Layout | Outline, split: str | None, path: StrPath) -> str:
     """The name in `layout` of the split that is asked for. "val" also finds "valid" and "val2017"."""
     if split is None:
         if len(layout.splits) > 1:

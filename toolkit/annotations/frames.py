@@ -3,7 +3,9 @@
 Only "stored" and "mixed" are recorded. Without either, images are turned upright, as EXIF asks.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +21,22 @@ from toolkit.utils.errors import InputError
 # How many headers are looked at first. Only if one has an orientation are all read.
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 1024, 16
 
+_pixels_wanted = ContextVar("pixels wanted", default=True)
+
+
+@contextmanager
+def for_pixels(wanted: bool) -> Iterator[None]:
+    """A block that loads datasets. Unless pixels are `wanted`, the frame matters only to unknown sizes."""
+    token = _pixels_wanted.set(wanted)
+    try:
+        yield
+    finally:
+        _pixels_wanted.reset(token)
+
+
+def pixels_wanted() -> bool:
+    return _pixels_wanted.get()
+
 
 def settle_frame(
     table: AnnotationTable, other_splits: Iterable[AnnotationTable] = (), *, thorough: bool = False
@@ -30,7 +48,8 @@ def settle_frame(
         thorough: whether to read every header, even if a sample has no orientation.
     """
     rules = rules_in_force().over(table.pixel_rules)
-    if rules.exif_frame is None and (frames := _frames_of_table(table, thorough)) is not None:
+    matters = pixels_wanted() or not (table.images.heights.all() and table.images.widths.all())
+    if rules.exif_frame is None and matters and (frames := _frames_of_table(table, thorough)) is not None:
         frames = frames or {frame for other in other_splits for frame in _frames_of_table(other, False) or ()}
         rules = replace(rules, exif_frame=_frame(frames))
     return table if rules == table.pixel_rules else replace(table, pixel_rules=rules)

@@ -4,7 +4,7 @@ A column of ids is int64 when every id is an integer that fits. Otherwise it hol
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -69,9 +69,3 @@ class IdIndex:
         return np.array(
             [self.row(v) for v in (values.tolist() if hasattr(values, "tolist") else values)], "i4"
         )
-
-
-def spelled_ids(ids: np.ndarray, entries: Iterable[Mapping[str, Any]]) -> list[Id]:
-    """`ids`, where 3 is "3" again if that is the "id" of one of `entries`. Other tools tell them apart."""
-    quoted = {normalize_id(key): key for entry in entries if isinstance(key := entry.get("id"), str)}
-    return [quoted.get(key, key) for key in ids.tolist()]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from toolkit.annotations.columns import Extras, Polygons, Ragged, Rles, Row, Strings, offsets_of
-from toolkit.annotations.ids import IdIndex
+from toolkit.annotations.ids import Id, IdIndex
 from toolkit.io.pixel_rules import UNSTATED, PixelRules
 
 _Self = TypeVar("_Self", bound="_Columns")
@@ -34,6 +34,7 @@ class _Columns:
 @dataclass(frozen=True, eq=False)
 class _Identified(_Columns):
     ids: np.ndarray
+    quoted: Strings | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -42,6 +43,13 @@ class _Identified(_Columns):
     def index(self) -> IdIndex:
         """`index.row(id)` and `index.rows(ids)` find rows by id."""
         return IdIndex(self.ids)
+
+    def written_ids(self) -> list[Id]:
+        """The ids, where 3 is "3" again if the file had that. Other tools tell them apart."""
+        ids = self.ids.tolist()
+        return (
+            ids if self.quoted is None else [text or key for text, key in zip(self.quoted, ids, strict=True)]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +62,7 @@ class Images(_Identified):
         heights, widths: (I,) int32, 0 where unknown.
         negative, not_exhaustive: LVIS's lists of categories, as int32 category rows.
         label_maps: the file name of each image's panoptic or semantic label map.
-        quoted: (I,) bool, the ids that a JSON file wrote as strings.
+        quoted: the text of each id that a JSON file wrote as a string. Empty for the others.
     """
 
     file_names: Strings
@@ -64,7 +72,6 @@ class Images(_Identified):
     not_exhaustive: Ragged | None = None
     label_maps: Strings | None = None
     extras: Extras | None = None
-    quoted: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +80,7 @@ class Categories(_Identified):
 
     Attributes:
         ids: (C,) distinct ids.
+        quoted: as for images.
         names: they may repeat.
         extras: `supercategory`, `keypoints`, `skeleton`, `frequency`, `isthing` and so on.
     """
@@ -120,6 +128,13 @@ class Annotations(_Columns):
     def __len__(self) -> int:
         return len(self.image)
 
+    @cached_property
+    def tally(self) -> "Tally":
+        """It is stored with a large table, so that a job can start without a pass over every object."""
+        crowds = np.flatnonzero(self.iscrowd)
+        order = np.argsort(self.image, kind="stable")
+        return Tally(order, np.bincount(self.image), np.bincount(self.category), crowds)
+
     @property
     def has_mask(self) -> np.ndarray:
         """(N,) bool: the rows with polygons or an RLE."""
@@ -140,6 +155,22 @@ class Annotations(_Columns):
         if self.polygons is not None and (parts := self.polygons[row]):
             return [part.tolist() for part in parts]
         return None if self.rles is None else self.rles[row]
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """What is counted over all annotations.
+
+    Attributes:
+        order: (N,) their rows, image by image.
+        of_image, of_category: how many each row has, up to the last that has any.
+        crowds: the rows of the crowds.
+    """
+
+    order: np.ndarray
+    of_image: np.ndarray
+    of_category: np.ndarray
+    crowds: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,9 +205,13 @@ class AnnotationTable:
     @cached_property
     def by_image(self) -> Ragged:
         """`by_image[i]` is the int64 annotation rows of image row i, in the order of the file."""
-        image = self.annotations.image
-        counts = np.bincount(image, minlength=len(self.images))
-        return Ragged(np.argsort(image, kind="stable"), offsets_of(counts))
+        tally = self.annotations.tally
+        return Ragged(tally.order, offsets_of(_padded(tally.of_image, len(self.images))))
+
+    @property
+    def category_counts(self) -> np.ndarray:
+        """(C,) how many annotations each category has."""
+        return _padded(self.annotations.tally.of_category, len(self.categories))
 
     @property
     def keypoints_per_object(self) -> int:
@@ -195,3 +230,7 @@ class AnnotationTable:
         new_row[rows] = np.arange(len(images))
         kept = self.annotations.take(new_row[self.annotations.image] >= 0)
         return replace(self, images=images, annotations=replace(kept, image=new_row[kept.image]))
+
+
+def _padded(counts: np.ndarray, length: int) -> np.ndarray:
+    return np.concatenate([counts, np.zeros(length - len(counts), np.int64)])

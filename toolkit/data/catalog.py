@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from toolkit.annotations.frames import for_pixels
 from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -71,12 +72,16 @@ class _DatasetCatalog(_Catalog):
             return [{**stated, **record} for record in records]
         return records
 
-    def get_table(self, name: str) -> "TableDataset | None":
-        """Load a dataset without building its dicts. None, with nothing loaded, if no table backs it."""
+    def get_table(self, name: str, *, pixels: bool = True) -> "TableDataset | None":
+        """Load a dataset without building its dicts. None, with nothing loaded, if no table backs it.
+
+        Args:
+            pixels: whether its images will be read. If not, they are not asked for their EXIF frame.
+        """
         source = self[name]
         if not isinstance(source, TableSource):
             return None
-        with (rules := _pixel_rules(name)).in_force():
+        with (rules := _pixel_rules(name)).in_force(), for_pixels(pixels):
             dataset = source.load()
         if rules == UNSTATED:
             return dataset

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from toolkit import _C
-from toolkit.io import storage
+from toolkit.io import storage, witness
 from toolkit.io.local import encode_paths
 from toolkit.io.pixel_rules import rules_in_force
 from toolkit.utils.threads import get_num_threads, map_in_threads
@@ -16,6 +16,7 @@ def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
     """(N, 3) int32: each image's stored height, width and EXIF orientation, or zeros if it cannot be read."""
     headers = np.zeros((len(names), 3), np.int32)
     for store, (rows, paths) in storage.by_store(root, names).items():
+        witness.before_reading(store, paths)
         rest = dict(zip(rows, paths, strict=True))
         if store is storage.LOCAL:
             found = _C.label_files.read_image_headers(encode_paths(paths), get_num_threads())

@@ -11,12 +11,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import IO, Any
 
+from toolkit.io import witness
 from toolkit.io.archives.store import ENDINGS, ArchiveStore
 from toolkit.io.local import LocalStore
 from toolkit.io.pipes import read_pipe
 from toolkit.io.remote.fsspec_store import FsspecStore
 from toolkit.io.remote.http import HttpStore
-from toolkit.io.store import Stamp, Store
+from toolkit.io.store import Kind, Stamp, Store
 from toolkit.utils.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -81,6 +82,8 @@ def absolute(path: StrPath) -> str:
     """`path` without "." and "..", and from the root if it was relative."""
     scheme, mark, rest = os.fspath(path).partition("://")
     if not mark:
+        if not os.path.isabs(path):
+            witness.note_working_folder()
         return os.path.abspath(path) if is_local(path) else os.path.normpath(path)
     if parts := _below_host(path):
         return parts["host"] + os.path.normpath("/" + parts["path"].lstrip("/")).rstrip("/") + parts["query"]
@@ -113,24 +116,35 @@ def keep_pipe(path: object) -> None:
         read_pipe(os.fspath(path) or ".", for_good=True)
 
 
+def _to_read(path: str) -> Store:
+    witness.before_reading(store := store_of(path), [path])
+    return store
+
+
+def kind(path: StrPath) -> Kind | None:
+    """What lies at `path`, or None if nothing does."""
+    store = store_of(path := os.fspath(path))
+    return witness.asked(store, "kind", path, store.kind(path))
+
+
 def exists(path: StrPath) -> bool:
-    return store_of(path := os.fspath(path)).kind(path) is not None
+    return kind(path) is not None
 
 
 def is_file(path: StrPath) -> bool:
     """Whether `path` can be opened. A pipe counts as a file."""
-    return store_of(path := os.fspath(path)).kind(path) == "file"
+    return kind(path) == "file"
 
 
 def is_folder(path: StrPath) -> bool:
     """Whether `path` can be listed. An archive is both a file and a folder."""
-    return store_of(path := _as_folder(path)).is_folder(path)
+    store = store_of(path := _as_folder(path))
+    return witness.asked(store, "is_folder", path, store.is_folder(path))
 
 
 def entries(folder: StrPath) -> tuple[list[str], list[str]]:
     """The sorted names of the files and of the folders in `folder`."""
-    files, folders = store_of(folder := _as_folder(folder)).entries(folder)
-    return sorted(files), sorted(folders)
+    return witness.entries(store_of(folder := _as_folder(folder)), folder)
 
 
 def stamp(path: StrPath) -> Stamp:
@@ -142,12 +156,12 @@ def open_binary(path: StrPath) -> IO[bytes]:
     """Open a file for reading."""
     if (read := reader.get()) and is_remote(path):
         return io.BytesIO(read(os.fspath(path)))
-    return store_of(path := os.fspath(path)).open(path)
+    return _to_read(path := os.fspath(path)).open(path)
 
 
 def open_kept(path: StrPath) -> IO[bytes]:
     """Open a large file such as weights, of which its store may keep a copy between runs."""
-    return store_of(path := os.fspath(path)).open_kept(path)
+    return _to_read(path := os.fspath(path)).open_kept(path)
 
 
 @contextmanager
@@ -172,14 +186,14 @@ def unchanged(file: IO[bytes]) -> Iterator[int | None]:
 
 def local_path(path: StrPath) -> str:
     """`path`, or a copy of its file on this machine, for libraries that open paths themselves."""
-    return store_of(path := os.fspath(path)).local_path(path)
+    return _to_read(path := os.fspath(path)).local_path(path)
 
 
 def read_bytes(path: StrPath, start: int = 0, stop: int | None = None) -> bytes:
     """A file's bytes from `start` up to `stop`, or to its end."""
     if (read := reader.get()) and not start and stop is None:
         return read(os.fspath(path))
-    return store_of(path := os.fspath(path)).read(path, start, stop)
+    return _to_read(path := os.fspath(path)).read(path, start, stop)
 
 
 def read_text(path: StrPath) -> str:
@@ -195,6 +209,7 @@ def read_many(root: StrPath, names: Sequence[str]) -> list[bytes | OSError]:
     """The contents of each file below `root`, or why it could not be read. An empty name gives no bytes."""
     results: list[bytes | OSError] = [b""] * len(names)
     for store, (rows, paths) in by_store(root, names).items():
+        witness.before_reading(store, paths)
         for row, result in zip(rows, store.read_many(paths), strict=True):
             results[row] = result
     return results

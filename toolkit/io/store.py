@@ -50,9 +50,11 @@ class Store(ABC):
     Attributes:
         is_remote: whether a read waits for another machine. Set it to have loaders read ahead, from many
             threads at once.
+        notes_its_sources: whether it tells `witness` of the files that its paths lie in, as for archives.
     """
 
     is_remote = False
+    notes_its_sources = False
 
     @abstractmethod
     def holds(self, path: str) -> bool:

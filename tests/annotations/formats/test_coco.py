@@ -69,8 +69,10 @@ def test_ids_in_another_spelling(source, spell, in_lists):
         one.update({key: spell(one[key]) for key in ("id", "image_id", "category_id") if key in one})
     data["categories"].reverse()
     found = contents(read_coco(source(data)))
-    assert found["images"]["quoted"] == ([True] * 5 if isinstance(data["images"][0]["id"], str) else None)
-    found["images"]["quoted"] = None
+    for key in ("images", "categories"):
+        quoted = [each["id"] for each in data[key] if isinstance(each["id"], str)]
+        assert sorted(found[key]["quoted"] or ()) == sorted(quoted)
+        found[key]["quoted"] = None
     assert found == contents(read_coco(clean))
 
 

@@ -59,6 +59,8 @@ class Format:
         semantic: whether a label map is the annotation of an image, and there are no objects.
         image_fields: the `fields` without which the images' names may be incomplete.
         single_file: the endings of outputs that are one file with one split, and not a folder.
+        version: set it to have large tables of an added format stored. It promises that files are read only
+            through `toolkit.io.storage`, and must change whenever what is made of them does.
     """
 
     title = ""
@@ -70,6 +72,7 @@ class Format:
     semantic = False
     image_fields: Collection[str] = ()
     single_file: tuple[str, ...] = ()
+    version = ""
 
     def recognise(self, source: Source) -> Claim | None:
         """Claim the ground truth at `source`. Every format is asked, so look at little."""

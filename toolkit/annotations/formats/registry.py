@@ -58,6 +58,15 @@ def format_names() -> list[str]:
     return [*{**_registered, **_BUILT_IN}]
 
 
+def registered_versions() -> list[tuple[str, str, str]]:
+    """The name, class and `version` of each format that was added."""
+    return [(name, type(format).__qualname__, format.version) for name, format in _registered.items()]
+
+
+def is_built_in(format: Format) -> bool:
+    return all(format is not added for added in _registered.values())
+
+
 def get_format(name: str) -> Format:
     """The format that `format=`, `--from` and `--to` call `name`."""
     if name in _registered:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toolkit.annotations.columns import Ragged, offsets_of
+from toolkit.annotations.columns import Ragged, gather, offsets_of
 from toolkit.annotations.table import AnnotationTable
 
 _MOST_PAIRS = 50_000
@@ -30,10 +30,10 @@ class Trial:
         known = truth.annotations
         chosen = np.zeros(len(truth.images), bool)
         chosen[image[:: len(image) // images + 1]] = True
-        objects = np.flatnonzero(chosen[known.image])
+        objects = _rows_in(chosen, known.image)
         objects = objects[np.argsort(known.image[objects], kind="stable")]
         counts = np.bincount(known.image[objects], minlength=len(chosen))
-        rows = np.flatnonzero(np.take(counts > 0, image))
+        rows = _rows_in(counts > 0, image)
         rows = rows[np.argsort(-scores[rows], kind="stable")[: len(objects)]]
         rows = rows[: np.searchsorted(np.cumsum(counts[image[rows]]), _MOST_PAIRS) + 1]
         paired = Ragged(objects, offsets_of(counts)).take(image[rows])
@@ -48,7 +48,7 @@ class Trial:
         ours, theirs = boxes[owner], self.boxes
         with np.errstate(all="ignore"):
             ends = np.minimum(ours[:, :2] + ours[:, 2:], theirs[:, :2] + theirs[:, 2:])
-            shared = (ends - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).prod(axis=1)
+            shared = np.multiply(*(ends - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).T)
             overlap = shared / (ours[:, 2] * ours[:, 3] + theirs[:, 2] * theirs[:, 3] - shared)
         pairs = np.flatnonzero(overlap > iou)
         pairs = pairs[np.lexsort((-overlap[pairs], owner[pairs]))]
@@ -62,6 +62,14 @@ class Trial:
     def prefers(self, hits: int, over: int) -> bool:
         """Whether a reading with so many `hits` is clearly better than one with `over`."""
         return hits > 2 * over and 4 * hits >= len(self)
+
+
+def _rows_in(chosen: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Where `chosen[image]` holds. An image's rows usually lie together, so each run is looked up once."""
+    if not len(image):
+        return np.empty(0, np.int64)
+    bounds = np.concatenate([[0], np.flatnonzero(image[1:] != image[:-1]) + 1, [len(image)]])
+    return gather(bounds, chosen[image[bounds[:-1]]])[0]
 
 
 def as_xywh(boxes: np.ndarray, form: str) -> np.ndarray:

@@ -12,6 +12,7 @@ from toolkit.annotations.formats.cityscapes.reader import (
     find_frames,
     read_instances,
 )
+from toolkit.annotations.stored.keeping import stored
 from toolkit.data.datasets.semantic import SemanticDataset
 from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io.headers import read_sizes
@@ -55,8 +56,11 @@ def load_instance_table(
 ) -> CityscapesDataset:
     """What `load_cityscapes_instances` loads, without building its dicts."""
     image_dir, gt_dir = os.fspath(image_dir), os.fspath(gt_dir)
-    table = read_instances(
-        gt_dir, find_frames(image_dir), image_dir, from_json=from_json, to_polygons=to_polygons
+    table = stored(
+        ["cityscapes", image_dir, gt_dir, from_json, to_polygons],
+        lambda: read_instances(
+            gt_dir, find_frames(image_dir), image_dir, from_json=from_json, to_polygons=to_polygons
+        ),
     )
     return CityscapesDataset(table, np.arange(len(THINGS)))
 

@@ -8,9 +8,11 @@ from typing import Any
 
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.cityscapes.reader import IMAGE_ENDING, TRAIN_IDS_ENDING, find_frames
+from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_builtin_metadata
 from toolkit.data.datasets.coco_panoptic import PanopticDataset, read_panoptic_json
+from toolkit.data.records.preparing import load_table
 from toolkit.io.storage import StrPath, join
 from toolkit.utils.errors import InputError
 
@@ -24,16 +26,20 @@ class CityscapesPanopticDataset(PanopticDataset):
         return super()._record(index, objects) | {"sem_seg_file_name": join(gt_dir, label_map)}
 
 
-def _load_table(
-    image_dir: StrPath, gt_dir: StrPath, gt_json: StrPath, meta: Mapping[str, Any]
-) -> PanopticDataset:
+def _read(image_dir: StrPath, gt_json: StrPath) -> AnnotationTable:
     files = {os.path.basename(frame): frame + IMAGE_ENDING for frame in find_frames(image_dir)}
     table = read_panoptic_json(gt_json, image_dir)
     try:
         names = Strings.from_rows(files[key] for key in table.images.ids.tolist())
     except KeyError as error:
         raise InputError(f"{gt_json}: image {error} is not in {image_dir}. Check the split.") from None
-    table = replace(table, images=replace(table.images, file_names=names))
+    return replace(table, images=replace(table.images, file_names=names))
+
+
+def _load_table(
+    image_dir: StrPath, gt_dir: StrPath, gt_json: StrPath, meta: Mapping[str, Any]
+) -> PanopticDataset:
+    table = load_table(["cityscapes panoptic", image_dir, gt_json], partial(_read, image_dir, gt_json))
     return CityscapesPanopticDataset.of(table, gt_dir, meta)
 
 

@@ -25,7 +25,7 @@ def number_classes(table: AnnotationTable, metadata: Metadata) -> tuple[Annotati
         numbers = np.arange(len(table.categories))
     if by_id is not None:
         stated = numbers_by_id(table, by_id, metadata.name)
-        used = np.flatnonzero(np.bincount(table.annotations.category))
+        used = np.flatnonzero(table.category_counts)
         if names is not None and len(wrong := used[stated[used] != numbers[used]]):
             row = wrong[0]
             raise InputError(
@@ -52,7 +52,7 @@ def numbers_by_id(table: AnnotationTable, number_of: dict, dataset_name: str) ->
     """The (C,) class numbers that `number_of` gives the categories' ids. Only an unused one may have none."""
     number_of = {normalize_id(key): number for key, number in number_of.items()}
     numbers = np.array([number_of.get(key, -1) for key in table.categories.ids.tolist()], np.int64)
-    if len(unknown := table.annotations.category[numbers[table.annotations.category] < 0]):
+    if len(unknown := np.flatnonzero((numbers < 0) & (table.category_counts > 0))):
         raise InputError(
             f"{table.source}: category {table.categories.ids[unknown[0]]} "
             f"({table.categories.names[unknown[0]]!r}) is not among the classes of {dataset_name!r}. "

@@ -9,12 +9,14 @@ from typing import Any
 from toolkit.annotations.columns import Strings
 from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.annotations.repairs import TURNED, upright
+from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_export import convert_to_coco_dict, convert_to_coco_json
 from toolkit.data.datasets.registrations import remembered
 from toolkit.data.datasets.semantic import load_sem_seg
-from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.preparing import load_table
+from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io.storage import StrPath, keep_pipe
 
 __all__ = [
@@ -37,9 +39,13 @@ def load_coco_table(
     """What `load_coco_json` loads, without building its dicts."""
     fields = ("masks", "keypoints", "extras") if extra_annotation_keys else ("masks", "keypoints")
     keep_pipe(json_file)  # A dataset is loaded each time that it is asked for.
-    table = prepare_table(read_coco(json_file, image_root=image_root, fields=fields))
-    if TURNED in table.notes:
-        table = upright(table)  # A model for boxes of four numbers gets four.
+
+    def read() -> AnnotationTable:
+        table = read_coco(json_file, image_root=image_root, fields=fields)
+        # A model for boxes of four numbers gets four.
+        return upright(table) if TURNED in table.notes else table
+
+    table = load_table(["coco", json_file, image_root, fields], read)
     if sem_seg_root is not None:
         label_maps = Strings.from_rows(f"{os.path.splitext(name)[0]}.png" for name in table.images.file_names)
         table = replace(table, images=replace(table.images, label_maps=label_maps))

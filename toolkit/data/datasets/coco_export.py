@@ -13,7 +13,6 @@ import numpy as np
 from toolkit.annotations import rle
 from toolkit.annotations.formats.coco.reader import read_coco
 from toolkit.annotations.formats.coco.writer import write_coco
-from toolkit.annotations.ids import spelled_ids
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
 from toolkit.io.storage import StrPath, atomic_write, exists, read_bytes
@@ -55,7 +54,7 @@ def _table_of(dataset_name: str) -> AnnotationTable:
         table = read_coco(document, name=dataset_name)
     for key in ("images", "categories"):
         listed = getattr(table, key)
-        ids = np.array(spelled_ids(listed.ids, document[key]), object)
+        ids = np.array(listed.written_ids(), object)
         table = replace(table, **{key: replace(listed, ids=ids)})
     return table
 

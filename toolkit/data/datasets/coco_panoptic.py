@@ -17,7 +17,8 @@ from toolkit.data.datasets.class_numbers import numbers_by_id
 from toolkit.data.datasets.coco import load_coco_table
 from toolkit.data.datasets.registrations import remembered
 from toolkit.data.datasets.semantic import register_sem_seg
-from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.preparing import load_table
+from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
@@ -42,7 +43,7 @@ class PanopticDataset(TableDataset):
             meta = describe_segments(table)
         things, stuff = meta.get(_THING_IDS, {}), meta.get(_STUFF_IDS, {})
         class_ids = numbers_by_id(table, stuff | things, meta.get("name", "the metadata"))
-        return cls(prepare_table(table), class_ids, (), os.fspath(label_map_root), frozenset(things))
+        return cls(table, class_ids, (), os.fspath(label_map_root), frozenset(things))
 
     @cached_property
     def _is_thing(self) -> np.ndarray:
@@ -92,11 +93,15 @@ def read_panoptic_json(json_file: StrPath, image_dir: StrPath) -> AnnotationTabl
     return table if labelled.all() else table.take_images(labelled)
 
 
+def _load_table(json_file: StrPath, image_dir: StrPath) -> AnnotationTable:
+    return load_table(["panoptic", json_file, image_dir], partial(read_panoptic_json, json_file, image_dir))
+
+
 def load_coco_panoptic_json(
     json_file: StrPath, image_dir: StrPath, gt_dir: StrPath, meta: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """Load a panoptic file whose PNGs are in `gt_dir`. The id maps of `meta` number the classes."""
-    return PanopticDataset.of(read_panoptic_json(json_file, image_dir), gt_dir, meta).records()
+    return PanopticDataset.of(_load_table(json_file, image_dir), gt_dir, meta).records()
 
 
 @remembered("image_root", "panoptic_root", "panoptic_json", "instances_json")
@@ -114,7 +119,7 @@ def register_coco_panoptic(
     """
 
     def load() -> PanopticDataset:
-        table, known = read_panoptic_json(panoptic_json, image_root), MetadataCatalog.get(name)
+        table, known = _load_table(panoptic_json, image_root), MetadataCatalog.get(name)
         if known.get(_THING_IDS) is None and known.get(_STUFF_IDS) is None:
             known.set(**describe_segments(table) | known.as_dict())
         return PanopticDataset.of(table, panoptic_root, known.as_dict())

@@ -1,24 +1,32 @@
 """Register a dataset from its path, whatever the format."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Any
 
 from toolkit.annotations.classes import describe_difference
-from toolkit.annotations.dataset import as_path, choose_split, find_layout, read_splits, shared_classes
+from toolkit.annotations.dataset import (
+    as_path,
+    choose_split,
+    find_layout,
+    find_splits,
+    read_splits,
+    shared_classes,
+)
 from toolkit.annotations.formats.common.folders import NO_SPLIT, split_name
-from toolkit.annotations.formats.interface import Layout
 from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.keypoints import keypoint_layouts
+from toolkit.annotations.stored.keeping import stored
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import COCO_PERSON_KEYPOINT_NAMES, KEYPOINT_CONNECTION_RULES
 from toolkit.data.datasets.class_numbers import number_classes
 from toolkit.data.datasets.coco_panoptic import PanopticDataset, describe_segments
 from toolkit.data.datasets.registrations import remembered
-from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.preparing import load_table_with
+from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io import storage
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
@@ -54,7 +62,7 @@ def register_dataset(
         The names that can be loaded.
     """
     storage.keep_pipe(path := as_path(path))
-    layout = find_layout(path, images, format=format, options=options)
+    layout = find_splits(path, images, format=format, options=options)
     splits: dict[str, str | None] = {name: None if split is None else choose_split(layout, split, path)}
     if split is None:
         splits |= {
@@ -64,19 +72,19 @@ def register_dataset(
             logger.warning("%s: the split %s is not registered, as %s is not there.", path, absent, place)
     # The working directory may be another when the dataset is loaded.
     path, images = storage.absolute(path), images and storage.absolute(images)
-    find = partial(find_layout, path, images, format=format, options=options)
+    reading = {"path": path, "images": images, "format": format, "options": dict(options or {})}
     for dataset, chosen in splits.items():
-        source = partial(_load, dataset, path, find, chosen, tuple(extra_annotation_keys))
+        source = partial(_load, dataset, reading, chosen, tuple(extra_annotation_keys))
         DatasetCatalog.register(dataset, TableSource(source))
         MetadataCatalog.get(dataset).set(**(metadata or {}))
     return [name] if split is not None or len(layout.splits) == 1 else [*splits][1:]
 
 
-def _load(
-    name: str, path: str, find: Callable[[], Layout], split: str | None, extra_keys: tuple[str, ...]
-) -> TableDataset:
-    layout = find()
-    metadata = MetadataCatalog.get(name)
+def _read(
+    name: str, reading: dict[str, Any], split: str | None, with_extras: bool
+) -> tuple[AnnotationTable, dict[str, Any]]:
+    """The table of one split, and what its layout says about it. Only an error depends on `name`."""
+    layout, path = find_layout(**reading), reading["path"]
     if split is None and len(layout.splits) > 1:
         known = ", ".join(f"{name}_{each}" for each in layout.splits)
         raise InputError(
@@ -84,18 +92,30 @@ def _load(
         )
     split = choose_split(layout, split, path)
     is_semantic = layout.format.semantic
-    extras = ("extras",) if extra_keys else layout.format.image_fields
+    extras = ("extras",) if with_extras else layout.format.image_fields
     table = read_splits(layout, [split], () if is_semantic else ("masks", "keypoints", *extras))[split]
+    if has_others := len(layout.splits) > 1:
+        table = settle_frame(table, (read((), []) for other, read in layout.splits.items() if other != split))
+    return table, {
+        "split": split,
+        "is_semantic": is_semantic,
+        "others_list_classes": has_others and layout.separate,
+        "metadata": layout.format.metadata(table),
+    }
+
+
+def _load(name: str, reading: dict[str, Any], split: str | None, extra_keys: tuple[str, ...]) -> TableDataset:
+    arguments = reading, split, bool(extra_keys)
+    table, facts = load_table_with(["path", *arguments], partial(_read, name, *arguments))
+    metadata = MetadataCatalog.get(name)
     if table.image_root is None:
         logger.warning(
             "The images of %s were not found. Name their folder with --images (images= in Python).",
             table.source,
         )
     _fill(metadata, image_root=table.image_root)
-    if len(layout.splits) > 1:
-        table = settle_frame(table, (read((), []) for other, read in layout.splits.items() if other != split))
 
-    if is_semantic:
+    if facts["is_semantic"]:
         names = [*table.categories.names]
         _fill(
             metadata,
@@ -103,7 +123,7 @@ def _load(
             ignore_label=255 if len(names) < 256 else 65535,
             evaluator_type="sem_seg",
         )
-        return TableDataset(prepare_table(table), table.categories.ids)
+        return TableDataset(table, table.categories.ids)
     if (label_maps := table.images.label_maps) is not None:
         paths = {"panoptic_json": table.source, "panoptic_root": storage.parent(max(label_maps))}
         _fill(
@@ -117,16 +137,21 @@ def _load(
         return PanopticDataset.of(table, "", metadata.as_dict())
 
     if metadata.get("thing_classes") is None:
-        classes = shared_classes(layout, {split: table})
+        classes = [*table.categories.names]
+        if facts["others_list_classes"]:
+            classes = stored(
+                ["classes", *arguments, classes],
+                lambda: shared_classes(find_layout(**reading), {facts["split"]: table}),
+            )
         _require_classes_of_siblings(name, classes)
         metadata.thing_classes = classes
-    _fill(metadata, **layout.format.metadata(table))
+    _fill(metadata, **facts["metadata"])
     _fill(
         metadata,
         **_keypoint_metadata(table, metadata),
         evaluator_type="coco" if table.images.negative is None else "lvis",
     )
-    table, class_ids = number_classes(prepare_table(table), metadata)
+    table, class_ids = number_classes(table, metadata)
     return TableDataset(table, class_ids, extra_keys)
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from toolkit.annotations.formats.coco.files import names_from_urls
 from toolkit.annotations.formats.coco.reader import read_coco
+from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.builtin_meta import _get_coco_instances_meta, read_categories
 from toolkit.data.datasets.class_numbers import class_names, numbers_by_id
 from toolkit.data.datasets.registrations import remembered
-from toolkit.data.records.table_dataset import TableDataset, prepare_table
+from toolkit.data.records.preparing import load_table
+from toolkit.data.records.table_dataset import TableDataset
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 
@@ -23,8 +25,12 @@ def load_lvis_table(
     extra_annotation_keys: Sequence[str] | None = None,
 ) -> TableDataset:
     """What `load_lvis_json` loads, without building its dicts."""
-    table = read_coco(json_file, image_root=image_root)
-    table = prepare_table(replace(table, images=names_from_urls(table.images)))
+
+    def read() -> AnnotationTable:
+        table = read_coco(json_file, image_root=image_root)
+        return replace(table, images=names_from_urls(table.images))
+
+    table = load_table(["lvis", json_file, image_root], read)
     ids = table.categories.ids.tolist()
     metadata = MetadataCatalog.get(dataset_name) if dataset_name is not None else None
     number_of = metadata and metadata.get("thing_dataset_id_to_contiguous_id")

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from toolkit.annotations.dataset import find_layout
+from toolkit.annotations.dataset import find_splits
 from toolkit.data.catalog import DatasetCatalog, TableSource
 from toolkit.data.datasets.from_path import register_dataset
 from toolkit.data.datasets.registrations import remembered
@@ -26,7 +26,7 @@ def register_if_path(name: object) -> bool:
     if not (path and storage.exists(path)):
         return False
     storage.keep_pipe(path)
-    if not split and len(splits := [*find_layout(path).splits]) > 1:
+    if not split and len(splits := find_splits(path).splits) > 1:
         raise InputError(f"{path} has the splits {', '.join(splits)}. Name one, as in {path}#{splits[0]}.")
     register_dataset(name, path, split=split or None)
     return True

@@ -9,6 +9,7 @@ import numpy as np
 
 from toolkit.annotations.classes import renumber_classes
 from toolkit.annotations.formats.voc.reader import read_voc_split
+from toolkit.annotations.stored.keeping import stored
 from toolkit.data.catalog import DatasetCatalog, MetadataCatalog, TableSource
 from toolkit.data.datasets.registrations import remembered
 from toolkit.data.records.table_dataset import TableDataset
@@ -41,7 +42,10 @@ class VocDataset(TableDataset):
 
 def load_voc_table(dirname: StrPath, split: str, class_names: Sequence[str]) -> VocDataset:
     """What `load_voc_instances` loads, without building its dicts."""
-    table = renumber_classes(read_voc_split(os.fspath(dirname), split), class_names, "class_names")
+    table = stored(
+        ["voc", dirname, split, [*class_names]],
+        lambda: renumber_classes(read_voc_split(os.fspath(dirname), split), class_names, "class_names"),
+    )
     return VocDataset(table, np.arange(len(class_names)))
 
 

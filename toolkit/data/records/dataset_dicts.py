@@ -87,8 +87,10 @@ def load_proposals_into_dataset(dataset_dicts: Any, proposal_file: StrPath) -> A
 
 def print_instances_class_histogram(dataset_dicts: Sequence[Record], class_names: Sequence[str]) -> None:
     """Log how many objects each class has, crowds aside. A "category_id" that is no class is an error."""
-    owners, classes = statistics.objects(dataset_dicts, crowds=False)
-    if len(wrong := np.flatnonzero((classes < 0) | (classes >= len(class_names)))):
+    counted = statistics.class_counts(dataset_dicts)
+    if not all(0 <= number < len(class_names) for number in counted):
+        owners, classes = statistics.objects(dataset_dicts, crowds=False)
+        wrong = np.flatnonzero((classes < 0) | (classes >= len(class_names)))
         record = dataset_dicts[int(owners[wrong[0]])]
         raise InputError(
             f"{record.get('file_name', record.get('image_id'))} has an object with category_id "
@@ -97,8 +99,8 @@ def print_instances_class_histogram(dataset_dicts: Sequence[Record], class_names
         )
     if not logger.isEnabledFor(logging.INFO):
         return
-    counts = np.bincount(classes, minlength=len(class_names)).tolist()
-    rows = zip([*class_names, "total"], [*counts, len(classes)], strict=True)
+    counts = [counted[number] for number in range(len(class_names))]
+    rows = zip([*class_names, "total"], [*counts, sum(counts)], strict=True)
     cells = [f"{name!s:<20.20} {count:>8}" for name, count in rows]
     table = "\n".join(" | ".join(cells[first : first + 3]) for first in range(0, len(cells), 3))
     logger.info("Objects in each of the %d classes:\n%s", len(class_names), table)

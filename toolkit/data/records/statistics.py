@@ -1,5 +1,6 @@
 """Facts about all records of a dataset at once: from columns where a table backs it, else from its dicts."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from toolkit.data.records.record_list import Record, RecordList
 
 if TYPE_CHECKING:
+    from toolkit.annotations.table import AnnotationTable
     from toolkit.data.records.table_dataset import TableDataset
 
 # The values of `orientations`.
@@ -58,8 +60,8 @@ def have_objects(records: Sequence[Record]) -> np.ndarray:
 
     def of_table(dataset: "TableDataset") -> np.ndarray:
         annotations = dataset.table.annotations
-        counted = ~annotations.iscrowd & (dataset.objects_key == "annotations")
-        return np.bincount(annotations.image[counted], minlength=len(dataset))
+        crowds = np.bincount(annotations.image[annotations.tally.crowds], minlength=len(dataset))
+        return (dataset.table.by_image.lengths - crowds) * (dataset.objects_key == "annotations")
 
     def of_record(record: Record) -> bool:
         return any(not annotation.get("iscrowd") for annotation in _annotations(record))
@@ -100,6 +102,31 @@ def objects(records: Sequence[Record], *, crowds: bool) -> tuple[np.ndarray, np.
     owners.append(np.repeat(built, [len(ids) for ids in found]))
     classes.append(np.array([class_id for ids in found for class_id in ids], np.int64))
     return np.concatenate(owners), np.concatenate(classes)
+
+
+def class_counts(records: Sequence[Record]) -> Counter[int]:
+    """How many annotations that are not crowds have each "category_id"."""
+    total: Counter[int] = Counter()
+    if isinstance(records, RecordList):
+        tables, built = records.split()
+        records = records.take(built)
+        for dataset, _, rows in tables:
+            if dataset.objects_key == "annotations":
+                counts = _category_counts(dataset.table, rows).tolist()
+                for class_id, count in zip(dataset.class_ids.tolist(), counts, strict=True):
+                    total[class_id] += count
+    total.update(objects(records, crowds=False)[1].tolist())
+    return +total
+
+
+def _category_counts(table: "AnnotationTable", image_rows: np.ndarray) -> np.ndarray:
+    """Nearly every image is usually there once, so the whole table's counts are corrected for the others."""
+    annotations, size = table.annotations, len(table.categories)
+    times, crowds = np.bincount(image_rows, minlength=len(table.images)), annotations.tally.crowds
+    others = table.by_image.take(np.flatnonzero(times != 1)).values
+    added = np.bincount(annotations.category[others], times[annotations.image[others]] - 1, size)
+    removed = np.bincount(annotations.category[crowds], times[annotations.image[crowds]], size)
+    return table.category_counts + (added - removed).astype(np.int64)
 
 
 def categories_by_image(records: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:

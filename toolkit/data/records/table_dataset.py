@@ -1,22 +1,15 @@
 """Detectron2's dataset dicts, built on demand from an annotation table."""
 
-import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from toolkit.annotations.frames import settle_frame
-from toolkit.annotations.ids import id_order
-from toolkit.annotations.repairs import describe_only_crowds, stray_polygons
-from toolkit.annotations.sizes import fill_image_sizes
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io.storage import join
 from toolkit.structures import BoxMode
 from toolkit.utils.collector import collector_paused
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,24 +148,3 @@ class TableDataset:
 
 
 _PIXEL_CENTRE = np.array([0.5, 0.5, 0.0])
-
-
-def prepare_table(table: AnnotationTable) -> AnnotationTable:
-    """`table` as datasets serve it: images in order of id, each with its size. Logs what was repaired."""
-    order = id_order(table.images.ids)
-    if (order[1:] < order[:-1]).any():
-        moved = replace(table.annotations, image=np.argsort(order).astype(np.int32)[table.annotations.image])
-        table = replace(table, images=table.images.take(order), annotations=moved)
-    table, annotations = fill_image_sizes(settle_frame(table)), table.annotations
-    logger.info("Loaded %d images and %d annotations from %s", len(order), len(annotations), table.source)
-    for note, count in table.notes.items():
-        logger.warning("%s: %s (%d)", table.source, note, count)
-    if crowds := describe_only_crowds(table):
-        logger.warning("%s: %s", table.source, crowds)
-    if strays := len(stray_polygons(annotations)):
-        logger.warning("%s: polygons lie outside their boxes; see `toolkit check` (%d)", table.source, strays)
-    if 0 < (bare := np.count_nonzero(~annotations.has_mask)) < len(annotations):
-        logger.warning(
-            "%s: objects without a mask are left out when masks are trained (%d)", table.source, bare
-        )
-    return table

@@ -1,13 +1,11 @@
-"""Find an evaluator's ground truth: a registered dataset, or one given directly. Nothing is cached."""
+"""Find an evaluator's ground truth: a registered dataset, or one given directly."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from toolkit.annotations.columns import Strings
-from toolkit.annotations.ids import Id, normalize_id, spelled_ids
+from toolkit.annotations.ids import Id, normalize_id
 from toolkit.annotations.table import AnnotationTable
 from toolkit.data.catalog import DatasetCatalog, Metadata, MetadataCatalog
 from toolkit.data.datasets.parts import register_if_path
@@ -16,64 +14,50 @@ from toolkit.io import storage
 from toolkit.utils.errors import unknown_name
 
 _FIELDS = ("masks", "keypoints")
-_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*{")
-_QUOTED_ID = re.compile(rb'"id"\s*:\s*"')
 
 
 class GroundTruth(NamedTuple):
     """A table, its dataset's metadata, and the category id for each class number that a model predicts.
 
     Attributes:
-        document: the parsed COCO JSON that the table was made from, if it did not come from a file.
         open_ended: whether classes past the last with an object may exist, since nothing lists them.
     """
 
     table: AnnotationTable
     metadata: Metadata
     category_ids: dict[int, Id]
-    document: Mapping[str, Any] | None = None
     open_ended: bool = False
 
-    def written_ids(self) -> tuple[list[Id], list[Id]]:
-        """The image and category ids by row, where 3 is "3" again if it was. Other tools tell them apart."""
-        document, path = self.document or {}, self.table.source
-        is_json = not document and storage.is_file(path) and _JSON.match(storage.read_bytes(path, 0, 1024))
-        # Few files quote their ids, and searching one costs far less than parsing it.
-        if is_json and _QUOTED_ID.search(text := storage.read_bytes(path)):
-            document = json.loads(text)
 
-        images, categories = (document.get(part) or () for part in ("images", "categories"))
-        return spelled_ids(self.table.images.ids, images), spelled_ids(self.table.categories.ids, categories)
-
-
-def load_ground_truth(source: Any) -> GroundTruth:
+def load_ground_truth(source: Any, *, pixels: bool = False) -> GroundTruth:
     """From a dataset's name, a path, parsed COCO JSON, a pycocotools object, a table or a list of records.
 
-    Where no dataset says otherwise, class numbers count the categories in order of id.
+    Where no dataset says otherwise, class numbers count the categories in order of id. `pixels` is as
+    for `DatasetCatalog.get_table`.
     """
     if isinstance(source, GroundTruth):
         return source
     if isinstance(source, str) and (source in DatasetCatalog or _has_file(source)):
-        return _registered(source)
+        return _registered(source, pixels)
     if isinstance(source, str) and "#" in source and not storage.exists(source) and register_if_path(source):
-        return _registered(source)
+        return _registered(source, pixels)
     if isinstance(source, str) and not storage.exists(source) and not source.lower().endswith(".json"):
         raise unknown_name("dataset", source, DatasetCatalog)
     if isinstance(source, Sequence) and not isinstance(source, str):
         return _of_records(source, Metadata(name="the ground truth"))
     source = getattr(source, "dataset", source)
-    storage.keep_pipe(source)  # It is read again for its ids, and by the next evaluator.
-    table, document = read_ground_truth(source, _FIELDS), source if isinstance(source, Mapping) else None
-    return GroundTruth(table, Metadata(), dict(enumerate(table.categories.ids.tolist())), document)
+    storage.keep_pipe(source)  # The next evaluator reads it again.
+    table = read_ground_truth(source, _FIELDS)
+    return GroundTruth(table, Metadata(), dict(enumerate(table.categories.ids.tolist())))
 
 
 def _has_file(name: str) -> bool:
     return name in MetadataCatalog and MetadataCatalog.get(name).get("json_file") is not None
 
 
-def _registered(name: str) -> GroundTruth:
+def _registered(name: str, pixels: bool) -> GroundTruth:
     metadata = MetadataCatalog.get(name)
-    if name in DatasetCatalog and (dataset := DatasetCatalog.get_table(name)) is not None:
+    if name in DatasetCatalog and (dataset := DatasetCatalog.get_table(name, pixels=pixels)) is not None:
         numbers = zip(dataset.class_ids.tolist(), dataset.table.categories.ids.tolist(), strict=True)
         return _named(dataset.table, metadata, {number: key for number, key in numbers if number >= 0})
     if not _has_file(name):
@@ -93,7 +77,7 @@ def _of_records(records: Sequence[Mapping[str, Any]], metadata: Metadata) -> Gro
     table = replace(read_ground_truth(document, _FIELDS), source=metadata.name)
     listed = metadata.get("thing_classes") or metadata.get("thing_dataset_id_to_contiguous_id")
     truth = _named(table, metadata, _stated_ids(table, metadata, first_id=0))
-    return truth._replace(document=document, open_ended=not listed)
+    return truth._replace(open_ended=not listed)
 
 
 def _stated_ids(table: AnnotationTable, metadata: Metadata, first_id: int) -> dict[int, Id]:

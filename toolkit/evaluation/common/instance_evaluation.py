@@ -71,11 +71,10 @@ class InstanceEvaluator(PerImageEvaluator):
         self.ground_truth, self.metadata, self._category_ids = truth.table, truth.metadata, truth.category_ids
         self.dataset_name = truth.metadata.get("name")
         self._open_ended = truth.open_ended
-        self._written_ids = truth.written_ids() if self._output_dir else ([], [])
         self.results: dict[str, EvaluationResult] = {}
         self._keep = keep_predictions or self._output_dir is not None
         self._category_rows: dict[int, int] = {}
-        self._warned_of_size = False
+        self._drops_classes = self._warned_of_size = False
         self._scorers: dict[str, Scorer] = {}
         self._proposal_recall: ProposalRecall | None = None
         self._tasks = None if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
@@ -162,7 +161,10 @@ class InstanceEvaluator(PerImageEvaluator):
 
     def result_files(self, predictions: Annotations) -> dict[str, bytes]:
         """The contents of the files that the benchmark's server takes, by name."""
-        images, categories = self._written_ids
+        images, categories = (
+            self.ground_truth.images.written_ids(),
+            self.ground_truth.categories.written_ids(),
+        )
         image_ids = [images[row] for row in predictions.image.tolist()]
         category_ids = [categories[row] for row in predictions.category.tolist()]
         return {self.results_file: json.dumps(coco_results(predictions, image_ids, category_ids)).encode()}
@@ -229,7 +231,7 @@ class InstanceEvaluator(PerImageEvaluator):
         labels = read_field(fields, "pred_classes", image_id, columns["scores"].shape).tolist()
         category = self._categories(labels, image_id)
         found = Annotations(np.full(len(labels), image, np.int32), category, **columns)
-        if (category < 0).any():
+        if self._drops_classes:
             found = found.take(category >= 0)
             mask_areas = None if mask_areas is None else mask_areas[category >= 0]
         kept["instances"] = found
@@ -254,9 +256,13 @@ class InstanceEvaluator(PerImageEvaluator):
     def _categories(self, labels: list[int], image_id: Any) -> np.ndarray:
         """The (N,) int32 category row of each class number, or -1 to leave it out."""
         rows = self._category_rows
-        for place in sorted(map(labels.index, {*labels}.difference(rows))):
-            rows[labels[place]] = self._category_row(labels[place], f"Image {image_id}, prediction {place}")
-        return np.fromiter(map(rows.__getitem__, labels), np.int32, len(labels))
+        while True:
+            try:
+                return np.fromiter(map(rows.__getitem__, labels), np.int32, len(labels))
+            except KeyError as error:
+                [label] = error.args
+            rows[label] = self._category_row(label, f"Image {image_id}, prediction {labels.index(label)}")
+            self._drops_classes |= rows[label] < 0
 
     def _category_row(self, label: int, where: str) -> int:
         try:
@@ -278,10 +284,11 @@ class InstanceEvaluator(PerImageEvaluator):
             corners = [
                 np.hstack([p.boxes[:, :2], p.boxes[:, :2] + p.boxes[:, 2:]]) for p in proposals.values()
             ]
+            ids = self.ground_truth.images.written_ids()
             contents = {
                 "boxes": [boxes.astype(np.float32) for boxes in corners],
                 "objectness_logits": [np.asarray(p.scores, np.float32) for p in proposals.values()],
-                "ids": [self._written_ids[0][image] for image in proposals],
+                "ids": [ids[image] for image in proposals],
                 "bbox_mode": 0,  # BoxMode.XYXY_ABS
             }
             files[f"{PROPOSALS}.pkl"] = pickle.dumps(contents)

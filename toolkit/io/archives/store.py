@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import IO
 
+from toolkit.io import witness
 from toolkit.io.archives.archive import START, Archive, member_name, ranged_file
 from toolkit.io.local import LocalStore
 from toolkit.io.store import REQUESTS_AT_ONCE, Kind, Stamp, Store
@@ -26,6 +27,8 @@ class ArchiveStore(Store):
     That is asked on each read of a local archive. Of others it is asked when their top folder is looked at,
     and before anything is served from the cache.
     """
+
+    notes_its_sources = True
 
     def __init__(self, store_of: Callable[[str], Store]) -> None:
         self._store_of = store_of
@@ -119,6 +122,7 @@ class ArchiveStore(Store):
                 module, _, kind = _KINDS[file[file.rfind(".") :].lower()].partition(".")
                 listing = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
                 archive = self._listed[file] = listing(store, file, stamp, self.lies_remote(path))
+        witness.note("stamp", file, witness.version_of(archive.stamp))
         return archive, name
 
     def _member(self, path: str) -> tuple[Archive, str]:

@@ -7,9 +7,10 @@ so they may hold credentials. A disk that is full or cannot be written costs spe
 import fcntl
 import hashlib
 import math
+import mmap
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -84,6 +85,52 @@ class Cache:
                     self._fill(part, key, data)
             return data[start:stop]
 
+    def map(self, key: str) -> memoryview | None:
+        """What is kept under `key`, in memory that processes share. An edit is seen only by its own process.
+
+        The entry is not removed while a view of it lives, which on a network disk would end that process.
+        """
+        with suppress(OSError), open(self._path(key), "rb", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_SH)  # The mapping keeps a descriptor, and with it the lock.
+            status = os.fstat(file.fileno())
+            is_own = status.st_uid == os.geteuid() and _is_at(file.fileno(), file.name)
+            if is_own and int.from_bytes(file.read(_HEADER), "little") == status.st_size > 0:
+                with suppress(OSError):
+                    os.utime(file.fileno())
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))[_HEADER:]
+        return None
+
+    def write(self, key: str, parts: Iterable[bytes | memoryview], size: int) -> bool:
+        """Keep `size` bytes to be mapped, which may take most of the cache. Returns whether they are kept."""
+        with suppress(OSError), self._claimed(key) as part:
+            if _is_locked(self._path(key)):
+                return True
+            if self._make_room(part, size, _KEPT_SHARE):
+                with open(part, "r+b", closefd=False) as file:
+                    file.seek(_HEADER)
+                    file.writelines(parts)
+                os.fsync(part)  # Nobody checks what is mapped, so it must be whole after a power cut too.
+                self._publish(part, key, size)
+                return True
+        return False
+
+    @contextmanager
+    def turn(self, key: str) -> Iterator[bool]:
+        """A block for making what belongs to `key`. Yields whether the cache can be written.
+
+        Processes that come meanwhile wait for the first. Then they go on together, since whatever it could
+        not keep, they cannot either.
+        """
+        key, is_usable = f"turn {key}", False
+        with ExitStack() as stack:
+            with suppress(OSError):
+                is_first = not _is_locked(f"{self._path(key)}.part")
+                stack.enter_context(self._claimed(key))
+                is_usable = True
+                if not is_first:
+                    stack.close()
+            yield is_usable
+
     def _path(self, key: str) -> str:
         return f"{self._folder}/{digest(key)}"
 
@@ -103,25 +150,32 @@ class Cache:
                 return
 
     def _fill(self, part: int, key: str, data: bytes) -> None:
-        size = _HEADER + len(data)
+        if self._make_room(part, len(data), 1 - _KEPT_SHARE) and os.pwrite(part, data, _HEADER) == len(data):
+            self._publish(part, key, len(data))
+
+    def _make_room(self, part: int, size: int, largest_share: float) -> bool:
+        needed = _on_disk(_HEADER + size)
         with self._ledger() as ledger:
             used = _used(ledger)
             capacity = self._capacity(used)
-            if _on_disk(size) > capacity * (1 - _KEPT_SHARE):
-                return
-            if used + _on_disk(size) > capacity:
-                used = self._shrink(int(capacity * _KEPT_SHARE))
-            os.pwrite(ledger, (used + _on_disk(size)).to_bytes(8, "little"), 0)
-            os.ftruncate(part, size)  # From now on, whoever makes room counts it.
-        if os.pwrite(part, data, _HEADER) == len(data):
-            os.pwrite(part, size.to_bytes(_HEADER, "little"), 0)
-            os.rename(f"{self._path(key)}.part", self._path(key))
+            if needed > capacity * largest_share:
+                return False
+            if used + needed > capacity:
+                used = self._shrink(min(int(capacity * _KEPT_SHARE), capacity - needed))
+            if fits := used + needed <= capacity:
+                os.ftruncate(part, _HEADER + size)  # From now on, whoever makes room counts it.
+            os.pwrite(ledger, (used + needed * fits).to_bytes(8, "little"), 0)
+        return fits
+
+    def _publish(self, part: int, key: str, size: int) -> None:
+        os.pwrite(part, (_HEADER + size).to_bytes(_HEADER, "little"), 0)
+        os.rename(f"{self._path(key)}.part", self._path(key))
 
     def _capacity(self, used: int) -> int:
         return max(min(self._limit, used + shutil.disk_usage(self._folder).free - _LEFT_FREE), 0)
 
     def _shrink(self, most: int) -> int:
-        """Remove entries until they take at most `most` bytes. Returns what they take."""
+        """Remove entries that are not in use until all take at most `most` bytes. Returns what they take."""
         entries = []
         for entry in os.scandir(self._folder):
             with suppress(FileNotFoundError):
@@ -131,8 +185,9 @@ class Cache:
         for _, size, path in sorted(entries):
             if used <= most:
                 break
-            _remove(path)
-            used -= size
+            if not _is_locked(path):
+                _remove(path)
+                used -= size
         return used
 
     @contextmanager
@@ -168,6 +223,16 @@ def _is_at(descriptor: int, path: str) -> bool:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except FileNotFoundError:
         return False
+
+
+def _is_locked(path: str) -> bool:
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _remove(path: str) -> None:

@@ -56,8 +56,6 @@ def read_images(records: Records, categories: Categories, reporter: Reporter) ->
     names = records.strings("name")
     names.data.values[names.data.values == ord("\\")] = ord("/")
     heights, widths = records.column("size", np.int32, 2).T.copy()
-    quoted = np.zeros(len(records), bool)
-    quoted[records.flagged("quoted_id")] = True
     images = Images(
         records.ids(records.keys("id")),
         names,
@@ -66,7 +64,7 @@ def read_images(records: Records, categories: Categories, reporter: Reporter) ->
         negative=_listed_categories(records, "negative", categories, reporter),
         not_exhaustive=_listed_categories(records, "not_exhaustive", categories, reporter),
         extras=Extras(records.strings("extras")) if "extras" in records else None,
-        quoted=quoted if quoted.any() else None,
+        quoted=records.quoted_ids(),
     )
     rows = _distinct(
         records, images.ids, lambda row: f"{names[row]!r} ({widths[row]}x{heights[row]})", reporter
@@ -87,7 +85,8 @@ def read_categories(records: Records, objects: Records, reporter: Reporter) -> C
     if not names.data.lengths.all():
         names = Strings.from_rows(name or str(id_) for name, id_ in zip(names, ids.tolist(), strict=True))
     rows = _distinct(records, ids, lambda row: repr(names[row]), reporter)
-    return Categories(ids, names, Extras(records.strings("extras"))).take(rows[id_order(ids[rows])])
+    categories = Categories(ids, names, Extras(records.strings("extras")), quoted=records.quoted_ids())
+    return categories.take(rows[id_order(ids[rows])])
 
 
 def read_annotations(

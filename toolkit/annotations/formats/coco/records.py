@@ -3,7 +3,7 @@
 import errno
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,15 +27,20 @@ CHUNK_BYTES = 1 << 19
 
 @dataclass(frozen=True)
 class Records:
-    """One list of a document. An id is held as an int64 key: itself, NO_KEY, or a place in `id_texts`."""
+    """One list of a document. An id is held as an int64 key: itself, NO_KEY, or a place in `id_texts`.
+
+    Those are normalised, and `id_spellings` has them as they were written.
+    """
 
     noun: str
     columns: dict[str, Any]
     id_texts: list[Id]
+    id_spellings: Sequence[bytes] = ()
 
     @classmethod
     def of(cls, document: "Document", key: str, noun: str) -> "Records":
-        return cls(noun, document[key] or {"rows": 0, "segments": None}, document["id_texts"])
+        columns = document[key] or {"rows": 0, "segments": None}
+        return cls(noun, columns, document["id_texts"], document.get("id_spellings", ()))
 
     def __len__(self) -> int:
         return self.columns["rows"]
@@ -76,6 +81,15 @@ class Records:
         texts, first = self.id_texts, NO_KEY + 1
         end = first + len(texts)
         return id_column([texts[key - first] if first <= key < end else key for key in keys.tolist()])
+
+    def quoted_ids(self) -> Strings | None:
+        """The text of each "id" that was written as a string, and "" for others. None if there is none."""
+        if not len(rows := self.flagged("quoted_id")):
+            return None
+        texts, spelling_of = [b""] * len(self), dict(enumerate(self.id_spellings, NO_KEY + 1))
+        for row, key in zip(rows.tolist(), self.keys("id")[rows].tolist(), strict=True):
+            texts[row] = spelling_of.get(key, b"%d" % key)
+        return Strings.from_rows(texts)
 
     def rows_in(self, listed: Images | Categories, keys: np.ndarray) -> np.ndarray:
         """The int32 rows that `keys` name, or -1."""
@@ -125,6 +139,7 @@ def parse(
         raise InputError(f"{name}: {error}.") from None
     if parts["not_lists"]:
         raise InputError(f'{name}: "{parts["not_lists"][0]}" is not a list of records, as it is in COCO.')
+    parts["id_spellings"] = parts["id_texts"]
     parts["id_texts"] = [normalize_id(text.decode("utf-8", "surrogatepass")) for text in parts["id_texts"]]
     return parts
 

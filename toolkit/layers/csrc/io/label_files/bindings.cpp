@@ -29,6 +29,12 @@ TOOLKIT_SUBMODULE(label_files, m) {
     return py::make_tuple(contents, array(files.errors));
   });
 
+  m.attr("NO_VERSION") = kNoVersion;
+  m.def("stamp_files", [](const py::bytes& paths, int threads) {
+    const std::string_view view(paths);
+    return to_array(without_gil([&] { return stamp_files(view, threads); }));
+  });
+
   m.def("read_image_headers", [](const Paths& paths, int threads) {
     return to_array(without_gil([&] { return read_image_headers(paths, threads); }));
   });

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -150,12 +151,36 @@ Header image_header(File& file) {
   return file.peek(0, 16) == "\x89PNG\r\n\x1a\n\0\0\0\rIHDR"sv ? png_header(file) : Header{};
 }
 
+int64_t nanoseconds(const timespec& time) { return int64_t(uint64_t(time.tv_sec) * 1000000000 + time.tv_nsec); }
+
+std::array<int64_t, 4> stamp(const char* path) {
+  struct stat status;
+  if (stat(path, &status)) return {errno == ENOENT || errno == ENOTDIR ? -1 : kNoVersion};
+  if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) return {kNoVersion};
+#ifdef __APPLE__
+  const timespec written = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+  const timespec written = status.st_mtim, changed = status.st_ctim;
+#endif
+  return {status.st_size, int64_t(status.st_ino), nanoseconds(written), nanoseconds(changed)};
+}
+
 }  // namespace
 
 Files read_files(const std::vector<std::string>& paths, int threads) {
   Files files{std::vector<std::string>(paths.size()), std::vector<int32_t>(paths.size())};
   each_file(paths, threads, [&](int64_t i, File& file) { files.errors[i] = read_whole(file, files.contents[i]); });
   return files;
+}
+
+std::vector<int64_t> stamp_files(std::string_view paths, int threads) {
+  std::vector<const char*> starts;
+  for (size_t at = 0, end; (end = paths.find('\0', at)) != paths.npos; at = end + 1) starts.push_back(&paths[at]);
+  std::vector<int64_t> stamps(4 * starts.size());
+  parallel_for(int64_t(starts.size()), 512, threads, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) std::copy_n(stamp(starts[i]).begin(), 4, &stamps[4 * i]);
+  });
+  return stamps;
 }
 
 int32_t jpeg_orientation(std::string_view jpeg) {

@@ -25,6 +25,11 @@ struct Files {
 };
 Files read_files(const std::vector<std::string>& paths, int threads);
 
+// The size, inode, and times of writing and of change in nanoseconds, of each of `paths`, which end in a NUL each.
+// The size is -1 where there is no file, and kNoVersion for a pipe, a device or a file that cannot be looked at.
+constexpr int64_t kNoVersion = -2;
+std::vector<int64_t> stamp_files(std::string_view paths, int threads);
+
 // The stored height, width and EXIF orientation of each plain JPEG or PNG. Anything else gets zeros.
 std::vector<int32_t> read_image_headers(const std::vector<std::string>& paths, int threads);
 
