@@ -22,6 +22,7 @@ from toolkit.data.transforms.annotations import move_objects
 from toolkit.data.transforms.fusion import PendingImage, Source, decoded
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
+from toolkit.data.transforms.mixing import draws_samples
 from toolkit.data.transforms.objects import VISIBLE_SHARE, Annotation, Objects, gather_boxes
 from toolkit.io.images import (
     ImageSource,
@@ -227,6 +228,11 @@ class DatasetMapper:
     def filter_instances(self, instances: Instances) -> Instances:
         """The instances to keep: those whose box and mask are not empty."""
         return utils.filter_empty_instances(instances)
+
+    @property
+    def draws_samples(self) -> bool:
+        """Whether it mixes images, for which a loader has to hold back some records of a stream."""
+        return self.is_train and draws_samples(self.augmentations)
 
     @property
     def _wants_masks(self) -> bool:

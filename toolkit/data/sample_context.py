@@ -21,6 +21,8 @@ class Retries:
 
 # What `draw_record` draws from.
 mapped_dataset: ContextVar[Any] = ContextVar("dataset", default=None)
+# Within a loader, the `Partners` of the sample that is being loaded, if it has any.
+current_partners: ContextVar[Any] = ContextVar("partners", default=None)
 _retries: ContextVar[Retries] = ContextVar("retries")
 
 
@@ -40,11 +42,18 @@ def current_retries() -> Retries:
 
 
 def draw_record() -> Any:
-    """An unmapped record of the dataset being mapped, drawn with NumPy's global generator."""
-    dataset = mapped_dataset.get()
+    """Another unmapped record of the dataset that is being mapped.
+
+    A training loader gives one from a nearby position of its order. Otherwise it is drawn from the whole
+    dataset, with NumPy's global generator.
+    """
+    dataset, partners = mapped_dataset.get(), current_partners.get()
+    if partners is not None and partners.serves(dataset):
+        return partners.draw(dataset)
     if dataset is None:
         raise InputError(
-            "An augmentation that mixes images needs an indexable dataset to draw from. "
-            "Run the mapper through MapDataset or a loader, on a list of records and not on a stream."
+            "An augmentation that mixes images needs a dataset to draw from. Run the mapper through a "
+            "training loader, or MapDataset on an indexable dataset. On a stream, a mapper of your own "
+            "needs the attribute `draws_samples = True`."
         )
     return dataset[int(np.random.randint(len(dataset)))]

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from toolkit.data.common import MAX_ATTEMPTS, describe, is_wide
 from toolkit.data.loading.job import Failed, Task
+from toolkit.data.loading.partners import Placed
 from toolkit.data.loading.source import Bookmark, Entry
 from toolkit.data.samplers.grouped import group_batches
 from toolkit.utils.errors import InputError
@@ -27,13 +28,14 @@ class Pass:
     """One pass over a source. `key` is (seed, epoch, rank), and `load` gives each task's result in turn."""
 
     key: tuple[int, ...]
-    entries: Iterator[Entry]
+    entries: Iterator[Placed]
     load: Callable[[Iterator[Task]], Iterator[Any]]
     batch_size: int
     drop_last: bool
 
-    def task(self, entries: list[Entry]) -> Task:
-        return Task(self.key, [entry[0] for entry in entries], [entry[1] for entry in entries])
+    def task(self, entries: list[Placed]) -> Task:
+        positions, items, _, windows = map(list, zip(*entries, strict=True))
+        return Task(self.key, positions, items, windows)
 
     def batches(
         self,
@@ -81,7 +83,7 @@ def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[t
     """Lists of samples from `mark` on, without those that were rejected. A `Failed` one comes by itself."""
     resumed_at, owed = (mark["drawn"], set(mark["waiting"])) if mark else (0, set())
     entries = (entry for entry in run.entries if entry[0] >= resumed_at or entry[0] in owed)
-    submitted: deque[list[Entry]] = deque()
+    submitted: deque[list[Placed]] = deque()
     drawn, latest = resumed_at, Bookmark()
 
     def tasks() -> Iterator[Task]:
@@ -96,7 +98,7 @@ def regrouped_batches(run: Pass, grouped: bool, mark: Mark | None) -> Iterator[t
             chunk = submitted.popleft()
             if isinstance(loaded, Failed):
                 raise loaded.take()
-            for (position, item, latest), sample in zip(chunk, loaded, strict=True):
+            for (position, item, latest, _), sample in zip(chunk, loaded, strict=True):
                 drawn = max(drawn, position + 1)
                 skipped = skipped + 1 if sample is None else 0
                 if sample is not None:

@@ -11,7 +11,9 @@ from torch.utils.data._utils import worker as torch_worker
 
 from toolkit.data.common import apply_mapper, describe, rejected, unmapped_record
 from toolkit.data.loading.generators import HeldGenerators
-from toolkit.data.sample_context import Retries, retry_policy
+from toolkit.data.loading.partners import Partners, Window
+from toolkit.data.loading.transport import snapshot
+from toolkit.data.sample_context import Retries, current_partners, retry_policy
 from toolkit.utils.seeding import loader_seeds, seed_globals
 
 
@@ -21,6 +23,7 @@ class Task(NamedTuple):
     key: tuple[int, ...]
     positions: list[int]
     items: list[Any]
+    windows: list[Window | None]
 
 
 class WorkerTraceback(Exception):
@@ -93,21 +96,34 @@ class Job:
         """The batch and the number of retries. `progress[0]` counts from 1 through the items, then is 0."""
         samples = []
         with retry_policy(Retries(allowed=self.training)) as retries:
-            for number, (position, item) in enumerate(zip(task.positions, task.items, strict=True), 1):
+            entries = zip(task.positions, task.items, task.windows, strict=True)
+            for number, (position, item, window) in enumerate(entries, 1):
                 progress[0] = number
                 seed_globals(loader_seeds("sample", *task.key, position))
                 self.generators.seed(*task.key, position)
-                samples.append(attempt(self._load, position, item))
+                partners = window and Partners(task.key, position, window, self.dataset)
+                samples.append(attempt(self._load_with, partners, position, item))
         progress[0] = 0
         if self.collate_fn is None:
             return samples, retries.count
         failures = [sample for sample in samples if isinstance(sample, Failed)]
         return failures[0] if failures else attempt(_collate, self.collate_fn, samples), retries.count
 
-    def _load(self, position: int, item: Any) -> Any:
+    def _load_with(self, partners: Partners | None, position: int, item: Any) -> Any:
+        token = current_partners.set(partners)
+        try:
+            return self._load(partners, position, item)
+        finally:
+            current_partners.reset(token)
+
+    def _load(self, partners: Partners | None, position: int, item: Any) -> Any:
         index = position if self.dataset is None else item
         sample = item if self.dataset is None else self.dataset[item]
-        for mapper in self.mappers:
+        if partners and self.dataset is None:
+            sample = snapshot(sample)  # A mapper may edit it, and it is a partner of others.
+        for number, mapper in enumerate(self.mappers):
+            if partners:
+                partners.mappers = self.mappers[:number]
             record, sample = sample, apply_mapper(mapper, sample, index, self.dataset)
             if sample is None:
                 if not self.training:

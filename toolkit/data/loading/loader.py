@@ -22,6 +22,7 @@ from toolkit.data.loading.frameworks import (
     under_accelerate,
 )
 from toolkit.data.loading.job import Job
+from toolkit.data.loading.partners import block_length, with_windows
 from toolkit.data.loading.pinning import can_pin, pin_ahead
 from toolkit.data.loading.place import (
     PLANNED,
@@ -117,6 +118,7 @@ class Loader(Guest):
         self._grouped = aspect_ratio_grouping
         self._groups = known_orientations(source.dataset) if self._grouped else None
 
+        self._mixes_nearby = training
         self._place = Place()
         self._told_epoch = 0
         # The place before the last batch, while a framework holds that batch unused.
@@ -195,6 +197,10 @@ class Loader(Guest):
     def _planned(self) -> bool:
         """Whether batches are formed before their samples are loaded."""
         return not (self._stream or self._source.mappers or (self._grouped and self._groups is None))
+
+    @property
+    def _block_length(self) -> int:
+        return block_length(self._source, self.batch_size) if self._mixes_nearby else 0
 
     def _job(self) -> Job:
         collate_fn = self.collate_fn if self._planned else None
@@ -325,7 +331,10 @@ class Loader(Guest):
         start = Bookmark(*place.mark["start"]) if self._stream and place.mark else Bookmark()
         entries = self._source.read(key, start, self.batch_size)
         feed = Feed(self._job(), pool, self.prefetch_factor, self.timeout, self._count_retries)
-        run = Pass(key, entries, feed.load, self.batch_size, self.drop_last)
+        stride = self._world_size if self._stream and self._stream.shard else 1
+        run = Pass(
+            key, with_windows(entries, self._block_length, stride), feed.load, self.batch_size, self.drop_last
+        )
         if self._planned:
             batches = formed_before(run, place, self._groups)
         else:
@@ -361,6 +370,7 @@ class Loader(Guest):
             "mark": place.mark,
             "rank": self._rank,
             "layout": self._layout(),
+            "mixes nearby": self._mixes_nearby,
         }
         if self._stream:
             state["stream"] = {"state": self._stream_state(place), "shard": self._stream.shard}
@@ -392,6 +402,8 @@ class Loader(Guest):
             self.close()
             self._groups = None
         self._set_seed(state["seed"])
+        # A run whose state does not say so draws partners from the whole dataset, and goes on that way.
+        self._mixes_nearby = state.get("mixes nearby", False)
         # Another rank's count of batches holds here too, but its last indices do not.
         mark = state["mark"] if state["rank"] == self._rank else None
         self._place = Place(state["epoch"], state["batches"], mark)

@@ -3,6 +3,7 @@
 They draw those samples with `AugInput.draw_sample`, which `DatasetMapper` provides.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -247,6 +248,16 @@ class _Mixing(Augmentation):
 
     def _draw_fitted(self, draw_sample: Draw | None, image: np.ndarray) -> Sample:
         return self._draw(draw_sample, Letterbox(image.shape[:2], center=False))
+
+
+def draws_samples(policy: Any) -> bool:
+    """Whether an augmentation, or one that it holds, takes `draw_sample`."""
+    if isinstance(policy, (list, tuple)):
+        return any(map(draws_samples, policy))
+    if not isinstance(policy, Augmentation):
+        return False
+    names = policy.input_args or inspect.signature(policy.get_transform).parameters
+    return "draw_sample" in names or draws_samples([*vars(policy).values()])
 
 
 class _Tile(Augmentation):
