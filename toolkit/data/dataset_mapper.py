@@ -19,7 +19,7 @@ from toolkit.data.image_cache import read_cached
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import move_objects
-from toolkit.data.transforms.fusion import PendingImage, Source, decoded
+from toolkit.data.transforms.fusion import PendingImage, Source
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
 from toolkit.data.transforms.mixing import draws_samples
@@ -336,7 +336,7 @@ class DatasetMapper:
         image, sem_seg = self._read(record)
         annotations = self._selected(record, keep_masks=True)
         return T.Sample(
-            decoded(image),
+            image,
             annotations,
             sem_seg,
             self.keypoint_hflip_indices,

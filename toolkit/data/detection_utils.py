@@ -1,7 +1,7 @@
 """The steps from a dataset dict to a model's input, for use in your own mapper."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -15,18 +15,12 @@ from toolkit.data.catalog import MetadataCatalog
 from toolkit.data.encoded_image import open_jpeg
 from toolkit.data.image_cache import read_cached
 from toolkit.data.keypoint_pairs import create_keypoint_hflip_indices
-from toolkit.data.transforms.annotations import (
-    Annotation,
-    dense_mask,
-    gather_boxes,
-    stages,
-    transform_annotations,
-)
+from toolkit.data.transforms.annotations import stages, transform_annotations
 from toolkit.data.transforms.color import LUMA
 from toolkit.data.transforms.fusion import Source
 from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.mirroring import FlipIndices
-from toolkit.data.transforms.objects import Objects
+from toolkit.data.transforms.objects import Annotation, Objects, draw_mask, gather_boxes
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.io import images
 from toolkit.io.images import reading_of
@@ -237,7 +231,7 @@ def transform_proposals(
 
 
 def annotations_to_instances(
-    annos: Sequence[Mapping[str, Any]], image_size: tuple[int, int], mask_format: str = "polygon"
+    annos: Iterable[Mapping[str, Any]], image_size: tuple[int, int], mask_format: str = "polygon"
 ) -> Instances:
     """Gather annotations into `gt_boxes` and `gt_classes`, and into `gt_masks` and `gt_keypoints` if any.
 
@@ -255,14 +249,14 @@ def annotations_to_instances(
 
 
 def annotations_to_instances_rotated(
-    annos: Sequence[Mapping[str, Any]], image_size: tuple[int, int]
+    annos: Iterable[Mapping[str, Any]], image_size: tuple[int, int]
 ) -> Instances:
     """Gather annotations into `gt_classes` and `gt_boxes`, as `RotatedBoxes` clipped to the image."""
     # A box of five numbers needs no "bbox_mode" here.
     described = [anno if "bbox_mode" in anno else {"bbox_mode": BoxMode.XYWHA_ABS, **anno} for anno in annos]
     boxes = RotatedBoxes(torch.from_numpy(gather_boxes(described, BoxMode.XYWHA_ABS)))
     boxes.clip(image_size)
-    return Instances(image_size, gt_boxes=boxes, gt_classes=_classes(annos))
+    return Instances(image_size, gt_boxes=boxes, gt_classes=_classes(described))
 
 
 def panoptic_to_instances(segment_ids: np.ndarray, segments_info: Sequence[Mapping[str, Any]]) -> Instances:
@@ -307,10 +301,7 @@ def gather_masks(
     rle.polygons_to_bitmasks(polygons, *image_size, out=pixels)
     for target, mask, drawn in zip(pixels.view(np.uint8), masks, outlined, strict=True):
         if not drawn:
-            dense = dense_mask(mask)
-            if dense.shape != target.shape:
-                raise InputError(f"A mask is {dense.shape}, but its image is {target.shape}.")
-            target[...] = dense
+            draw_mask(mask, target)
     return BitMasks(pixels)
 
 

@@ -18,6 +18,7 @@ import deflate
 import numpy as np
 
 from toolkit.data.loading.shared_memory import SharedFile
+from toolkit.data.sample_context import recent_images
 from toolkit.io import images
 from toolkit.utils.errors import InputError
 
@@ -98,7 +99,8 @@ class ImageCache:
         self._variants[kind].add(variant)
         if (entry := self._find(key, variant)) is not None:
             return self._load(*entry, rows)
-        pixels = decode(variant)
+        recent = recent_images.get()
+        pixels = recent.fetch(key, decode, variant) if recent else decode(variant)
         if self._keep(key, variant, pixels):
             for other in self._variants[kind] - {variant}:
                 if self._find(key, other) is None:
@@ -189,7 +191,8 @@ class _CachedMapper:
 
 
 def cache_in_force() -> ImageCache | None:
-    return _in_force.get()
+    """The mapper's cache, or else the loader's recent images, if it keeps any."""
+    return _in_force.get() or recent_images.get()
 
 
 def key_of(data: bytes, *how: Any) -> bytes:

@@ -23,6 +23,8 @@ class Retries:
 mapped_dataset: ContextVar[Any] = ContextVar("dataset", default=None)
 # Within a loader, the `Partners` of the sample that is being loaded, if it has any.
 current_partners: ContextVar[Any] = ContextVar("partners", default=None)
+# The loader's `RecentImages`, once its samples are known to have partners.
+recent_images: ContextVar[Any] = ContextVar("recent images", default=None)
 _retries: ContextVar[Retries] = ContextVar("retries")
 
 

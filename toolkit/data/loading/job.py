@@ -3,6 +3,7 @@
 import pickle
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from torch.utils.data._utils import worker as torch_worker
 from toolkit.data.common import apply_mapper, describe, rejected, unmapped_record
 from toolkit.data.loading.generators import HeldGenerators
 from toolkit.data.loading.partners import Partners, Window
+from toolkit.data.loading.recent_images import RecentImages
 from toolkit.data.loading.transport import snapshot
-from toolkit.data.sample_context import Retries, current_partners, retry_policy
+from toolkit.data.sample_context import Retries, retry_policy
 from toolkit.utils.seeding import loader_seeds, seed_globals
 
 
@@ -80,12 +82,14 @@ class Job:
         mappers: applied in turn to each record. If one returns None, so does the sample.
         collate_fn: None leaves the list of samples, with a `Failed` for each that raised.
         training: whether a sample may be replaced or skipped when its mapper returns None.
+        recent: where decoded images wait for the samples that are mixed with them.
     """
 
     dataset: Any
     mappers: tuple[Callable[[Any], Any], ...]
     collate_fn: Callable[[list[Any]], Any] | None
     training: bool
+    recent: RecentImages
 
     @cached_property
     def generators(self) -> HeldGenerators:
@@ -101,7 +105,7 @@ class Job:
                 progress[0] = number
                 seed_globals(loader_seeds("sample", *task.key, position))
                 self.generators.seed(*task.key, position)
-                partners = window and Partners(task.key, position, window, self.dataset)
+                partners = window and Partners(task.key, position, window, self.dataset, self.recent)
                 samples.append(attempt(self._load_with, partners, position, item))
         progress[0] = 0
         if self.collate_fn is None:
@@ -110,11 +114,8 @@ class Job:
         return failures[0] if failures else attempt(_collate, self.collate_fn, samples), retries.count
 
     def _load_with(self, partners: Partners | None, position: int, item: Any) -> Any:
-        token = current_partners.set(partners)
-        try:
+        with partners.in_force() if partners else nullcontext():
             return self._load(partners, position, item)
-        finally:
-            current_partners.reset(token)
 
     def _load(self, partners: Partners | None, position: int, item: Any) -> Any:
         index = position if self.dataset is None else item

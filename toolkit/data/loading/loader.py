@@ -22,7 +22,7 @@ from toolkit.data.loading.frameworks import (
     under_accelerate,
 )
 from toolkit.data.loading.job import Job
-from toolkit.data.loading.partners import block_length, with_windows
+from toolkit.data.loading.partners import block_length, room_for, with_windows
 from toolkit.data.loading.pinning import can_pin, pin_ahead
 from toolkit.data.loading.place import (
     PLANNED,
@@ -204,7 +204,8 @@ class Loader(Guest):
 
     def _job(self) -> Job:
         collate_fn = self.collate_fn if self._planned else None
-        return Job(self._source.dataset, self._source.mappers, collate_fn, self.training)
+        recent = room_for(block_length(self._source, self.batch_size), self.num_workers * self.batch_size)
+        return Job(self._source.dataset, self._source.mappers, collate_fn, self.training, recent)
 
     def _set_seed(self, seed: int) -> None:
         self.seed = seed

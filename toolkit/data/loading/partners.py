@@ -10,14 +10,17 @@ This is a part of the stored format: with another rule, a resumed run would get 
 
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolkit.data.common import MAX_ATTEMPTS, MapDataset, apply_mapper, inherits
+from toolkit.data.loading.recent_images import RecentImages
 from toolkit.data.loading.source import Bookmark, Entry, Mappers, SampledSource, StreamSource
 from toolkit.data.loading.transport import snapshot
+from toolkit.data.sample_context import current_partners, recent_images
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import loader_seeds
 
@@ -47,6 +50,11 @@ def block_length(source: SampledSource | StreamSource, batch_size: int) -> int:
         return max(batch_size, _LEAST_BLOCK)
     is_needed = any(getattr(mapper, "draws_samples", False) for mapper in source.mappers)
     return max(batch_size, _LEAST_STREAM_BLOCK) if is_needed else 0
+
+
+def room_for(length: int, loading: int) -> RecentImages:
+    """For the images of a window and its own block, and of the `loading` samples that workers are at."""
+    return RecentImages((DEPTH + 1) * length + loading)
 
 
 def with_windows(entries: Iterator[Entry], length: int, stride: int = 1) -> Iterator[Placed]:
@@ -116,10 +124,23 @@ class Partners:
         drawn: how many have been given.
     """
 
-    def __init__(self, key: tuple[int, ...], position: int, window: Window, dataset: Any) -> None:
+    def __init__(
+        self, key: tuple[int, ...], position: int, window: Window, dataset: Any, recent: RecentImages
+    ) -> None:
         self._key, self._position, self._window, self.dataset = key, position, window, dataset
         self.mappers: Mappers = ()
-        self.drawn = 0
+        self._recent, self.drawn = recent, 0
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Within the block, `draw_record` asks this object. Images are kept once any sample has drawn."""
+        self._recent.count_sample()
+        tokens = current_partners.set(self), recent_images.set(self._recent if self._recent.is_used else None)
+        try:
+            yield
+        finally:
+            for token in tokens:
+                token.var.reset(token)
 
     def serves(self, dataset: Any) -> bool:
         """Whether the window's items are indices of `dataset`, as they are not behind other wrappers."""
@@ -130,6 +151,8 @@ class Partners:
 
     def draw(self, dataset: Any) -> Any:
         """The next partner, from a dataset that it `serves`."""
+        self._recent.is_used = True
+        recent_images.set(self._recent)
         if dataset is not None:
             return dataset[self._next_item()]
         for _ in range(MAX_ATTEMPTS):

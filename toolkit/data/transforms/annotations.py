@@ -13,8 +13,6 @@ from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import Geometry, Transforms, flatten, geometry_of
 from toolkit.data.transforms.mirroring import FlipIndices, mirror_keypoints
 from toolkit.data.transforms.objects import Annotation, Objects, PendingMask, has_mask, mask_area
-from toolkit.data.transforms.objects import dense_mask as dense_mask
-from toolkit.data.transforms.objects import gather_boxes as gather_boxes
 from toolkit.structures import BoxMode
 from toolkit.structures.polygons import PackedPolygons
 from toolkit.utils.errors import InputError

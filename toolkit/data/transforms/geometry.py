@@ -115,12 +115,13 @@ class Geometry:
 
 
 def _lands_within(matrix: Matrix, size: Sequence[int], frame: Sequence[int]) -> bool:
-    return all(
-        -TOLERANCE <= per_x * x + per_y * y + shift <= side + TOLERANCE
-        for (per_x, per_y, shift), side in zip(matrix, (frame[1], frame[0]), strict=True)
-        for x in (0, size[1])
-        for y in (0, size[0])
-    )
+    for (per_x, per_y, shift), side in zip(matrix, (frame[1], frame[0]), strict=True):
+        x, y = per_x * size[1], per_y * size[0]
+        # The corners land this far to either side of the middle.
+        middle, reach = shift + (x + y) / 2, (abs(x) + abs(y)) / 2
+        if middle - reach < -TOLERANCE or middle + reach > side + TOLERANCE:
+            return False
+    return True
 
 
 def register_geometry(kind: type[Transform], describe: Callable[[Any], Geometry]) -> None:

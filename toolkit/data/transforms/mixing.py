@@ -4,9 +4,10 @@ They draw those samples with `AugInput.draw_sample`, which `DatasetMapper` provi
 """
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from toolkit.data.transforms.augmentation import (
     shape_only,
 )
 from toolkit.data.transforms.clipping import subtract_polygons
+from toolkit.data.transforms.fusion import Source, decoded
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.objects import Annotation, Objects, dense_mask, has_mask, mask_area
@@ -37,16 +39,29 @@ from toolkit.utils.threads import get_num_threads
 _XYXY = BoxMode.XYXY_ABS
 
 
-@dataclass(frozen=True, eq=False)
+class _Decoded:
+    """A field that is given an image, and decodes it on being read if it still waits for that."""
+
+    def __get__(self, sample: "Sample | None", owner: type) -> np.ndarray:
+        if sample is None:
+            raise AttributeError("The field has no default.")
+        pixels = vars(sample)["_source"] = decoded(vars(sample)["_source"])
+        return pixels
+
+    def __set__(self, sample: "Sample", image: Source) -> None:
+        vars(sample)["_source"] = image
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Sample:
     """An image (H, W, C) with its annotations, and the options of `transform_annotations` for them."""
 
-    image: np.ndarray = field(repr=False)
-    annotations: Iterable[Annotation] = field(repr=False)
-    sem_seg: np.ndarray | None = field(default=None, repr=False)
-    keypoint_hflip_indices: FlipIndices = field(default=None, repr=False)
-    rotated: bool = field(default=False, repr=False)
-    image_format: str | None = field(default=None, repr=False)
+    image: _Decoded = _Decoded()
+    annotations: Iterable[Annotation]  # type: ignore[misc]
+    sem_seg: np.ndarray | None = None
+    keypoint_hflip_indices: FlipIndices = None
+    rotated: bool = False
+    image_format: str | None = None
 
     def objects(self) -> Objects:
         return Objects.of(self.annotations, self.rotated)
@@ -59,7 +74,9 @@ class Sample:
             return move_objects(objects, transforms, size, self.keypoint_hflip_indices).visible(size)
 
         boxes = objects.upright_boxes()
-        aug_input = AugInput(self.image, boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample)
+        aug_input = AugInput(
+            vars(self)["_source"], boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample
+        )
         aug_input.image_format = self.image_format
         aug_input.keypoint_hflip_indices = self.keypoint_hflip_indices
         aug_input.find_boxes = lambda done, size: visible_after(done, size).upright_boxes()
@@ -117,8 +134,18 @@ class MosaicTransform(MixTransform):
 
     def _compose(self, own: np.ndarray, part: Callable[[Sample], np.ndarray], fill: float) -> np.ndarray:
         check_size(self, (self.h, self.w), own)
-        canvas = np.full(self.size + own.shape[2:], fill, own.dtype)
-        for array, (x, y) in [(own, self.corner), *((part(tile), at) for tile, at in self.tiles)]:
+        canvas = np.empty(self.size + own.shape[2:], own.dtype)
+        parts = [(own, self.corner), *((part(tile), at) for tile, at in self.tiles)]
+        windows = sorted((x, x + array.shape[1], y, y + array.shape[0]) for array, (x, y) in parts)
+        # Only what no tile covers is filled: in each band of rows, the gaps between its tiles.
+        edges = sorted({0, self.size[0], *(y for window in windows for y in window[2:])})
+        for top, bottom in itertools.pairwise(edges):
+            filled = 0
+            for left, right, first, end in windows:
+                if first <= top < end:
+                    canvas[top:bottom, filled:left], filled = fill, max(filled, right)
+            canvas[top:bottom, filled:] = fill
+        for array, (x, y) in parts:
             canvas[y : y + array.shape[0], x : x + array.shape[1]] = array
         return canvas
 

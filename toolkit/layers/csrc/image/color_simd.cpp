@@ -1,5 +1,5 @@
 // Colour changes, written without branches so that the compiler vectorises them.
-#include "image/kernels.h"
+#include "image/bytes_simd.h"
 
 namespace toolkit::image::TOOLKIT_PATH {
 namespace {
@@ -19,6 +19,35 @@ int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target
     for (int i = 0; i < kBlock; ++i)
       target[done + i] = uint8_t(int32_t(clip(gains[i] * source[done + i] + offsets[i], 255)));
   return done;
+}
+
+// Pixels as words, from which vector code takes the channels by shifts.
+constexpr int kWords = 256;
+
+void to_words(const uint8_t* source, uint32_t* words, int count) {
+  int i = 0;
+#ifdef __AVX2__
+  const __m128i spread = _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1);
+  for (; i + 6 <= count; i += 4) {
+    const __m128i four = _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + 3 * i));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(words + i), _mm_shuffle_epi8(four, spread));
+  }
+#endif
+  for (; i < count; ++i) words[i] = source[3 * i] | source[3 * i + 1] << 8 | source[3 * i + 2] << 16;
+}
+
+void from_words(const uint32_t* words, uint8_t* target, int count) {
+  int i = 0;
+#ifdef __AVX2__
+  // The four spare bytes are overwritten by the next pixels.
+  const __m128i tighten = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+  for (; i + 6 <= count; i += 4) {
+    const __m128i four = _mm_loadu_si128(reinterpret_cast<const __m128i*>(words + i));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(target + 3 * i), _mm_shuffle_epi8(four, tighten));
+  }
+#endif
+  for (; i < count; ++i)
+    for (int c = 0; c < 3; ++c) target[3 * i + c] = uint8_t(words[i] >> 8 * c);
 }
 
 }  // namespace
@@ -44,21 +73,29 @@ void hsv_pixels(const uint8_t* __restrict source, uint8_t* __restrict target, in
                 float saturation, float value) {
   // Hues are in sixths of the circle: red at 0, green at 2 and blue at 4.
   const float turn = 6 * (hue - __builtin_floorf(hue));
-  for (int64_t i = 0; i < 3 * count; i += 3) {
-    const float r = source[i], g = source[i + 1], b = source[i + 2];
-    const float top = greater(r, greater(g, b)), chroma = top - lesser(r, lesser(g, b));
-    const float lean = top == r ? g - b : top == g ? b - r : r - g;
-    const float turned = (top == r ? 0 : top == g ? 2 : 4) + lean / greater(chroma, 1) + turn;
-    const float angle = turned >= 6 ? turned - 6 : turned;
-    const float new_top = lesser(top * value, 255);
-    const float new_chroma = new_top * lesser(chroma * saturation / greater(top, 1), 1);
-    auto channel = [&](float own) {
-      const float away = __builtin_fabsf(angle - own);
-      return uint8_t(int32_t(new_top - new_chroma * clip(lesser(away, 6 - away) - 1, 1) + 0.5f));
-    };
-    target[i] = channel(0);
-    target[i + 1] = channel(2);
-    target[i + 2] = channel(4);
+  alignas(64) uint32_t words[kWords];
+  alignas(64) float angles[kWords], tops[kWords], chromas[kWords];
+  for (int64_t done = 0; done < count; done += kWords) {
+    const int size = int(count - done < kWords ? count - done : kWords);
+    to_words(source + 3 * done, words, size);
+    // In two loops, the constants fit in registers and the divisions overlap.
+    for (int i = 0; i < size; ++i) {
+      const float r = int32_t(words[i] & 255), g = int32_t(words[i] >> 8 & 255), b = int32_t(words[i] >> 16);
+      const float top = greater(r, greater(g, b)), chroma = top - lesser(r, lesser(g, b));
+      const float lean = top == r ? g - b : top == g ? b - r : r - g;
+      const float turned = (top == r ? 0.f : top == g ? 2.f : 4.f) + lean / greater(chroma, 1) + turn;
+      angles[i] = turned >= 6 ? turned - 6 : turned;
+      tops[i] = lesser(top * value, 255);
+      chromas[i] = tops[i] * lesser(chroma * saturation / greater(top, 1), 1);
+    }
+    for (int i = 0; i < size; ++i) {
+      auto channel = [&](float own) {
+        const float away = __builtin_fabsf(angles[i] - own);
+        return int32_t(tops[i] - chromas[i] * clip(lesser(away, 6 - away) - 1, 1) + 0.5f);
+      };
+      words[i] = channel(0) | channel(2) << 8 | channel(4) << 16;
+    }
+    from_words(words, target + 3 * done, size);
   }
 }
 

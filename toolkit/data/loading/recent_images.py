@@ -1,0 +1,110 @@
+"""The images that a loader's workers decoded last, for the samples that are mixed with them."""
+
+import fcntl
+import hashlib
+import math
+import struct
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from toolkit.data.loading.shared_memory import SharedFile
+
+MOST_BYTES = 1 << 30
+
+# The file holds the state, an index and the ring. A place counts the bytes of all laps of the ring.
+# The state: the place of the next entry, and the number of samples that were loaded in this lap.
+_STATE_BYTES = 16
+# A slot of the index: the place and the length of an entry, unless another has taken the slot since.
+_SLOT, _SLOTS = struct.Struct("2q"), 1 << 16
+# An entry: its key, its slot's contents, and the array's type and shape. The array follows.
+_ENTRY = struct.Struct("16s2q4s3I16x")
+_RING = _STATE_BYTES + _SLOTS * _SLOT.size
+
+
+class RecentImages:
+    """A ring in shared memory, which stands in for an `ImageCache` but keeps the newest images.
+
+    It holds those of the last `samples` samples, within `size` bytes. Only what is written takes memory.
+
+    Attributes:
+        is_used: whether a sample in this process has drawn another.
+    """
+
+    def __init__(self, samples: int, size: int = MOST_BYTES) -> None:
+        self._samples, self._size, self._file = samples, size, SharedFile()
+        self._uncounted, self.is_used = 0, False
+
+    def count_sample(self) -> None:
+        self._uncounted += self.is_used
+
+    def fetch(
+        self, key: bytes, decode: Callable[[int], np.ndarray], variant: int = 1, kind: Hashable = None
+    ) -> np.ndarray:
+        """As `ImageCache.fetch`."""
+        digest = hashlib.blake2b(key, digest_size=16, salt=bytes([variant])).digest()
+        slot = _STATE_BYTES + int.from_bytes(digest, "little") % _SLOTS * _SLOT.size
+        if (pixels := self._load(digest, slot)) is None:
+            self._keep(digest, slot, pixels := decode(variant))
+        return pixels
+
+    def _load(self, digest: bytes, slot: int) -> np.ndarray | None:
+        if self._file.size == 0:
+            return None
+        # The slot is read without a lock, so only the entry itself can confirm it.
+        place, length = _SLOT.unpack_from(self._memory, slot)
+        if length < _ENTRY.size or place % self._size + length > self._size:
+            return None
+        with self._locked(fcntl.LOCK_SH, start := _RING + place % self._size, length):
+            if self._is_overtaken(place):
+                return None
+            *label, dtype, height, width, channels = _ENTRY.unpack_from(self._memory, start)
+            if label != [digest, place, length]:
+                return None
+            shape = (height, width, channels) if channels else (height, width)
+            return self._array(start, dtype.decode().rstrip("\0"), shape).copy()
+
+    def _keep(self, digest: bytes, slot: int, pixels: np.ndarray) -> None:
+        length = _ENTRY.size * (1 + math.ceil(pixels.nbytes / _ENTRY.size))
+        if length > self._size:
+            return
+        with self._locked(fcntl.LOCK_EX, 0, _STATE_BYTES):
+            self._file.grow(_RING + self._size)
+            place, samples = self._state.tolist()
+            samples, self._uncounted = samples + self._uncounted, 0
+            if samples > self._samples or place % self._size + length > self._size:
+                place, samples = place + -place % self._size, 0
+            self._state[:] = place + length, samples
+        with self._locked(fcntl.LOCK_EX, start := _RING + place % self._size, length):
+            if not self._is_overtaken(place):
+                self._array(start, pixels.dtype.str, pixels.shape)[...] = pixels
+                described = pixels.dtype.str.encode(), *(*pixels.shape, 0)[:3]
+                _ENTRY.pack_into(self._memory, start, digest, place, length, *described)
+                _SLOT.pack_into(self._memory, slot, place, length)
+
+    @property
+    def _memory(self) -> Any:
+        return self._file.window(_RING + self._size)
+
+    @property
+    def _state(self) -> np.ndarray:
+        """An array, whose numbers are written whole, since the place is read without a lock."""
+        return np.ndarray(2, np.int64, self._memory)
+
+    def _array(self, start: int, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+        return np.ndarray(shape, dtype, self._memory, start + _ENTRY.size)
+
+    def _is_overtaken(self, place: int) -> bool:
+        """Whether the next lap has claimed the start of the entry at `place`."""
+        return bool(self._state[0] > place + self._size)
+
+    @contextmanager
+    def _locked(self, kind: int, start: int, length: int) -> Iterator[None]:
+        """The system releases the lock if its process is killed."""
+        fcntl.lockf(self._file.fd, kind, length, start)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._file.fd, fcntl.LOCK_UN, length, start)
