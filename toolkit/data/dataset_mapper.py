@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
-from toolkit.data.image_cache import read_cached
+from toolkit.data.image_cache import read_cached, read_recent
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import move_objects
@@ -41,6 +41,9 @@ __all__ = ["DatasetMapper"]
 logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
+
+# A smaller image that serves several mixed samples is decoded whole, since each needs another part of it.
+_LEAST_REDUCED_PARTNER = 1280
 
 _RESIZES = (T.ResizeTransform, T.NoOpTransform)
 
@@ -229,10 +232,10 @@ class DatasetMapper:
         """The instances to keep: those whose box and mask are not empty."""
         return utils.filter_empty_instances(instances)
 
-    @property
+    @cached_property
     def draws_samples(self) -> bool:
         """Whether it mixes images, for which a loader has to hold back some records of a stream."""
-        return self.is_train and draws_samples(self.augmentations)
+        return self.is_train and draws_samples(getattr(self, "augmentations", None))
 
     @property
     def _wants_masks(self) -> bool:
@@ -327,9 +330,16 @@ class DatasetMapper:
         """What `read_image` gives. A JPEG waits to be decoded, unless the user reads images another way."""
         readers = getattr(self.read_image, "__func__", None), utils.read_image
         is_standard = readers == (_READ_RECORD, _READ_IMAGE)
-        if not (self.reduced_decoding and is_standard) or (source := _file_of(record)) is None:
+        if not is_standard or (source := _file_of(record)) is None:
             return self.read_image(record)
-        return utils.open_image(source, self.image_format, **reading_of(record))
+        reading = reading_of(record)
+        if self.draws_samples and not isinstance(source, bytes):
+            size = reading["recorded_size"]
+            if not self.reduced_decoding or (size and max(size) < _LEAST_REDUCED_PARTNER):
+                return read_recent(partial(self.read_image, record), str(source), self.image_format, reading)
+        if not self.reduced_decoding:
+            return self.read_image(record)
+        return utils.open_image(source, self.image_format, **reading)
 
     def _draw_sample(self) -> T.Sample:
         record = self._copy_of(draw_record())
@@ -347,7 +357,8 @@ class DatasetMapper:
     def _copy_of(self, record: Mapping[str, Any]) -> Record:
         """A deep copy. The annotations' values are large, and are shared unless an override may edit them."""
         copied = {
-            key: value if key == "annotations" else copy.deepcopy(value) for key, value in record.items()
+            key: value if key == "annotations" or type(value) in (str, int) else copy.deepcopy(value)
+            for key, value in record.items()
         }
         if "annotations" in copied:
             overridden = _RECORD_STEPS(type(self)) != _RECORD_STEPS(DatasetMapper)

@@ -208,6 +208,18 @@ def read_cached(read: Callable[..., np.ndarray], image: images.ImageSource, **ho
     return cache.fetch(key_of(data, read.__name__, how), lambda _: read(data, **how))
 
 
+def read_recent(read: Callable[[], np.ndarray], *name: Any) -> np.ndarray:
+    """`read()`, unless the loader's recent images have what `name` stands for. The file is then not read."""
+    if (recent := recent_images.get()) is None:
+        return read()
+    # Or it would be kept twice.
+    token = recent_images.set(None)
+    try:
+        return recent.fetch(repr(name).encode(), lambda _: read())
+    finally:
+        recent_images.reset(token)
+
+
 def _byte_count(size: int | float | str) -> int:
     count = 0.0
     if match := _SIZE.fullmatch(str(size).strip()):

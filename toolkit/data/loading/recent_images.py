@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,9 +41,9 @@ class RecentImages:
         self._uncounted += self.is_used
 
     def fetch(
-        self, key: bytes, decode: Callable[[int], np.ndarray], variant: int = 1, kind: Hashable = None
+        self, key: bytes, decode: Callable[[int], np.ndarray], variant: int = 1, *hints: Any
     ) -> np.ndarray:
-        """As `ImageCache.fetch`."""
+        """As `ImageCache.fetch`, whose further arguments it has no use for."""
         digest = hashlib.blake2b(key, digest_size=16, salt=bytes([variant])).digest()
         slot = _STATE_BYTES + int.from_bytes(digest, "little") % _SLOTS * _SLOT.size
         if (pixels := self._load(digest, slot)) is None:

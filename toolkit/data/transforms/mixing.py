@@ -26,8 +26,9 @@ from toolkit.data.transforms.augmentation import (
     shape_only,
 )
 from toolkit.data.transforms.clipping import subtract_polygons
-from toolkit.data.transforms.fusion import Source, decoded
+from toolkit.data.transforms.fusion import PendingImage, Source, decoded
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
+from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.objects import Annotation, Objects, dense_mask, has_mask, mask_area
 from toolkit.data.transforms.pixels import contiguous
@@ -84,7 +85,19 @@ class Sample:
             transforms = AugmentationList(augmentations)(aug_input)
             aug_input.boxes = None
         visible = visible_after(transforms, aug_input.image.shape[:2])
-        return replace(self, image=aug_input.image, annotations=visible, sem_seg=aug_input.sem_seg)
+        return self._with(aug_input.image, visible, aug_input.sem_seg)
+
+    def transformed(self, choose: Callable[[Any], Transform]) -> "Sample":
+        """As `augmented`, for one `shape_only` choice of a transform that needs nothing else."""
+        image = PendingImage(vars(self)["_source"])
+        steps = flatten(choose(image))
+        pixels = image.add(steps).render()
+        labels = None if self.sem_seg is None else PendingImage(self.sem_seg, "labels").add(steps).render()
+        objects = move_objects(self.objects(), steps, size := pixels.shape[:2], self.keypoint_hflip_indices)
+        return self._with(pixels, objects.visible(size), labels)
+
+    def _with(self, image: np.ndarray, objects: Objects, sem_seg: np.ndarray | None) -> "Sample":
+        return Sample(image, objects, sem_seg, self.keypoint_hflip_indices, self.rotated, self.image_format)
 
     def labels(self) -> np.ndarray:
         if self.sem_seg is None:
@@ -265,13 +278,15 @@ class CopyPasteTransform(MixTransform):
 class _Mixing(Augmentation):
     augmentations: list[Any]
 
-    def _draw(self, draw_sample: Draw | None, *then: Augmentation) -> Sample:
+    def _draw(self, draw_sample: Draw | None, fit: Augmentation) -> Sample:
         if draw_sample is None:
             raise InputError(
                 f"{type(self).__name__} needs other samples. Use it in a DatasetMapper for training, or "
                 "pass AugInput(image, draw_sample=...) a function that returns a Sample."
             )
-        return draw_sample().augmented([*self.augmentations, *then], draw_sample)
+        if self.augmentations:
+            return draw_sample().augmented([*self.augmentations, fit], draw_sample)
+        return draw_sample().transformed(fit.get_transform)
 
     def _draw_fitted(self, draw_sample: Draw | None, image: np.ndarray) -> Sample:
         return self._draw(draw_sample, Letterbox(image.shape[:2], center=False))
@@ -301,7 +316,8 @@ class _Tile(Augmentation):
         kept_w = min(w, 2 * self.size[1] - x if self.right else x)
         kept_h = min(h, 2 * self.size[0] - y if self.below else y)
         left, top = 0 if self.right else w - kept_w, 0 if self.below else h - kept_h
-        return TransformList([resize, CropTransform(left, top, kept_w, kept_h, w, h)])
+        crop = CropTransform(left, top, kept_w, kept_h, w, h)
+        return TransformList([crop] if (h, w) == image.shape[:2] else [resize, crop])
 
     def corner(self, h: int, w: int) -> tuple[int, int]:
         """Where the top left of what was kept lies on the canvas."""
@@ -348,7 +364,7 @@ class Mosaic(_Mixing):
             sample = self._draw(draw_sample, tile)
             tiles.append((sample, tile.corner(*sample.image.shape[:2])))
         fit = own.get_transform(image)
-        h, w = fit[1].h, fit[1].w
+        h, w = fit[-1].h, fit[-1].w
         mosaic = MosaicTransform(h, w, own.corner(h, w), canvas, tiles, self.pad_value, self.seg_pad_value)
         return TransformList([fit, mosaic])
 

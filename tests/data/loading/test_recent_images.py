@@ -1,0 +1,75 @@
+import itertools
+import multiprocessing
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from toolkit.data import DatasetMapper, Loader, MapDataset
+from toolkit.data import transforms as T
+from toolkit.data.loading.recent_images import RecentImages
+from toolkit.io import images
+
+
+def picture(number):
+    return np.full((20 + number % 7, 30, 3)[: 2 + number % 2], number, (np.uint8, np.int32)[number % 3 == 0])
+
+
+def misses(ring, numbers):
+    missed = []
+    for number in numbers:
+        ring.count_sample()
+        found = ring.fetch(b"%d" % number, lambda _, n=number: missed.append(n) or picture(n))
+        np.testing.assert_array_equal(found, picture(number), strict=True)
+        found[...] = 0
+    return missed
+
+
+@pytest.mark.parametrize("limits", [(10,), (1000, 20_000)])
+def test_it_keeps_the_newest_within_its_limits(limits):
+    ring = RecentImages(*limits)
+    ring.is_used = True
+    assert misses(ring, range(100)) == [*range(100)]
+    assert misses(ring, [99, 98, 97, 5]) == [5]
+
+
+def test_an_image_larger_than_the_ring_is_not_kept():
+    assert misses(RecentImages(10, 500), [1, 1]) == [1, 1]
+
+
+def test_processes_that_overtake_each_other_get_the_right_pixels():
+    ring, fork = RecentImages(1000, 20_000), multiprocessing.get_context("fork")
+    orders = np.random.default_rng(0).integers(0, 14, (3, 1000)).tolist()
+    processes = [fork.Process(target=misses, args=(ring, order)) for order in orders]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("sized", "options"), [(True, {}), (False, {}), (False, {"image_cache": "100KB"})])
+def test_a_mosaic_takes_one_decode_and_gives_the_same_pixels(tmp_path, monkeypatch, sized, options):
+    records, rng = [], np.random.default_rng(0)
+    for number in range(40):
+        Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8)).save(path := tmp_path / f"{number}.jpg")
+        records.append({"file_name": str(path), **({"height": 48, "width": 64} if sized else {})})
+
+    def mosaics(**workers):
+        mapper = DatasetMapper(True, augmentations=[T.Mosaic(32)], image_format="RGB", **options)
+        loader = Loader(MapDataset(records, mapper), batch_size=4, seed=0, **workers)
+        return np.stack([sample["image"] for sample in itertools.chain(*loader)])
+
+    shared, decodes, decode = mosaics(num_workers=2), [], images.read_pixels
+
+    def counted(*args, **kwargs):
+        decodes.append(None)
+        return decode(*args, **kwargs)
+
+    monkeypatch.setattr(images, "read_pixels", counted)
+    np.testing.assert_array_equal(mosaics(), shared)
+    # The first image is read before the loader knows that it will be wanted again.
+    assert len(decodes) <= len(records) + 1
+    monkeypatch.setattr(RecentImages, "_keep", lambda *_: None)
+    np.testing.assert_array_equal(mosaics(), shared)
+    assert len(decodes) > 3 * len(records)
