@@ -98,7 +98,7 @@ def predictions_of_run(folder: str) -> dict[str, Any]:
         name_weights(runner, load_weights(runner, None, ()))
         runner.register_hook(kept := _KeptResults())
         runner.test()
-    truth = load_ground_truth(names[0])
+    truth = load_ground_truth(names[0], pixels=True)
     return {
         "ground_truth": truth.table,
         "predictions": [

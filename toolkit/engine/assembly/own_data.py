@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from toolkit.annotations.dataset import choose_split, find_layout
+from toolkit.annotations.dataset import choose_split, find_splits
 from toolkit.annotations.formats.common.folders import split_kind
 from toolkit.config import LazyConfig, instantiate
 from toolkit.config.yaml_file import literal
@@ -27,7 +27,7 @@ def train_on(cfg: Any, path: str, split: str | None = None, **reading: Any) -> N
 
     The split "val" validates, or else "test", or else a tenth of the images, which training then leaves out.
     """
-    layout = find_layout(path, **reading)
+    layout = find_splits(path, **reading)
     train = choose_split(layout, split, path) if split else _find(layout.splits, path, "train", "trainval")
     others = [name for name in layout.splits if name != train]
     if any(split_kind(name) in ("val", "test") for name in others):
@@ -56,7 +56,7 @@ def score_on(cfg: Any, path: str, split: str | None = None, *, keep_model: bool,
     Args:
         keep_model: whether the model keeps its classes, even if its `dataset_name` refers to the test data's.
     """
-    layout = find_layout(path, **reading)
+    layout = find_splits(path, **reading)
     split = choose_split(layout, split, path) if split else _find(layout.splits, path, "val", "test")
     if keep_model and (own := cfg.get("model", {}).get("dataset_name")):
         cfg.model.dataset_name = literal(own)
