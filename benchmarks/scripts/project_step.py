@@ -1,7 +1,6 @@
 """Whole iterations of a `DefaultTrainer`, from reading images to the hooks, in either library."""
 
 import logging
-import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -63,7 +62,7 @@ def iterations(library: str, count: int, folder: str, narrow: bool) -> Call:
     cfg = import_module(f"{library}.config").get_cfg()
     cfg.merge_from_list(["MODEL.DEVICE", "cpu", "OUTPUT_DIR", output.name, "DATALOADER.NUM_WORKERS", 0])
     cfg.DATASETS.TRAIN, cfg.INPUT.MIN_SIZE_TRAIN = (name,), (192,)
-    cfg.SOLVER.update(IMS_PER_BATCH=2, BASE_LR=1e-4, MAX_ITER=sys.maxsize, CHECKPOINT_PERIOD=sys.maxsize)
+    cfg.SOLVER.update(IMS_PER_BATCH=2, BASE_LR=1e-4, MAX_ITER=10**6, CHECKPOINT_PERIOD=10**6)
     cfg.MODEL.BACKBONE.NAME, cfg.MODEL.ANCHOR_GENERATOR.SIZES = "build_resnet_fpn_backbone", [[48]]
     cfg.MODEL.RESNETS.OUT_FEATURES = cfg.MODEL.FPN.IN_FEATURES = STAGES
     cfg.MODEL.RESNETS.NORM, cfg.MODEL.BACKBONE.FREEZE_AT = "BN", 2

@@ -145,7 +145,7 @@ def merging_scores(classes: int) -> Result:
 def project_iterations(count: int, narrow: bool) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         write_shapes(f"{folder}/annotations.json", f"{folder}/images", num_images=16, image_size=(480, 640))
-        return beside_detectron2(project_step.iterations, count, folder, narrow, note=f"{count} iterations")
+        return beside_detectron2(project_step.iterations, count, folder, narrow, note=f"iterations={count}")
 
 
 def cases(size: str) -> Iterator[Case]:
@@ -162,7 +162,7 @@ def cases(size: str) -> Iterator[Case]:
         yield Case("Runner testing, 10 ms step", partial(loops.testing, steps), OVERHEAD)
     if size == "large":
         yield Case("DefaultTrainer iteration, ResNet-50 and FPN", partial(project_iterations, 1, False))
-        yield Case("DefaultTrainer iteration, narrow network", partial(project_iterations, 5, True))
+        yield Case("DefaultTrainer iteration, narrow network", partial(project_iterations, 20, True))
     yield Case("YOLOv5OptimizerConstructor", partial(loops.yolo_groups, scale))
     yield Case("YOLOv5ParamSchedulerHook", partial(loops.yolo_schedule, scale))
     for kind in ("uniform", "proportional", "annealing"):
