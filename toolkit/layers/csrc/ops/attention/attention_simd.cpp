@@ -117,6 +117,10 @@ void attend_backward(Cpu cpu, const AttentionShape s, const T* value, const Leve
   struct Aligned {
     alignas(kVectorBytes) T values[kWidth<T>];
   };
+  if (!dense)
+    parallel_for(s.images * s.pixels, 2048, cpu, [&](int64_t begin, int64_t end, int) {
+      std::fill(grad_value + begin * stride, grad_value + end * stride, T(0));
+    });
   std::vector<std::vector<Aligned>> scratch(cpu.threads);
   parallel_tasks(s.images * s.heads, cpu, [&](int64_t image, int slot) {
     const int64_t head = split_off(image, s.heads), origin = image * s.pixels * stride + head * s.channels;
@@ -124,10 +128,8 @@ void attend_backward(Cpu cpu, const AttentionShape s, const T* value, const Leve
     T *zeros = (T*)scratch[slot].data(), *spare = zeros + vectors * kWidth<T>, *copy = zeros + s.channels;
     const Head<T> own = dense ? Head<T>{copy, spare + s.channels, s.channels, zeros, spare}
                               : Head<T>{value + origin, grad_value + origin, stride, zeros, spare};
-    for (int64_t i = 0; i < s.pixels; ++i) {
-      if (dense) std::copy_n(value + origin + i * stride, s.channels, copy + i * s.channels);
-      else std::fill_n(own.sums + i * stride, s.channels, T(0));
-    }
+    for (int64_t i = 0; dense && i < s.pixels; ++i)
+      std::copy_n(value + origin + i * stride, s.channels, copy + i * s.channels);
     for (int64_t query = image * s.queries; query < (image + 1) * s.queries; ++query) {
       const int64_t row = query * s.heads + head;
       int64_t index = row * samples;
