@@ -28,32 +28,36 @@ def saved(image, **options):
     return file.getvalue()
 
 
-def pillow(data):
-    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+def pillow(data, reduction=1):
+    image = Image.open(io.BytesIO(data))
+    image.draft(None, (image.width // reduction, image.height // reduction))
+    return np.asarray(image.convert("RGB"))
 
 
-def native(data, rows=1 << 16, reverse=False):
-    pixels = np.zeros((*simplejpeg.decode_jpeg_header(data)[:2], 3), np.uint8)
+def native(data, rows=1 << 16, reverse=False, reduction=1):
+    height, width = (-(-side // reduction) for side in simplejpeg.decode_jpeg_header(data)[:2])
+    pixels = np.zeros((height, width, 3), np.uint8)
     return pixels if _C.jpeg.decode(data, rows, reverse, pixels) else None
 
 
 @native_only
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-def test_pixels_equal_pillows(sampling):
+@pytest.mark.parametrize("reduction", [1, 2, 4])
+def test_pixels_equal_pillows(sampling, reduction):
     rng = np.random.default_rng(0)
-    for height in [*range(1, 35), *rng.integers(35, 150, 60).tolist()]:
+    for height in [*range(reduction, 35), *rng.integers(35, 100, 30).tolist()]:
         data = saved(
-            picture(rng, height, int(rng.integers(32, 130))),
+            picture(rng, height, int(rng.integers(32 * reduction, 200))),
             subsampling=sampling,
             quality=int(rng.choice([5, 50, 75, 95, 100])),
             optimize=height < 60 and bool(rng.integers(2)),
             restart_marker_blocks=int(rng.choice([0, 0, 1, 5])),
         )
-        expected, rows = pillow(data), int(rng.integers(height + 1))
-        assert np.array_equal(native(data), expected)
-        top = native(data, rows, reverse=True)
-        assert np.array_equal(top[:rows], expected[:rows, :, ::-1])
-        assert not top[rows:].any()
+        expected, rows = pillow(data, reduction), int(rng.integers(height + 1))
+        assert np.array_equal(native(data, reduction=reduction), expected)
+        top, count = native(data, rows, True, reduction), -(-rows // reduction)
+        assert np.array_equal(top[:count], expected[:count, :, ::-1])
+        assert not top[count:].any()
 
 
 @native_only
@@ -83,13 +87,14 @@ def test_a_file_without_its_end_is_declined_even_for_its_top():
 def test_a_damaged_file_is_declined_or_equals_pillows(sampling):
     rng, accepted = np.random.default_rng(1), 0
     for restarts in (0, 3):
-        whole = saved(picture(rng, 33, 41), subsampling=sampling, restart_marker_blocks=restarts)
+        whole = saved(picture(rng, 17, 131), subsampling=sampling, restart_marker_blocks=restarts)
         for _ in range(500):
             damaged = bytearray(whole)
             damaged[rng.integers(len(whole))] ^= 1 << int(rng.integers(8))
             with suppress(ValueError, KeyError):
-                is_common = simplejpeg.decode_jpeg_header(data := bytes(damaged))[:3] == (33, 41, "YCbCr")
-                if is_common and (pixels := native(data)) is not None:
-                    assert np.array_equal(pixels, pillow(data))
+                is_common = simplejpeg.decode_jpeg_header(data := bytes(damaged))[:3] == (17, 131, "YCbCr")
+                reduction = int(rng.choice([1, 2, 4]))
+                if is_common and (pixels := native(data, reduction=reduction)) is not None:
+                    assert np.array_equal(pixels, pillow(data, reduction))
                     accepted += 1
     assert 100 < accepted < 900

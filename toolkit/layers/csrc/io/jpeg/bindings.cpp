@@ -15,8 +15,13 @@ bool decode(std::string_view file, int64_t rows, bool reverse, py::array pixels)
   auto* out = static_cast<uint8_t*>(pixels.mutable_data());
   py::gil_scoped_release release;
   const std::unique_ptr<Scan> scan(new Scan);
-  return read_scan(reinterpret_cast<const uint8_t*>(file.data()), file.size(), *scan) && scan->height == height &&
-         scan->width == width && TOOLKIT_SIMD(decode_scan)(*scan, std::min(rows, height), reverse, out);
+  if (!read_scan(reinterpret_cast<const uint8_t*>(file.data()), file.size(), *scan)) return false;
+  for (const int reduction : {1, 2, 4}) {
+    const auto reduced = [&](int64_t length) { return (length + reduction - 1) / reduction; };
+    if (reduced(scan->height) == height && reduced(scan->width) == width)
+      return TOOLKIT_SIMD(decode_scan)(*scan, reduction, reduced(std::min(rows, scan->height)), reverse, out);
+  }
+  return false;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 namespace toolkit::jpeg::TOOLKIT_PATH {
 
@@ -26,34 +27,51 @@ inline __m256i weigh(__m256i pairs, int a, int b) {
   return _mm256_madd_epi16(pairs, _mm256_set1_epi32(int(uint32_t(b) << 16 | uint16_t(a))));
 }
 
-// Eight inverse cosine transforms, of the frequencies (0, 4), (2, 6), (1, 3) and (5, 7), with 13-bit weights.
-// Vector n of the result has positions 2n and 2n + 1: four transforms' of each in each half.
-template <int Shift>
+// Eight inverse cosine transforms, of the frequencies (0, 4), (2, 6), (1, 3) and (5, 7), to `Size` positions.
+// Vector n of the result has positions 2n and 2n + 1, modulo `Size`: four transforms' of each in each half.
+// The weights have 13 bits, and one more for each halving of the size.
+template <int Size, int Shift>
 inline __attribute__((always_inline)) void transform(__m256i (&v)[4]) {
-  const __m256i half = _mm256_set1_epi32(1 << (Shift - 1));
-  const __m256i sum = _mm256_add_epi32(weigh(v[0], 8192, 8192), half);
-  const __m256i difference = _mm256_add_epi32(weigh(v[0], 8192, -8192), half);
-  const __m256i outer = weigh(v[1], 10703, 4433), inner = weigh(v[1], 4433, -10704);
-  const __m256i even[4] = {_mm256_add_epi32(sum, outer), _mm256_add_epi32(difference, inner),
-                           _mm256_sub_epi32(difference, inner), _mm256_sub_epi32(sum, outer)};
-  constexpr int kOdd[4][4] = {{11363, 9633, 6437, 2260},
+  constexpr int kShift = Shift + (Size < 8) + (Size < 4);
+  constexpr int kOdd[7][4] = {// To 8 positions,
+                              {11363, 9633, 6437, 2260},
                               {9633, -2259, -11362, -6436},
                               {6437, -11362, 2261, 9633},
-                              {2260, -6436, 9633, -11363}};
-  __m256i out[8];
-#pragma GCC unroll 4
-  for (int n = 0; n < 4; ++n) {
-    const __m256i odd = _mm256_add_epi32(weigh(v[2], kOdd[n][0], kOdd[n][1]), weigh(v[3], kOdd[n][2], kOdd[n][3]));
-    out[n] = _mm256_srai_epi32(_mm256_add_epi32(even[n], odd), Shift);
-    out[7 - n] = _mm256_srai_epi32(_mm256_sub_epi32(even[n], odd), Shift);
+                              {2260, -6436, 9633, -11363},
+                              // to 4,
+                              {20995, 7373, -4926, -4176},
+                              {8697, -17799, 11893, -1730},
+                              // and to 2.
+                              {29692, -10426, 6967, -5906}};
+  __m256i even[4], out[Size];
+  const __m256i half = _mm256_set1_epi32(1 << (kShift - 1));
+  const auto both_ways = [&](int n, __m256i low, __m256i high) {
+    even[n] = _mm256_add_epi32(_mm256_add_epi32(low, half), high);
+    even[Size / 2 - 1 - n] = _mm256_sub_epi32(_mm256_add_epi32(low, half), high);
+  };
+  if constexpr (Size == 8) {
+    both_ways(0, weigh(v[0], 8192, 8192), weigh(v[1], 10703, 4433));
+    both_ways(1, weigh(v[0], 8192, -8192), weigh(v[1], 4433, -10704));
+  } else if constexpr (Size == 4) {
+    both_ways(0, weigh(v[0], 16384, 0), weigh(v[1], 15137, -6270));
+  } else {
+    even[0] = _mm256_sub_epi32(half, weigh(v[0], -32768, 0));
   }
-  for (int n = 0; n < 4; ++n) v[n] = _mm256_packs_epi32(out[2 * n], out[2 * n + 1]);
+#pragma GCC unroll 4
+  for (int n = 0; n < Size / 2; ++n) {
+    const int* weights = kOdd[8 - Size + n];
+    const __m256i odd = _mm256_add_epi32(weigh(v[2], weights[0], weights[1]), weigh(v[3], weights[2], weights[3]));
+    out[n] = _mm256_srai_epi32(_mm256_add_epi32(even[n], odd), kShift);
+    out[Size - 1 - n] = _mm256_srai_epi32(_mm256_sub_epi32(even[n], odd), kShift);
+  }
+  for (int n = 0; n < 4; ++n) v[n] = _mm256_packs_epi32(out[2 * n % Size], out[2 * n % Size + 1]);
 }
 
 // No image has values this large, and libjpeg's own versions disagree about them.
 inline bool is_plausible(__m256i magnitudes) { return _mm256_testz_si256(magnitudes, _mm256_set1_epi16(-8192)); }
 
-// Writes the 8 x 8 samples of `block`, and clears it. `magnitudes` collects the bits for `is_plausible`.
+// Writes the Size x Size samples of `block`, and clears it. `magnitudes` collects the bits for `is_plausible`.
+template <int Size>
 inline __attribute__((always_inline)) void draw_block(Block& block, const Block& steps, uint8_t* out,
                                                       int64_t stride, __m256i& magnitudes) {
   __m256i v[4];
@@ -62,7 +80,7 @@ inline __attribute__((always_inline)) void draw_block(Block& block, const Block&
     _mm256_store_si256(reinterpret_cast<__m256i*>(block.values) + n, _mm256_setzero_si256());
     magnitudes |= _mm256_abs_epi16(v[n]);
   }
-  transform<11>(v);
+  transform<Size, 11>(v);
   for (int n = 0; n < 4; ++n) magnitudes |= _mm256_abs_epi16(v[n]);
 
   // Turn the block, so that each vector holds one pair of its columns.
@@ -74,21 +92,19 @@ inline __attribute__((always_inline)) void draw_block(Block& block, const Block&
     v[n] = _mm256_permute2x128_si256(top[n], bottom[n], 0x20);
     v[n + 2] = _mm256_permute2x128_si256(top[n], bottom[n], 0x31);
   }
-  transform<18>(v);
+  transform<Size, 18>(v);
 
   const auto by_rows = [](__m256i a, __m256i b) {
     const __m128i turn = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     return _mm256_shuffle_epi8(_mm256_packs_epi16(a, b) ^ _mm256_set1_epi8(-128), _mm256_broadcastsi128_si256(turn));
   };
-  const auto store_two = [&](int row, __m128i samples) {
-    _mm_storel_pi(reinterpret_cast<__m64*>(out + row * stride), __m128(samples));
-    _mm_storeh_pi(reinterpret_cast<__m64*>(out + (row + 1) * stride), __m128(samples));
-  };
   const __m256i left = by_rows(v[0], v[1]), right = by_rows(v[2], v[3]);
-  const __m256i rows[2] = {_mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right)};
-  for (int n = 0; n < 2; ++n) {
-    store_two(2 * n, _mm256_castsi256_si128(rows[n]));
-    store_two(2 * n + 4, _mm256_extracti128_si256(rows[n], 1));
+  typedef uint64_t Rows __attribute__((vector_size(32)));
+  const Rows rows[2] = {Rows(_mm256_unpacklo_epi32(left, right)), Rows(_mm256_unpackhi_epi32(left, right))};
+#pragma GCC unroll 8
+  for (int y = 0; y < Size; ++y) {
+    const uint64_t samples = rows[y / 2 % 2][y / 4 * 2 + y % 2];
+    std::memcpy(out + y * stride, &samples, Size);
   }
 }
 

@@ -11,7 +11,7 @@ namespace toolkit::jpeg::TOOLKIT_PATH {
 
 #ifndef __AVX2__
 
-bool decode_scan(const Scan&, int64_t, bool, uint8_t*) { return false; }
+bool decode_scan(const Scan&, int, int64_t, bool, uint8_t*) { return false; }
 
 #else
 
@@ -86,21 +86,35 @@ inline __attribute__((always_inline)) bool read_block(BitReader& reader, const C
   return position - 64 >= kEndOfBlock - 64;
 }
 
-// The samples of one component in the last two rows of units.
+// The samples of one component in the last two rows of units. A block has `size` of them a side.
 struct Plane {
-  int64_t stride, rows;
+  int across, down, size;
+  int64_t stride;
   std::vector<uint8_t> samples;
 
-  Plane(const Scan& scan, int across, int down)
-      : stride(scan.units_across() * across * 8), rows(down * 16), samples(stride * rows) {}
-  uint8_t* row(int64_t y) { return samples.data() + (y & (rows - 1)) * stride; }
+  Plane(const Scan& scan, int across, int down, int size)
+      : across(across), down(down), size(size), stride(scan.units_across() * across * size),
+        samples(stride * 2 * down * size) {}
+  uint8_t* row(int64_t y) { return samples.data() + (y & (2 * down * size - 1)) * stride; }
 };
+
+// Draws every `step`-th block from `first` on, `count` in all, each `pitch` bytes further in `out`.
+template <int Size>
+bool draw_blocks(Block* first, int64_t count, int64_t step, const Block& steps, uint8_t* out, int64_t pitch,
+                 int64_t stride) {
+  __m256i magnitudes = _mm256_setzero_si256();
+  for (int64_t n = 0; n < count; ++n) draw_block<Size>(first[n * step], steps, out + n * pitch, stride, magnitudes);
+  return is_plausible(magnitudes);
+}
 
 class Decoder {
  public:
-  explicit Decoder(const Scan& scan)
+  // In a reduced 4:2:0 image, Cb and Cr are reduced half as far and need no doubling.
+  Decoder(const Scan& scan, int reduction)
       : scan_(scan),
-        planes_{{scan, scan.across, scan.down}, {scan, 1, 1}, {scan, 1, 1}},
+        width_((scan.width + reduction - 1) / reduction),
+        chroma_size_(std::min(8, 8 / reduction * scan.down)),
+        planes_{{scan, scan.across, scan.down, 8 / reduction}, {scan, 1, 1, chroma_size_}, {scan, 1, 1, chroma_size_}},
         reader_(scan.stream.data()),
         units_left_(scan.part_units),
         blocks_(scan.units_across() * (scan.across * scan.down + 2)),
@@ -129,40 +143,47 @@ class Decoder {
 
   // The samples of those coefficients, as row `number` of units.
   bool draw_units(int64_t number) {
-    __m256i magnitudes = _mm256_setzero_si256();
     const int64_t units = scan_.units_across(), unit_blocks = scan_.across * scan_.down + 2;
     Block* first = blocks_.data();
     for (int c = 0; c < 3; ++c) {
-      const int across = c ? 1 : scan_.across, down = c ? 1 : scan_.down;
-      const int64_t stride = planes_[c].stride;
-      for (int n = 0; n < across * down; ++n, ++first) {
-        uint8_t* out = planes_[c].row((number * down + n / across) * 8) + n % across * 8;
-        for (int64_t unit = 0; unit < units; ++unit)
-          draw_block(first[unit * unit_blocks], steps_[c], out + unit * across * 8, stride, magnitudes);
+      Plane& plane = planes_[c];
+      const int size = plane.size, across = plane.across;
+      const auto draw = size == 8 ? draw_blocks<8> : size == 4 ? draw_blocks<4> : draw_blocks<2>;
+      for (int n = 0; n < across * plane.down; ++n, ++first) {
+        uint8_t* out = plane.row((number * plane.down + n / across) * size) + n % across * size;
+        if (!draw(first, units, unit_blocks, steps_[c], out, across * size, plane.stride)) return false;
       }
     }
-    return is_plausible(magnitudes);
+    return true;
+  }
+
+  // How many rows can be written after `count` rows of units. Doubling rows needs the unit below.
+  int64_t rows_after(int64_t count) const {
+    const int64_t unit_rows = planes_[0].down * planes_[0].size;
+    return count * unit_rows - (chroma_size_ < unit_rows && count < scan_.units_down());
   }
 
   void write_row(int64_t y, bool reverse, uint8_t* out) {
     const auto convert = reverse ? convert_row<true> : convert_row<false>;
-    convert(planes_[0].row(y), chroma_row(1, y), chroma_row(2, y), scan_.width, out);
+    convert(planes_[0].row(y), chroma_row(1, y), chroma_row(2, y), width_, out);
   }
 
  private:
   // Cb or Cr for each pixel of row `y`.
   const uint8_t* chroma_row(int c, int64_t y) {
     Plane& plane = planes_[c];
-    if (scan_.across == 1) return plane.row(y);
+    if (plane.stride == planes_[0].stride) return plane.row(y);
     const bool halved = scan_.down == 2;
     const int64_t near = y / scan_.down;
     const int64_t far = halved ? std::clamp<int64_t>(near + (y % 2 ? 1 : -1), 0, (scan_.height - 1) / 2) : near;
     uint16_t *pairs = doubled_.data() + (c - 1) * plane.stride, *sums = doubled_.data() + 2 * plane.stride;
-    double_row(plane.row(near), plane.row(far), (scan_.width + 1) / 2, halved, sums, pairs);
+    double_row(plane.row(near), plane.row(far), (width_ + 1) / 2, halved, sums, pairs);
     return reinterpret_cast<const uint8_t*>(pairs);
   }
 
   const Scan& scan_;
+  int64_t width_;
+  int chroma_size_;
   Block steps_[3];
   Plane planes_[3];
   BitReader reader_;
@@ -174,14 +195,14 @@ class Decoder {
 
 }  // namespace
 
-bool decode_scan(const Scan& scan, int64_t rows, bool reverse, uint8_t* pixels) {
-  if (scan.width < kLeastWidth) return false;
-  Decoder decoder(scan);
+bool decode_scan(const Scan& scan, int reduction, int64_t rows, bool reverse, uint8_t* pixels) {
+  const int64_t width = (scan.width + reduction - 1) / reduction;
+  if (width < kLeastWidth) return false;
+  Decoder decoder(scan, reduction);
   for (int64_t number = 0, y = 0; y < rows; ++number) {
     if (!decoder.read_units() || !decoder.draw_units(number)) return false;
-    // With halved rows of colour, a unit's last row needs the unit below.
-    const int64_t ready = number + 1 == scan.units_down() ? rows : (number + 1) * 8 * scan.down - (scan.down - 1);
-    for (; y < std::min(ready, rows); ++y) decoder.write_row(y, reverse, pixels + y * 3 * scan.width);
+    for (; y < std::min(decoder.rows_after(number + 1), rows); ++y)
+      decoder.write_row(y, reverse, pixels + y * 3 * width);
   }
   return true;
 }

@@ -58,7 +58,8 @@ struct Scan {
 bool read_scan(const uint8_t* file, int64_t size, Scan& scan);
 
 TOOLKIT_SIMD_DECLARE(
-    // Writes the first `rows` of the image as RGB, or as BGR if `reverse`. False if the library has to.
-    bool decode_scan(const Scan& scan, int64_t rows, bool reverse, uint8_t* pixels);)
+    // Writes the first `rows` of the image, at a `reduction` of 1, 2 or 4, as RGB or, if `reverse`, as BGR.
+    // False if the library has to.
+    bool decode_scan(const Scan& scan, int reduction, int64_t rows, bool reverse, uint8_t* pixels);)
 
 }  // namespace toolkit::jpeg
