@@ -6,6 +6,7 @@ That Python's own packages are used as they are, and never changed.
 import argparse
 import importlib.util
 import platform
+import shutil
 import site
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def install() -> None:
     [packages] = FOLDER.glob("lib/*/site-packages")
     (packages / "inherited.pth").write_text("\n".join(lines), encoding="utf-8")
     offline = ["--no-index", "--find-links", str(WHEELS)] if WHEELS.is_dir() else []
+    if offline:
+        print(f"Installing only from {WHEELS}. If it lacks a package, run `make gpu-wheels` again.")
     pip(PYTHON, "install", *offline, *requirements())
 
 
@@ -55,6 +58,7 @@ def download(version: str, machine: str) -> None:
         # Some pure Python packages come only as source, which pip cannot fetch for another machine.
         pip(sys.executable, "wheel", "--quiet", "--wheel-dir", built, *requirements())
         wanted = ["--only-binary=:all:", "--find-links", built, *target, *requirements()]
+        shutil.rmtree(WHEELS, ignore_errors=True)
         pip(sys.executable, "download", "--quiet", "--dest", WHEELS, *wanted)
     print(f"{WHEELS} holds {sum(file.stat().st_size for file in WHEELS.iterdir()) >> 20} MB of wheels.")
 

@@ -1,12 +1,15 @@
 """Pinned batches, and workers that are forked from a process which is using its device."""
 
+import gc
 import itertools
+import os
+import weakref
 
 import pytest
 import torch
 
 from tests.data.loading.support import endless_loader, take
-from toolkit.data import DatasetCatalog, DatasetMapper, build_detection_train_loader
+from toolkit.data import DatasetCatalog, DatasetMapper, Loader, MapDataset, build_detection_train_loader
 from toolkit.data import transforms as T
 from toolkit.utils.devices import move_to
 from toolkit.utils.seeding import get_rng_state, separate_rng, set_rng_state
@@ -45,6 +48,23 @@ def test_a_pinning_loader_resumes_at_the_batch_after_the_last_that_was_used(devi
     begun = take(first, 3)
     second.load_state_dict(first.state_dict())
     assert begun + take(second, 4) == take(endless_loader(), 7)
+
+
+def test_a_worker_frees_none_of_its_parents_garbage(device, monkeypatch):
+    def fork_beside_garbage(fork=os.fork):
+        cycle = [torch.ones(9, pin_memory=device != "cpu")]
+        cycle.append(cycle)
+        cycle[0].to(device, non_blocking=True)
+        garbage.append(weakref.ref(cycle[0]))
+        del cycle
+        if not (child := fork()):
+            gc.set_threshold(1)
+        return child
+
+    garbage = []
+    monkeypatch.setattr(os, "fork", fork_beside_garbage)
+    dataset = MapDataset([0], lambda _: garbage[0]() is not None)
+    assert [*Loader(dataset, num_workers=1, multiprocessing_context="fork")] == [[True]]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

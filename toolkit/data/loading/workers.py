@@ -66,8 +66,10 @@ def _serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    # The collector would write to each inherited object, and so copy the parent's pages.
+    # The collector would write to each inherited object, and so copy the parent's pages. Freeing a pinned
+    # tensor among them would call CUDA, which ends a forked process. So it has been paused until here.
     gc.freeze()
+    gc.enable()
     keep_freed_memory()
     torch.set_num_threads(1)
     job, init_fn, seed = parcel.value
@@ -102,7 +104,7 @@ class _Worker:
         self.pending: deque[Task] = deque()
         arguments = parcel, number, count, theirs, self._tasks, results
         self.process = context.Process(target=_serve, args=arguments, name=f"loader-{number}", daemon=True)
-        with theirs:
+        with theirs, collector_paused():
             self.process.start()
 
     def send(self, task: Task | None) -> None:
