@@ -75,8 +75,8 @@ def report(kind: str, count: int, compared: bool) -> Result:
         note = f"{count:,} images" + ", hotcoco resamples 10 times and we 1,000" * (compared and count <= 500)
         result = race([*TOOLKIT, "report", truth, found, *options, "-o", f"{folder}/a.html"], note, **peers)
     if count > 500:
-        # 10 s for up to 5,000 images, and in proportion beyond.
-        result.peers["the limit"] = Timing(10 * max(count / 5000, 1))
+        # For up to 5,000 images, and in proportion beyond.
+        result.peers["the limit"] = Timing((10 if kind == "lvis" else 3) * max(count / 5000, 1))
     return result
 
 

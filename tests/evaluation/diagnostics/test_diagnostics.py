@@ -171,9 +171,9 @@ def test_a_resample_scores_as_a_dataset_of_copies_does(protocol):
     dataset, results = make_scenes(0, images=10)
     dataset, results = federate(dataset, 0) if protocol == "lvis" else dataset, only(results, "bbox")
     options = {"max_dets": 4} if protocol in ("coco", "lvis") else {}
-    copies = np.random.default_rng(0).integers(0, 4, (3, 10), np.int32)
+    copies = np.random.default_rng(0).integers(0, 4, (70, 10), np.int32)
     ours = resampled_ap(evaluate_detections(dataset, results, protocol=protocol, **options), copies)
-    for draw, ap in zip(copies, ours, strict=True):
+    for draw, ap in zip(copies[::23], ours[::23], strict=True):
         count = {image["id"]: n for image, n in zip(dataset["images"], draw, strict=True)}
 
         def repeat(rows, key, count=count):

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from toolkit.evaluation.detection.matching import Records, Scorer
 from toolkit.evaluation.detection.summary import Summary
 from toolkit.evaluation.diagnostics.bootstrap import Comparison, paired_bootstrap
 from toolkit.evaluation.diagnostics.mistakes import list_changes, list_mistakes
-from toolkit.evaluation.diagnostics.tide import BACKGROUND_IOU, ErrorBreakdown, break_down_errors
+from toolkit.evaluation.diagnostics.tide import BACKGROUND_IOU, ErrorBreakdown, break_down_errors, classify
 from toolkit.evaluation.text import format_threshold
 from toolkit.utils.errors import InputError, unknown_name
 
@@ -87,6 +88,7 @@ class EvaluationResult(Summary):
         super().__init__(scorer, records, image_ids)
         self.predictions = predictions
         self._outcomes: dict[int, list[np.ndarray]] = {}
+        self._errors: dict[float, tuple[np.ndarray, np.ndarray]] = {}
 
     def subset(self, image_ids: Iterable[Any]) -> "EvaluationResult":
         """The result on some images of the ground truth, without matching again."""
@@ -108,14 +110,13 @@ class EvaluationResult(Summary):
         """The curve of one class, by name or by its index in `class_names`, or of all classes pooled."""
         hit, false_alarm = self._outcome(iou)
         if name is None:
-            rows, objects = np.flatnonzero(hit | false_alarm), self.objects[:, 0].sum()
-            rows = rows[np.argsort(-self.records.scores[rows])]
+            rows, objects = self._by_score, self.objects[:, 0].sum()
         else:
             if isinstance(name, str) and name not in self.class_names:
                 raise unknown_name("class", name, self.class_names)
             k = range(len(self.class_names))[self.class_names.index(name) if isinstance(name, str) else name]
             rows, objects = self.ranking[k], self.objects[k, 0]
-            rows = rows[hit[rows] | false_alarm[rows]]
+        rows = rows[hit[rows] | false_alarm[rows]]
         scores = self.records.scores[rows]
         # No threshold separates equal scores, so they make one point.
         ends = np.flatnonzero(np.diff(scores, append=-np.inf))
@@ -244,13 +245,23 @@ class EvaluationResult(Summary):
 
     def errors(self, background_iou: float = BACKGROUND_IOU) -> ErrorBreakdown:
         """TIDE's breakdown at the first IoU threshold: what fixing each kind of error would gain."""
-        return break_down_errors(self, self.kept_predictions(), background_iou)
+        return break_down_errors(self, *self.nearest_errors(background_iou))
+
+    def nearest_errors(self, background_iou: float = BACKGROUND_IOU) -> tuple[np.ndarray, np.ndarray]:
+        """What `tide.classify` gives. It is kept for the next call, so do not change it."""
+        if background_iou not in self._errors:
+            self._errors[background_iou] = classify(self, self.kept_predictions(), background_iou)
+        return self._errors[background_iou]
 
     def compare(
         self, other: "EvaluationResult", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
     ) -> Comparison:
         """This AP minus that of `other`, with a paired bootstrap interval over images."""
         return paired_bootstrap(self, other, resamples, confidence, seed)
+
+    @cached_property
+    def _by_score(self) -> np.ndarray:
+        return np.argsort(-self.records.scores)
 
     def _outcome(self, iou: float, score_threshold: float = -math.inf) -> list[np.ndarray]:
         """(P,) bool hits and false alarms among the predictions that AP counts."""

@@ -6,29 +6,32 @@ import numpy as np
 
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.matching import Scorer
-from toolkit.evaluation.diagnostics.tide import BACKGROUND_IOU, KINDS, classify, place_in_group
+from toolkit.evaluation.diagnostics.tide import KINDS, best_of_each, place_in_group
 from toolkit.utils.errors import InputError
 
 if TYPE_CHECKING:
     from toolkit.evaluation.detection.result import EvaluationResult
 
+_NAMES = (*KINDS, "Low")
+_CLS, _LOC, _BKG, _MISS, _LOW = map(_NAMES.index, ("Cls", "Loc", "Bkg", "Miss", "Low"))
+
 
 def list_mistakes(result: "EvaluationResult", threshold: float) -> dict[str, np.ndarray]:
     """See `EvaluationResult.mistakes`."""
     predictions, matches = result.kept_predictions(), result.matches(threshold)
-    kinds, targets = _errors(result)
-    attempts = _attempts(result, kinds, targets)
+    kinds, targets = (column.copy() for column in result.nearest_errors())
+    attempts = _attempts(result)
     # The last entry is what an attempt of -1 finds.
-    attempt_kinds = np.append(np.where(result.matches().hit, "Low", kinds), "Miss")[attempts]
+    attempt_kinds = np.append(np.where(result.matches().hit, _LOW, kinds), _MISS)[attempts]
 
     said, true = result.pairs(threshold, result.protocol.iou_thresholds[0])
     is_swap = (true >= 0) & np.append(matches.false_alarm, False)[said]
     swaps = said[is_swap]
-    kinds[swaps], targets[swaps] = "Cls", true[is_swap]
+    kinds[swaps], targets[swaps] = _CLS, true[is_swap]
 
     alarms = np.flatnonzero(matches.false_alarm)
     unexplained = matches.missed.copy()
-    unexplained[targets[alarms[np.isin(kinds[alarms], ("Cls", "Loc"))]]] = False
+    unexplained[targets[alarms[np.isin(kinds[alarms], (_CLS, _LOC))]]] = False
     misses = np.flatnonzero(unexplained)
 
     kind = np.concatenate([kinds[alarms], attempt_kinds[misses]])
@@ -38,12 +41,12 @@ def list_mistakes(result: "EvaluationResult", threshold: float) -> dict[str, np.
     hit_scores = result.records.scores[matches.hit]
     confident = is_alarm & (scores >= (np.quantile(hit_scores, 0.25) if len(hit_scores) else np.inf))
     return {
-        "kind": kind,
+        "kind": np.array(_NAMES)[kind],
         "prediction": rows,
         "object": objects,
         "similarity": _similarities(result.scorer, predictions, rows, objects),
         "confused": confused,
-        "suspect": confident & (confused | (kind == "Bkg")),
+        "suspect": confident & (confused | (kind == _BKG)),
     }
 
 
@@ -58,27 +61,20 @@ def list_changes(
     objects = np.flatnonzero(ours.missed != theirs.missed)
     columns = {"kind": np.where(ours.missed[objects], "Lost", "Gained"), "object": objects}
     for prefix, side in (("", result), ("other_", other)):
-        rows = _attempts(side, *_errors(side))[objects]
+        rows = _attempts(side)[objects]
         columns[f"{prefix}prediction"] = rows
         columns[f"{prefix}similarity"] = _similarities(side.scorer, side.kept_predictions(), rows, objects)
     return columns
 
 
-def _errors(result: "EvaluationResult") -> tuple[np.ndarray, np.ndarray]:
-    """The (P,) name of the error that each prediction is if it is no hit, and its object or -1."""
-    kinds, targets = classify(result, result.kept_predictions(), BACKGROUND_IOU)
-    return np.array(KINDS)[kinds], np.where(kinds == KINDS.index("Bkg"), -1, targets)
-
-
-def _attempts(result: "EvaluationResult", kinds: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _attempts(result: "EvaluationResult") -> np.ndarray:
     """(N,) each object's hit at any score, else its best "Cls" or "Loc" error, else -1."""
-    matches = result.matches()
+    matches, (kinds, targets) = result.matches(), result.nearest_errors()
     wrong = matches.false_alarm if result.protocol.federated else result.scored & ~matches.hit
-    near = np.flatnonzero(wrong & np.isin(kinds, ("Cls", "Loc")))
-    near = near[np.argsort(-result.records.scores[near], kind="stable")]
-    objects, first = np.unique(targets[near], return_index=True)
+    near = np.flatnonzero(wrong & ((kinds == _CLS) | (kinds == _LOC)))
+    near = best_of_each(near, targets, result.records.scores)
     attempts = np.full(len(matches.missed), -1)
-    attempts[objects] = near[first]
+    attempts[targets[near]] = near
     attempts[matches.partner[matches.hit]] = np.flatnonzero(matches.hit)
     return attempts
 

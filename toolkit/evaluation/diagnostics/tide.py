@@ -35,24 +35,22 @@ class ErrorBreakdown(NamedTuple):
     kinds: np.ndarray
 
 
-def break_down_errors(summary: Summary, predictions: Annotations, background_iou: float) -> ErrorBreakdown:
-    """Sort the predictions that are not hits at the first threshold by their error, and try each fix."""
+def break_down_errors(summary: Summary, kinds: np.ndarray, target: np.ndarray) -> ErrorBreakdown:
+    """Try each fix on the predictions that are not hits at the first threshold, given `classify`'s result."""
     scorer, records = summary.scorer, summary.records
     counted = _best_of_each_image(summary)
     hit, false_alarm = (bits & counted for bits in records.outcome(0))
     unfound = summary.counted()
     unfound[records.partner[hit]] = False
 
-    kinds, target = classify(summary, predictions, background_iou)
+    kinds = kinds.copy()
     # Under federated rules, nothing is known of a prediction that is not judged.
     kinds[~false_alarm if summary.protocol.federated else hit | ~counted] = -1
     aiming = np.flatnonzero((kinds == _CLS) | (kinds == _LOC))
     missed = unfound.copy()
     missed[target[aiming]] = False
     # Of the predictions that nearly found one missed object, only the best can be fixed into a hit.
-    aiming = aiming[unfound[target[aiming]]]
-    aiming = aiming[np.argsort(-records.scores[aiming], kind="stable")]
-    fixable = aiming[place_in_group(target[aiming]) == 0]
+    fixable = best_of_each(aiming[unfound[target[aiming]]], target, records.scores)
 
     # Each of _LANES is a lane of new records. A fixed prediction is a further record, of its object's class.
     def lanes(*names: str) -> int:
@@ -102,14 +100,14 @@ def _best_of_each_image(summary: Summary) -> np.ndarray:
 def classify(
     summary: Summary, predictions: Annotations, background_iou: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The (P,) error that each prediction is if it is not a hit, and the annotation that it nearly found."""
+    """The (P,) error that each prediction is if it is not a hit, and the object that it nearly found or -1."""
     scorer, threshold = summary.scorer, summary.protocol.iou_thresholds[0]
     (own, other), (own_object, other_object) = scorer.nearest(predictions, background_iou, summary.counted())
     is_loc = (own >= background_iou) & (own <= threshold)
     # The first that holds decides.
     tests = {_LOC: is_loc, _CLS: other >= threshold, _DUPE: own > threshold, _BKG: other <= background_iou}
     kinds = np.select([*tests.values()], np.array([*tests], np.int8), np.int8(_BOTH))
-    return kinds, np.select([is_loc | (kinds == _DUPE)], [own_object], other_object)
+    return kinds, np.select([is_loc | (kinds == _DUPE), kinds == _BKG], [own_object, -1], other_object)
 
 
 def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[float]:
@@ -129,6 +127,15 @@ def _mean_aps(scorer: Scorer, records: Records, objects: np.ndarray) -> list[flo
     # That fix only moves the false alarms behind the hits, so no class leaves the mean.
     included[:, _LANES.index("FalsePos")] = included[:, -1]
     return (100 * per_class.sum(axis=0) / np.maximum(included.sum(axis=0), 1)).tolist()
+
+
+def best_of_each(rows: np.ndarray, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Of the `rows` that have one target, the first with the highest score. The best come first."""
+    highest = np.full(targets.max(initial=0) + 1, -np.inf)
+    np.maximum.at(highest, targets[rows], scores[rows])
+    rows = rows[scores[rows] == highest[targets[rows]]]
+    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    return rows[place_in_group(targets[rows]) == 0]
 
 
 def place_in_group(groups: np.ndarray) -> np.ndarray:

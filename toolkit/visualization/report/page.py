@@ -1,7 +1,6 @@
 """Score the predictions and fill in the page's template, which escapes every name."""
 
 import base64
-import gzip
 import logging
 import math
 import os
@@ -9,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import deflate
 import jinja2
 import numpy as np
 
@@ -116,7 +116,7 @@ def write_report(
     }
     size = int(max_mb * 1e6)
     sheet = b"" if csv is None and len(findings) * _ROW_BYTES > size / 3 else findings.csv(values["measure"])
-    packed = base64.b64encode(gzip.compress(sheet, 3, mtime=0)).decode() if sheet else ""
+    packed = base64.b64encode(deflate.gzip_compress(sheet, 3)).decode() if sheet else ""
     values["sheet"] = packed if len(packed) <= size / 3 else ""
     album = Album(table, result.protocol.iou_type, (images or table.image_root) if worst else None)
     page = _page(values, findings, album, size)

@@ -10,6 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from toolkit import _C
 from toolkit.annotations.frames import settle_frame
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.evaluation.text import format_threshold
@@ -146,10 +147,10 @@ class Album:
 
 
 def _encode(pixels: np.ndarray, longest: int) -> str:
-    if max(pixels.shape[:2]) > longest:
-        image = Image.fromarray(pixels)
-        image.thumbnail((longest, longest), Image.Resampling.BILINEAR)
-        pixels = np.asarray(image)
+    if (scale := longest / max(pixels.shape[:2])) < 1:
+        height, width = (max(round(side * scale), 1) for side in pixels.shape[:2])
+        source, pixels = pixels, np.empty((height, width, 3), np.uint8)
+        _C.image.resample(source, pixels, height, width, 0, 0, False, Image.Resampling.BILINEAR, 1)
     jpeg = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=75, colorsubsampling="420")
     return base64.b64encode(jpeg).decode()
 

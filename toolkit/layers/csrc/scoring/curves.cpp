@@ -19,84 +19,6 @@ std::vector<int64_t> largest_first(const int64_t* offsets, int64_t classes) {
   return order;
 }
 
-// One class's ranked records, arranged so that weighting them costs little. Most are false alarms at every
-// threshold, and only need adding up; the others are the steps of the curves.
-class WeightedCurves {
- public:
-  WeightedCurves(const Records& records, const int32_t* rows, int64_t count, int64_t thresholds) : steps_(thresholds) {
-    const auto bit = [&](const uint64_t* bits, int64_t row, int64_t lane) {
-      return int32_t(bits[row * records.words + lane / 64] >> lane % 64 & 1);
-    };
-    for (int64_t i = 0; i < count; ++i) {
-      const int32_t row = rows[i], image = records.image[row];
-      int64_t false_in = 0;
-      for (int64_t t = 0; t < thresholds; ++t) false_in += bit(records.false_alarms, row, t);
-      if (false_in == thresholds) {
-        always_false_.push_back(image);
-        continue;
-      }
-      for (int64_t t = 0; t < thresholds; ++t)
-        if (const int32_t hit = bit(records.hits, row, t); hit || bit(records.false_alarms, row, t))
-          steps_[t].push_back({image, int32_t(always_false_.size()), hit});
-    }
-    // What follows the last hit changes no precision.
-    size_t needed = 0;
-    for (auto& steps : steps_) {
-      while (!steps.empty() && !steps.back().hit) steps.pop_back();
-      if (!steps.empty()) needed = std::max<size_t>(needed, steps.back().always_false_before);
-    }
-    always_false_.resize(needed);
-    false_total_.resize(needed + 1);
-    points_.resize(count + 1);
-  }
-
-  double average_precision(const uint8_t* copies, int64_t objects, const std::vector<double>& recalls) {
-    int64_t running = 0;
-    for (size_t i = 0; i < always_false_.size(); ++i) false_total_[i + 1] = running += copies[always_false_[i]];
-    needed_.clear();
-    for (const double recall : recalls) needed_.push_back(hits_for_recall(recall, objects));
-
-    double total = 0;
-    for (const auto& steps : steps_) {
-      int64_t hits = 0, judged = 0, last = 0;
-      for (const Step& step : steps) {
-        const int32_t weight = copies[step.image];
-        hits += weight * step.hit, judged += weight;
-        points_[last + 1] = {hits, judged + false_total_[step.always_false_before]};
-        last += step.hit & (weight > 0);
-      }
-      // Walking back from the last hit, `best` is the highest precision at this recall or beyond.
-      double best = 0;
-      const auto step_back = [&] {
-        best = std::max(best, double(points_[last].hits) / double(points_[last].judged));
-        --last;
-        return points_[last + 1].hits - points_[last].hits;
-      };
-      for (size_t r = needed_.size(); r-- > 0;) {
-        while (last > 0 && points_[last].hits >= needed_[r]) step_back();
-        total += best;
-      }
-      while (recalls.empty() && last > 0) {
-        const int64_t gained = step_back();
-        total += best * double(gained);
-      }
-    }
-    return total / double(steps_.size()) / double(recalls.empty() ? objects : int64_t(recalls.size()));
-  }
-
- private:
-  struct Step {
-    int32_t image, always_false_before, hit;
-  };
-  struct Point {
-    int64_t hits, judged;
-  };
-  std::vector<int32_t> always_false_;  // their images
-  std::vector<std::vector<Step>> steps_;
-  std::vector<int64_t> false_total_, needed_;
-  std::vector<Point> points_;
-};
-
 }  // namespace
 
 int64_t hits_for_recall(double recall, int64_t objects) {
@@ -153,17 +75,18 @@ void accumulate(const Records& records, const Ranking& ranking, const int64_t* o
 void resample(const Records& records, const Ranking& ranking, const Ranking& object_images, const Grid& grid,
               const Resamples& resamples, double* out, int threads) {
   const std::vector<int64_t> order = largest_first(ranking.offsets, ranking.classes);
-  const int64_t share = (resamples.count + threads - 1) / threads;
+  const int64_t blocks = (resamples.count + kDraws - 1) / kDraws, images = resamples.images;
+  std::vector<uint8_t> copies(blocks * images * kDraws);
+  for (int64_t draw = 0; draw < resamples.count; ++draw)
+    for (int64_t i = 0; i < images; ++i)
+      copies[(draw / kDraws * images + i) * kDraws + byte_of_draw(draw % kDraws)] = resamples.copies[draw * images + i];
+
+  const int64_t share = (blocks + threads - 1) / threads * kDraws;
   parallel_tasks(ranking.classes * threads, threads, [&](int64_t task, int) {
-    const int64_t k = order[task / threads], first = task % threads * share, begin = ranking.offsets[k];
-    WeightedCurves curves(records, ranking.rows + begin, ranking.offsets[k + 1] - begin, grid.thresholds);
-    for (int64_t draw = first; draw < std::min(first + share, resamples.count); ++draw) {
-      const uint8_t* copies = resamples.copies + draw * resamples.images;
-      int64_t objects = 0;
-      for (int64_t i = object_images.offsets[k]; i < object_images.offsets[k + 1]; ++i)
-        objects += copies[object_images.rows[i]];
-      out[draw * ranking.classes + k] = objects ? curves.average_precision(copies, objects, grid.recalls) : -1;
-    }
+    const int64_t k = order[task / threads], first = task % threads * share;
+    if (first >= resamples.count) return;
+    const Resamples some{std::min(share, resamples.count - first), images, copies.data() + first * images};
+    TOOLKIT_SIMD(resample_class)(records, ranking, object_images, grid, some, out + first * ranking.classes, k);
   });
 }
 

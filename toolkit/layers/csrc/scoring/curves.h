@@ -58,4 +58,11 @@ int64_t hits_for_recall(double recall, int64_t objects);
 TOOLKIT_SIMD_DECLARE(void accumulate_class(const Records& records, const int32_t* rows, int64_t count,
                                            const int64_t* objects, const Grid& grid, const Curves& out, int64_t k);)
 
+// `resample` for one class. It scores kDraws draws at once, so its copies are (count / kDraws, images, kDraws).
+// They are in an order in which shifts and masks widen them to integers.
+constexpr int kDraws = 32;
+constexpr int64_t byte_of_draw(int64_t draw) { return draw % (kDraws / 4) * 4 + draw / (kDraws / 4); }
+TOOLKIT_SIMD_DECLARE(void resample_class(const Records& records, const Ranking& ranking, const Ranking& object_images,
+                                         const Grid& grid, const Resamples& resamples, double* out, int64_t k);)
+
 }  // namespace toolkit::scoring
