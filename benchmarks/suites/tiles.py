@@ -4,17 +4,18 @@ Both get the same tiles and the same detections, which are computed once. So the
 model, and the APs differ only by the merging.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import DATASETS, Case, Result, Unavailable, compare
+from benchmarks.harness import CACHE, DATASETS, Case, Result, Unavailable, compare
 
 SHEETS = {"small": 1, "large": 5, "tenfold": 25}
-TILE, LEAST_SCORE = 640, 0.05
+DETR, TILE, LEAST_SCORE = "facebook/detr-resnet-50", 640, 0.05
 
 
 def sheets(count: int) -> tuple[list[np.ndarray], dict[str, Any]]:
@@ -38,32 +39,45 @@ def sheets(count: int) -> tuple[list[np.ndarray], dict[str, Any]]:
     return [*pixels], {"images": images, "annotations": objects, "categories": coco["categories"]}
 
 
-def remembering_detr() -> Any:
-    """A model that runs DETR, at 640 pixels, only on a view that it has not seen."""
-    import torch
-
+@cache
+def detr() -> Any:
     from toolkit.modeling.adapters import HuggingFaceDetector
 
     try:
-        detr = HuggingFaceDetector("facebook/detr-resnet-50", input_format="RGB", score_threshold=LEAST_SCORE)
+        return HuggingFaceDetector(DETR, input_format="RGB", score_threshold=LEAST_SCORE).eval()
     except OSError as error:
-        raise Unavailable("facebook/detr-resnet-50 cannot be loaded") from error
+        raise Unavailable(f"{DETR} cannot be loaded") from error
+
+
+def replaying_detr() -> Any:
+    """A model that runs DETR, at 640 pixels, only on a view whose detections are not in the cache."""
+    import torch
+
+    from toolkit.structures import Boxes, Instances
+
+    @torch.no_grad()
+    def stored(key: bytes, image: torch.Tensor) -> Instances:
+        if not (path := CACHE / "tiles-detr" / f"{hashlib.sha256(key).hexdigest()[:16]}.pt").exists():
+            small = torch.nn.functional.interpolate(image[None].float(), TILE, mode="area")[0]
+            [output] = detr()([{"image": small, "height": image.shape[1], "width": image.shape[2]}])
+            found = output["instances"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.save((found.pred_boxes.tensor, found.scores, found.pred_classes), path)
+        boxes, scores, classes = torch.load(path)
+        return Instances(tuple(image.shape[1:]), pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
+
     seen = {}
 
-    class Remembering(torch.nn.Module):
-        @torch.no_grad()
-        def find(self, image: torch.Tensor) -> Any:
+    class Replaying(torch.nn.Module):
+        def find(self, image: torch.Tensor) -> Instances:
             if (key := image.numpy()[:, ::41, ::41].tobytes()) not in seen:
-                small = torch.nn.functional.interpolate(image[None].float(), TILE, mode="area")[0]
-                [seen[key]] = detr.eval()(
-                    [{"image": small, "height": image.shape[1], "width": image.shape[2]}]
-                )
+                seen[key] = stored(key, image)
             return seen[key]
 
         def forward(self, batch: list[dict[str, Any]]) -> list[Any]:
-            return [self.find(sample["image"]) for sample in batch]
+            return [{"instances": self.find(sample["image"])} for sample in batch]
 
-    return Remembering().eval()
+    return Replaying().eval()
 
 
 def with_sahi(model: Any) -> Any:
@@ -82,7 +96,7 @@ def with_sahi(model: Any) -> Any:
             pass
 
         def perform_inference(self, image: np.ndarray) -> None:
-            self._original_predictions = model.find(torch.from_numpy(image).permute(2, 0, 1))["instances"]
+            self._original_predictions = model.find(torch.from_numpy(image).permute(2, 0, 1))
 
         def _create_object_prediction_list_from_original_predictions(
             self, shift_amount_list: Any = None, full_shape_list: Any = None
@@ -117,7 +131,7 @@ def detr_on_sheets(count: int) -> Result:
     from toolkit.modeling.tiles import TiledDetector
 
     images, truth = sheets(count)
-    model = remembering_detr()
+    model = replaying_detr()
     tiled, sliced = TiledDetector(model, TILE), with_sahi(model)
 
     def ours() -> list[Any]:
