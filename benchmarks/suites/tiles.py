@@ -1,11 +1,13 @@
 """Tiled prediction beside SAHI, with DETR on sheets of four COCO photographs.
 
-Both get the same tiles and the same detections, which are computed once. So the times are those outside the
-model, and the APs differ only by the merging.
+Both get the same tiles and the same detections, which are computed once and cached. So the times are those
+outside the model, from a sheet's pixels to its merged objects, and the APs differ only by the merging.
 """
 
 import hashlib
+import itertools
 import json
+import logging
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
@@ -14,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import CACHE, DATASETS, Case, Result, Unavailable, compare
 
-SHEETS = {"small": 1, "large": 5, "tenfold": 25}
+SHEETS = {"small": 1, "large": 25, "tenfold": 250}
 DETR, TILE, LEAST_SCORE = "facebook/detr-resnet-50", 640, 0.05
 
 
@@ -56,7 +58,9 @@ def replaying_detr() -> Any:
     from toolkit.structures import Boxes, Instances
 
     @torch.no_grad()
-    def stored(key: bytes, image: torch.Tensor) -> Instances:
+    def stored(pixels: Any) -> Instances:
+        image = pixels if torch.is_tensor(pixels) else torch.from_numpy(pixels).permute(2, 0, 1)
+        key = image.numpy()[:, ::41, ::41].tobytes()
         if not (path := CACHE / "tiles-detr" / f"{hashlib.sha256(key).hexdigest()[:16]}.pt").exists():
             small = torch.nn.functional.interpolate(image[None].float(), TILE, mode="area")[0]
             [output] = detr()([{"image": small, "height": image.shape[1], "width": image.shape[2]}])
@@ -66,13 +70,19 @@ def replaying_detr() -> Any:
         boxes, scores, classes = torch.load(path)
         return Instances(tuple(image.shape[1:]), pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
 
-    seen = {}
-
     class Replaying(torch.nn.Module):
-        def find(self, image: torch.Tensor) -> Instances:
-            if (key := image.numpy()[:, ::41, ::41].tobytes()) not in seen:
-                seen[key] = stored(key, image)
-            return seen[key]
+        """After `rewind`, it repeats its answers without a look at the views, which takes no time."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.seen: list[Instances] = []
+
+        def find(self, image: Any) -> Instances:
+            self.seen.append(stored(image))
+            return self.seen[-1]
+
+        def rewind(self) -> None:
+            self.find = partial(next, itertools.cycle(self.seen))
 
         def forward(self, batch: list[dict[str, Any]]) -> list[Any]:
             return [{"instances": self.find(sample["image"])} for sample in batch]
@@ -82,8 +92,6 @@ def replaying_detr() -> Any:
 
 def with_sahi(model: Any) -> Any:
     """A function from a sheet to SAHI's results, with its default merging."""
-    import torch
-
     try:
         from sahi.models.base import DetectionModel
         from sahi.predict import get_sliced_prediction
@@ -96,7 +104,7 @@ def with_sahi(model: Any) -> Any:
             pass
 
         def perform_inference(self, image: np.ndarray) -> None:
-            self._original_predictions = model.find(torch.from_numpy(image).permute(2, 0, 1))
+            self._original_predictions = model.find(image)
 
         def _create_object_prediction_list_from_original_predictions(
             self, shift_amount_list: Any = None, full_shape_list: Any = None
@@ -118,6 +126,7 @@ def with_sahi(model: Any) -> Any:
                 ]
             ]
 
+    logging.getLogger("sahi").setLevel(logging.ERROR)
     wrapped = Wrapped(device="cpu", confidence_threshold=LEAST_SCORE)
     run = partial(get_sliced_prediction, slice_height=TILE, slice_width=TILE, verbose=0)
     return lambda sheet, **options: run(sheet, wrapped, **options).object_prediction_list
@@ -130,9 +139,9 @@ def detr_on_sheets(count: int) -> Result:
     from toolkit.evaluation.coco_evaluation import instances_to_coco_json
     from toolkit.modeling.tiles import TiledDetector
 
-    images, truth = sheets(count)
-    model = replaying_detr()
-    tiled, sliced = TiledDetector(model, TILE), with_sahi(model)
+    images, truth = sheets(min(count, SHEETS["large"]))
+    models = replaying_detr(), replaying_detr()
+    tiled, sliced = TiledDetector(models[0], TILE), with_sahi(models[1])
 
     def ours() -> list[Any]:
         return tiled([{"image": torch.from_numpy(image).permute(2, 0, 1)} for image in images])
@@ -163,6 +172,9 @@ def detr_on_sheets(count: int) -> Result:
     for name, found in results.items():
         result = evaluate_coco(truth, [one for one in found if one["category_id"] in known])
         figures.append(f"{name} {100 * result.stats[0]:.1f}")
+    for model in models:
+        model.rewind()
+    images *= count // len(images)
     return compare(ours, note=f"{count} sheets, outside the model; AP: {', '.join(figures)}", SAHI=sahi)
 
 

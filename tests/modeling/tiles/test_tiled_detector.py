@@ -1,3 +1,6 @@
+import itertools
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +15,7 @@ from toolkit.modeling.tiles import TiledDetector
 from toolkit.modeling.tiles.detector import tile_windows
 from toolkit.modeling.tiles.masks import EncodedMasks, Patch
 from toolkit.modeling.tiles.merging import merge_detections
+from toolkit.structures import RotatedBoxes, pairwise_iou_rotated
 
 
 def scene(seed, shape="rectangle"):
@@ -93,3 +97,53 @@ def test_training_tiles_hold_an_object():
     assert {(crop.w, crop.h, crop.y0) for crop in crops} == {(64, 40, 0)}
     assert {crop.x0 for crop in crops} <= set(range(239, 303))
     assert len({crop.x0 for crop in crops}) > 40
+
+
+class TurnedFinder(Finder):
+    """It reads an object's angle from its brightness, and fits a box at that angle around what it sees."""
+
+    def find(self, sample):
+        found, boxes = super().find(sample), []
+        for mask, channel in zip(found.pred_masks, found.pred_classes, strict=True):
+            angle = (sample["image"][channel][mask][0].item() - 150) * 2
+            sin, cos = np.sin(np.radians(angle)), np.cos(np.radians(angle))
+            axes = np.array([[cos, -sin], [sin, cos]])
+            points = (mask.nonzero().flip(1).numpy() + 0.5) @ axes.T
+            boxes.append([*(points.min(0) + points.max(0)) / 2 @ axes, *np.ptp(points, axis=0) + 1, angle])
+        found.pred_boxes = RotatedBoxes(torch.tensor(boxes))
+        return found
+
+
+@pytest.mark.parametrize("whole_image", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_boxes_at_any_angle_are_joined_across_seams(seed, whole_image):
+    rng, planes, truth = np.random.default_rng(seed), [Image.new("L", (480, 320)) for _ in range(3)], []
+    for plane, x, y in itertools.product(planes, (80, 240, 400), (80, 240)):
+        truth.append(rng.uniform([x - 9, y - 9, 30, 12, -90], [x + 9, y + 9, 130, 40, 90]))
+        corners = geometry.rotated_box_corners(truth[-1][None]) - 0.5
+        ImageDraw.Draw(plane).polygon(corners.round().ravel().tolist(), 150 + round(truth[-1][4] / 2))
+    sample = {"image": torch.from_numpy(np.stack(planes)), "height": 320, "width": 480}
+    [output] = TiledDetector(TurnedFinder(), 80, whole_image=whole_image).eval()([sample])
+    found, expected = output["instances"], TurnedFinder().find(sample)
+    assert len(found) == len(expected) == len(truth)
+    assert pairwise_iou_rotated(expected.pred_boxes, found.pred_boxes).amax(1).min() > 0.9
+
+
+@pytest.mark.parametrize("window", [(3, 2, 33, 19), (0, 0, 40, 20), (1, 1, 5, 4)])
+def test_stretched_patches_encode_as_stretched_masks_do(window):
+    mask, whole = np.random.default_rng(0).random((7, 9)) < 0.6, np.zeros((20, 40), bool)
+    mask[0], mask[:, :2] = False, False
+    x1, y1, x2, y2 = window
+    rows, columns = ((np.arange(n) * 2 + 1) * m // (2 * n) for n, m in ((y2 - y1, 7), (x2 - x1, 9)))
+    whole[y1:y2, x1:x2] = mask[rows][:, columns]
+    [encoded] = EncodedMasks.join([[Patch.of(mask, window)]], whole.shape)
+    assert encoded == rle.encode(whole)
+
+
+def test_a_large_mask_takes_the_room_of_its_outline():
+    tracemalloc.start()
+    masks = EncodedMasks.join([[Patch.of(np.ones((90, 90), bool), (0, 1, 9000, 9000))]], (9000, 9000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rle.area(masks.rles).tolist() == [9000 * 8999]
+    assert peak < 5e6

@@ -100,7 +100,7 @@ def _best_of_each_image(summary: Summary) -> np.ndarray:
 def classify(
     summary: Summary, predictions: Annotations, background_iou: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The (P,) error that each prediction is if it is not a hit, and the object that it nearly found or -1."""
+    """The (P,) error that each prediction is if it is no hit, and the object that it nearly found or -1."""
     scorer, threshold = summary.scorer, summary.protocol.iou_thresholds[0]
     (own, other), (own_object, other_object) = scorer.nearest(predictions, background_iou, summary.counted())
     is_loc = (own >= background_iou) & (own <= threshold)

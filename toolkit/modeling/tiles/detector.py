@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from toolkit.annotations.columns import Ragged
 from toolkit.config import MODELS
 from toolkit.modeling.samples import predict_samples
 from toolkit.modeling.tiles.masks import EncodedMasks, Patch
@@ -15,6 +16,7 @@ from toolkit.modeling.tiles.merging import merge_detections
 from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.modeling.tta.views import map_back
 from toolkit.structures import Instances
+from toolkit.utils.arrays import as_array
 from toolkit.utils.errors import InputError
 
 Window = tuple[int, int, int, int]
@@ -106,14 +108,11 @@ class TiledDetector(BaseTTAModel):
         for windows in batches:
             views = [self._view(sample, window) for window in windows]
             for window, view, output in zip(windows, views, predict_samples(self.module, views), strict=True):
-                if not isinstance(output, Mapping) or not all(
-                    map(output.get("instances", Instances((0, 0))).has, _NEEDED)
-                ):
+                found = output.get("instances") if isinstance(output, Mapping) else None
+                if found is None or not found.get_fields().keys() >= {*_NEEDED}:
                     raise InputError(f'To be tiled, a model gives "instances" with {", ".join(_NEEDED)}.')
-                sized = map_back(
-                    {"instances": output["instances"]}, (view["height"], view["width"]), False, None
-                )
-                yield window, *_placed(sized["instances"].to("cpu"), window, (height, width))
+                sized = map_back({"instances": found}, (view["height"], view["width"]), False, None)
+                yield window, *_stretched(sized["instances"], window, (height, width))
 
     def _view(self, sample: Sample, window: Window) -> dict[str, Any]:
         x1, y1, x2, y2 = window
@@ -131,41 +130,60 @@ class TiledDetector(BaseTTAModel):
         self, windows: Sequence[Window], found: Sequence[Instances], patches: Sequence[list[Patch] | None]
     ) -> Instances:
         # A view without objects may lack fields, or the shapes of them.
-        joined = Instances.cat([each for each in found if len(each)] or [found[0]])
+        counts = [len(each) for each in found]
+        joined = Instances.cat([*itertools.compress(found, counts)] or found[:1]).to("cpu")
+        frames, views = np.array(windows, np.float32), np.arange(len(found)).repeat(counts)
+        corners = frames[views, :2]
+        boxes = as_array(joined.pred_boxes.tensor)
+        boxes = boxes + np.hstack([corners, corners if boxes.shape[1] == 4 else np.zeros((len(boxes), 3))])
+        scores = as_array(joined.scores)
+        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
+            raise InputError("A box or a score on a tile is not finite. The model may have diverged.")
         merged = merge_detections(
-            joined.pred_boxes.tensor.double().numpy(),
-            joined.scores.double().numpy(),
-            joined.pred_classes.numpy(),
-            np.repeat(np.arange(len(found)), [*map(len, found)]),
-            np.array(windows),
-            self.iou_threshold,
+            boxes, scores, joined.pred_classes.numpy(), views, frames, self.iou_threshold
         )
-        objects = joined[torch.tensor([rows[0] for rows in merged.parts], dtype=torch.int64)]
-        objects.pred_boxes = type(joined.pred_boxes)(torch.from_numpy(merged.boxes).float())
-        objects.scores = torch.from_numpy(merged.scores).float()
-        for number, rows in enumerate(merged.parts if joined.has("pred_keypoints") else ()):
-            if len(rows) > 1:
-                poses = joined.pred_keypoints[rows]
-                objects.pred_keypoints[number] = poses[poses[..., 2].argmax(0), torch.arange(poses.shape[1])]
+
+        leaders = torch.from_numpy(merged.parts.values[merged.parts.offsets[:-1]])
+        others = {name: field for name, field in joined.get_fields().items() if name not in _NEEDED[:2]}
+        objects = Instances(
+            joined.image_size,
+            pred_boxes=type(joined.pred_boxes)(torch.from_numpy(merged.boxes)),
+            scores=torch.from_numpy(merged.scores.astype(np.float32)),
+            **Instances(joined.image_size, **others)[leaders].get_fields(),
+        )
+        if joined.has("pred_keypoints") and len(joined):
+            objects.pred_keypoints = _surest_keypoints(joined.pred_keypoints, corners, merged.parts)
         if any(of_view is not None for of_view in patches):
             every = [patch for of_view in patches for patch in of_view or ()]
-            shapes = [[every[row] for row in rows] for rows in merged.parts]
+            shapes = [[every[row] for row in merged.parts[number]] for number in range(len(objects))]
             objects.pred_masks = EncodedMasks.join(shapes, joined.image_size)
         return objects
 
 
-def _placed(found: Instances, window: Window, size: tuple[int, int]) -> tuple[Instances, list[Patch] | None]:
-    """A view's objects in the frame of the image, which has this `size`, and their masks apart from them."""
+def _stretched(
+    found: Instances, window: Window, size: tuple[int, int]
+) -> tuple[Instances, list[Patch] | None]:
+    """A view's objects at the scale of the image, which has this `size`, and their masks apart from them."""
     x1, y1, x2, y2 = window
     stretch = (x2 - x1) / found.image_size[1], (y2 - y1) / found.image_size[0]
     fields = dict(found.get_fields())
-    boxes = fields["pred_boxes"] = found.pred_boxes.clone()
-    boxes.scale(*stretch)
-    boxes.tensor += torch.tensor([x1, y1, x1, y1] if boxes.tensor.shape[1] == 4 else [x1, y1, 0, 0, 0])
-    if "pred_keypoints" in fields:
-        points = fields["pred_keypoints"] = found.pred_keypoints.float().clone()
-        points[..., :2] = points[..., :2] * torch.tensor(stretch) + torch.tensor([x1, y1])
+    if stretch != (1, 1):
+        fields["pred_boxes"] = found.pred_boxes.clone()
+        fields["pred_boxes"].scale(*stretch)
+        if "pred_keypoints" in fields and len(found):
+            points = found.pred_keypoints.float()
+            fields["pred_keypoints"] = points * points.new_tensor([*stretch, 1])
     if (masks := fields.pop("pred_masks", None)) is None:
         return Instances(size, **fields), None
     filled = masks >= 0.5 if masks.is_floating_point() else masks.bool()
-    return Instances(size, **fields), [Patch.of(mask, window) for mask in filled.numpy()]
+    return Instances(size, **fields), [Patch.of(mask, window) for mask in filled.cpu().numpy()]
+
+
+def _surest_keypoints(points: torch.Tensor, corners: np.ndarray, parts: Ragged) -> torch.Tensor:
+    """Each object's keypoints from the pieces that are surest of them, moved by their views' `corners`."""
+    points = points.float() + torch.from_numpy(np.pad(corners, ((0, 0), (0, 1))))[:, None]
+    chosen = points[parts.values[parts.offsets[:-1]]]
+    for number in np.flatnonzero(parts.lengths > 1):
+        poses = points[parts[number]]
+        chosen[number] = poses[poses[..., 2].argmax(0), torch.arange(poses.shape[1])]
+    return chosen

@@ -7,42 +7,49 @@ import numpy as np
 import torch
 
 from toolkit.annotations import rle
-from toolkit.annotations.columns import Rles
+from toolkit.annotations.columns import Ragged, Rles
 
 
 class Patch(NamedTuple):
-    """A bool (h, w) part of a mask whose other pixels are empty."""
+    """The filled part of a mask that, at any resolution, covers a `window` x1, y1, x2, y2 of the image.
 
+    It stays at that resolution, so a large object in the shrunken whole image takes little room.
+    """
+
+    pixels: np.ndarray
     top: int
     left: int
-    pixels: np.ndarray
+    mask_size: tuple[int, ...]
+    window: Sequence[int]
 
     @classmethod
     def of(cls, mask: np.ndarray, window: Sequence[int]) -> "Patch":
-        """From a mask that, at any resolution, covers the `window` x1, y1, x2, y2 of the image."""
-        x1, y1, x2, y2 = window
-        if not len(filled_rows := np.flatnonzero(mask.any(1))):
-            return cls(y1, x1, np.zeros((0, 0), bool))
-        filled_columns = np.flatnonzero(mask[filled_rows[0] : filled_rows[-1] + 1].any(0))
-        top, rows = _nearest(filled_rows, mask.shape[0], y2 - y1)
-        left, columns = _nearest(filled_columns, mask.shape[1], x2 - x1)
-        return cls(y1 + top, x1 + left, mask[rows][:, columns])
+        if not len(rows := np.flatnonzero(mask.any(1))):
+            return cls(np.zeros((0, 0), bool), 0, 0, mask.shape, window)
+        band = mask[rows[0] : rows[-1] + 1]
+        columns = np.flatnonzero(band.any(0))
+        return cls(band[:, columns[0] : columns[-1] + 1].copy(), rows[0], columns[0], mask.shape, window)
 
     def encoded(self, size: tuple[int, int]) -> dict[str, Any]:
-        """Its uncompressed RLE on an image of (height, width) `size`."""
-        columns, rows = np.diff(self.pixels.T, axis=1, prepend=False, append=False).nonzero()
-        edges = (columns + self.left) * size[0] + rows + self.top
+        """Its uncompressed RLE on an image of (height, width) `size`. Only the ends of runs are stretched."""
+        (x1, y1, x2, y2), (height, width) = self.window, self.pixels.shape
+        framed = np.zeros((width, height + 2), bool)
+        framed[:, 1:-1] = self.pixels.T
+        columns, rows = (framed[:, 1:] != framed[:, :-1]).nonzero()
+        rows = y1 + _stretched(rows + self.top, self.mask_size[0], y2 - y1)
+        starts = x1 + _stretched(np.arange(width + 1) + self.left, self.mask_size[1], x2 - x1)
+        by_column = Ragged(rows, columns.searchsorted(np.arange(width + 1)))
+        by_column = by_column.take(np.arange(width).repeat(starts[1:] - starts[:-1]))
+        edges = np.arange(starts[0], starts[-1]).repeat(by_column.lengths) * size[0] + by_column.values
         # A run that goes on in the next column has two edges in one place, and so has none.
         edges, counts = np.unique(edges, return_counts=True)
-        runs = np.diff(edges[counts == 1], prepend=0, append=size[0] * size[1])
+        runs = np.diff(np.concatenate([[0], edges[counts % 2 == 1], [size[0] * size[1]]]))
         return {"size": [*size], "counts": (runs if runs[-1] else runs[:-1]).tolist()}
 
 
-def _nearest(filled: np.ndarray, length: int, wanted: int) -> tuple[int, np.ndarray]:
-    """Stretch an axis to `wanted` pixels. Gives the first `filled` one, and the sources from there on."""
-    sources = (np.arange(wanted) * 2 + 1) * length // (2 * wanted)
-    first, stop = sources.searchsorted([filled[0], filled[-1] + 1])
-    return int(first), sources[first:stop]
+def _stretched(places: np.ndarray, length: int, wanted: int) -> np.ndarray:
+    """On an axis that is stretched to `wanted` pixels, the first whose centre is at or past each place."""
+    return (2 * wanted * places + length - 1) // (2 * length)
 
 
 class EncodedMasks:

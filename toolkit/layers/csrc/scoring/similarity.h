@@ -13,6 +13,7 @@
 #include <functional>
 #include <vector>
 
+#include "ops/boxes/convex.h"
 #include "ops/boxes/rotated_iou.h"
 #include "masks/rle.h"
 
@@ -109,10 +110,6 @@ class RotatedSimilarity {
 // The IoU of quadrilaterals, convex or not. A row has its polygon if that has four corners, or else its rotated box.
 class QuadrilateralSimilarity {
  public:
-  struct Point {
-    double x, y;
-  };
-
   QuadrilateralSimilarity(const Shapes& truth, const Shapes& predicted) : truth_(truth), predicted_(predicted) {}
   void start(const Scene&) { objects_.clear(); }
   Bounds add_object(int32_t row) { return objects_.emplace_back(load(truth_, row)).bounds; }
@@ -122,7 +119,7 @@ class QuadrilateralSimilarity {
 
  private:
   struct Shape {
-    std::array<Point, 4> corners;  // in the order that makes the area positive, from the concave one if any
+    Corners corners;  // in the order that makes the area positive, from the concave one if any
     bool convex;
     double area;
     Bounds bounds;
