@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from pycocotools import mask as mask_api
 
+from toolkit.annotations import rle
 from toolkit.structures import BitMasks, Boxes, BoxMode, Instances, Keypoints, PolygonMasks
 from toolkit.utils.colormap import colormap, random_color, random_colors
 from toolkit.utils.errors import InputError, UnknownNameError
@@ -356,3 +357,13 @@ def test_palette():
     np.testing.assert_allclose(colormap(rgb=True, maximum=1) * 255, colormap()[:, ::-1])
     assert (random_color() == colormap()).all(1).any()
     assert len({tuple(color) for color in random_colors(74)}) == 74 and len(random_colors(200)) == 200
+
+
+@pytest.mark.parametrize("share", [0, 0.6, 1])
+def test_run_lengths_are_outlined_as_their_pixels_are(share):
+    mask = np.zeros((12, 20), bool)
+    mask[3:, 5:11] = np.random.default_rng(0).random((9, 6)) < share
+    ours, plain = (GenericMask(form, 12, 20) for form in (rle.encode(mask), mask))
+    assert [ring.tolist() for ring in ours.polygons] == [ring.tolist() for ring in plain.polygons]
+    assert "mask" not in vars(ours)
+    assert (ours.mask == mask).all()

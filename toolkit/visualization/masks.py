@@ -30,6 +30,18 @@ class Outlines(NamedTuple):
         xy, offsets, areas = _C.drawing.trace(mask.astype(bool, copy=False).view(np.uint8))
         return cls(xy.reshape(-1, 2), offsets, areas)
 
+    @classmethod
+    def trace_runs(cls, mask: dict[str, Any]) -> "Outlines":
+        """Of an uncompressed RLE. Only the columns that it fills are decoded."""
+        left, top, width, height = rle.to_bbox(mask).astype(int).tolist()
+        if not width:
+            return cls.trace(np.zeros((1, 1), bool))
+        rows = mask["size"][0]
+        ends = (np.cumsum(mask["counts"]) - left * rows).clip(0, width * rows)
+        strip = rle.decode({"size": [rows, width], "counts": np.diff(ends, prepend=0).tolist()})
+        points, offsets, areas = cls.trace(strip[top : top + height])
+        return cls(points + np.array([left, top]), offsets, areas)
+
     def ring(self, index: int) -> np.ndarray:
         return self.points[self.offsets[index] : self.offsets[index + 1]]
 
@@ -48,7 +60,7 @@ class GenericMask:
 
     def __init__(self, mask_or_polygons: Any, height: int, width: int) -> None:
         self.height, self.width = height, width
-        self._bitmask: np.ndarray | None = None
+        self._bitmask: Any = None  # an array, or an RLE, which is kept as it is
         self._parts: list[np.ndarray] = []
         if isinstance(mask_or_polygons, list | tuple):
             self._parts = [as_array(part).reshape(-1) for part in mask_or_polygons]
@@ -57,21 +69,25 @@ class GenericMask:
                     "A polygon has an odd number of values. Give masks as [[x, y, x, y, ...], ...]."
                 )
             return
-        given = rle.decode(mask_or_polygons) if isinstance(mask_or_polygons, dict) else mask_or_polygons
-        self._bitmask = as_array(given)
-        if self._bitmask.shape != (height, width):
+        if isinstance(mask_or_polygons, dict):
+            self._bitmask = rle.uncompress(mask_or_polygons)
+            shape = tuple(self._bitmask["size"])
+        else:
+            pixels = as_array(mask_or_polygons)
+            self._bitmask, shape = pixels > 0.5 if pixels.dtype.kind == "f" else pixels, pixels.shape
+        if shape != (height, width):
             raise InputError(
-                f"A mask has shape {self._bitmask.shape} but its image has {(height, width)}. "
+                f"A mask has shape {shape} but its image has {(height, width)}. "
                 "Draw on the image at the size that the mask was made for."
             )
-        if self._bitmask.dtype.kind == "f":
-            self._bitmask = self._bitmask > 0.5
 
     @cached_property
     def mask(self) -> np.ndarray:
         """(H, W) uint8 of 0 and 1."""
         if self._bitmask is None:
             return self.polygons_to_mask(self._parts)
+        if isinstance(self._bitmask, dict):
+            return rle.decode(self._bitmask)
         # NumPy would widen bools to compare them, and Pillow's hold 255.
         return ((self._bitmask.view(np.uint8) if self._bitmask.dtype == bool else self._bitmask) != 0).view(
             np.uint8
@@ -79,6 +95,8 @@ class GenericMask:
 
     @cached_property
     def _outlines(self) -> Outlines:
+        if isinstance(self._bitmask, dict):
+            return Outlines.trace_runs(self._bitmask)
         return Outlines.trace(self.mask.view(bool) if self._bitmask is None else self._bitmask)
 
     @cached_property
