@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pictures", metavar="DIR", help="also draw the objects on a copy of each image")
     add("--score-threshold", type=float, metavar="S", help="default: 0, and 0.5 for pictures and datasets")
     add_tile_argument(parser)
+    add("--batch-size", type=int, metavar="N", help="how many images of one size the model gets at once")
     add("--checkpoint", metavar="FILE", help="default: the weights that `toolkit test` chooses")
     add("--option", dest="options", action=KeyValue, default={}, metavar="KEY=VALUE", help=" or ".join(KEYS))
 
@@ -51,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
         checkpoint=args.checkpoint,
         score_threshold=confident if args.to else args.score_threshold or 0.0,
         tile=args.tile,
+        batch_size=args.batch_size,
         options=args.options,
     )
     done = predict_files(predictor, files, args.pictures, confident)

@@ -122,3 +122,23 @@ def test_tiled_masks_are_scored():
         assert evaluate_coco("truth.json", "scored/coco_instances_results.json", task).stats[
             0
         ] == pytest.approx(1)
+
+
+def test_only_images_of_one_size_share_a_batch():
+    rng = np.random.default_rng(0)
+    images = [
+        np.kron(rng.integers(0, 256, (6, n, 3)), np.ones((9, 9, 1))).astype("u1") for n in (8, 8, 8, 5, 8)
+    ]
+    predictor = Predictor("config.py", batch_size=2)
+    together = predictor(images)
+    assert predictor.model.batches == [2, 1, 1, 1]
+    for image, output in zip(images, together, strict=True):
+        assert output["instances"].pred_boxes.tensor.equal(predictor(image)["instances"].pred_boxes.tensor)
+
+
+def test_names_stay_with_their_images_in_a_batch_with_a_broken_one():
+    Path("photos/b.jpg").write_bytes(b"not an image")
+    assert main(["predict", "config.py", "photos", "--batch-size", "3"]) == 1
+    results = json.loads(Path("predictions.json").read_text())
+    found = {one["file_name"].partition("photos/")[2]: one["bbox"] for one in results}
+    assert found == {name: box for name, (_, box) in BOXES.items()}

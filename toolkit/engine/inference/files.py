@@ -4,7 +4,8 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from toolkit.annotations.convert import Conversion, convert_dataset
 from toolkit.annotations.formats.common.folders import IMAGE_ENDINGS, Tree
+from toolkit.engine.inference.ahead import map_ahead
 from toolkit.engine.inference.predictor import Predictor
 from toolkit.evaluation.common.instances import instances_to_coco_json
 from toolkit.io import storage
@@ -60,7 +62,7 @@ class Predictions:
     unreadable: list[str] = field(default_factory=list)
 
     def add(self, name: str, size: tuple[int, int], instances: Any) -> None:
-        classes = self.metadata.get("thing_classes")
+        classes, path = self.metadata.get("thing_classes"), storage.join(self.root, name)
         self.images.append(
             {"id": len(self.images) + 1, "file_name": name, "height": size[0], "width": size[1]}
         )
@@ -75,7 +77,7 @@ class Predictions:
     def write_results(self, path: str) -> None:
         """A JSON list. "category_id" is the model's own number, from 0."""
         with storage.atomic_write(path, "w") as file:
-            json.dump(self.results, file)
+            file.write(json.dumps(self.results))  # several times as fast as json.dump
 
     def write_dataset(self, path: str, format: str, options: Mapping[str, str] | None = None) -> Conversion:
         """A new folder with the images, and the objects as their labels."""
@@ -90,7 +92,9 @@ class Predictions:
         labels = [_label(one, number, ids[one["file_name"]]) for number, one in enumerate(self.results, 1)]
         with tempfile.TemporaryDirectory() as folder:
             with storage.atomic_write(source := storage.join(folder, "train.json"), "w") as file:
-                json.dump({"images": self.images, "categories": categories, "annotations": labels}, file)
+                file.write(
+                    json.dumps({"images": self.images, "categories": categories, "annotations": labels})
+                )
             return convert_dataset(source, path, format, self.root, options=options)
 
 
@@ -114,29 +118,40 @@ def predict_files(
         pictures: a folder for a JPEG of each image with the objects that score `drawn_from` or more.
     """
     done = Predictions(files.root, predictor.metadata)
-    for name in tqdm(files.names, desc="Predicting", unit="image", leave=False, disable=None):
-        path = storage.join(files.root, name)
-        try:
-            sample = predictor.prepare(path)
-        except (InputError, OSError) as error:
-            logger.warning("%s is left out. %s", printable(name), printable(str(error)))
-            done.unreadable.append(name)
-            continue
-        output = predictor.run(sample)
-        if not isinstance(output, Mapping) or "instances" not in output:
-            raise InputError('Only "instances" can be written, and this model has none. Use the Predictor.')
-        found = output["instances"]
-        done.add(name, (sample["height"], sample["width"]), found)
-        if pictures is not None:
-            # The whole name stays, so that a.png and a.jpg get a picture each.
-            target = storage.join(pictures, name.replace("://", "/").lstrip("/") + ".jpg")
-            pixels = read_pixels(path, rules=PixelRules.of(sample))
-            _draw(pixels, found[found.scores >= drawn_from] if len(found) else found, done.metadata, target)
+    waiting: deque[str] = deque()
+
+    def readable() -> Iterator[dict[str, Any]]:
+        reads = predictor.read_ahead(storage.join(files.root, name) for name in files.names)
+        names = tqdm(files.names, desc="Predicting", unit="image", leave=False, disable=None)
+        for name, read in zip(names, reads, strict=True):
+            if isinstance(error := read.exception(), InputError | OSError):
+                logger.warning("%s is left out. %s", printable(name), printable(str(error)))
+                done.unreadable.append(name)
+            else:
+                waiting.append(name)
+                yield read.result()
+
+    def to_draw() -> Iterator[tuple[str, PixelRules, Any]]:
+        for sample, output in predictor.run(readable()):
+            if not isinstance(output, Mapping) or "instances" not in output:
+                raise InputError(
+                    'Only "instances" can be written, and this model has none. Use the Predictor.'
+                )
+            name, found = waiting.popleft(), output["instances"]
+            done.add(name, (sample["height"], sample["width"]), found)
+            if pictures is not None:
+                yield name, PixelRules.of(sample), found[found.scores >= drawn_from] if len(found) else found
+
+    def draw(job: tuple[str, PixelRules, Any]) -> None:
+        from toolkit.visualization import Visualizer
+        from toolkit.visualization.canvas import save_image
+
+        name, rules, found = job
+        visualizer = Visualizer(read_pixels(storage.join(files.root, name), rules=rules), done.metadata)
+        # The whole name stays, so that a.png and a.jpg get a picture each.
+        target = storage.join(str(pictures), name.replace("://", "/").lstrip("/") + ".jpg")
+        save_image(visualizer.draw_instance_predictions(found).get_image(), target)
+
+    for drawn in map_ahead(draw, to_draw(), 1):
+        drawn.result()
     return done
-
-
-def _draw(pixels: Any, found: Any, metadata: Mapping[str, Any], path: str) -> None:
-    from toolkit.visualization import Visualizer
-    from toolkit.visualization.canvas import save_image
-
-    save_image(Visualizer(pixels, metadata).draw_instance_predictions(found).get_image(), path)

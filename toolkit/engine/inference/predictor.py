@@ -1,7 +1,9 @@
 """A trained model that takes images."""
 
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,24 @@ from PIL import Image, ImageOps
 from toolkit.config import instantiate
 from toolkit.data import DatasetMapper, MetadataCatalog
 from toolkit.data.detection_utils import convert_PIL_to_numpy
+from toolkit.data.transforms.pixels import contiguous
 from toolkit.engine.assembly.config import check_overrides, load_config, runner_arguments
 from toolkit.engine.assembly.parts import Parts, dataset_names
+from toolkit.engine.inference.ahead import map_ahead
 from toolkit.engine.inference.tiling import predict_on_tiles
 from toolkit.engine.inference.weights import load_weights, name_weights
 from toolkit.engine.runner import Runner
 from toolkit.engine.state.classes import classes_of
 from toolkit.io.storage import StrPath
+from toolkit.modeling.adapters import HuggingFaceDetector, TorchvisionDetector
 from toolkit.modeling.samples import predict_samples
+from toolkit.modeling.tiles import TiledDetector
 from toolkit.structures import Instances
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
 
 _EIGHT_BIT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr")
+_READERS, _GPU_BATCH = 4, 4
 
 
 class Predictor:
@@ -36,6 +44,8 @@ class Predictor:
         checkpoint: by default the weights that `toolkit test` would choose.
         score_threshold: drop objects that score less.
         tile: predict on tiles of this many pixels. By default as the run was trained, and 0 for none.
+        batch_size: how many images in a row the model gets at once, if they have one size, so that none is
+            padded. By default the test loader's, or else 4 for Hugging Face and torchvision on a GPU, or 1.
         options: how to decode files, by the names of `PixelRules`, such as "pixel_range".
 
     Attributes:
@@ -50,6 +60,7 @@ class Predictor:
         checkpoint: StrPath | None = None,
         score_threshold: float = 0.0,
         tile: int | None = None,
+        batch_size: int | None = None,
         options: Mapping[str, str] | None = None,
     ) -> None:
         cfg = load_config(os.fspath(config), overrides)
@@ -63,6 +74,11 @@ class Predictor:
         name_weights(runner, load_weights(runner, os.fspath(checkpoint or ""), overrides))
         self.model = Parts(runner.model, None, {}, {}, arguments.get("tta")).predictor("test").eval()
         self.mapper, self.score_threshold = instantiate(loader["mapper"]), score_threshold
+        is_known = isinstance(self.model, HuggingFaceDetector | TorchvisionDetector)
+        usual = _GPU_BATCH if is_known and self.model.labels.is_cuda else 1
+        self.batch_size = loader.get("batch_size", usual) if batch_size is None else batch_size
+        if self.batch_size < 1:
+            raise InputError(f"The batch size counts from 1, and is not {self.batch_size}.")
         self._rules = dict(options or {})
         names = dataset_names(loader)
         known = MetadataCatalog.get(names[0]).as_dict() if names else {}
@@ -80,8 +96,16 @@ class Predictor:
                 A list of images gives a list of outputs.
         """
         if isinstance(image, list | tuple):
-            return [*map(self, image)]
-        return self.run(self.prepare(image))
+            return [output for _, output in self.run(read.result() for read in self.read_ahead(image))]
+        [(_, output)] = self.run([self.prepare(image)])
+        return output
+
+    def read_ahead(self, images: Iterable[Any]) -> Iterator[Future[dict[str, Any]]]:
+        """`prepare` for each image, in threads that stay a few images ahead of the caller."""
+        # A user's mapper may not be safe in several threads, and images that need tiles may be huge.
+        is_plain = type(self.mapper) is DatasetMapper and not isinstance(self.model, TiledDetector)
+        threads = min(get_num_threads(), _READERS) if is_plain else 1
+        return map_ahead(self.prepare, map(_loaded, images), threads)
 
     def prepare(self, image: Any) -> dict[str, Any]:
         """The model's input for one image."""
@@ -90,13 +114,20 @@ class Predictor:
         if not isinstance(self.mapper, DatasetMapper):
             raise InputError("The config's test mapper is no DatasetMapper, so give it the image's path.")
         if not isinstance(image, bytes):
-            image = convert_PIL_to_numpy(_as_pillow(image), self.mapper.image_format)
+            image = _as_pixels(image, self.mapper.image_format)
         return self.mapper({**self._rules, "image": image})
 
-    @torch.no_grad()
-    def run(self, sample: Mapping[str, Any]) -> Any:
-        """The output for what `prepare` gave."""
-        [output] = predict_samples(self.model, [sample])
+    def run(self, samples: Iterable[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], Any]]:
+        """Each of the samples that `prepare` gave, with its output."""
+        for _, alike in itertools.groupby(
+            samples, lambda sample: getattr(sample.get("image"), "shape", object())
+        ):
+            while batch := [*itertools.islice(alike, self.batch_size)]:
+                with torch.no_grad():
+                    outputs = predict_samples(self.model, batch)
+                yield from zip(batch, map(self._finished, outputs), strict=True)
+
+    def _finished(self, output: Any) -> Any:
         if not isinstance(output, Mapping):
             return output
         output = {key: value.cpu() if torch.is_tensor(value) else value for key, value in output.items()}
@@ -106,11 +137,18 @@ class Predictor:
         return output
 
 
-def _as_pillow(image: Any) -> Image.Image:
+def _loaded(image: Any) -> Any:
+    """A list may hold one Pillow image twice, and two threads cannot read its file."""
+    if isinstance(image, Image.Image):
+        image.load()
+    return image
+
+
+def _as_pixels(image: Any, format: str) -> np.ndarray:
     if isinstance(image, Image.Image):
         if image.mode not in _EIGHT_BIT_MODES:
             raise InputError(f"This image's mode is {image.mode}. Scale it to 8 bits, or give its path.")
-        return ImageOps.exif_transpose(image).convert("RGB")
+        return convert_PIL_to_numpy(ImageOps.exif_transpose(image).convert("RGB"), format)
     pixels = np.asarray(image)
     if (
         pixels.dtype != np.uint8
@@ -119,4 +157,6 @@ def _as_pillow(image: Any) -> Image.Image:
         or not pixels.size
     ):
         raise InputError(f"An image is uint8 (H, W, 3) RGB or (H, W), not {pixels.dtype} {pixels.shape}.")
-    return Image.fromarray(pixels).convert("RGB")
+    if pixels.shape[2:] == (3,) and format in ("RGB", "BGR"):
+        return contiguous(pixels[..., ::-1]) if format == "BGR" else pixels.copy()
+    return convert_PIL_to_numpy(Image.fromarray(pixels).convert("RGB"), format)
