@@ -66,8 +66,13 @@ def check_dataset(
     split: str | None = None,
     format: str | None = None,
     options: Mapping[str, str] | None = None,
+    decode: bool = False,
 ) -> Report:
-    """Check what `read_dataset` reads: every split, unless one is named. With `images`, decode those too."""
+    """Check what `read_dataset` reads: every split, unless one is named.
+
+    With `decode`, or with the folder of the `images`, decode each image too.
+    """
+    decode = decode or images is not None
     whole: list[Problem] = []
     problems: dict[str, list[Problem]] = {"": whole}
     try:
@@ -90,9 +95,13 @@ def check_dataset(
             problems[name].append(Problem("warning", "only-crowds", "", crowds))
         if not len(table.images):
             problems[name].append(_warning("empty-split", f"split {name}", "has no images."))
-        problems[name] += check_depth(table, thorough=images is not None)
-        if images is not None:
-            digests[name] = check_images(table, os.fspath(images), problems[name], tables.values())
+        problems[name] += check_depth(table, thorough=decode)
+        if decode:
+            if not (root := images or table.image_root):
+                raise InputError(
+                    f"{os.fspath(path)}: its images were not found. Name their folder with --images."
+                )
+            digests[name] = check_images(table, os.fspath(root), problems[name], tables.values())
     if split is None:
         whole += (
             _warning("missing-split", f"split {name}", f"should be in {place}, which is not there.")
@@ -104,9 +113,7 @@ def check_dataset(
         )
     whole += _split_problems(tables, digests)
     summaries = {name: summarize(table) for name, table in tables.items()}
-    return Report(
-        os.fspath(path), layout.format.title if tables else None, summaries, problems, images is not None
-    )
+    return Report(os.fspath(path), layout.format.title if tables else None, summaries, problems, decode)
 
 
 def summarize(table: AnnotationTable) -> dict[str, Any]:

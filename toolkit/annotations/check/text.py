@@ -34,7 +34,7 @@ def _lines(report: Report) -> Iterator[str]:
         totals.append(f"{kinds.total():,} {severity}{'s' * (kinds.total() != 1)}{detail and f' ({detail})'}")
     yield f"{totals[1]}, {totals[0]}."
     if report.splits and not report.images_checked:
-        yield "The images were not checked. Add --images DIR to decode them too."
+        yield "The images were not checked. Add --decode, or --images DIR if they lie elsewhere."
 
 
 def _summary(summary: dict[str, Any]) -> Iterator[str]:
