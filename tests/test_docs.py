@@ -2,21 +2,27 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from toolkit.annotations import read_dataset
+from toolkit.cli import main
+from toolkit.evaluation import evaluate_detections
+
 ROOT = Path(__file__).parent.parent
+TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("projects/*/README.md")])
 
 
-def examples(page):
+def examples(page, language="python"):
     """The page as a script whose line numbers are the page's."""
     text = page.read_text(encoding="utf-8")
     script = ""
-    for block in re.finditer(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", text, re.M | re.S):
+    for block in re.finditer(rf"(?<!<!-- not run -->\n)^```{language}\n(.*?)^```", text, re.M | re.S):
         script += "\n" * (text.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
     return script
 
@@ -25,12 +31,25 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != TUTORIAL], ids=name)
 def test_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(examples(page), encoding="utf-8")
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.usefixtures("clean_catalogs", "own_loggers")
+def test_the_tutorial_leads_to_a_model_that_finds_new_objects(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(examples(TUTORIAL), {})
+    for program, *words in filter(None, map(shlex.split, examples(TUTORIAL, "sh").splitlines())):
+        assert (program, main(words)) == ("toolkit", 0)
+    truth = read_dataset("photos.json", "photos")
+    assert evaluate_detections(truth, "predictions.json").summary["AP50"] > 80
+    assert len(read_dataset("to_correct").annotations) >= len(truth.annotations) / 2
+    assert len([*Path("drawn").iterdir()]) == len(truth.images)
+    assert "data:image/jpeg" in Path("report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 from torch.nn import functional as F
 
-from projects.shapes_yolo.model import STRIDES, Backbone, Batch, Block, Yolo
+from model_zoo.tiny_yolo import STRIDES, Backbone, Batch, Block, Yolo
 from toolkit.modeling import MultiTaskBaseModel, sem_seg_postprocess
 from toolkit.structures import ImageList
 

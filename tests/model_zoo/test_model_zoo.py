@@ -20,7 +20,7 @@ SINGLES = ["common/optim.py", "common/coco_schedule.py", "common/yolov5_schedule
 
 
 def test_each_config_has_a_test_here():
-    others = ["common/torchvision_1x.py", "COCO-Detection/detr_R_50.py"]
+    others = ["common/torchvision_1x.py", "COCO-Detection/detr_R_50.py", "tiny_yolo.py"]
     assert sorted(DATA + TORCHVISION + SINGLES + others) == CONFIGS
 
 

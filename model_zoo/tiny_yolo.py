@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from toolkit.layers import batched_nms, bias_act, ciou_loss
 from toolkit.modeling import detector_postprocess
+from toolkit.modeling.adapters.base import class_names
 from toolkit.structures import Boxes, ImageList, Instances
 
 STRIDES = (8, 16)
@@ -123,3 +124,8 @@ class Yolo(nn.Module):
         )
         kept = batched_nms(found.pred_boxes.tensor, found.scores, classes, self.nms_threshold)[:100]
         return detector_postprocess(found[kept], sample["height"], sample["width"])
+
+
+def for_dataset(dataset_name: str) -> Yolo:
+    """A new network for the classes of a dataset."""
+    return Yolo(Backbone(), len(class_names(dataset_name)))
