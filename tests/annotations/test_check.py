@@ -6,6 +6,7 @@ from PIL import Image
 from tests.annotations.files import coco, run_capped, voc_xml, write
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.cli import main
+from toolkit.data.datasets.shapes import write_shapes
 
 
 def found(path, images=None):
@@ -135,3 +136,10 @@ print(status, "torch" in sys.modules)
         and "\n1\n" in output
         and output.endswith("0 False\n")
     )
+
+
+def test_decode_finds_a_broken_image_in_any_split(tmp_path):
+    for split in ("train", "valid"):
+        write_shapes(tmp_path / split / "_annotations.coco.json", tmp_path / split, num_images=1)
+    next((tmp_path / "valid").glob("*.jpg")).write_bytes(b"no image")
+    assert [main(["check", str(tmp_path), *flags]) for flags in ([], ["--decode"])] == [0, 1]

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -71,6 +72,12 @@ def test_a_zoo_model_is_fine_tuned_on_a_folder_and_the_run_is_all_that_the_rest_
             assert [line for line in printed.splitlines() if "ellipse" in line][-1] in trained
     with open("report.html") as page:
         assert "triangle" in page.read()
+    shutil.copytree("run", "twin")
+    for data in ([], ["--data", "coco", "--split", "test"]):
+        forget()
+        assert main(["report", "run", "--compare", "twin", *data]) == 0
+        with open("report.html") as page:
+            assert re.search(rf"\b{3 if data else 2} images.*do not tell the two apart", page.read(), re.S)
     forget()
     shutil.rmtree("data")
     assert main(["predict", "run", "coco/test"]) == 0

@@ -11,6 +11,7 @@ from toolkit.io import storage
 from toolkit.io.pixel_rules import KEYS
 from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.terminal import printable
 
 _CONFIDENT = 0.5
 _OVERRIDE = re.compile(r"\+?[\w.\[\]]+=")
@@ -60,15 +61,18 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("No image could be read, so nothing was written.")
     if args.to:
         for what, count in done.write_dataset(output, args.to, args.options).losses.items():
-            print(f"{count:>9,}  {what}")
+            if "lost their ids" not in what:  # predictions had none
+                print(f"{count:>9,}  {what}")
     else:
         done.write_results(output)
-    print(f"Wrote {len(done.results):,} objects in {len(done.images):,} images to {output}.")
-    if some := [*map(hide_credentials, done.unreadable[:5])]:
-        print(
-            f"{len(done.unreadable):,} images could not be read, such as {some}.",
-            file=sys.stderr,
-        )
+    print(f"Wrote {output}. Images: {len(done.images):,}. Objects: {len(done.results):,}.")
+    if args.pictures:
+        print(f"Wrote a picture of each image to {args.pictures}.")
+    if (args.to or args.pictures) and not any(result["score"] >= confident for result in done.results):
+        print(f"No object scores {confident} or more. Lower --score-threshold to see the less certain ones.")
+    if done.unreadable:
+        some = ", ".join(printable(hide_credentials(name)) for name in done.unreadable[:5])
+        print(f"{len(done.unreadable):,} of the images could not be read, such as {some}.", file=sys.stderr)
     return int(bool(done.unreadable))
 
 

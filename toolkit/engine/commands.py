@@ -73,29 +73,28 @@ def test(
     tile: int | None = None,
 ) -> None:
     """Test `checkpoint`, or else the weights that the config stands for, and print the results."""
-
-    def edit(cfg: Any) -> None:
-        if data:
-            score_on(cfg, **data, keep_model=bool(checkpoint) or storage.is_folder(config))
-
-    with _session(config, overrides, edit) as cfg:
-        predict_on_tiles(cfg, tile)
+    with _test_session(config, overrides, checkpoint, data, tile) as cfg:
         runner = Runner.from_cfg(cfg)
         loaded = load_weights(runner, checkpoint, overrides)
         _print(runner.test())
         name_weights(runner, loaded)  # below the results, where it is seen
 
 
-def predictions_of_run(folder: str) -> dict[str, Any]:
+def is_run(folder: str) -> bool:
+    return storage.is_folder(folder) and storage.is_file(storage.join(folder, CONFIG))
+
+
+def predictions_of_run(
+    folder: str, checkpoint: str | None = None, data: Data = None, tile: int | None = None
+) -> dict[str, Any]:
     """Test a run. Returns its ground truth and predictions, as keywords of `write_report`."""
-    if not storage.is_file(storage.join(folder, CONFIG)):
+    if not is_run(folder):
         raise InputError(f"{folder} is no run's folder, so name the predictions for it too.")
-    with _session(folder, ()) as cfg:
+    with _test_session(folder, (), checkpoint, data, tile) as cfg:
         if not (names := dataset_names(runner_arguments(cfg).get("test_dataloader"))):
             raise InputError(f"The config in {folder} has no dataloader.test.dataset.names to report on.")
-        predict_on_tiles(cfg, None)
         runner = Runner.from_cfg(cfg)
-        name_weights(runner, load_weights(runner, None, ()))
+        name_weights(runner, load_weights(runner, checkpoint, ()))
         runner.register_hook(kept := _KeptResults())
         runner.test()
     truth = load_ground_truth(names[0], pixels=True)
@@ -120,6 +119,19 @@ class _KeptResults(Hook):
         ids = data_batch["image_id"] if collated else [sample["image_id"] for sample in data_batch]
         for image_id, output in zip(ids, outputs, strict=True):
             self.results += instances_to_coco_json(output.get("instances", {}), image_id)
+
+
+@contextmanager
+def _test_session(
+    config: str, overrides: Sequence[str], checkpoint: str | None, data: Data, tile: int | None
+) -> Iterator[Any]:
+    def edit(cfg: Any) -> None:
+        if data:
+            score_on(cfg, **data, keep_model=bool(checkpoint) or storage.is_folder(config))
+
+    with _session(config, overrides, edit) as cfg:
+        predict_on_tiles(cfg, tile)
+        yield cfg
 
 
 @contextmanager

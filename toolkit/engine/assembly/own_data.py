@@ -57,7 +57,12 @@ def score_on(cfg: Any, path: str, split: str | None = None, *, keep_model: bool,
         keep_model: whether the model keeps its classes, even if its `dataset_name` refers to the test data's.
     """
     layout = find_splits(path, **reading)
-    split = choose_split(layout, split, path) if split else _find(layout.splits, path, "val", "test")
+    if split:
+        split = choose_split(layout, split, path)
+    elif split_kind(split := _find(layout.splits, path, "val", "test")) == "train":
+        logger.warning(
+            "%s has only the split %s. Images that a model has learned score too well.", path, split
+        )
     if keep_model and (own := cfg.get("model", {}).get("dataset_name")):
         cfg.model.dataset_name = literal(own)
     # Not the name that `train_on` gives it, which the model may have for the classes of its training.

@@ -11,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from toolkit.annotations import rle
 from toolkit.annotations.convert import Conversion, convert_dataset
 from toolkit.annotations.formats.common.folders import IMAGE_ENDINGS, Tree
 from toolkit.engine.inference.ahead import map_ahead
@@ -62,7 +63,7 @@ class Predictions:
     unreadable: list[str] = field(default_factory=list)
 
     def add(self, name: str, size: tuple[int, int], instances: Any) -> None:
-        classes, path = self.metadata.get("thing_classes"), storage.join(self.root, name)
+        classes = self.metadata.get("thing_classes")
         self.images.append(
             {"id": len(self.images) + 1, "file_name": name, "height": size[0], "width": size[1]}
         )
@@ -100,6 +101,8 @@ class Predictions:
 
 def _label(result: Mapping[str, Any], number: int, image_id: int) -> dict[str, Any]:
     label = {"id": number, "image_id": image_id, "category_id": result["category_id"] + 1, "iscrowd": 0}
+    mask = result.get("segmentation")
+    label["area"] = rle.area(mask) if mask else result["bbox"][2] * result["bbox"][3]
     label |= {key: result[key] for key in ("bbox", "segmentation") if key in result}
     if points := result.get("keypoints"):
         triples = zip(points[::3], points[1::3], points[2::3], strict=True)

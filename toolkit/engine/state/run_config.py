@@ -97,7 +97,10 @@ def register_saved_datasets(cfg: Mapping[str, Any]) -> None:
 
 
 def _fail(name: str, reason: str) -> NoReturn:
-    raise InputError(f"{reason} If the dataset has moved, change {DATASETS_KEY}.{name} in the config.")
+    raise InputError(
+        f"{reason} If the dataset has moved, give its new place with --data, or change the path of {name!r} "
+        f"under {DATASETS_KEY} in the config."
+    )
 
 
 def _is_users(name: str) -> bool:
