@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from toolkit import _C
@@ -113,4 +114,7 @@ def save_image(image: np.ndarray, path: StrPath) -> None:
     """Write (H, W, 3) uint8 RGB. JPEG keeps full colour resolution, which thin lines need."""
     name = image_format(path)
     with atomic_write(path) as file:
-        Image.fromarray(image).save(file, name, quality=90, subsampling=0, compress_level=1)
+        if name == "JPEG":
+            file.write(simplejpeg.encode_jpeg(np.ascontiguousarray(image), 90, colorsubsampling="444"))
+        else:
+            Image.fromarray(image).save(file, name, quality=90, compress_level=1)
