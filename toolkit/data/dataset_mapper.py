@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from toolkit.annotations import rle
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
@@ -51,6 +52,7 @@ _RESIZES = (T.ResizeTransform, T.NoOpTransform)
 _RECORD_STEPS = attrgetter(
     "read_image", "read_sem_seg", "select_annotations", "_transform_annotations", "transform_annotations"
 )
+_INSTANCE_STEPS = ("build_instances", "filter_instances")
 
 
 class DatasetMapper:
@@ -278,8 +280,10 @@ class DatasetMapper:
         if self.min_visible_share:
             least = self.min_visible_share - 1e-6
             objects = objects.where([share is None or share >= least for share in objects.shares])
-        if self.use_rotated_boxes or self.use_panoptic or self.instance_mask_format == "bitmask":
-            # Rotated boxes stay whole when they leave the image. Bitmasks are costly to draw and then drop.
+        as_bitmasks = self.use_panoptic or (self.use_instance_mask and self.instance_mask_format == "bitmask")
+        may_keep_empty = self.recompute_boxes or any(map(self._overrides, _INSTANCE_STEPS))
+        if not may_keep_empty or self.use_rotated_boxes or as_bitmasks:
+            # Rotated boxes stay whole when they leave the image. Masks are costly to make and then drop.
             objects = objects.visible(shape)
         annotations = objects.annotations(shape) if self._overrides("build_instances") else objects
         sample["instances"] = self.filter_instances(self.build_instances(annotations, shape))
@@ -414,13 +418,11 @@ def _panoptic_annotations(record: Record) -> list[Annotation]:
         raise InputError('use_panoptic needs records with "pan_seg_file_name" and "segments_info".')
     ids = read_cached(read_segment_ids, record["pan_seg_file_name"], **reading_of(record))
     _check_labels(record["pan_seg_file_name"], ids, record)
-    segments = utils.panoptic_to_instances(ids, record["segments_info"])
-    columns = (
-        segments.gt_boxes.tensor.tolist(),
-        segments.gt_classes.tolist(),
-        segments.gt_masks.tensor.numpy(),
-    )
+    segments = [each for each in record["segments_info"] if not each.get("iscrowd")]
+    # As RLEs, the segments that a crop leaves out take next to no memory.
+    masks = [rle.encode(ids == each["id"]) for each in segments]
     return [
-        {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": category, "segmentation": mask}
-        for box, category, mask in zip(*columns, strict=True)
+        {"bbox": box, "bbox_mode": BoxMode.XYWH_ABS, "category_id": each["category_id"], "segmentation": mask}
+        for each, mask, box in zip(segments, masks, rle.to_bbox(masks).tolist(), strict=True)
+        if box[2]
     ]

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
+from operator import and_, itemgetter
 from typing import Any
 
 import numpy as np
@@ -330,13 +330,18 @@ def filter_empty_instances(
     With `return_mask`, returns them and the bool (N,) flags of those kept. If all are kept, the new
     instances share their fields' values with the old.
     """
-    kept = np.ones(len(instances), bool)
-    if by_box:
-        kept &= instances.gt_boxes.nonempty(box_threshold).numpy(force=True)
+    kept = [True] * len(instances)
+    if by_box and type(boxes := instances.gt_boxes) is Boxes:
+        # Between the passes over an image, torch's few operations would take as long as all annotations do.
+        kept = [
+            x2 - x1 > box_threshold and y2 - y1 > box_threshold for x1, y1, x2, y2 in boxes.tensor.tolist()
+        ]
+    elif by_box:
+        kept = instances.gt_boxes.nonempty(box_threshold).tolist()
     if by_mask and instances.has("gt_masks"):
-        kept &= instances.gt_masks.nonempty().numpy(force=True)
-    flags = torch.from_numpy(kept)
-    filtered = Instances(instances.image_size, **instances.get_fields()) if kept.all() else instances[flags]
+        kept = [*map(and_, kept, instances.gt_masks.nonempty().tolist())]
+    flags = torch.from_numpy(np.array(kept, bool))
+    filtered = Instances(instances.image_size, **instances.get_fields()) if all(kept) else instances[flags]
     return (filtered, flags) if return_mask else filtered
 
 

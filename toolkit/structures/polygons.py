@@ -128,7 +128,8 @@ class PolygonMasks:
 
     def nonempty(self) -> Tensor:
         """bool (N,): whether an object has any polygon."""
-        return torch.from_numpy(np.diff(self.packed().instance_offsets) > 0)
+        spans = itertools.pairwise(self.packed().instance_offsets)
+        return torch.from_numpy(np.array([start < end for start, end in spans], bool))
 
     def area(self) -> Tensor:
         """float64 (N,): the sum of the areas of each object's polygons."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from toolkit.data import DatasetMapper, Loader, MapDataset
+from toolkit.data import DatasetMapper, ImageCache, Loader, MapDataset
 from toolkit.data import transforms as T
 from toolkit.data.loading.recent_images import RecentImages
 from toolkit.io import images
@@ -48,15 +48,16 @@ def test_processes_that_overtake_each_other_get_the_right_pixels():
     assert [process.exitcode for process in processes] == [0, 0, 0]
 
 
-@pytest.mark.parametrize(("sized", "options"), [(True, {}), (False, {}), (False, {"image_cache": "100KB"})])
-def test_a_mosaic_takes_one_decode_and_gives_the_same_pixels(tmp_path, monkeypatch, sized, options):
+@pytest.mark.parametrize(("sized", "cache"), [(True, None), (False, None), (False, "70KB")])
+def test_a_mosaic_takes_one_decode_and_gives_the_same_pixels(tmp_path, monkeypatch, sized, cache):
     records, rng = [], np.random.default_rng(0)
     for number in range(40):
         Image.fromarray(rng.integers(0, 256, (48, 64, 3), np.uint8)).save(path := tmp_path / f"{number}.jpg")
         records.append({"file_name": str(path), **({"height": 48, "width": 64} if sized else {})})
 
     def mosaics(**workers):
-        mapper = DatasetMapper(True, augmentations=[T.Mosaic(32)], image_format="RGB", **options)
+        mapper = DatasetMapper(True, augmentations=[T.Mosaic(32)], image_format="RGB")
+        mapper = ImageCache(cache).around(mapper) if cache else mapper
         loader = Loader(MapDataset(records, mapper), batch_size=4, seed=0, **workers)
         return np.stack([sample["image"] for sample in itertools.chain(*loader)])
 

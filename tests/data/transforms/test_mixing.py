@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -85,6 +87,20 @@ def test_the_same_seed_draws_the_same_samples(records):
         assert first["image"].equal(second["image"])
         assert first["instances"].gt_boxes.tensor.equal(second["instances"].gt_boxes.tensor)
         assert set(first["instances"].get_fields()) == {"gt_boxes", "gt_classes"}
+
+
+@pytest.mark.parametrize(
+    "interp", [Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC]
+)
+def test_a_warp_gets_all_that_it_reads_of_a_mosaic(interp):
+    np.random.seed(0)
+    images = [np.random.randint(0, 256, (*np.random.randint(9, 60, 2), 3), np.uint8) for _ in range(9)]
+    others = itertools.cycle(T.Sample(image, []) for image in images)
+    for degrees, image in zip([0, 40] * 18, itertools.cycle(images)):
+        affine = T.RandomAffine(degrees, 0.9, (0.3, 3), degrees / 4, size=(30, 40), interp=interp)
+        aug_input = T.AugInput(image, draw_sample=lambda: next(others))
+        transforms = aug_input.apply_augmentations([T.Mosaic(48, (0, 2)), affine])
+        np.testing.assert_array_equal(aug_input.image, transforms.apply_image(image))
 
 
 def test_the_padding_of_a_mosaic(records):

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision.transforms import v2
 
 from toolkit.annotations import rle
@@ -59,9 +60,23 @@ def mapped(record, augmentations, kind=DatasetMapper, **options):
 def test_memory_follows_the_masks_that_are_kept(recipe, as_rle, share):
     record = crowded(as_rle)
     mapped(record | {"annotations": record["annotations"][:20]}, RECIPES[recipe])  # Imports take memory too.
+    check_memory(record, RECIPES[recipe], min_visible_share=share)
+
+
+def test_memory_follows_the_panoptic_segments_that_are_kept(tmp_path):
+    ids = np.zeros((SIDE, SIDE, 3), np.uint8)
+    ids[..., 0] = np.arange(COUNT).reshape(16, 16).repeat(50, 0).repeat(50, 1)
+    Image.fromarray(ids).save(path := tmp_path / "segments.png")
+    segments = [{"id": i, "category_id": i} for i in range(1, COUNT)]
+    check_memory(
+        {"image": ids, "pan_seg_file_name": path, "segments_info": segments}, [crop], use_panoptic=True
+    )
+
+
+def check_memory(record, augmentations, **options):
     tracemalloc.start()
     try:
-        instances = mapped(record, RECIPES[recipe], min_visible_share=share)
+        instances = mapped(record, augmentations, **options)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

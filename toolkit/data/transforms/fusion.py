@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -91,6 +92,49 @@ def draw(geometry: Geometry, array: np.ndarray, interp: int | None, fill: Any) -
     return np.pad(kept, margins, constant_values=fill)
 
 
+@dataclass(frozen=True, eq=False)
+class Canvas:
+    """Arrays that lie apart, each at its corner (x, y), on a ground of `fill` that has yet to be drawn."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    parts: list[tuple[np.ndarray, tuple[int, int]]]
+    fill: float
+
+    def draw(self, reader: Geometry | None = None) -> np.ndarray:
+        """The pixels. Those that a warp, `reader`, does not reach may hold anything."""
+        pixels = np.empty(self.shape, self.dtype)
+        left, top, right, bottom = self._read_by(reader)
+        spans = sorted((x, x + part.shape[1], y, y + part.shape[0]) for part, (x, y) in self.parts)
+        # Only what no part covers is filled: in each band of rows, the gaps between its parts.
+        edges = sorted({top, bottom, *(y for span in spans for y in span[2:] if top < y < bottom)})
+        for start, stop in pairwise(edges):
+            band, filled = pixels[start:stop, :right], left
+            for x1, x2, y1, y2 in spans:
+                if y1 <= start < y2:
+                    band[:, filled:x1], filled = self.fill, max(filled, x2)
+            band[:, filled:] = self.fill
+        for part, (x, y) in self.parts:
+            shown = part[max(top - y, 0) : max(bottom - y, 0), max(left - x, 0) : max(right - x, 0)]
+            pixels[max(top, y) :, max(left, x) :][: shown.shape[0], : shown.shape[1]] = shown
+        return pixels
+
+    def _read_by(self, reader: Geometry | None) -> list[int]:
+        """The left, top, right and bottom of what is needed."""
+        height, width = self.shape[:2]
+        if not (reader and reader.warps and not reader.recolors and self.dtype == np.uint8):
+            return [0, 0, width, height]
+        rows, columns = reader.size_from(self.shape)
+        starts, stops = [], []
+        for (per_x, per_y, shift), side in zip(reader.backward.tolist(), (width, height), strict=True):
+            x, y = per_x * columns, per_y * rows
+            # Filters reach a few pixels, of the coarser of the source and the result.
+            middle, reach = shift + (x + y) / 2, (abs(x) + abs(y)) / 2 + 4 * (1 + abs(per_x) + abs(per_y))
+            starts.append(int(min(max(middle - reach, 0), side)))
+            stops.append(int(min(max(middle + reach, 0), side)))
+        return starts + stops
+
+
 class PendingBoxes:
     """Boxes and the transforms that they still have to go through."""
 
@@ -116,6 +160,8 @@ class PendingImage:
 
     def __init__(self, array: Source, kind: Literal["image", "labels", "mask"] = "image") -> None:
         self._source, self._kind = array, kind
+        # If there is one, it stands in for the source until the next step shows what is needed of it.
+        self._canvas: Canvas | None = None
         # Whether the attributes that `_restart` sets describe something still to be done.
         self._changed = False
 
@@ -123,7 +169,7 @@ class PendingImage:
     def shape(self) -> tuple[int, ...]:
         """The shape of the result."""
         if not self._changed:
-            return self._source.shape
+            return (self._canvas or self._source).shape
         return (self._rows.size, self._columns.size, *self._source.shape[2:])
 
     @property
@@ -134,12 +180,18 @@ class PendingImage:
         """Put off what can be joined, and carry out the rest."""
         for step in flatten(transforms):
             geometry = geometry_of(step, pixels=True)
-            if geometry is None or not self._join(geometry):
+            self._draw_canvas(geometry)
+            if geometry is not None and self._join(geometry):
+                continue
+            if self._kind == "image" and (lay_out := getattr(step, "image_canvas", None)):
+                self._canvas = lay_out(self.render())
+            else:
                 self._source = self._apply(step, geometry, self.render())
         return self
 
     def render(self, out: np.ndarray | None = None) -> np.ndarray:
         """The result, written to `out` if that is given: an array of `shape`, or a CHW array viewed so."""
+        self._draw_canvas()
         if out is None:
             if not self._changed:
                 self._source = decoded(self._source)
@@ -153,6 +205,10 @@ class PendingImage:
             self._draw(out)
         self._source, self._changed = out, False
         return out
+
+    def _draw_canvas(self, reader: Geometry | None = None) -> None:
+        if self._canvas is not None:
+            self._source, self._canvas = self._canvas.draw(reader), None
 
     def _apply(self, step: Transform, geometry: Geometry | None, source: np.ndarray) -> np.ndarray:
         if self._kind == "image":

@@ -4,7 +4,6 @@ They draw those samples with `AugInput.draw_sample`, which `DatasetMapper` provi
 """
 
 import inspect
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +25,7 @@ from toolkit.data.transforms.augmentation import (
     shape_only,
 )
 from toolkit.data.transforms.clipping import subtract_polygons
-from toolkit.data.transforms.fusion import PendingImage, Source, decoded
+from toolkit.data.transforms.fusion import Canvas, PendingImage, Source, decoded
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
 from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices
@@ -125,13 +124,21 @@ class MosaicTransform(MixTransform):
         self.pad_value, self.seg_pad_value = pad_value, seg_pad_value
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        return self._compose(img, lambda tile: tile.image, self.pad_value)
+        return self._image_canvas(img).draw()
+
+    @property
+    def image_canvas(self) -> Callable[[np.ndarray], Canvas] | None:
+        """What lets a `PendingImage` put `apply_image` off, unless that is overridden."""
+        return self._image_canvas if type(self).apply_image is MosaicTransform.apply_image else None
+
+    def _image_canvas(self, img: np.ndarray) -> Canvas:
+        return self._canvas(img, lambda tile: tile.image, self.pad_value)
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
-        return self._compose(segmentation, Sample.labels, self.seg_pad_value)
+        return self._canvas(segmentation, Sample.labels, self.seg_pad_value).draw()
 
     def apply_coverage(self, covered: np.ndarray) -> np.ndarray:
-        return self._compose(covered, lambda tile: np.ones(tile.image.shape[:2], np.uint8), 0)
+        return self._canvas(covered, lambda tile: np.ones(tile.image.shape[:2], np.uint8), 0).draw()
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return coords + self.corner
@@ -145,22 +152,10 @@ class MosaicTransform(MixTransform):
             placed.append(Stage([pad], self.size).move(part))
         return Objects.cat(placed)
 
-    def _compose(self, own: np.ndarray, part: Callable[[Sample], np.ndarray], fill: float) -> np.ndarray:
+    def _canvas(self, own: np.ndarray, part: Callable[[Sample], np.ndarray], fill: float) -> Canvas:
         check_size(self, (self.h, self.w), own)
-        canvas = np.empty(self.size + own.shape[2:], own.dtype)
         parts = [(own, self.corner), *((part(tile), at) for tile, at in self.tiles)]
-        windows = sorted((x, x + array.shape[1], y, y + array.shape[0]) for array, (x, y) in parts)
-        # Only what no tile covers is filled: in each band of rows, the gaps between its tiles.
-        edges = sorted({0, self.size[0], *(y for window in windows for y in window[2:])})
-        for top, bottom in itertools.pairwise(edges):
-            filled = 0
-            for left, right, first, end in windows:
-                if first <= top < end:
-                    canvas[top:bottom, filled:left], filled = fill, max(filled, right)
-            canvas[top:bottom, filled:] = fill
-        for array, (x, y) in parts:
-            canvas[y : y + array.shape[0], x : x + array.shape[1]] = array
-        return canvas
+        return Canvas(self.size + own.shape[2:], own.dtype, parts, fill)
 
 
 class MixUpTransform(MixTransform):

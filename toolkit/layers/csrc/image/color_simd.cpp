@@ -8,6 +8,12 @@ inline float lesser(float a, float b) { return a < b ? a : b; }
 inline float greater(float a, float b) { return a > b ? a : b; }
 inline float clip(float value, float top) { return lesser(greater(value, 0), top); }
 
+// Against a constant that it knows, GCC makes a minimum or a maximum into comparisons and blends.
+inline float unknown(float value) {
+  const volatile float held = value;
+  return held;
+}
+
 // Where channels do not mix, they need not be told apart. Returns how many bytes were done.
 int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target, int64_t size,
                     const float* m) {
@@ -73,6 +79,7 @@ void hsv_pixels(const uint8_t* __restrict source, uint8_t* __restrict target, in
                 float saturation, float value) {
   // Hues are in sixths of the circle: red at 0, green at 2 and blue at 4.
   const float turn = 6 * (hue - __builtin_floorf(hue));
+  const float zero = unknown(0), one = unknown(1), white = unknown(255);
   alignas(64) uint32_t words[kWords];
   alignas(64) float angles[kWords], tops[kWords], chromas[kWords];
   for (int64_t done = 0; done < count; done += kWords) {
@@ -83,15 +90,15 @@ void hsv_pixels(const uint8_t* __restrict source, uint8_t* __restrict target, in
       const float r = int32_t(words[i] & 255), g = int32_t(words[i] >> 8 & 255), b = int32_t(words[i] >> 16);
       const float top = greater(r, greater(g, b)), chroma = top - lesser(r, lesser(g, b));
       const float lean = top == r ? g - b : top == g ? b - r : r - g;
-      const float turned = (top == r ? 0.f : top == g ? 2.f : 4.f) + lean / greater(chroma, 1) + turn;
-      angles[i] = turned >= 6 ? turned - 6 : turned;
-      tops[i] = lesser(top * value, 255);
-      chromas[i] = tops[i] * lesser(chroma * saturation / greater(top, 1), 1);
+      const float turned = (top == r ? 0.f : top == g ? 2.f : 4.f) + lean / greater(chroma, one) + turn;
+      angles[i] = turned - (turned >= 6 ? 6 : zero);
+      tops[i] = lesser(top * value, white);
+      chromas[i] = tops[i] * lesser(chroma * saturation / greater(top, one), one);
     }
     for (int i = 0; i < size; ++i) {
       auto channel = [&](float own) {
         const float away = __builtin_fabsf(angles[i] - own);
-        return int32_t(tops[i] - chromas[i] * clip(lesser(away, 6 - away) - 1, 1) + 0.5f);
+        return int32_t(tops[i] - chromas[i] * lesser(greater(lesser(away, 6 - away) - one, zero), one) + 0.5f);
       };
       words[i] = channel(0) | channel(2) << 8 | channel(4) << 16;
     }
