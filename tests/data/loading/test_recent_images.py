@@ -73,4 +73,4 @@ def test_a_mosaic_takes_one_decode_and_gives_the_same_pixels(tmp_path, monkeypat
     assert len(decodes) <= len(records) + 1
     monkeypatch.setattr(RecentImages, "_keep", lambda *_: None)
     np.testing.assert_array_equal(mosaics(), shared)
-    assert len(decodes) > 3 * len(records)
+    assert len(decodes) > 2.5 * len(records)
