@@ -84,8 +84,9 @@ def read_predictions(
 
 
 def as_path(source: Any) -> Any:
-    """The path at which a `datasets.Dataset` is served from now on. Anything else is returned as it is."""
-    if not isinstance(source, getattr(sys.modules.get("datasets"), "Dataset", ())):
+    """The path at which a `Dataset` or `DatasetDict` is served from now on. Others stay as they are."""
+    kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
+    if not any(isinstance(source, getattr(sys.modules.get("datasets"), kind, ())) for kind in kinds):
         return source
     from toolkit.annotations.formats.shards.in_memory import DatasetStore
 

@@ -1,5 +1,6 @@
 """Datasets that wrap a list, a mapper or a sampler."""
 
+import bisect
 import copy as copying
 import io
 import itertools
@@ -14,6 +15,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, get_worker_info
 
 from toolkit.annotations.columns import offsets_of
+from toolkit.data.records.places import Places, image_places
 from toolkit.data.records.record_list import RecordList
 from toolkit.data.records.statistics import UNKNOWN, orientations
 from toolkit.data.sample_context import current_retries, mapped_dataset
@@ -119,6 +121,7 @@ class DatasetFromList(Dataset):
         self, lst: Sequence[Any], copy: bool = True, serialize: bool | Callable[[Any], Any] = True
     ) -> None:
         self.image_orientations = orientations(lst)
+        self.image_places = image_places(lst)
         self._copy = copy and not serialize
         self._records: Any = lst
         if serialize:
@@ -203,6 +206,9 @@ def _unmapped(dataset: Any) -> Any:
 def unmapped_record(dataset: Any, index: int) -> Any:
     """The record behind `dataset[index]`, or None if only the user's own code could tell."""
     records = _unmapped(dataset)
+    if inherits(records, "__getitem__", ConcatDataset):
+        part = bisect.bisect_right(records.cumulative_sizes, index)
+        return unmapped_record(records.datasets[part], index - [0, *records.cumulative_sizes][part])
     is_plain = any(inherits(records, "__getitem__", base) for base in (DatasetFromList, list))
     return records[index] if is_plain else None
 
@@ -223,6 +229,18 @@ def known_orientations(dataset: Any) -> bytes | None:
     else:
         return None
     return groups if len(groups) == len(dataset) and UNKNOWN not in groups else None
+
+
+def known_places(dataset: Any) -> Places | None:
+    """Where the images of `dataset` lie, if that is known and they are costly to reach."""
+    records = _unmapped(dataset)
+    if not inherits(records, "__getitem__", ConcatDataset):
+        return records.image_places if inherits(records, "__getitem__", DatasetFromList) else None
+    runs, parts = np.arange(len(records)), [*map(known_places, records.datasets)]
+    for part, stop in zip(parts, records.cumulative_sizes, strict=True):
+        if part:
+            runs[stop - len(part.runs) : stop] = part.runs + stop - len(part.runs)
+    return Places(runs, sum(part.archive_bytes for part in parts if part)) if any(parts) else None
 
 
 def rejected(record: Any, index: int) -> InputError:

@@ -9,6 +9,7 @@ from toolkit import _C
 from toolkit.io import storage, witness
 from toolkit.io.local import encode_paths
 from toolkit.io.pixel_rules import rules_in_force
+from toolkit.io.store import REQUESTS_AT_ONCE
 from toolkit.utils.threads import get_num_threads, map_in_threads
 
 
@@ -25,7 +26,8 @@ def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
             unread = np.compress(found[::3] == 0, rows).tolist()
             rest = {row: rest[row] for row in unread if os.path.exists(rest[row])}
         if rest:
-            headers[[*rest]] = map_in_threads(_read_header, [*rest.values()])
+            threads = REQUESTS_AT_ONCE if storage.is_remote(next(iter(rest.values()))) else 0
+            headers[[*rest]] = map_in_threads(_read_header, [*rest.values()], threads)
     return headers
 
 

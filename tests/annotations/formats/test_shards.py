@@ -1,6 +1,8 @@
 """Tar shards and Parquet, in both directions against `webdataset` and `datasets`."""
 
+import gzip
 import io
+import itertools
 import os
 import random
 import shutil
@@ -153,18 +155,57 @@ def test_patterns_and_missing_or_truncated_shards(tmp_path, monkeypatch, kind, f
         read_dataset(tmp_path / "both")
 
 
-def test_annotations_are_read_without_the_images(tmp_path, monkeypatch):
-    from toolkit.io.archives import parquet, tar
+def test_a_dataset_dict_has_splits_and_a_stream_is_refused():
+    both = datasets.DatasetDict(train=their_dataset(samples()), test=their_dataset(samples()[:4]))
+    for split, count in (("train", 6), ("test", 4)):
+        table = read_dataset(both, split=split)
+        assert found(table) == EXPECTED[:count] and images_of(table) == [*map(jpeg, range(count))]
+    with pytest.raises(InputError, match="without streaming=True"):
+        read_dataset(both["train"].to_iterable_dataset())
 
-    paths = [ours(kind, tmp_path / kind, monkeypatch) for kind in ("tar", "parquet")]
-    read = tar.Tar.read
-    monkeypatch.setattr(
-        tar.Tar,
-        "read",
-        lambda self, name, *span: read(self, name, *span) if name.endswith(".json") else pytest.fail(name),
+
+@pytest.mark.parametrize("name", ["train.tar.gz", "train-*.tgz", "train.tar"])
+def test_a_compressed_tar_is_refused_with_the_remedy(tmp_path, name):
+    shard = theirs("tar", samples(), tmp_path) / "train-000.tar"
+    (tmp_path / name.replace("*", "0")).write_bytes(gzip.compress(shard.read_bytes()))
+    with pytest.raises((InputError, OSError), match="gunzip"):
+        read_dataset(tmp_path / name)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_columns_give_the_table_that_samples_give(tmp_path, monkeypatch, seed):
+    import pyarrow.parquet
+
+    draw, ids = random.Random(seed), itertools.count(7)
+    fields = {
+        "bbox": lambda: [draw.uniform(1, 40) for _ in range(4)],
+        "label": lambda: draw.choice(['a "b"', "é"] if seed % 2 else [3, 10]),
+        "id": lambda: next(ids) % (1000 if seed % 3 else 4),
+        "area": lambda: draw.choice([1e-7, 50.0, 1e21]),
+        "iscrowd": lambda: draw.random() < 0.3,
+        "segmentation": lambda: [[1.0, 1, 30, 1, draw.uniform(2, 30), 30]] * draw.randrange(3),
+        "keypoints": lambda: [1, 2, 2],
+    }
+    keys, rows = ["bbox", "label", *draw.sample([*fields][2:], 3)], []
+    for n in range(9):
+        listed = [{key: fields[key]() for key in keys} for _ in range(n % 4)]
+        listed = listed if seed < 6 else {key: [each[key] for each in listed] for key in keys}
+        image = {"image": {"bytes": b"1", "path": f"{n}.jpg"}, "image_id": f"id{n % (5 + seed)}"}
+        rows.append(image | {"width": 200, "height": 100, "objects": listed})
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path := tmp_path / "a.parquet")
+
+    def read(but):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"toolkit.annotations.formats.shards.{but[0]}", but[1])
+            table = read_dataset(path, options={"boxes": "xywh"})
+        each = table.annotations
+        columns = [table.images.ids, each.ids, each.areas, each.iscrowd, each.boxes, each.num_keypoints]
+        masks = [*map(each.segmentation, range(len(each)))]
+        return objects(table), masks, [column is None or column.tolist() for column in columns]
+
+    assert read(("document.Document.add_sample", None)) == read(
+        ("arrow_columns.add_columns", lambda *_: False)
     )
-    monkeypatch.setattr(parquet.Parquet, "read", None)
-    assert [found(read_dataset(path)) for path in paths] == [EXPECTED] * 2
 
 
 @pytest.mark.parametrize("kind", ["tar", "parquet", "memory"])

@@ -18,6 +18,7 @@ from toolkit.data import DatasetCatalog, DatasetMapper, MetadataCatalog, build_d
 from toolkit.data.datasets import register_dataset
 from toolkit.evaluation import COCOEvaluator
 from toolkit.io import storage
+from toolkit.io.archives.tar_index import write_tar
 from toolkit.structures import Boxes, Instances
 
 NOISE = random.Random(0).randbytes(150_000)
@@ -155,3 +156,14 @@ def test_commands_the_loader_and_the_evaluator_take_a_zip(tmp_path, capsys):
     finally:
         DatasetCatalog.remove("zipped")
         MetadataCatalog.remove("zipped")
+
+
+def test_our_tars_index_is_not_trusted_once_another_program_has_added_to_it(tmp_path):
+    with open(path := tmp_path / "a.tar", "wb") as file:
+        write_tar([(name, data, len(data) < 99) for name, data in FILES.items()], file)
+    assert storage.read_many(path, [*FILES]) == [*FILES.values()]
+    with tarfile.open(path) as archive:
+        assert {name: archive.extractfile(name).read() for name in FILES} == FILES
+    with tarfile.open(path, "a") as archive:
+        archive.addfile(tarfile.TarInfo("added"))
+    assert storage.entries(path)[0] == ["added", *[*FILES][2:]]

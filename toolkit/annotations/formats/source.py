@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from toolkit.annotations.formats.common.folders import Tree
 from toolkit.annotations.formats.common.patterns import matching_shards
 from toolkit.io import storage
+from toolkit.io.archives.archive import COMPRESSED_TAR
 from toolkit.utils.errors import InputError
 
+_COMPRESSED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
 _LEADING_COMMENTS = re.compile(rb"\A(?:\s*#[ \t][^\r\n]*)+")
 
 
@@ -32,6 +34,8 @@ class Source:
         self.root = storage.absolute(path)
         self.file: str | None = None
         self.matches: list[str] = []
+        if self.path.lower().endswith(_COMPRESSED_TARS) and not storage.is_folder(path):
+            raise InputError(f"{self.path}: {COMPRESSED_TAR}.")
         if not storage.exists(path):
             self.matches = matching_shards(self.path)
             if not self.matches:
@@ -63,8 +67,8 @@ class Source:
         return self.path if name == self.file and not self.matches else storage.join(self.root, name)
 
     def start(self, names: Iterable[str]) -> bytes:
-        """The first bytes, after comments, of the first file that has any."""
-        for path in map(self.locate, names):
+        """The first bytes, after comments, of the first file that has any. Shards are not opened."""
+        for path in map(self.locate, () if self.matches else names):
             start = storage.read_bytes(path, 0, 4096).removeprefix(b"\xef\xbb\xbf")
             if start := _LEADING_COMMENTS.sub(b"", start).lstrip():
                 return start

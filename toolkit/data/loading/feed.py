@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from toolkit.data.loading.ahead import with_later
 from toolkit.data.loading.batching import Mark, Pass, planned_batches, regrouped_batches
 from toolkit.data.loading.generators import HeldGenerators
 from toolkit.data.loading.job import Failed, Job, Task, attempt
@@ -30,6 +31,8 @@ class Feed:
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Any]:
         """The result of each task in turn."""
+        if self.job.fetcher:
+            tasks = with_later(tasks, self.pool.count if self.pool else 1)
         results = self.pool.run(tasks, self.depth, self.timeout) if self.pool else self._run_here(tasks)
         for batch, retries in results:
             self.on_retries(retries)

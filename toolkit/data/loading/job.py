@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils.data._utils import worker as torch_worker
 
 from toolkit.data.common import apply_mapper, describe, rejected, unmapped_record
+from toolkit.data.loading.ahead import Fetcher
 from toolkit.data.loading.generators import HeldGenerators
 from toolkit.data.loading.partners import Partners, Window
 from toolkit.data.loading.recent_images import RecentImages
@@ -26,6 +27,7 @@ class Task(NamedTuple):
     positions: list[int]
     items: list[Any]
     windows: list[Window | None]
+    later: tuple[Any, ...] = ()  # the next tasks of the same worker, where images are read ahead
 
 
 class WorkerTraceback(Exception):
@@ -83,6 +85,7 @@ class Job:
         collate_fn: None leaves the list of samples, with a `Failed` for each that raised.
         training: whether a sample may be replaced or skipped when its mapper returns None.
         recent: where decoded images wait for the samples that are mixed with them.
+        fetcher: reads the images ahead, where they are costly to reach.
     """
 
     dataset: Any
@@ -90,6 +93,7 @@ class Job:
     collate_fn: Callable[[list[Any]], Any] | None
     training: bool
     recent: RecentImages
+    fetcher: Fetcher | None
 
     @cached_property
     def generators(self) -> HeldGenerators:
@@ -99,7 +103,8 @@ class Job:
     def run(self, task: Task, progress: Any) -> tuple[Any, int]:
         """The batch and the number of retries. `progress[0]` counts from 1 through the items, then is 0."""
         samples = []
-        with retry_policy(Retries(allowed=self.training)) as retries:
+        ahead: Any = self.fetcher.serving(task) if self.fetcher else nullcontext([])
+        with retry_policy(Retries(allowed=self.training)) as retries, ahead as drawn:
             entries = zip(task.positions, task.items, task.windows, strict=True)
             for number, (position, item, window) in enumerate(entries, 1):
                 progress[0] = number
@@ -107,6 +112,7 @@ class Job:
                 self.generators.seed(*task.key, position)
                 partners = window and Partners(task.key, position, window, self.dataset, self.recent)
                 samples.append(attempt(self._load_with, partners, position, item))
+                drawn.append(partners.drawn if partners else 0)
         progress[0] = 0
         if self.collate_fn is None:
             return samples, retries.count

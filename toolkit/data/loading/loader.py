@@ -11,6 +11,7 @@ from torch.utils.data import DistributedSampler
 
 from toolkit.data.collate import trivial_batch_collator
 from toolkit.data.common import known_orientations
+from toolkit.data.loading.ahead import fetcher_for
 from toolkit.data.loading.batching import Pass
 from toolkit.data.loading.feed import Feed, Numbered, formed_after, formed_before
 from toolkit.data.loading.frameworks import (
@@ -205,7 +206,8 @@ class Loader(Guest):
     def _job(self) -> Job:
         collate_fn = self.collate_fn if self._planned else None
         recent = room_for(block_length(self._source, self.batch_size), self.num_workers * self.batch_size)
-        return Job(self._source.dataset, self._source.mappers, collate_fn, self.training, recent)
+        fetcher = fetcher_for(self._source.dataset, self.sampler)
+        return Job(self._source.dataset, self._source.mappers, collate_fn, self.training, recent, fetcher)
 
     def _set_seed(self, seed: int) -> None:
         self.seed = seed

@@ -115,6 +115,13 @@ def _pairing(length: int, *key: int) -> list[int]:
     return np.random.RandomState(loader_seeds("partners", *key).numpy).permutation(length).tolist()
 
 
+def partner_item(key: tuple[int, ...], position: int, window: Window, turn: int) -> Any:
+    """The index or record that the sample at `position` gets when it draws for the `turn`th time, from 0."""
+    number, blocks, stride = window
+    block = blocks[turn % DEPTH]
+    return block[_pairing(len(block), *key, number, turn)[position // stride % len(block)]]
+
+
 class Partners:
     """Gives one sample's partners in turn. A substitute for a rejected sample goes on with the next ones.
 
@@ -166,8 +173,5 @@ class Partners:
         raise InputError("There is no sample to mix with, as an earlier mapper returned None for all nearby.")
 
     def _next_item(self) -> Any:
-        number, blocks, stride = self._window
-        block = blocks[self.drawn % DEPTH]
-        pairing = _pairing(len(block), *self._key, number, self.drawn)
         self.drawn += 1
-        return block[pairing[self._position // stride % len(block)]]
+        return partner_item(self._key, self._position, self._window, self.drawn - 1)

@@ -16,11 +16,12 @@ from toolkit.data.common import (
     ToIterableDataset,
     inherits,
     is_stream,
+    known_places,
     without_keeping,
 )
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.samplers import DefaultSampler
-from toolkit.data.samplers.base import is_repeatable
+from toolkit.data.samplers.base import SeededSampler, is_repeatable
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 from toolkit.utils.seeding import loader_seeds, separate_rng
@@ -52,6 +53,9 @@ class SampledSource:
 
     def __init__(self, dataset: Any, sampler: Any, mappers: Mappers = ()) -> None:
         self.dataset, self.order, self.mappers = without_keeping(dataset), sampler, mappers
+        if isinstance(sampler, SeededSampler):
+            places = known_places(self.dataset)
+            sampler.offer_runs(places.runs if places and places.archive_bytes else None)
         self.can_repeat = is_repeatable(sampler)
         self.overran = False
         self._next_epoch = self._batch_size = 0

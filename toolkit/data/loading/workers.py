@@ -142,7 +142,7 @@ class WorkerPool:
     def __init__(
         self, job: Job, count: int, context: Any, init_fn: Callable[[int], None] | None, seed: int
     ) -> None:
-        self._job, self._owner = job, os.getpid()
+        self._job, self._owner, self.count = job, os.getpid(), count
         self._stores = [*storage.STORES]
         self._workers: list[_Worker] = []
         # This keeps the workers reachable. Were they collected along with this object in a cycle, their weak

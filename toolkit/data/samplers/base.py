@@ -134,6 +134,10 @@ class SeededSampler(RankedSampler):
         """Shuffle so that indices with the same number in `runs` come close together, on one rank."""
         self._runs = runs
 
+    @property
+    def follows_runs(self) -> bool:
+        return self._shuffle and self._runs is not None
+
     def seeded_by_loader(self) -> "SeededSampler":
         """This sampler, set to use the seed of its loader whatever it was given."""
         self._follows_loader = True

@@ -22,6 +22,10 @@ RUN_BYTES = 4 << 20
 """Members that begin within one such stretch of a remote archive are a run. It is a part of saved orders."""
 MAX_INFLATED = 8 << 30
 MAX_RATIO, ANY_RATIO_UP_TO = 100, 256 << 20
+COMPRESSED_TAR = (
+    "a compressed tar cannot be read in place, since each image would cost all before it. Decompress it to a "
+    "plain .tar, as with gunzip, or unpack it"
+)
 _SMALL_GAP = 2048  # It holds a tar's padding and long headers, but no image.
 
 Span = tuple[int, int]
@@ -34,6 +38,7 @@ class Archive(ABC):
     Attributes:
         members: what is needed to read each file, by its name with "/" between the parts.
         serves_copies: whether `read` may answer from the cache, so that the stamp must be checked first.
+            It then fetches whole runs by itself.
     """
 
     serves_copies = False

@@ -3,12 +3,13 @@
 import json
 import os
 import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from typing import Any
+
+import deflate
 
 from toolkit.io.archives.archive import Archive, Span, joined, member_name
 from toolkit.io.archives.parquet_pages import Value, plain_values
@@ -88,7 +89,7 @@ class Parquet(Archive):
         if values := self._plain_values(group):
             value = values[row]
             data = self._bytes(value.checked, value.stop)
-            if value.crc is not None and zlib.crc32(data) != value.crc:
+            if value.crc is not None and deflate.crc32(data) != value.crc:
                 raise self._damaged("the checksum is wrong", name)
             data = data[value.start - value.checked :]
         else:
@@ -97,9 +98,6 @@ class Parquet(Archive):
         if not data:
             raise self._refused(name, "its row holds no image. Name the folder of the images with --images")
         return data[start:stop]
-
-    def read_with_run(self, name: str) -> bytes:
-        return self.read(name)
 
     def read_many(self, names: Sequence[str]) -> list[bytes | OSError]:
         return [*map(self._attempt, names)]

@@ -6,7 +6,7 @@ import tarfile
 import zlib
 from collections.abc import Sequence
 
-from toolkit.io.archives.archive import START, Archive, Span, member_name
+from toolkit.io.archives.archive import COMPRESSED_TAR, START, Archive, Span, member_name
 from toolkit.io.archives.tar_index import BLOCK, NAME, Index, Member, own_index
 from toolkit.utils.credentials import path_error
 from toolkit.utils.lazy import LazyLogger
@@ -57,7 +57,7 @@ class Tar(Archive):
             except tarfile.TarError as error:
                 file.seek(0)
                 if file.read(8).startswith(_COMPRESSED):
-                    raise compressed_tar(self.path) from None
+                    raise path_error(errno.ENOTSUP, COMPRESSED_TAR, self.path) from None
                 raise self._damaged(error) from None
             # tarfile takes a missing or broken header for the end.
             file.seek(end)
@@ -97,11 +97,3 @@ class Tar(Archive):
         if (member := self.members[name]) is None:
             raise self._refused(name, "the member is sparse, or a link to no file in the archive")
         return member
-
-
-def compressed_tar(path: str) -> OSError:
-    cause = (
-        "a compressed tar cannot be read in place, since each image would cost all before it. Decompress it "
-        "to a plain .tar, as with gunzip, or unpack it"
-    )
-    return path_error(errno.ENOTSUP, cause, path)

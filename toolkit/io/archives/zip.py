@@ -8,6 +8,8 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
+import deflate
+
 from toolkit.io.archives.archive import START, Archive, Span, most_inflated
 
 _HEADER = struct.Struct("<4s22xHH")
@@ -76,7 +78,7 @@ class Zip(Archive):
             if stop <= START and len(data := self._inflate(name, 2 * START, stop)) >= stop:
                 return data[start:stop]
         data = self._inflate(name, _LONGEST_HEADER + member.packed_size, member.size)
-        if len(data) != member.size or zlib.crc32(data) != member.crc:
+        if len(data) != member.size or deflate.crc32(data) != member.crc:
             raise self._damaged("the size or the checksum is wrong", name)
         return data[start:stop]
 

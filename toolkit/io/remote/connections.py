@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 30
 PAST_THE_END = 416
-_ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+STATUS_ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _WORTH_READING = 4096
 
 
@@ -92,7 +92,9 @@ def _release(response: "BaseHTTPResponse") -> None:
 
 def _refusal(url: str, response: "BaseHTTPResponse") -> OSError:
     status = response.status
-    number = errno.ECONNREFUSED if status >= 500 or status in (408, 429) else _ERRORS.get(status, errno.EIO)
+    number = (
+        errno.ECONNREFUSED if status >= 500 or status in (408, 429) else STATUS_ERRORS.get(status, errno.EIO)
+    )
     cause = f"the server answers {status} {response.reason}"
     if HIDDEN in url:
         cause += f". The address was saved with {HIDDEN} in place of its credentials, so give it again"

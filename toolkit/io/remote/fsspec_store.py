@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from toolkit.io.partial import partial_file
+from toolkit.io.remote.connections import STATUS_ERRORS
 from toolkit.io.remote.retries import retried
 from toolkit.io.store import Kind, Stamp, Store
 from toolkit.utils.credentials import hide_credentials
@@ -20,8 +21,9 @@ _T = TypeVar("_T")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub"}
 # They have no folders, and asking for one may create a bucket.
 _OBJECT_STORES = {*_EXTRAS, "az", "abfs", "abfss"}
-# What S3, Google, the Hugging Face Hub, Azure and the file systems with folders call a file's version.
-_VERSION_KEYS = ("ETag", "generation", "blob_id", "etag", "mtime", "LastModified", "last_modified")
+# What S3, Google, Azure and the file systems with folders call a file's version.
+_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "LastModified", "last_modified")
+_STATUSES = {**STATUS_ERRORS, 416: errno.EINVAL}
 _FINAL_ERRORS = {
     FileNotFoundError: errno.ENOENT,
     PermissionError: errno.EACCES,
@@ -48,7 +50,7 @@ class FsspecStore(Store):
 
     def kind(self, path: str) -> Kind | None:
         try:
-            info = _ask(path, lambda system, name: system.info(name))
+            info = _ask(path, lambda system, name: _fresh(system).info(name))
         except (FileNotFoundError, NotADirectoryError):
             return None
         return "folder" if info["type"] == "directory" else "file"
@@ -56,7 +58,7 @@ class FsspecStore(Store):
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         def below(system: Any, name: str) -> list[dict[str, Any]]:
             # Consoles mark a folder with an empty object of its name.
-            listed = system.ls(name, detail=True)
+            listed = _fresh(system).ls(name, detail=True)
             return [info for info in listed if info["name"].strip("/") != name.strip("/")]
 
         files: list[str] = []
@@ -72,11 +74,18 @@ class FsspecStore(Store):
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
         if stop is not None and stop <= start:
             return b""
+        options: dict[str, Any] = {}
+        if _scheme(path) == "hf" and (start or stop):
+            # The Hub's client would read 5 MiB more, and go by a size that it remembers.
+            options = {"cache_type": "none", "size": stop or self.stamp(path).size}
+        elif _scheme(path) == "hf":
+            options = {"block_size": 0}
+
+        def fetch(system: Any, name: str) -> bytes:
+            return system.cat_file(name, start=start or None, end=stop, **options)
+
         try:
-            is_part = bool(start or stop)
-            return _ask(
-                path, lambda system, name: system.cat_file(name, start=start or None, end=stop), is_part
-            )
+            return _ask(path, fetch, is_part=bool(start or stop))
         except OSError as error:
             # S3 refuses a range that begins at the end, as any of an empty file does.
             if error.errno == errno.EINVAL and start >= self.stamp(path).size:
@@ -84,6 +93,8 @@ class FsspecStore(Store):
             raise
 
     def stamp(self, path: str) -> Stamp:
+        if _scheme(path) == "hf":
+            return _ask(path, _stamp_on_hub)
         return _stamp(_ask(path, lambda system, name: system.info(name)))
 
     def read_unless(self, path: str, version: str) -> tuple[bytes | None, str]:
@@ -100,13 +111,17 @@ class FsspecStore(Store):
         from toolkit.io.remote.downloads import Download
 
         def fetch(file: IO[bytes]) -> None:
-            _ask(path, lambda system, name: system.get_file(name, file.name))
+            _ask(path, lambda system, name: _fresh(system).get_file(name, file.name))
             if self.stamp(path) != stamp:
                 raise OSError(errno.EBUSY, "the file changed while it was read. Try again", path)
 
         stamp, download = self.stamp(path), Download(path, os.path.basename(path))
         version = stamp.version and f"{stamp.size} {stamp.version}"
         return download.of_version(version) or download.update(version, fetch)
+
+    def open_kept(self, path: str) -> IO[bytes]:
+        """Only what lies on the Hub is kept, since a run's own checkpoints would pile up."""
+        return open(self.local_path(path), "rb") if _scheme(path) == "hf" else self.open(path)
 
     @contextmanager
     def write(self, path: str) -> Iterator[IO[bytes]]:
@@ -132,6 +147,20 @@ def _stamp(info: dict[str, Any]) -> Stamp:
     return Stamp(int(info["size"]), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
 
 
+def _stamp_on_hub(system: Any, name: str) -> Stamp:
+    """Its `info` lists the whole folder, and the Hub allows few listings."""
+    from huggingface_hub import get_hf_file_metadata
+
+    found = get_hf_file_metadata(system.url(name), token=system.token)
+    return Stamp(found.size or 0, found.etag or "")
+
+
+def _fresh(system: Any) -> Any:
+    """The Hub's client keeps listings even when it is told not to."""
+    system.dircache.clear()
+    return system
+
+
 def _scheme(path: str) -> str:
     return path.partition("://")[0]
 
@@ -154,7 +183,11 @@ def _ask(path: str, request: Callable[[Any, str], _T], is_part: bool = False) ->
 
 def _error_number(error: Exception) -> int:
     """Whatever is not known to be final is a failed connection."""
-    if "Credentials" in type(error).__name__:  # botocore's and Google's have no standard base class
+    # The clients' errors have no common base class.
+    status = getattr(getattr(error, "response", None), "status_code", getattr(error, "code", None))
+    if isinstance(status, int) and status in _STATUSES:
+        return _STATUSES[status]
+    if "Credentials" in type(error).__name__ or str(error).startswith("Forbidden"):
         return errno.EACCES
     if getattr(error, "errno", None) == errno.EINVAL:
         return errno.EINVAL

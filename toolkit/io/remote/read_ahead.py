@@ -6,18 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from toolkit.io import storage
 from toolkit.io.archives.archive import Archive
 from toolkit.io.remote.cache import Cache
 from toolkit.io.store import REQUESTS_AT_ONCE, Store
 
-RECHECK_SECONDS = 5
-"""How long an archive counts as unchanged within a pass, after its store has said so."""
+RECHECK_SECONDS = 60
+"""How long an archive counts as unchanged within a pass, since stores limit how often one may ask."""
+_GROUPS_AT_ONCE = 6  # A row group of Parquet is in memory three times while it is decoded.
 
 
 class ReadAhead:
-    """It belongs to one process.
+    """It belongs to one process, and its threads end when it is dropped.
 
     Args:
         whole_runs: whether to fetch a member of an archive with its neighbours, because they follow soon.
@@ -29,33 +31,34 @@ class ReadAhead:
         self._coming: dict[str, Future[bytes]] = {}
         self._checked: dict[str, tuple[float, Archive]] = {}
         self._checking: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._is_used = True
+        self._decoding, self._is_used = threading.Semaphore(_GROUPS_AT_ONCE), True
 
     @contextmanager
-    def serving(self, now: Sequence[str], later: Sequence[str]) -> Iterator[None]:
+    def serving(self, now: Sequence[str], later: Sequence[str]) -> Iterator[set[str]]:
         """A block that reads the files `now` with `storage.read_bytes`. The next blocks will read `later`.
 
         Nothing is fetched after a block that read no file, as when a mapper has its own way to the images.
+
+        Yields:
+            The paths that the block has read so far.
         """
-        self._is_used, was_used = False, self._is_used
-        for path in (*now, *later) if was_used else ():
+        for path in (*now, *later) if self._is_used else ():
             if path not in self._coming:
                 self._coming[path] = self._threads.submit(self._fetch, path)
-        token = storage.reader.set(self._read)
+        read: set[str] = set()
+        token = storage.reader.set(partial(self._read, read))
         try:
-            yield
+            yield read
         finally:
+            self._is_used = bool(read)
             storage.reader.reset(token)
             for path in (self._coming.keys() - later) | (self._coming.keys() & now):
                 self._coming.pop(path).cancel()
             if not later:  # The pass is over.
                 self._checked.clear()
 
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-
-    def _read(self, path: str) -> bytes:
-        self._is_used = True
+    def _read(self, read: set[str], path: str) -> bytes:
+        read.add(path)
         return self._coming[path].result() if path in self._coming else self._fetch(path)
 
     def _fetch(self, path: str) -> bytes:
@@ -68,6 +71,9 @@ class ReadAhead:
                 self._checked[file] = time.monotonic(), (archive := storage.ARCHIVES.archive_at(file))
         if name not in archive.members:
             return store.read(path)
+        if archive.serves_copies:
+            with self._decoding:
+                return archive.read(name)
         return archive.read_with_run(name) if self._whole_runs else archive.read(name)
 
     def _loose(self, store: Store, path: str) -> bytes:

@@ -46,7 +46,7 @@ _CHOOSE_BOXES = (
 
 @reading_once()
 def read_coco(
-    source: StrPath | Mapping[str, Any],
+    source: StrPath | bytes | Mapping[str, Any],
     *,
     image_root: StrPath | None = None,
     fields: Collection[str] = FIELDS,

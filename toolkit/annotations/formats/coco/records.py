@@ -120,7 +120,7 @@ def is_path(source: object) -> bool:
 def parse(
     source: Any, name: str, fields: Collection[str], *, results: bool, recorded_areas: bool = True
 ) -> Document:
-    """Read a file, or parsed JSON, that messages call `name`."""
+    """Read a file, JSON in UTF-8 or parsed JSON, that messages call `name`."""
     for field in fields:
         if field not in FIELDS:
             raise unknown_name("field", field, FIELDS)
@@ -130,6 +130,8 @@ def parse(
     try:
         if is_path(source):
             parts = _parse_file(os.fspath(source), options)
+        elif isinstance(source, bytes):
+            parts = _C.json.read_bytes(source, options, get_num_threads(), CHUNK_BYTES)
         else:
             parts = _C.json.read_object(source, options, _plain, _dump)
     except OSError as error:

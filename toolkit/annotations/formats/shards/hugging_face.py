@@ -6,18 +6,12 @@ from functools import partial
 from itertools import chain, islice
 from typing import IO, Any, cast
 
-from toolkit.annotations.formats.common.folders import NO_SPLIT
 from toolkit.annotations.formats.common.writing import Output
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
+from toolkit.annotations.formats.shards.document import CLASS_KEYS, OBJECT_LISTS
 from toolkit.annotations.formats.shards.files import claim_shards, named_shard, shards_by_split
-from toolkit.annotations.formats.shards.in_memory import DatasetStore
-from toolkit.annotations.formats.shards.reading import (
-    CLASS_KEYS,
-    OBJECT_LISTS,
-    OPTIONS,
-    SAMPLE_KEYS,
-    sample_layout,
-)
+from toolkit.annotations.formats.shards.in_memory import DatasetStore, Rows
+from toolkit.annotations.formats.shards.reading import OPTIONS, SAMPLE_KEYS, Shard, sample_layout
 from toolkit.annotations.formats.shards.writing import Sample, write_shards
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.table import AnnotationTable
@@ -51,8 +45,10 @@ class HuggingFace(Format):
         return claim_shards(source, ".parquet")
 
     def layout(self, source: Source, files: Sequence[str]) -> Layout:
-        in_memory = isinstance(storage.store_of(source.root), DatasetStore)
-        splits = {NO_SPLIT: [source.root]} if in_memory else shards_by_split(source, files)
+        if isinstance(store := storage.store_of(source.root), DatasetStore):
+            splits = {name: [folder] for name, folder in store.splits.items()}
+        else:
+            splits = shards_by_split(source, files)
         classes = _class_names(_opened(next(iter(splits.values()))[0]).features)
         return sample_layout(source, splits, partial(_samples, classes), classes)
 
@@ -70,14 +66,16 @@ class HuggingFace(Format):
             write_shards(table, output.file_names(table, set()), output, f"data/{split}-*.parquet", write)
 
 
-def _opened(shard: str) -> Parquet | DatasetStore:
+def _opened(shard: str) -> Parquet | Rows:
     store = storage.store_of(shard)
-    return store if isinstance(store, DatasetStore) else cast(Parquet, storage.ARCHIVES.archive_at(shard))
+    if isinstance(store, DatasetStore):
+        return store.folders[shard]
+    return cast(Parquet, storage.ARCHIVES.archive_at(shard))
 
 
-def _samples(classes: list[str] | None, shard: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _samples(classes: list[str] | None, shard: str) -> Shard:
     opened = _opened(shard)
-    rows = opened.table([column for column in opened.columns if column in SAMPLE_KEYS]).to_pylist()
+    rows = opened.table([column for column in opened.columns if column in SAMPLE_KEYS])
     if {*opened.columns}.isdisjoint(OBJECT_LISTS) or len(rows) != len(opened.members):
         raise InputError(
             f'{shard} has the columns {", ".join(opened.columns)}. It needs "{IMAGE}", with the bytes of '
@@ -85,7 +83,7 @@ def _samples(classes: list[str] | None, shard: str) -> Iterator[tuple[str, Mappi
         )
     if _class_names(opened.features) != classes:
         raise InputError(f"{shard} lists other classes than the first shard. Name the shards of one dataset.")
-    return zip(opened.members, rows, strict=True)
+    return Shard([*opened.members], table=rows)
 
 
 def _class_names(features: Mapping[str, Any]) -> list[str] | None:

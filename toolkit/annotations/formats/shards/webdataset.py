@@ -13,7 +13,7 @@ from toolkit.annotations.formats.common.samples import folders_like
 from toolkit.annotations.formats.common.writing import Output, one_line
 from toolkit.annotations.formats.interface import Claim, Evidence, Format, Layout
 from toolkit.annotations.formats.shards.files import claim_shards, named_shard, shards_by_split
-from toolkit.annotations.formats.shards.reading import OPTIONS, sample_layout
+from toolkit.annotations.formats.shards.reading import OPTIONS, Shard, sample_layout
 from toolkit.annotations.formats.shards.writing import Sample, write_shards
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.table import AnnotationTable
@@ -62,7 +62,7 @@ class WebDataset(Format):
             write_shards(table, names, output, f"{split}-*.tar", _write_tar)
 
 
-def _samples(shard: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _samples(shard: str) -> Shard:
     tree = Tree()
     labels = {name[:-5]: name for name in tree.find(shard, ".json")}
     if not labels:
@@ -77,17 +77,21 @@ def _samples(shard: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
                 f"{shard}: {images[key]} has no {key}.json beside it, as WebDataset's samples do. "
                 "If this is the archive of a whole dataset, name it and not its folder."
             )
-    for (key, label), content in zip(
-        labels.items(), storage.read_many(shard, [*labels.values()]), strict=True
-    ):
+    contents = storage.read_many(shard, [*labels.values()])
+
+    def sample(label: str, content: bytes | OSError, key: str | None = None) -> Any:
         if isinstance(content, OSError):
             raise content
         try:
-            sample = json.loads(content)
-            name = images.get(key) or str(sample["file_name"])
+            return json.loads(content)[key] if key else json.loads(content)
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{shard}: {label} is not the JSON of a sample with an image.") from None
-        yield name, sample
+
+    names = [
+        images.get(key) or str(sample(label, content, "file_name"))
+        for (key, label), content in zip(labels.items(), contents, strict=True)
+    ]
+    return Shard(names, map(sample, labels.values(), contents))
 
 
 def _write_tar(samples: Iterator[Sample], file: IO[bytes]) -> None:

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from toolkit.annotations.formats.common.writing import NOT_COPIED, Output
-from toolkit.annotations.formats.shards.reading import FORMAT_VERSION
+from toolkit.annotations.formats.shards.document import FORMAT_VERSION
 from toolkit.annotations.repairs import MADE_UPRIGHT, upright
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io import storage

@@ -1,0 +1,1 @@
+"""Datasets in archives, in shards and behind a slow server."""

@@ -1,0 +1,97 @@
+"""The first pass of the standard recipe over archives, shards and a slow server."""
+
+import zipfile
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.harness import CACHE, Case, Result, Timing, run_script
+from benchmarks.loaders.inputs import photographs
+from benchmarks.loaders.race import CORES
+from benchmarks.stores.server import serving
+from toolkit.annotations import read_dataset
+from toolkit.annotations.convert import convert_dataset
+from toolkit.io import storage
+
+LATENCY = 0.03
+SHARDS = 8
+ON_DISK = {"zip": 0.75, "tar": 0.9, "Parquet": 0.8, "Parquet with Snappy": 0.8}
+BEHIND_LATENCY = {"loose files": 0.6, "tar": 0.85, "Parquet": 0.85}
+
+
+def packed(kind: str, size: str) -> Path:
+    """The photographs as `kind`, made once."""
+    json_file, images = photographs(size)
+    path = CACHE / "stores" / size / ("photographs.zip" if kind == "zip" else kind.replace(" ", "-").lower())
+    if path.exists():
+        return path
+    files = [images / name for name in read_dataset(json_file).images.file_names]
+    if kind == "zip":
+        with storage.atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for each in (json_file, *files):
+                archive.write(each, each.name)
+    elif kind == "Parquet with Snappy":
+        _with_arrows_defaults(packed("Parquet", size), path)
+    else:
+        shard_bytes = sum(each.stat().st_size for each in files) / SHARDS
+        with patch("toolkit.annotations.formats.shards.writing.SHARD_BYTES", shard_bytes):
+            convert_dataset(json_file, path, kind.lower(), images)
+    return path
+
+
+def _with_arrows_defaults(source: Path, target: Path) -> None:
+    """As most files on the Hugging Face Hub are: compressed, in row groups of 100."""
+    from pyarrow import parquet
+
+    with storage.atomic_folder(target) as folder:
+        for shard in source.rglob("*.parquet"):
+            parquet.write_table(parquet.read_table(shard), Path(folder, shard.name), row_group_size=100)
+
+
+def shard_files(kind: str, size: str) -> list[Path]:
+    return sorted(packed(kind, size).rglob("*-of-*"))
+
+
+def first_pass(library: str, *source: object) -> tuple[Timing, str]:
+    timing, report = run_script("benchmarks.stores.first_pass", library, CORES, *source)
+    return timing, f"{1 / timing.seconds:.0f}/s ({report['cpu_seconds'] * 1e3:.2f} ms of CPU)"
+
+
+@cache
+def on_disk(kind: str, size: str) -> tuple[Timing, str]:
+    return first_pass("toolkit", *(photographs(size) if kind == "loose files" else [packed(kind, size)]))
+
+
+def beside(ours: tuple[Timing, str], name: str, theirs: tuple[Timing, str]) -> Result:
+    return Result(ours[0], {name: theirs[0]}, f"an image; {ours[1]} against {theirs[1]}")
+
+
+def local(kind: str, size: str) -> Result:
+    return beside(on_disk(kind, size), "loose files", on_disk("loose files", size))
+
+
+def remote(kind: str, size: str) -> Result:
+    if kind == "loose files":
+        json_file, folder = photographs(size)
+    else:
+        folder = (shards := shard_files(kind, size))[0].parent
+        pattern = shards[0].name.replace("00000", f"{{00000..{len(shards) - 1:05}}}")
+    with serving(folder, LATENCY) as address:
+        ours = first_pass(
+            "toolkit", *((json_file, address) if kind == "loose files" else [f"{address}/{pattern}"])
+        )
+    return beside(ours, "local loose files", on_disk("loose files", size))
+
+
+def against(peer: str, kind: str, size: str) -> Result:
+    return beside(on_disk(kind, size), peer, first_pass(peer, shard_files(kind, size)[0].parent))
+
+
+def cases(size: str) -> Iterator[Case]:
+    for kind, target in ON_DISK.items():
+        yield Case(f"{kind} on local disk", partial(local, kind, size), target)
+    for kind, target in BEHIND_LATENCY.items():
+        yield Case(f"{kind} behind 30 ms of latency", partial(remote, kind, size), target)
+    yield Case("tar, against webdataset", partial(against, "webdataset", "tar", size), 2)
+    yield Case("Parquet, against datasets streaming", partial(against, "datasets", "Parquet", size), 2)
