@@ -90,9 +90,12 @@ def stray_polygons(annotations: Annotations) -> np.ndarray:
         return np.empty(0, np.int64)
     rows = np.flatnonzero(np.diff(polygons.offsets))
     starts, ends = (polygons.parts.offsets[polygons.offsets[rows + step]] // 2 for step in (0, 1))
-    points = polygons.parts.values.reshape(-1, 2)[starts + (ends - starts) * np.arange(3)[:, None] // 3]
-    corners, sides = np.hsplit(annotations.boxes[rows], 2)
-    return rows[(abs(points - corners - sides / 2) > 0.75 * sides + 5).any(axis=(0, 2))]
+    vertices, is_stray = starts + (ends - starts) * np.arange(3)[:, None] // 3, np.zeros(len(rows), bool)
+    for axis in (0, 1):
+        corner, side = annotations.boxes[rows, axis], annotations.boxes[rows, axis + 2]
+        distances = abs(polygons.parts.values[2 * vertices + axis] - corner - side / 2)
+        is_stray |= (distances > 0.75 * side + 5).any(axis=0)
+    return rows[is_stray]
 
 
 def describe_only_crowds(table: AnnotationTable) -> str | None:

@@ -7,7 +7,7 @@ that is None was left out on request, or no row has a value for it. Treat the ar
 from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from toolkit.io.pixel_rules import UNSTATED, PixelRules
 _Self = TypeVar("_Self", bound="_Columns")
 
 
-@dataclass(frozen=True, eq=False)
 class _Columns:
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
     def take(self: _Self, rows: np.ndarray) -> _Self:
         """The rows that an index array or a bool array selects."""
         columns = {f.name: column for f in fields(self) if (column := getattr(self, f.name)) is not None}
@@ -31,7 +32,7 @@ class _Columns:
         return {f.name: getattr(self, f.name) for f in fields(self)}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Identified(_Columns):
     ids: np.ndarray
     quoted: Strings | None = field(default=None, kw_only=True)
@@ -157,7 +158,7 @@ class Annotations(_Columns):
         return None if self.rles is None else self.rles[row]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Tally:
     """What is counted over all annotations.
 

@@ -9,29 +9,28 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import IO, Any
 
 from toolkit.io import witness
 from toolkit.io.archives.store import ENDINGS, ArchiveStore
 from toolkit.io.local import LocalStore
 from toolkit.io.pipes import read_pipe
-from toolkit.io.remote.fsspec_store import FsspecStore
-from toolkit.io.remote.http import HttpStore
 from toolkit.io.store import Kind, Stamp, Store
 from toolkit.utils.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
 LOCAL = LocalStore()
-STORES: list[Store] = [LOCAL, HttpStore()]
-"""A path belongs to the first of these that holds it, unless it leads through an archive. fsspec is last."""
+STORES: list[Store] = [LOCAL]
+"""A path belongs to the first of these that holds it, unless it leads through an archive. Servers follow."""
 reader: ContextVar[Callable[[str], bytes] | None] = ContextVar("reader", default=None)
 """While a loader reads ahead, whole files come from here."""
 
-_WEB_ADDRESS = re.compile(r"(?P<host>https?://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
-_IN_BUCKET = re.compile(
-    r"(?P<host>(?:s3a?|gc?s|dataset)://[^/]*|hf://(?:datasets/|spaces/)?[^/]*/?[^/]*)(?P<path>.*)(?P<query>)",
-    re.DOTALL,
+_WEB_ADDRESS = r"(?s)(?P<host>https?://[^/?]*)(?P<path>[^?]*)(?P<query>.*)"
+_IN_BUCKET = (
+    r"(?s)(?P<host>(?:s3a?|gc?s|dataset)://[^/]*|hf://(?:datasets/|spaces/)?[^/]*/?[^/]*)"
+    r"(?P<path>.*)(?P<query>)"
 )
 
 
@@ -46,15 +45,25 @@ def store_of(path: str) -> Store:
     for store in STORES:
         if store.holds(path):
             return store
-    if _FSSPEC.holds(path):
-        return _FSSPEC
+    for store in _servers():
+        if store.holds(path):
+            return store
     raise InputError(
         f"No store reads paths that begin with {path.partition('://')[0]}://. Add one with "
         "toolkit.io.register_store, or register a handler on PathManager."
     )
 
 
-ARCHIVES, _FSSPEC = ArchiveStore(store_of), FsspecStore()
+ARCHIVES = ArchiveStore(store_of)
+
+
+@cache
+def _servers() -> list[Store]:
+    """A command on local files starts sooner without them."""
+    from toolkit.io.remote.fsspec_store import FsspecStore
+    from toolkit.io.remote.http import HttpStore
+
+    return [HttpStore(), FsspecStore()]
 
 
 def _as_folder(path: StrPath) -> str:
@@ -65,7 +74,9 @@ def _as_folder(path: StrPath) -> str:
 
 def _below_host(path: StrPath) -> re.Match[str] | None:
     """Nothing lies above a host, a bucket or a repository: what seems to lie beside one is a stranger's."""
-    return _WEB_ADDRESS.fullmatch(os.fspath(path)) or _IN_BUCKET.fullmatch(os.fspath(path))
+    if "://" not in (path := os.fspath(path)):
+        return None
+    return re.fullmatch(_WEB_ADDRESS, path) or re.fullmatch(_IN_BUCKET, path)
 
 
 def is_local(path: StrPath) -> bool:

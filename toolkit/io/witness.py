@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_REMOTE_FILES = 64
 # A local folder of nothing but this many files is known by its own time of change, and not listed again.
 _LARGE_FOLDER = 256
-_PRIVATE_ADDRESS = re.compile(r"://(?:[^/]*@|.*\?)", re.DOTALL)
+_PRIVATE_ADDRESS = r"(?s)://(?:[^/]*@|.*\?)"
 _SECOND = 10**9
 _WEIGHT_OF_NAME = 2000
 
@@ -53,7 +53,7 @@ class Witness:
         if question == "stamp" and answer and (question, path) not in self.answers:
             self.weight += int(str(answer).partition(" ")[0])
         is_steady = self.answers.setdefault((question, path), answer) == answer
-        self.complete &= is_steady and answer != "" and not _PRIVATE_ADDRESS.search(path)
+        self.complete &= is_steady and answer != "" and not re.search(_PRIVATE_ADDRESS, path)
 
     def note_local(self, paths: bytes, stamps: "ndarray") -> None:
         self.local.append((paths, stamps))

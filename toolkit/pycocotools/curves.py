@@ -1,6 +1,7 @@
 """From `evalImgs`, whoever made them, to the arrays of `eval`, and from those to the printed summary."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def accumulate(cells: Sequence[Any], evaluated: Params, wanted: Params) -> dict[
     if len(cells) < (needed := len(classes_of(evaluated)) * ranges * images):
         raise InputError(f"evalImgs has {len(cells)} entries, but _paramsEval describes {needed}.")
     chosen = set(wanted.imgIds)
-    image_places = [place for place, key in enumerate(evaluated.imgIds) if key in chosen]
+    is_chosen = [key in chosen for key in evaluated.imgIds]
     class_places = _places(classes, classes_of(evaluated))
     area_places = _places(areas, [tuple(ends) for ends in evaluated.areaRng])
 
@@ -32,7 +33,7 @@ def accumulate(cells: Sequence[Any], evaluated: Params, wanted: Params) -> dict[
     for k, class_place in class_places:
         for a, area_place in area_places:
             start = (class_place * ranges + area_place) * images
-            if own := [cell for place in image_places if (cell := cells[start + place]) is not None]:
+            if own := [*filter(None, compress(cells[start : start + images], is_chosen))]:
                 recall[:, k, a], precision[:, :, k, a], scores[:, :, k, a] = _curves(own, wanted)
     arrays = {"precision": precision, "recall": recall, "scores": scores}
     for array in arrays.values():
@@ -51,7 +52,8 @@ def _curves(cells: list[Mapping[str, Any]], params: Params) -> tuple[np.ndarray,
     """(T, M) recall, and (T, R, M) precision and scores, of one class in one area range."""
     levels, caps = len(params.iouThrs), [int(cap) for cap in params.maxDets]
     objects = np.count_nonzero(np.concatenate([cell["gtIgnore"] for cell in cells]) == 0)
-    scores = np.array([score for cell in cells for score in cell["dtScores"]], np.float64)
+    listed = [cell["dtScores"] for cell in cells]
+    scores = np.fromiter(chain.from_iterable(listed), np.float64)
     partners, ignored = (
         np.concatenate([cell[key] for cell in cells], 1) for key in ("dtMatches", "dtIgnore")
     )
@@ -59,7 +61,7 @@ def _curves(cells: list[Mapping[str, Any]], params: Params) -> tuple[np.ndarray,
         raise InputError(f"evalImgs were not made for these {levels} iouThrs. Call evaluate() again.")
     # A partner with the id 0 is written as -0.0.
     matched, counted = (partners != 0) | np.signbit(partners), ignored == 0
-    starts = offsets_of([len(cell["dtScores"]) for cell in cells])
+    starts = offsets_of([*map(len, listed)])
     rank = np.arange(len(scores)) - np.repeat(starts[:-1], np.diff(starts))
     unused = np.zeros(len(scores), np.int32)
     records = Records(

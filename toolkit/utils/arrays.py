@@ -14,7 +14,11 @@ def as_array(values: Any) -> np.ndarray:
     if not hasattr(values, "detach"):
         return np.asarray(values)
     dtype = values.dtype
-    return (values.float() if dtype.itemsize < 4 and dtype.is_floating_point else values).numpy(force=True)
+    values = values.float() if dtype.itemsize < 4 and dtype.is_floating_point else values
+    try:
+        return values.numpy()  # Forcing takes three times as long, and evaluators ask for each image.
+    except (RuntimeError, TypeError):
+        return values.numpy(force=True)
 
 
 def distinct_labels(labels: np.ndarray) -> list[int]:

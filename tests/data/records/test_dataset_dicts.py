@@ -1,5 +1,6 @@
 import logging
 import pickle
+from collections import Counter
 from pathlib import PurePath
 
 import numpy as np
@@ -14,6 +15,7 @@ from toolkit.data import (
     get_detection_dataset_dicts,
     load_proposals_into_dataset,
 )
+from toolkit.data.records.statistics import class_counts
 from toolkit.structures import BoxMode
 from toolkit.utils.errors import InputError, UnknownNameError
 
@@ -99,3 +101,14 @@ def test_proposals(tmp_path):
         load_proposals_into_dataset([], write(ids=PurePath()))
     with pytest.raises(InputError, match=r"missing\.pkl"):
         load_proposals_into_dataset([], tmp_path / "missing.pkl")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tables_class_counts_are_those_of_its_dicts(seed, coco_val_100):
+    whole = get_detection_dataset_dicts(coco_val_100, filter_empty=False)
+    records = whole.take(np.random.default_rng(seed).integers(0, len(whole), 2 * len(whole))) + whole[::2]
+    records[0]["annotations"].append({"category_id": 3})
+    counts = class_counts(records)
+    assert counts == Counter(
+        a["category_id"] for r in records for a in r["annotations"] if not a.get("iscrowd")
+    )

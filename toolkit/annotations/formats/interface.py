@@ -113,7 +113,7 @@ class Format:
         return {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """What was found at a path, before any annotation is read.
 

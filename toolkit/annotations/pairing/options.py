@@ -13,7 +13,7 @@ def _option(*choices: str, meaning: str = "") -> str:
     return field(default="", metadata={"choices": choices, "help": meaning or f"{', '.join(choices)}."})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pairing:
     """The options that docs/evaluation.md describes. One that is empty is left to the evidence."""
 

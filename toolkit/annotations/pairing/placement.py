@@ -17,7 +17,7 @@ class Trial:
     Attributes:
         rows: (N,) the predictions, best first. They are no more than the objects of those images.
         objects: for each of them, the rows of its image's objects.
-        boxes: (pairs, 4) the boxes of `objects.values`.
+        boxes: (4, pairs) the boxes of `objects.values`.
     """
 
     rows: np.ndarray
@@ -34,10 +34,13 @@ class Trial:
         objects = objects[np.argsort(known.image[objects], kind="stable")]
         counts = np.bincount(known.image[objects], minlength=len(chosen))
         rows = _rows_in(counts > 0, image)
+        if 0 < len(objects) < len(rows):
+            own = scores[rows]
+            rows = rows[~(own < np.partition(own, -len(objects))[-len(objects)])]
         rows = rows[np.argsort(-scores[rows], kind="stable")[: len(objects)]]
         rows = rows[: np.searchsorted(np.cumsum(counts[image[rows]]), _MOST_PAIRS) + 1]
         paired = Ragged(objects, offsets_of(counts)).take(image[rows])
-        return cls(rows, paired, known.boxes[paired.values])
+        return cls(rows, paired, known.boxes.take(paired.values, axis=0).T.copy())
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,11 +48,12 @@ class Trial:
     def matches(self, boxes: np.ndarray, iou: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
         """The predictions that find an object, and those objects, given the (N, 4) `boxes` of `rows`."""
         owner = np.repeat(np.arange(len(self)), self.objects.lengths)
-        ours, theirs = boxes[owner], self.boxes
+        # Arithmetic on whole rows of (4, pairs) is several times as fast as on short ones.
+        ours, theirs = boxes.T.repeat(self.objects.lengths, axis=1), self.boxes
         with np.errstate(all="ignore"):
-            ends = np.minimum(ours[:, :2] + ours[:, 2:], theirs[:, :2] + theirs[:, 2:])
-            shared = np.multiply(*(ends - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).T)
-            overlap = shared / (ours[:, 2] * ours[:, 3] + theirs[:, 2] * theirs[:, 3] - shared)
+            ends = np.minimum(ours[:2] + ours[2:], theirs[:2] + theirs[2:])
+            shared = np.multiply(*np.maximum(ends - np.maximum(ours[:2], theirs[:2]), 0))
+            overlap = shared / (ours[2] * ours[3] + theirs[2] * theirs[3] - shared)
         pairs = np.flatnonzero(overlap > iou)
         pairs = pairs[np.lexsort((-overlap[pairs], owner[pairs]))]
         pairs = pairs[np.unique(owner[pairs], return_index=True)[1]]

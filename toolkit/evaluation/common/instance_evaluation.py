@@ -230,7 +230,7 @@ class InstanceEvaluator(PerImageEvaluator):
         columns, mask_areas = read_instances(fields, image_id, size, self.rotated)
         labels = read_field(fields, "pred_classes", image_id, columns["scores"].shape).tolist()
         category = self._categories(labels, image_id)
-        found = Annotations(np.full(len(labels), image, np.int32), category, **columns)
+        found = Annotations(np.array([image], np.int32).repeat(len(labels)), category, **columns)
         if self._drops_classes:
             found = found.take(category >= 0)
             mask_areas = None if mask_areas is None else mask_areas[category >= 0]

@@ -63,8 +63,7 @@ def read_instances(
         size: the height and width that masks must have.
         rotated: whether boxes may have five numbers.
     """
-    count = len(fields.get("scores", ()))
-    scores = read_field(fields, "scores", image_id, (count,))
+    count = len(scores := read_field(fields, "scores", image_id, (-1,)))
     columns: dict[str, Any] = {"scores": scores.astype(np.float64), "iscrowd": np.zeros(count, bool)}
     mask_areas = None
     if (rles := getattr(fields.get("pred_masks"), "rles", None)) is not None:
@@ -156,4 +155,6 @@ def join_column(items: list[Any]) -> Any:
 
 
 def _fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:
-    return len(shape) == len(pattern) and all(n in (-1, own) for n, own in zip(pattern, shape, strict=True))
+    return len(shape) == len(pattern) and (
+        pattern == (-1,) or all(n in (-1, own) for n, own in zip(pattern, shape, strict=True))
+    )

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -48,6 +49,8 @@ class ListingEvaluator(InstanceEvaluator):
     _first_id = 0  # of the categories, where the metadata does not number them
     _results: dict[str, Any]
     _stock: ClassVar[type]
+    _hooks_of: ClassVar[attrgetter]
+    _stock_hooks: ClassVar[tuple[Any, ...]]
     _stock_methods: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, stock: bool = False, **kwargs: Any) -> None:
@@ -55,6 +58,8 @@ class ListingEvaluator(InstanceEvaluator):
         if stock:
             cls._stock = cls
             cls._stock_methods = {n: getattr(cls, n) for n in ("evaluate", *_HOOKS) if hasattr(cls, n)}
+            cls._hooks_of = attrgetter(*(name for name in _HOOKS if hasattr(cls, name)))
+            cls._stock_hooks = cls._hooks_of(cls)
 
     @cached_property
     def _held(self) -> list[tuple[Any, dict[str, Any]]]:
@@ -91,8 +96,12 @@ class ListingEvaluator(InstanceEvaluator):
 
     @property
     def _lists(self) -> bool:
-        has_own_constructor = "ground_truth" not in vars(self)
-        return "_predictions" in vars(self) or has_own_constructor or any(map(self._overrides, _HOOKS))
+        own = vars(self)
+        has_own_constructor = "ground_truth" not in own
+        if "_predictions" in own or has_own_constructor or any(map(self._overrides, own.keys() & _HOOKS)):
+            return True
+        # This is asked for each image, so the class's hooks are compared all at once.
+        return self._hooks_of(type(self)) != self._stock_hooks
 
     def _overrides(self, name: str) -> bool:
         stock = self._stock_methods.get(name)

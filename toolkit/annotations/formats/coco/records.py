@@ -25,7 +25,7 @@ NO_KEY = _C.json.NO_KEY
 CHUNK_BYTES = 1 << 19
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Records:
     """One list of a document. An id is held as an int64 key: itself, NO_KEY, or a place in `id_texts`.
 

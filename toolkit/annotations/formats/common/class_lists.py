@@ -7,9 +7,9 @@ from toolkit.io import storage
 from toolkit.utils.errors import InputError
 
 _FILE_NAMES = ("classes.txt", "labelmap.txt", "_darknet.labels")
-_COMMENT = re.compile(r"#[#\s].*")
-_HEADING = re.compile(r"(?i).+:|(id\W+)?(names|classes|labels|class[ _]?names?)|(class_?)?id\W+(name|class)")
-_NUMBERED = re.compile(r"(\d{1,9})(\s*[:,;=\t]\s*|\.? +)(\S.*)")
+_COMMENT = r"#[#\s].*"
+_HEADING = r"(?i).+:|(id\W+)?(names|classes|labels|class[ _]?names?)|(class_?)?id\W+(name|class)"
+_NUMBERED = r"(\d{1,9})(\s*[:,;=\t]\s*|\.? +)(\S.*)"
 
 
 def is_class_list(name: str) -> bool:
@@ -28,7 +28,7 @@ def read_class_list(path: str, *, background: bool = False, by_name: bool = Fals
     """
     lines = {n: line.strip() for n, line in enumerate(storage.read_text(path).split("\n"), 1)}
     is_label_map = os.path.basename(path).lower() == "labelmap.txt"
-    names = {n: line for n, line in lines.items() if line and not _COMMENT.fullmatch(line)}
+    names = {n: line for n, line in lines.items() if line and not re.fullmatch(_COMMENT, line)}
     if is_label_map:
         # CVAT writes "name:color:parts:actions".
         names = {n: line.split(":")[0] for n, line in names.items() if line[0] != "#"}
@@ -45,7 +45,7 @@ def read_class_list(path: str, *, background: bool = False, by_name: bool = Fals
 
 def _numbered(lines: list[str], path: str, by_name: bool) -> list[str] | None:
     """The names in order, if each line states its number, as "0: cat" does and "10 euro" does not."""
-    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    matches = [match for line in lines if (match := re.fullmatch(_NUMBERED, line))]
     if not lines or len(matches) < len(lines):
         return None
     numbers = sorted(int(match[1]) for match in matches)
@@ -67,7 +67,11 @@ def _doubtful_line(lines: dict[int, str], names: dict[int, str]) -> int | None:
         return None
     first, *rest = names
     is_count = names[first] == str(len(rest)) and not any(names[n].isdecimal() for n in rest)
-    if is_count or _HEADING.fullmatch(names[first]) or (names[first] == "#" and lines[first + 1][:1] == "#"):
+    if (
+        is_count
+        or re.fullmatch(_HEADING, names[first])
+        or (names[first] == "#" and lines[first + 1][:1] == "#")
+    ):
         return first
     # Converting line ends twice leaves a blank line after every name.
     is_spaced = len(rest) > 1 and [*names] == [*range(first, rest[-1] + 1, 2)]

@@ -8,7 +8,7 @@ from toolkit.utils.errors import InputError
 
 MAX_SHARDS = 100_000
 
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_BRACES = r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}"
 
 
 def matching_shards(path: str) -> list[str]:
@@ -29,7 +29,7 @@ def matching_shards(path: str) -> list[str]:
 
 
 def _expanded(pattern: str) -> list[str]:
-    if not (match := _BRACES.search(pattern)):
+    if not (match := re.search(_BRACES, pattern)):
         return [pattern]
     first, last, choices = match.groups()
     ends = _expanded(pattern[match.end() :])
