@@ -23,7 +23,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 WORKERS = (CORES, CORES + 1)
 WARM_UP, SECONDS = 0.7, 1.5
 # By then, a loader has made all the buffers that it will use again.
-WARM_ROUNDS = 4
+WARM_ROUNDS = 3
 
 Build = Callable[[int], Iterable[Sized]]
 

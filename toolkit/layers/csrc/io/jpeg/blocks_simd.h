@@ -96,7 +96,8 @@ inline __attribute__((always_inline)) void draw_block(Block& block, const Block&
 
   const auto by_rows = [](__m256i a, __m256i b) {
     const __m128i turn = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    return _mm256_shuffle_epi8(_mm256_packs_epi16(a, b) ^ _mm256_set1_epi8(-128), _mm256_broadcastsi128_si256(turn));
+    const __m256i samples = _mm256_packs_epi16(a, b) ^ _mm256_set1_epi8(-128);
+    return _mm256_shuffle_epi8(samples, _mm256_broadcastsi128_si256(turn));
   };
   const __m256i left = by_rows(v[0], v[1]), right = by_rows(v[2], v[3]);
   typedef uint64_t Rows __attribute__((vector_size(32)));
@@ -116,7 +117,8 @@ inline void double_row(const uint8_t* near, const uint8_t* far, int64_t count, b
   sums[0] = sums[1], sums[count + 1] = sums[count];
   const uint16_t round_left = halved_rows ? 8 : 4, round_right = halved_rows ? 7 : 8;
   for (int64_t x = 0; x < count; ++x) {
-    const uint16_t left = 3 * sums[x + 1] + sums[x] + round_left, right = 3 * sums[x + 1] + sums[x + 2] + round_right;
+    const uint16_t left = 3 * sums[x + 1] + sums[x] + round_left;
+    const uint16_t right = 3 * sums[x + 1] + sums[x + 2] + round_right;
     pairs[x] = uint16_t(left >> 4 | right >> 4 << 8);
   }
 }

@@ -1,4 +1,5 @@
 // Decodes a scan one row of units at a time. Without AVX2 the library's own vector code is the quicker.
+#include <algorithm>
 #include <cstring>
 
 #include "io/jpeg/jpeg.h"
@@ -103,7 +104,8 @@ template <int Size>
 bool draw_blocks(Block* first, int64_t count, int64_t step, const Block& steps, uint8_t* out, int64_t pitch,
                  int64_t stride) {
   __m256i magnitudes = _mm256_setzero_si256();
-  for (int64_t n = 0; n < count; ++n) draw_block<Size>(first[n * step], steps, out + n * pitch, stride, magnitudes);
+  for (int64_t n = 0; n < count; ++n)
+    draw_block<Size>(first[n * step], steps, out + n * pitch, stride, magnitudes);
   return is_plausible(magnitudes);
 }
 
@@ -114,7 +116,9 @@ class Decoder {
       : scan_(scan),
         width_((scan.width + reduction - 1) / reduction),
         chroma_size_(std::min(8, 8 / reduction * scan.down)),
-        planes_{{scan, scan.across, scan.down, 8 / reduction}, {scan, 1, 1, chroma_size_}, {scan, 1, 1, chroma_size_}},
+        planes_{{scan, scan.across, scan.down, 8 / reduction},
+                {scan, 1, 1, chroma_size_},
+                {scan, 1, 1, chroma_size_}},
         reader_(scan.stream.data()),
         units_left_(scan.part_units),
         blocks_(scan.units_across() * (scan.across * scan.down + 2)),
@@ -133,8 +137,10 @@ class Decoder {
         units_left_ = scan_.part_units;
         std::fill_n(means_, 3, 0);
       }
-      for (int n = 1 - luma_blocks; n < 3; ++n, ++block)
-        if (const int c = std::max(n, 0); !read_block(reader, scan_.components[c], means_[c], *block)) return false;
+      for (int n = 1 - luma_blocks; n < 3; ++n, ++block) {
+        const int c = std::max(n, 0);
+        if (!read_block(reader, scan_.components[c], means_[c], *block)) return false;
+      }
       if (reader.is_past(scan_.stream.data() + scan_.ends[part_])) return false;
     }
     reader_ = reader;

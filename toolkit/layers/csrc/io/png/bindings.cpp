@@ -1,4 +1,4 @@
-#include "common/binding.h"
+#include "io/colour_pixels.h"
 #include "io/png/png.h"
 
 namespace toolkit::png {
@@ -16,11 +16,8 @@ bool unfilter(const Array<uint8_t>& rows, int pixel_size, py::array labels) {
 }
 
 bool colours(const Array<uint8_t>& rows, bool alpha, bool reverse, py::array pixels) {
-  if (pixels.ndim() != 3 || !(pixels.flags() & py::array::c_style) || pixels.shape(2) != 3 || pixels.itemsize() != 1)
-    throw std::invalid_argument("pixels must be contiguous (H, W, 3) bytes");
-  const int64_t height = pixels.shape(0), width = pixels.shape(1);
+  const auto [height, width, out] = ColourPixels(pixels);
   if (rows.size() != height * (1 + width * (3 + alpha))) return false;
-  auto* out = static_cast<uint8_t*>(pixels.mutable_data());
   py::gil_scoped_release release;
   return TOOLKIT_SIMD(unfilter_colours)(rows.data(), height, width, alpha, reverse, out);
 }
