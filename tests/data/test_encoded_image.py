@@ -20,6 +20,8 @@ KINDS = {
     "4:2:2": ("RGB", {"subsampling": 1}),
     "4:4:4": ("RGB", {"subsampling": 0}),
     "restarts": ("RGB", {"restart_marker_rows": 1}),
+    "frequent restarts": ("RGB", {"restart_marker_blocks": 3, "subsampling": 1}),
+    "grey restarts": ("L", {"restart_marker_rows": 1}),
     "progressive": ("RGB", {"progressive": True}),
     "grey": ("L", {}),
     "cmyk": ("CMYK", {}),
@@ -132,6 +134,15 @@ def test_only_what_is_needed_is_decoded(decodes):
         assert decodes == [size]
 
 
+@pytest.mark.parametrize(("kind", "first"), [("restarts", 256), ("frequent restarts", 336), ("4:2:0", 0)])
+def test_rows_above_a_crop_are_skipped_up_to_a_restart(kind, first, decodes):
+    data = jpeg(noise(500, 61), kind)
+    assert np.array_equal(
+        mapped(data, [T.CropTransform(0, 380, 61, 10)]), np.asarray(Image.open(io.BytesIO(data)))[380:390]
+    )
+    assert decodes == [(422 - first, 61)]
+
+
 def test_testing_decodes_in_full_unless_asked(decodes):
     data = jpeg(waves(400, 600))
     mapped(data, [T.Resize(50)], is_train=False)
@@ -184,10 +195,23 @@ def test_users_code_sees_the_full_pixels(monkeypatch):
     assert not mapped(data, [T.Resize(20)]).any()
 
 
+def test_a_fatal_error_after_a_warning_is_refused():
+    data = bytearray(jpeg(waves(300, 40), "grey"))
+    scan = data.index(b"\xff\xda")
+    data[scan + 6 : scan + 8] = b"\x33\x01"  # tables that are missing, and a first coefficient that is not 0
+    with pytest.raises(InputError, match="cannot be read"):
+        mapped(bytes(data), [T.CropTransform(0, 0, 8, 8)])
+
+
+def test_restarts_after_an_early_end_mark_are_not_followed():
+    data = jpeg(waves(300, 40), "restarts").replace(b"\xff\xd1", b"\xff\xd9\xff\xd1", 1)
+    assert np.array_equal(mapped(data, [T.CropTransform(0, 200, 40, 8)]), read_pixels(data)[200:208])
+
+
 @pytest.mark.parametrize("kind", ["4:2:0", "restarts", "progressive"])
 def test_a_damaged_file_is_refused_exactly_when_the_full_decode_refuses_it(kind):
-    rng, whole = np.random.default_rng(0), jpeg(waves(200, 64), kind)
-    top = T.CropTransform(0, 0, 16, 16)
+    rng, whole = np.random.default_rng(0), jpeg(waves(300, 40), kind)
+    top, lower = T.CropTransform(0, 0, 8, 8), T.CropTransform(0, 200, 40, 16)
     refused = []
     for trial in range(90):
         at = int(rng.integers(2, len(whole)))
@@ -198,7 +222,7 @@ def test_a_damaged_file_is_refused_exactly_when_the_full_decode_refuses_it(kind)
         except InputError:
             full = None
         refused.append(full is None)
-        for steps in ([top], [T.Resize((50, 16)), top], [T.Resize((25, 8))]):
+        for steps in ([top], [lower], [lower, T.Resize(4)], [T.Resize((25, 5))]):
             with pytest.raises(InputError) if full is None else nullcontext():
                 assert np.array_equal(mapped(data, steps), mapped(data, steps, cached=True))
     assert 30 <= sum(refused) < 80

@@ -80,8 +80,8 @@ class EncodedImage:
         if (cache := cache_in_force()) is None:
             # The stored rows are the upright image's rows or its columns, in either order.
             swap, *steps = images.UPRIGHT[self.orientation]
-            start, stop = _bounds(columns if swap else rows)
-            return read(reduction=reduction, rows=stop if steps[swap] > 0 else self.size[swap] - start)
+            stored = range(self.size[swap])[:: steps[swap]][slice(*_bounds(columns if swap else rows))]
+            return read(reduction=reduction, rows=range(*_bounds(stored)))
         start, stop = _bounds(rows)
         needed = slice(start // reduction, stop // reduction + 2)
         key, likeness = key_of(self.data, self.name, how, self.rules), round(4 * math.log2(min(self.size)))

@@ -94,7 +94,7 @@ def read_pixels(
     rules: PixelRules = UNSTATED,
     name: str | None = None,
     reduction: int = 1,
-    rows: int | None = None,
+    rows: range | None = None,
 ) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
@@ -105,7 +105,7 @@ def read_pixels(
         rules: the dataset's range of values and EXIF frame.
         reduction: 1, 2, 4 or 8, for a file that has a `reducible_header`. Each pixel of the result then
             stands for a square of that side, counted from the first stored pixel.
-        rows: how many of the stored rows are needed. The pixels of the others may hold anything.
+        rows: the stored rows that are needed. The pixels of the others may hold anything.
 
     Returns:
         A writable, contiguous (H, W, C) array, or (H, W) for one channel. It is uint8 for 8-bit modes.
@@ -146,7 +146,7 @@ def _decode(
     recorded_size: Size | None,
     rules: PixelRules,
     reduction: int = 1,
-    rows: int | None = None,
+    rows: range | None = None,
 ) -> np.ndarray:
     pixels = decode_jpeg(data, mode, MAX_IMAGE_PIXELS, reduction, rows)
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:

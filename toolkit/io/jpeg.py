@@ -1,8 +1,10 @@
-"""JPEG: whole or only from the top, at full size or reduced.
+"""JPEG: whole or a band of rows, at full size or reduced.
 
 Native code decodes the common kind at full size, and libjpeg-turbo the rest. Both give the same pixels.
 """
 
+import itertools
+import math
 import re
 
 import numpy as np
@@ -16,16 +18,18 @@ REDUCTIONS = (1, 2, 4, 8)
 # In a smaller image, several scales give one size, so the decoder cannot be told which is meant.
 _SMALLEST_SIDE = 16
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAME, _SCAN = (0xFFC0, 0xFFC1), 0xFFC2, 0xFFDA
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAME, _SCAN, _INTERVAL = (0xFFC0, 0xFFC1), 0xFFC2, 0xFFDA, 0xFFDD
 _WITHOUT_LENGTH = range(0xFFD0, 0xFFDA)
 # Within a scan, 0xff is followed by a zero, by the number of a restart or by more of itself.
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 # Colours are interpolated between blocks, which are at most this high.
 _BLOCK_ROWS = 32
+_UNWRITTEN = 173
 
 
 def decode_jpeg(
-    data: bytes, mode: str | None, max_pixels: int, reduction: int = 1, rows: int | None = None
+    data: bytes, mode: str | None, max_pixels: int, reduction: int = 1, rows: range | None = None
 ) -> np.ndarray | None:
     """Pillow's pixels in less time, or None if this is no plain JPEG wanted in colour.
 
@@ -41,18 +45,21 @@ def decode_jpeg(
         return None
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
     is_common = reduction == 1 and colors == "YCbCr"
-    if is_common and _C.jpeg.decode(data, height if rows is None else rows, mode == "BGR", pixels):
+    if is_common and _C.jpeg.decode(data, height if rows is None else rows.stop, mode == "BGR", pixels):
         return pixels
-    kept = height if rows is None else rows + _BLOCK_ROWS
-    # Looking through the file costs about as much as decoding a tenth of it.
-    top = _top_of(data, kept) if kept < 0.9 * height else None
-    least = {"min_height": -(-(kept if top else height) // reduction), "min_width": pixels.shape[1]}
+    band = None if rows is None else _band_of(data, height, rows)
+    data, rows = band or (data, range(height))
+    part = pixels[rows.start // reduction : -(-rows.stop // reduction)]
+    part[-1] = _UNWRITTEN
     try:
         # The rest of a shortened scan counts as stray bytes.
-        simplejpeg.decode_jpeg(top or data, mode, **least, buffer=pixels, strict=top is None)
+        simplejpeg.decode_jpeg(
+            data, mode, min_height=len(part), min_width=part.shape[1], buffer=part, strict=band is None
+        )
     except (ValueError, KeyError):
         return None  # Pillow forgives harmless flaws, such as stray bytes, and refuses a truncated file.
-    return pixels
+    # When it is not strict, simplejpeg also passes over a fatal error that follows a warning.
+    return None if band and (part[-1] == _UNWRITTEN).all() else pixels
 
 
 def reducible_size(data: bytes) -> tuple[int, int] | None:
@@ -80,15 +87,44 @@ def _segments(data: bytes) -> dict[int, int]:
     return starts
 
 
-def _top_of(data: bytes, rows: int) -> bytearray | None:
-    """The file with `rows` as its height, if no decoder could refuse what lies below them.
+def _band_of(data: bytes, height: int, rows: range) -> tuple[bytes, range] | None:
+    """A file of fewer rows that gives the same pixels in `rows`, and which rows it has.
 
-    That is so if it has one scan, which runs up to the end mark. Damage within a scan only spoils pixels.
+    There is one only if no decoder could refuse the rest: the file has one scan, which runs up to the end
+    mark. Damage within a scan only spoils pixels.
     """
+    first, stop = max(rows.start - _BLOCK_ROWS, 0), min(rows.stop + _BLOCK_ROWS, height)
+    # Looking through the file costs about as much as decoding a tenth of it.
+    if stop - first > (most := 0.9 * height):
+        return None
     starts = _segments(data)
     frame = next((starts[marker] for marker in _SEQUENTIAL_FRAMES if marker in starts), None)
-    if frame is None or (end := _END_OF_SCAN.search(data, starts[_SCAN] + 2)) is None or end[0] != _END:
+    if frame is None:
         return None
-    top = bytearray(data)
-    top[frame + 5 : frame + 7] = rows.to_bytes(2, "big")
-    return top
+    scan = starts[_SCAN] + 2 + _integer(data, starts[_SCAN] + 2)
+    interval = _integer(data, starts[_INTERVAL] + 4) if _INTERVAL in starts else 0
+    first, entry = _entry(data, frame, scan, interval, first)
+    end = _END_OF_SCAN.search(data, scan) if stop - first <= most else None
+    if end is None or end[0] != _END or end.start() < entry:
+        return None
+    parts = data[: frame + 5], (stop - first).to_bytes(2, "big"), data[frame + 7 : scan], data[entry:]
+    return b"".join(parts), range(first, stop)
+
+
+def _entry(data: bytes, frame: int, scan: int, interval: int, row: int) -> tuple[int, int]:
+    """The last row up to `row` at which decoding can begin, and where its bytes start.
+
+    A scan may restart after every `interval` units of blocks. A decoder expects the restarts to be numbered
+    in rounds of eight, so it can begin where a round and a row of units begin together.
+    """
+    if not interval:
+        return 0, scan
+    factors = data[frame + 11 : frame + 10 + 3 * data[frame + 9] : 3] if data[frame + 9] > 1 else b"\x11"
+    unit_width, unit_height = 8 * max(each >> 4 for each in factors), 8 * max(each & 15 for each in factors)
+    per_row = -(-_integer(data, frame + 7) // unit_width)
+    skipped = row // unit_height * per_row
+    skipped -= skipped % math.lcm(8 * interval, per_row)
+    restarts = list(itertools.islice(_RESTART.finditer(data, scan), skipped // interval))
+    if not skipped or [each[0][1] for each in restarts] != [*range(0xD0, 0xD8)] * (skipped // interval // 8):
+        return 0, scan
+    return skipped // per_row * unit_height, restarts[-1].end()
