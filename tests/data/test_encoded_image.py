@@ -57,21 +57,22 @@ def mapped(data, augmentations, cached=False, record=(), is_train=True, **option
 
 @pytest.fixture
 def decodes(monkeypatch):
-    """The (height, width) of each decode."""
-    sizes, decode, decode_natively = [], simplejpeg.decode_jpeg, _C.jpeg.decode
+    """The (height, width) of each decode. The library does them all, as it does without AVX2."""
+    sizes, decode = [], simplejpeg.decode_jpeg
 
     def spy(*args, **kwargs):
         sizes.append((pixels := decode(*args, **kwargs)).shape[:2])
         return pixels
 
-    def native_spy(data, rows, reverse, pixels):
-        if is_decoded := decode_natively(data, rows, reverse, pixels):
-            sizes.append(pixels[:rows].shape[:2])
-        return is_decoded
-
     monkeypatch.setattr(simplejpeg, "decode_jpeg", spy)
-    monkeypatch.setattr(_C.jpeg, "decode", native_spy)
+    monkeypatch.setattr(_C.jpeg, "decode", lambda *args: False)
     return sizes
+
+
+@pytest.fixture(params=["native", "library"])
+def either_decoder(request):
+    if request.param == "library":
+        request.getfixturevalue("decodes")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -104,7 +105,7 @@ def test_nothing_moves_in_any_frame_crop_or_flip(orientation, decodes):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_skipping_rows_changes_no_pixel(kind):
+def test_skipping_rows_and_columns_changes_no_pixel(kind, either_decoder):
     rng = np.random.default_rng(0)
     for orientation in range(1, 9):
         data = jpeg(noise(301, 290), kind, orientation)
@@ -209,11 +210,11 @@ def test_restarts_after_an_early_end_mark_are_not_followed():
 
 
 @pytest.mark.parametrize("kind", ["4:2:0", "restarts", "progressive"])
-def test_a_damaged_file_is_refused_exactly_when_the_full_decode_refuses_it(kind):
+def test_a_damaged_file_is_refused_exactly_when_the_full_decode_refuses_it(kind, either_decoder):
     rng, whole = np.random.default_rng(0), jpeg(waves(300, 40), kind)
     top, lower = T.CropTransform(0, 0, 8, 8), T.CropTransform(0, 200, 40, 16)
     refused = []
-    for trial in range(90):
+    for trial in range(60):
         at = int(rng.integers(2, len(whole)))
         damage = [b"", rng.bytes(3), b"\xff" + rng.bytes(1)][trial % 3]
         data = whole[:at] + damage + (whole[at + len(damage) :] if damage else b"")
@@ -225,4 +226,4 @@ def test_a_damaged_file_is_refused_exactly_when_the_full_decode_refuses_it(kind)
         for steps in ([top], [lower], [lower, T.Resize(4)], [T.Resize((25, 5))]):
             with pytest.raises(InputError) if full is None else nullcontext():
                 assert np.array_equal(mapped(data, steps), mapped(data, steps, cached=True))
-    assert 30 <= sum(refused) < 80
+    assert 20 <= sum(refused) < 55

@@ -1,6 +1,6 @@
 """JPEG: whole or a band of rows, at full size or reduced.
 
-Native code decodes the common kind at full size, and libjpeg-turbo the rest. Both give the same pixels.
+Native code decodes the common kind, down to a quarter of its size, and libjpeg-turbo the rest. Both give the same pixels.
 """
 
 import itertools
@@ -44,7 +44,7 @@ def decode_jpeg(
     if colors in ("CMYK", "YCCK") or height * width > max_pixels:
         return None
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
-    is_common = reduction == 1 and colors == "YCbCr"
+    is_common = reduction < 8 and colors == "YCbCr"
     if is_common and _C.jpeg.decode(data, height if rows is None else rows.stop, mode == "BGR", pixels):
         return pixels
     band = None if rows is None else _band_of(data, height, rows)
