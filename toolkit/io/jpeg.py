@@ -1,6 +1,7 @@
 """JPEG: whole or a band of rows, at full size or reduced.
 
-Native code decodes the common kind, down to a quarter of its size, and libjpeg-turbo the rest. Both give the same pixels.
+Native code decodes the common kind, down to a quarter of its size, and libjpeg-turbo the rest.
+Both give the same pixels.
 """
 
 import itertools
