@@ -155,6 +155,6 @@ def predict_files(
         target = storage.join(str(pictures), name.replace("://", "/").lstrip("/") + ".jpg")
         save_image(visualizer.draw_instance_predictions(found).get_image(), target)
 
-    for drawn in map_ahead(draw, to_draw(), 1):
+    for drawn in map_ahead(draw, to_draw(), predictor.threads):
         drawn.result()
     return done

@@ -30,7 +30,7 @@ from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
 _EIGHT_BIT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr")
-_READERS, _GPU_BATCH = 4, 4
+_MOST_THREADS, _GPU_BATCH = 4, 4
 
 
 class Predictor:
@@ -50,6 +50,7 @@ class Predictor:
 
     Attributes:
         metadata: for the Visualizer. Its "thing_classes" name the `pred_classes`, if the names are known.
+        threads: how many images are read at a time.
     """
 
     def __init__(
@@ -79,6 +80,9 @@ class Predictor:
         self.batch_size = loader.get("batch_size", usual) if batch_size is None else batch_size
         if self.batch_size < 1:
             raise InputError(f"The batch size counts from 1, and is not {self.batch_size}.")
+        # A user's mapper may not be safe in several threads, and images that need tiles may be huge.
+        is_plain = type(self.mapper) is DatasetMapper and not isinstance(self.model, TiledDetector)
+        self.threads = min(get_num_threads(), _MOST_THREADS) if is_plain else 1
         self._rules = dict(options or {})
         names = dataset_names(loader)
         known = MetadataCatalog.get(names[0]).as_dict() if names else {}
@@ -102,10 +106,7 @@ class Predictor:
 
     def read_ahead(self, images: Iterable[Any]) -> Iterator[Future[dict[str, Any]]]:
         """`prepare` for each image, in threads that stay a few images ahead of the caller."""
-        # A user's mapper may not be safe in several threads, and images that need tiles may be huge.
-        is_plain = type(self.mapper) is DatasetMapper and not isinstance(self.model, TiledDetector)
-        threads = min(get_num_threads(), _READERS) if is_plain else 1
-        return map_ahead(self.prepare, map(_loaded, images), threads)
+        return map_ahead(self.prepare, map(_loaded, images), self.threads)
 
     def prepare(self, image: Any) -> dict[str, Any]:
         """The model's input for one image."""

@@ -114,14 +114,18 @@ class Summary:
     def mean(self, figure: str, **where: Any) -> float:
         """A mean "AP" or "AR", or -1. `where` may give an `iou`, and an `area` and a `cap` by index."""
         # Classes vary fastest in pycocotools, and the order of a sum decides its last bit.
-        values = self._slice(figure, **where).transpose(1, 2, 0).ravel()
-        return float(values.mean()) if values.size else -1.0
+        samples, chosen = self._slice(figure, **where)
+        values = np.empty((*samples.shape[1:], np.count_nonzero(chosen)))
+        for index, at_threshold in enumerate(values):  # so that thousands of classes are copied only once
+            at_threshold[:] = samples[chosen, index].T
+        return float(values.ravel().mean()) if values.size else -1.0
 
     def class_means(self, figure: str, iou: float | None = None) -> np.ndarray:
         """(K,) "AP" or "AR" as fractions, at one threshold or over all. NaN where it is undefined."""
-        samples, means = self._slice(figure, iou), np.full(len(self.objects), np.nan)
-        if samples.size:
-            means[self.objects[:, 0] > 0] = samples.reshape(len(samples), -1).mean(axis=1)
+        samples, chosen = self._slice(figure, iou)
+        means = np.full(len(self.objects), np.nan)
+        if (samples := samples[chosen]).size:
+            means[chosen] = samples.reshape(len(samples), -1).mean(axis=1)
         return means
 
     @cached_property
@@ -173,15 +177,15 @@ class Summary:
         area: int = 0,
         cap: int | None = None,
         classes: np.ndarray | bool = True,
-    ) -> np.ndarray:
-        """(classes with objects, thresholds, samples). It has no thresholds if the protocol lacks `iou`."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(K, thresholds, samples), which is empty if the protocol lacks `iou`, and the classes to use."""
         if cap is None:
             cap = self._cap if figure == "AR" else 0
         samples = self._samples[figure][:, area, cap]
         if iou is not None:
             index = self.protocol.threshold_index(iou)
             samples = samples[:, :0] if index is None else samples[:, index : index + 1]
-        return samples[(self.objects[:, area] > 0) & classes]
+        return samples, (self.objects[:, area] > 0) & classes
 
 
 def _keep(ranking: Ragged, kept: np.ndarray) -> Ragged:
