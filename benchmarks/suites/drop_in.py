@@ -33,7 +33,7 @@ def cases(size: str) -> Iterator[Case]:
         ("COCOeval on files, boxes", 2, "files", "bbox", images, FAST_PEERS),
         ("COCOeval on files, masks", 2, "files", "segm", images, FAST_PEERS),
         ("DETR's calls in batches of 8, boxes", 5, "batches", "bbox", images, ("pycocotools",)),
-        ("DETR's calls in batches of 8, masks", 1, "batches", "segm", images // 5, ("pycocotools",)),
+        ("DETR's calls in batches of 8, masks", 2, "batches", "segm", images // 5, ("pycocotools",)),
         ("torchmetrics on the drop-in, boxes", 1, "torchmetrics", "bbox", images, FAST_PEERS),
     ]:
         yield Case(name, partial(race, *job), 1 if size == "small" else target)

@@ -68,14 +68,19 @@ def first(images: int) -> Result:
     return Result(ours.timing, {"Detectron2": peer.timing}, f"{images:,} images")
 
 
-def second(format: str, images: int) -> Result:
-    store, before = first_start(format, images)
-    best = min(
-        (start(store.name, large_dataset(format, images)) for _ in range(2)), key=lambda s: s.timing.seconds
+@cache
+def second_start(format: str, images: int) -> Start:
+    store, _ = first_start(format, images)
+    starts = [start(store.name, large_dataset(format, images)) for _ in range(2)]
+    return min(starts, key=lambda each: each.timing.seconds)
+
+
+def second(format: str, images: int, with_torch: bool) -> Result:
+    (whole, torch_seconds, _), (_, before) = second_start(format, images), first_start(format, images)
+    timing = Timing(whole.seconds - (0 if with_torch else torch_seconds), whole.peak_mb)
+    note = (
+        f"{images:,} images; torch's import {torch_seconds:.2f} s; first start {before.timing.seconds:.1f} s"
     )
-    whole = best.timing.seconds
-    note = f"{images:,} images; {whole:.2f} s with torch's import; first start {before.timing.seconds:.1f} s"
-    timing = Timing(whole - best.torch_seconds, best.timing.peak_mb)
     return Result(timing, {"budget": Timing(BUDGET_SECONDS)}, note)
 
 
@@ -94,6 +99,8 @@ def cases(size: str) -> Iterator[Case]:
     yield Case("first start, COCO", partial(first, IMAGES["coco"][size]), 2)
     for format, images in IMAGES.items():
         if size in images:
-            yield Case(f"second start, {format.upper()}", partial(second, format, images[size]))
+            name, run = f"second start, {format.upper()}", partial(second, format, images[size])
+            yield Case(f"{name}, without torch's import", partial(run, False))
+            yield Case(f"{name}, whole process", partial(run, True))
     if size != "small":
         yield Case("table memory of four ranks, in GB", partial(four_ranks, IMAGES["coco"][size]))

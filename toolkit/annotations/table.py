@@ -134,7 +134,7 @@ class Annotations(_Columns):
         """It is stored with a large table, so that a job can start without a pass over every object."""
         crowds = np.flatnonzero(self.iscrowd)
         order = np.argsort(self.image, kind="stable")
-        return Tally(order, np.bincount(self.image), np.bincount(self.category), crowds)
+        return Tally(order, offsets_of(np.bincount(self.image)), np.bincount(self.category), crowds)
 
     @property
     def has_mask(self) -> np.ndarray:
@@ -164,12 +164,13 @@ class Tally:
 
     Attributes:
         order: (N,) their rows, image by image.
-        of_image, of_category: how many each row has, up to the last that has any.
+        offsets: where those of each image begin in `order`, up to the last image that has any.
+        of_category: how many each category has, likewise.
         crowds: the rows of the crowds.
     """
 
     order: np.ndarray
-    of_image: np.ndarray
+    offsets: np.ndarray
     of_category: np.ndarray
     crowds: np.ndarray
 
@@ -207,12 +208,12 @@ class AnnotationTable:
     def by_image(self) -> Ragged:
         """`by_image[i]` is the int64 annotation rows of image row i, in the order of the file."""
         tally = self.annotations.tally
-        return Ragged(tally.order, offsets_of(_padded(tally.of_image, len(self.images))))
+        return Ragged(tally.order, _padded(tally.offsets, len(self.images) + 1, len(tally.order)))
 
     @property
     def category_counts(self) -> np.ndarray:
         """(C,) how many annotations each category has."""
-        return _padded(self.annotations.tally.of_category, len(self.categories))
+        return _padded(self.annotations.tally.of_category, len(self.categories), 0)
 
     @property
     def keypoints_per_object(self) -> int:
@@ -233,5 +234,5 @@ class AnnotationTable:
         return replace(self, images=images, annotations=replace(kept, image=new_row[kept.image]))
 
 
-def _padded(counts: np.ndarray, length: int) -> np.ndarray:
-    return np.concatenate([counts, np.zeros(length - len(counts), np.int64)])
+def _padded(values: np.ndarray, length: int, fill: int) -> np.ndarray:
+    return values if len(values) == length else np.append(values, np.full(length - len(values), fill))

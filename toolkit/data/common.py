@@ -83,7 +83,9 @@ class _PackedRecords:
             pickle.dump(record, file, pickle.HIGHEST_PROTOCOL)
             ends.append(file.tell())
         lengths[built] = np.diff(ends)
-        self._bytes, self._offsets = np.frombuffer(file.getvalue(), np.uint8), offsets_of(lengths)
+        # Zeros that are never written take no memory.
+        offsets = offsets_of(lengths) if file.tell() else np.zeros(len(lengths) + 1, np.int64)
+        self._bytes, self._offsets = np.frombuffer(file.getvalue(), np.uint8), offsets
 
     def __len__(self) -> int:
         return len(self._offsets) - 1

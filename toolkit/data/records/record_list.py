@@ -64,6 +64,8 @@ class RecordList(MutableSequence[Record]):
         """Keys under which this list finds `records`."""
         if isinstance(records, RecordList):
             numbers = np.array([self._number(source) for source in records._sources], np.int64)
+            if (numbers == np.arange(len(numbers))).all():
+                return records._keys[:]
             keys = records._key_array()
             return array("q", (numbers[keys >> _ROW_BITS] << _ROW_BITS | keys & _ROW_MASK).tobytes())
         records = list(records)
@@ -170,6 +172,8 @@ class RecordList(MutableSequence[Record]):
             And the positions of all other records.
         """
         keys = self._key_array()
+        if len(self._sources) == 1 and (dataset := self._sources[0].dataset) and not self._sources[0].kept:
+            return [(dataset, np.arange(len(keys)), keys)], keys[:0]
         numbers, rows = keys >> _ROW_BITS, keys & _ROW_MASK
         tables, built = [], np.ones(len(keys), bool)
         for number, source in enumerate(self._sources):

@@ -44,9 +44,8 @@ def orientations(records: Sequence[Any]) -> np.ndarray:
 
     def of_table(dataset: "TableDataset") -> np.ndarray:
         widths, heights = dataset.table.images.widths, dataset.table.images.heights
-        return np.where(
-            np.minimum(widths, heights) > 0, np.where(widths > heights, LANDSCAPE, UPRIGHT), UNKNOWN
-        )
+        known = np.where(widths > heights, np.uint8(LANDSCAPE), np.uint8(UPRIGHT))
+        return np.where(np.minimum(widths, heights) > 0, known, np.uint8(UNKNOWN))
 
     return _per_image(records, of_table, _orientation).astype(np.uint8)
 

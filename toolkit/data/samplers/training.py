@@ -33,7 +33,9 @@ class _EndlessSampler(SeededSampler):
         self._agree_once()
         first, step = self._rank, self._world_size
         for indices in self._rounds(torch.Generator().manual_seed(self._seed)):
-            yield from indices[first::step].tolist()
+            # As a list, a round would take 40 bytes an index.
+            for piece in indices[first::step].split(4096):
+                yield from piece.tolist()
             first = (first - len(indices)) % step
 
 
