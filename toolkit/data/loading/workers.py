@@ -84,9 +84,7 @@ def _serve(
                 if init_fn is not None:
                     init_fn(number)
                     init_fn = None
-                # Once it is pickled, a batch is gone and costs the collector nothing.
-                with collector_paused():
-                    reply = dump(job.run(task, progress))
+                reply = dump(job.run(task, progress))
             except Exception as error:
                 reply = dump((Failed(error), 0))
             _await_room(connection, inbox)
