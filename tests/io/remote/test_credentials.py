@@ -113,8 +113,8 @@ def test_commands_and_the_report(url, tmp_path, capsys):
         main(["check", truth, "--json"])
         assert main(["eval", truth, predictions]) == 0
         assert main(["report", truth, predictions, "-o", str(page)]) == 0
-        [sheet] = re.findall(r"H4sI[\w+/=]+", page.read_text())
-        assert SECRET not in gzip.decompress(base64.b64decode(sheet)).decode()
+        [sheet] = re.findall(r"H4sI[\w+/=]+", text := page.read_text())
+        assert SECRET not in text + gzip.decompress(base64.b64decode(sheet)).decode()
     assert main(["check", f"{url}/none.json"]) == main(["eval", f"{url}/set.zip/none", predictions]) == 1
     assert SECRET not in "".join(capsys.readouterr())
 

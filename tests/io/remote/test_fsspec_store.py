@@ -10,6 +10,8 @@ import pytest
 import torch
 
 from tests.annotations.files import coco, objects, write
+from toolkit.engine import Hook
+from tests.engine.support import make_runner, weights
 from toolkit.annotations import read_dataset
 from toolkit.annotations.convert import convert_dataset
 from toolkit.checkpoint import DetectionCheckpointer
@@ -94,6 +96,31 @@ def test_datasets_and_checkpoints(bucket, tmp_path):
     DetectionCheckpointer(saved, f"{bucket}/run").save("model")
     DetectionCheckpointer(loaded, f"{bucket}/run").resume_or_load("")
     assert torch.equal(saved.weight, loaded.weight)
+
+
+def test_a_run_with_its_folder_in_a_bucket_resumes_exactly(bucket):
+    class Interruption(Hook):
+        def after_step(self):
+            if self.trainer.iter == 5:
+                raise ZeroDivisionError
+
+    options = {"max_iter": 8, "checkpointer": {"period": 4}}
+    (whole := make_runner(**options)).train()
+    with pytest.raises(ZeroDivisionError):
+        make_runner(f"{bucket}/run", hooks=[Interruption()], **options).train()
+    assert storage.read_text(f"{bucket}/run/last_checkpoint") == "model_0000003.pth"
+    (resumed := make_runner(f"{bucket}/run", resume=True, **options)).train()
+    assert weights(resumed.model) == weights(whole.model)
+
+
+def test_a_loose_file_is_fetched_again_only_once_it_has_changed(bucket):
+    store, path = storage.store_of(bucket), f"{bucket}/a"
+    version = ""
+    for data in (b"old", b"new"):
+        with storage.atomic_write(path) as file:
+            file.write(data)
+        read, version = store.read_unless(path, version)
+        assert read == data and store.read_unless(path, version) == (None, version)
 
 
 def test_forked_workers_read_a_zip(bucket, tmp_path):

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, urlsplit
 
 from toolkit.io.store import REQUESTS_AT_ONCE
@@ -32,11 +32,11 @@ def get(url: str, headers: dict[str, str]) -> Iterator["BaseHTTPResponse"]:
     login, _, host = parts.netloc.rpartition("@")
     address = quote(parts._replace(netloc=host).geturl(), safe="%/:=&?~#+!$,;'@()*[]")
     headers = {"Cache-Control": "no-cache", "User-Agent": "toolkit", **headers, **_login(login, "basic_auth")}
-    only_redirects = urllib3.Retry(None, 0, 0, redirect=10, other=0, respect_retry_after_header=False)
+    redirects = urllib3.Retry(None, 0, 0, redirect=10, other=0, respect_retry_after_header=False)
     try:
         pool = _pool(os.getpid(), parts.scheme, host, os.environ.get("SSL_CERT_FILE"))
-        options = {"preload_content": False, "decode_content": False, "timeout": TIMEOUT_SECONDS}
-        response = pool.urlopen("GET", address, headers=headers, retries=only_redirects, **options)
+        options: dict[str, Any] = {"preload_content": False, "decode_content": False, "retries": redirects}
+        response = pool.urlopen("GET", address, headers=headers, timeout=TIMEOUT_SECONDS, **options)
         try:
             if response.status >= 400 and response.status != PAST_THE_END:
                 raise _refusal(url, response)

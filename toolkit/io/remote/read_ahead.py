@@ -69,7 +69,7 @@ class ReadAhead:
             when, archive = self._checked.get(file, (0, None))
             if archive is None or time.monotonic() > when + RECHECK_SECONDS:
                 self._checked[file] = time.monotonic(), (archive := storage.ARCHIVES.archive_at(file))
-        if name not in archive.members:
+        if name is None or name not in archive.members:
             return store.read(path)
         if archive.serves_copies:
             with self._decoding:

@@ -17,7 +17,8 @@ from toolkit.annotations import read_dataset
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.detection.files import Source, evaluate_detections, fields_for, score
 from toolkit.evaluation.detection.result import EvaluationResult
-from toolkit.io.storage import StrPath, atomic_write, is_folder
+from toolkit.io.storage import StrPath, atomic_write, is_folder, is_local
+from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError
 from toolkit.visualization.report import caveats, figures
 from toolkit.visualization.report.examples import KINDS, Findings
@@ -51,7 +52,7 @@ def write_report(
     csv: StrPath | None = None,
     title: str | None = None,
     **scoring: Any,
-) -> Path:
+) -> Path | str:
     """Write one page with the figures of an evaluation, and examples of the mistakes behind them.
 
     `write_report(result, "report.html")` reports on a finished result that has kept its predictions.
@@ -125,7 +126,7 @@ def write_report(
     if csv is not None:
         with atomic_write(csv) as file:
             file.write(sheet)
-    return Path(output)
+    return Path(output) if is_local(output) else os.fspath(output)
 
 
 def _check_list_path(path: StrPath, *sources: Any) -> None:
@@ -242,6 +243,7 @@ def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
+        finalize=lambda value: type(value)(hide_credentials(str(value))) if isinstance(value, str) else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
