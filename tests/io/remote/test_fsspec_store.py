@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from tests.annotations.files import coco, objects, write
-from toolkit.engine import Hook
 from tests.engine.support import make_runner, weights
 from toolkit.annotations import read_dataset
 from toolkit.annotations.convert import convert_dataset
 from toolkit.checkpoint import DetectionCheckpointer
 from toolkit.data import DatasetCatalog, DatasetMapper, MetadataCatalog, build_detection_test_loader
 from toolkit.data.datasets import register_dataset
+from toolkit.engine import Hook
 from toolkit.io import storage
 from toolkit.utils.errors import InputError
 
@@ -100,8 +100,8 @@ def test_datasets_and_checkpoints(bucket, tmp_path):
 
 def test_a_run_with_its_folder_in_a_bucket_resumes_exactly(bucket):
     class Interruption(Hook):
-        def after_step(self):
-            if self.trainer.iter == 5:
+        def before_train_iter(self, runner, batch_idx, data_batch=None):
+            if runner.iter == 5:
                 raise ZeroDivisionError
 
     options = {"max_iter": 8, "checkpointer": {"period": 4}}
