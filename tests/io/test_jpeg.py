@@ -34,10 +34,10 @@ def pillow(data, reduction=1):
     return np.asarray(image.convert("RGB"))
 
 
-def native(data, rows=1 << 16, reverse=False, reduction=1):
-    height, width = (-(-side // reduction) for side in simplejpeg.decode_jpeg_header(data)[:2])
-    pixels = np.zeros((height, width, 3), np.uint8)
-    return pixels if _C.jpeg.decode(data, rows, reverse, pixels) else None
+def native(data, window=None, reverse=False, reduction=1):
+    height, width = simplejpeg.decode_jpeg_header(data)[:2]
+    pixels = np.zeros((-(-height // reduction), -(-width // reduction), 3), np.uint8)
+    return pixels if _C.jpeg.decode(data, window or (0, height, 0, width), reverse, pixels) else None
 
 
 @native_only
@@ -47,17 +47,23 @@ def test_pixels_equal_pillows(sampling, reduction):
     rng = np.random.default_rng(0)
     for height in [*range(reduction, 35), *rng.integers(35, 100, 30).tolist()]:
         data = saved(
-            picture(rng, height, int(rng.integers(32 * reduction, 200))),
+            picture(rng, height, width := int(rng.integers(32 * reduction, 200))),
             subsampling=sampling,
             quality=int(rng.choice([5, 50, 75, 95, 100])),
             optimize=height < 60 and bool(rng.integers(2)),
             restart_marker_blocks=int(rng.choice([0, 0, 1, 5])),
         )
-        expected, rows = pillow(data, reduction), int(rng.integers(height + 1))
+        expected = pillow(data, reduction)
         assert np.array_equal(native(data, reduction=reduction), expected)
-        top, count = native(data, rows, True, reduction), -(-rows // reduction)
-        assert np.array_equal(top[:count], expected[:count, :, ::-1])
-        assert not top[count:].any()
+        for _ in range(4):
+            down, across = (sorted(rng.choice(side + 1, 2, replace=False)) for side in (height, width))
+            part = native(data, (*down, *across), True, reduction)
+            rows, columns = (
+                slice(start // reduction, -(-stop // reduction)) for start, stop in (down, across)
+            )
+            assert np.array_equal(part[rows, columns], expected[rows, columns, ::-1])
+            part[rows] = 0
+            assert not part.any()
 
 
 @native_only
@@ -78,7 +84,7 @@ def test_other_kinds_are_left_to_the_library():
 
 def test_a_file_without_its_end_is_declined_even_for_its_top():
     data = saved(picture(np.random.default_rng(0), 90, 50))
-    assert native(data[:-2], rows=1) is None
+    assert native(data[:-2], (0, 1, 0, 1)) is None
     assert native(data[:-300] + data[-2:]) is None
 
 

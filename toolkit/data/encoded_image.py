@@ -78,10 +78,9 @@ class EncodedImage:
         how = self.mode, self.recorded_size
         read = partial(images.read_pixels, self.data, *how, rules=self.rules, name=self.name)
         if (cache := cache_in_force()) is None:
-            # The stored rows are the upright image's rows or its columns, in either order.
             swap, *steps = images.UPRIGHT[self.orientation]
-            stored = range(self.size[swap])[:: steps[swap]][slice(*_bounds(columns if swap else rows))]
-            return read(reduction=reduction, rows=range(*_bounds(stored)))
+            down, across = map(_as_stored, (rows, columns), self.size, steps)
+            return read(reduction=reduction, window=(across, down) if swap else (down, across))
         start, stop = _bounds(rows)
         needed = slice(start // reduction, stop // reduction + 2)
         key, likeness = key_of(self.data, self.name, how, self.rules), round(4 * math.log2(min(self.size)))
@@ -103,6 +102,12 @@ def open_jpeg(
 def _bounds(lines: range) -> tuple[int, int]:
     """The start and stop of the same lines in rising order."""
     return (lines.start, lines.stop) if lines.step > 0 else (lines.stop + 1, lines.start + 1)
+
+
+def _as_stored(lines: range, count: int, step: int) -> range:
+    """The same of `count` lines, numbered from the other end if `step` is negative."""
+    start, stop = _bounds(lines)
+    return range(start, stop) if step > 0 else range(count - stop, count - start)
 
 
 def _read(lines: range, length: int, wanted: range) -> range:

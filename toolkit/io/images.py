@@ -20,7 +20,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from toolkit import _C
 from toolkit.io import depth
-from toolkit.io.jpeg import REDUCTIONS, decode_jpeg, reducible_size
+from toolkit.io.jpeg import REDUCTIONS, Window, decode_jpeg, reducible_size
 from toolkit.io.label_png import Scratch, decode_label_png
 from toolkit.io.pixel_rules import UNSTATED, PixelRules
 from toolkit.io.png import decode_colour_png
@@ -94,7 +94,7 @@ def read_pixels(
     rules: PixelRules = UNSTATED,
     name: str | None = None,
     reduction: int = 1,
-    rows: range | None = None,
+    window: Window | None = None,
 ) -> np.ndarray:
     """Decode an image of any kind that Pillow knows.
 
@@ -105,7 +105,7 @@ def read_pixels(
         rules: the dataset's range of values and EXIF frame.
         reduction: 1, 2, 4 or 8, for a file that has a `reducible_header`. Each pixel of the result then
             stands for a square of that side, counted from the first stored pixel.
-        rows: the stored rows that are needed. The pixels of the others may hold anything.
+        window: the stored rows and columns that are needed. Other pixels may hold anything.
 
     Returns:
         A writable, contiguous (H, W, C) array, or (H, W) for one channel. It is uint8 for 8-bit modes.
@@ -119,7 +119,7 @@ def read_pixels(
     data, name = contents_of(image), name or image_name(image)
     if reduction != 1 and (reduction not in REDUCTIONS or reducible_size(data) is None):
         raise InputError(f"{name} cannot be reduced by {reduction} while it is decoded.")
-    return _decode(data, name, mode, recorded_size, rules, reduction, rows)
+    return _decode(data, name, mode, recorded_size, rules, reduction, window)
 
 
 def recorded_size_of(record: Mapping[str, Any]) -> Size | None:
@@ -146,9 +146,9 @@ def _decode(
     recorded_size: Size | None,
     rules: PixelRules,
     reduction: int = 1,
-    rows: range | None = None,
+    window: Window | None = None,
 ) -> np.ndarray:
-    pixels = decode_jpeg(data, mode, MAX_IMAGE_PIXELS, reduction, rows)
+    pixels = decode_jpeg(data, mode, MAX_IMAGE_PIXELS, reduction, window)
     if pixels is not None and _C.label_files.jpeg_orientation(data) == 1:
         return pixels
     with _open_image(io.BytesIO(data), name) as (image, header):

@@ -1,4 +1,4 @@
-"""JPEG: whole or a band of rows, at full size or reduced.
+"""JPEG: whole or in part, at full size or reduced.
 
 Native code decodes the common kind, down to a quarter of its size, and libjpeg-turbo the rest.
 Both give the same pixels.
@@ -12,6 +12,8 @@ import numpy as np
 import simplejpeg
 
 from toolkit import _C
+
+Window = tuple[range, range]
 
 REDUCTIONS = (1, 2, 4, 8)
 """The decoder has other scales, but those take longer than the next larger of these."""
@@ -30,11 +32,11 @@ _UNWRITTEN = 173
 
 
 def decode_jpeg(
-    data: bytes, mode: str | None, max_pixels: int, reduction: int = 1, rows: range | None = None
+    data: bytes, mode: str | None, max_pixels: int, reduction: int = 1, window: Window | None = None
 ) -> np.ndarray | None:
     """Pillow's pixels in less time, or None if this is no plain JPEG wanted in colour.
 
-    `reduction` and `rows` are as in `images.read_pixels`.
+    `reduction` and `window` are as in `images.read_pixels`.
     """
     if mode not in ("RGB", "BGR") or not data.startswith(_START):
         return None
@@ -45,10 +47,13 @@ def decode_jpeg(
     if colors in ("CMYK", "YCCK") or height * width > max_pixels:
         return None
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
+    rows, columns = window or (range(height), range(width))
     is_common = reduction < 8 and colors == "YCbCr"
-    if is_common and _C.jpeg.decode(data, height if rows is None else rows.stop, mode == "BGR", pixels):
+    if is_common and _C.jpeg.decode(
+        data, (rows.start, rows.stop, columns.start, columns.stop), mode == "BGR", pixels
+    ):
         return pixels
-    band = None if rows is None else _band_of(data, height, rows)
+    band = _band_of(data, height, rows)
     data, rows = band or (data, range(height))
     part = pixels[rows.start // reduction : -(-rows.stop // reduction)]
     part[-1] = _UNWRITTEN

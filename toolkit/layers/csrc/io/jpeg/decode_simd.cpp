@@ -12,7 +12,7 @@ namespace toolkit::jpeg::TOOLKIT_PATH {
 
 #ifndef __AVX2__
 
-bool decode_scan(const Scan&, int, int64_t, bool, uint8_t*) { return false; }
+bool decode_scan(const Scan&, int, Window, bool, uint8_t*) { return false; }
 
 #else
 
@@ -127,6 +127,14 @@ class Decoder {
       for (int n = 0; n < 64; ++n) steps_[c].values[kZigzag.places[n]] = scan.components[c].steps[n];
   }
 
+  // Jumps to the last row of units, up to row `number`, with which a part begins. Returns that row.
+  int64_t skip_to(int64_t number) {
+    while (number * scan_.units_across() % scan_.part_units) --number;
+    part_ = number * scan_.units_across() / scan_.part_units;
+    if (part_) reader_ = BitReader(scan_.stream.data() + scan_.ends[part_ - 1]);
+    return number;
+  }
+
   // The coefficients of the next row of units.
   __attribute__((noinline)) bool read_units() {
     BitReader reader = reader_;
@@ -147,16 +155,18 @@ class Decoder {
     return true;
   }
 
-  // The samples of those coefficients, as row `number` of units.
-  bool draw_units(int64_t number) {
-    const int64_t units = scan_.units_across(), unit_blocks = scan_.across * scan_.down + 2;
-    Block* first = blocks_.data();
+  // The samples of those coefficients from unit `begin` to `end`, as row `number`. The others are dropped.
+  bool draw_units(int64_t number, int64_t begin, int64_t end) {
+    const int64_t units = end - begin, unit_blocks = scan_.across * scan_.down + 2;
+    Block* first = blocks_.data() + begin * unit_blocks;
+    std::fill(blocks_.data(), first, Block{});
+    std::fill(blocks_.begin() + end * unit_blocks, blocks_.end(), Block{});
     for (int c = 0; c < 3; ++c) {
       Plane& plane = planes_[c];
       const int size = plane.size, across = plane.across;
       const auto draw = size == 8 ? draw_blocks<8> : size == 4 ? draw_blocks<4> : draw_blocks<2>;
       for (int n = 0; n < across * plane.down; ++n, ++first) {
-        uint8_t* out = plane.row((number * plane.down + n / across) * size) + n % across * size;
+        uint8_t* out = plane.row((number * plane.down + n / across) * size) + (begin * across + n % across) * size;
         if (!draw(first, units, unit_blocks, steps_[c], out, across * size, plane.stride)) return false;
       }
     }
@@ -169,9 +179,9 @@ class Decoder {
     return count * unit_rows - (chroma_size_ < unit_rows && count < scan_.units_down());
   }
 
-  void write_row(int64_t y, bool reverse, uint8_t* out) {
+  void write_row(int64_t y, int64_t left, int64_t count, bool reverse, uint8_t* out) {
     const auto convert = reverse ? convert_row<true> : convert_row<false>;
-    convert(planes_[0].row(y), chroma_row(1, y), chroma_row(2, y), width_, out);
+    convert(planes_[0].row(y) + left, chroma_row(1, y) + left, chroma_row(2, y) + left, count, out + 3 * left);
   }
 
  private:
@@ -201,14 +211,21 @@ class Decoder {
 
 }  // namespace
 
-bool decode_scan(const Scan& scan, int reduction, int64_t rows, bool reverse, uint8_t* pixels) {
+bool decode_scan(const Scan& scan, int reduction, Window window, bool reverse, uint8_t* pixels) {
   const int64_t width = (scan.width + reduction - 1) / reduction;
   if (width < kLeastWidth) return false;
   Decoder decoder(scan, reduction);
-  for (int64_t number = 0, y = 0; y < rows; ++number) {
-    if (!decoder.read_units() || !decoder.draw_units(number)) return false;
-    for (; y < std::min(decoder.rows_after(number + 1), rows); ++y)
-      decoder.write_row(y, reverse, pixels + y * 3 * width);
+  // A pixel's colour can depend on the unit next to it.
+  const int64_t unit_width = scan.across * 8 / reduction, unit_height = scan.down * 8 / reduction;
+  const int64_t first = std::max<int64_t>(window.top - 1, 0) / unit_height;
+  const int64_t begin = std::max<int64_t>(window.left - 1, 0) / unit_width;
+  const int64_t end = std::min(window.right / unit_width + 1, scan.units_across());
+  const int64_t count = std::max(window.right - window.left, kLeastWidth);
+  const int64_t left = std::min(window.left, width - count);
+  for (int64_t number = decoder.skip_to(first), y = window.top; y < window.bottom; ++number) {
+    if (!decoder.read_units() || !decoder.draw_units(number, begin, number < first ? begin : end)) return false;
+    for (; y < std::min(decoder.rows_after(number + 1), window.bottom); ++y)
+      decoder.write_row(y, left, count, reverse, pixels + y * 3 * width);
   }
   return true;
 }

@@ -57,9 +57,14 @@ struct Scan {
 // False if the file is not of the common kind. The colour space is for the caller to check.
 bool read_scan(const uint8_t* file, int64_t size, Scan& scan);
 
+// A part of the reduced image, which is not empty.
+struct Window {
+  int64_t top, bottom, left, right;
+};
+
 TOOLKIT_SIMD_DECLARE(
-    // Writes the first `rows` of the image, at a `reduction` of 1, 2 or 4, as RGB or, if `reverse`, as BGR.
-    // False if the library has to.
-    bool decode_scan(const Scan& scan, int reduction, int64_t rows, bool reverse, uint8_t* pixels);)
+    // Writes a `window` of the image, at a `reduction` of 1, 2 or 4, as RGB or, if `reverse`, as BGR.
+    // Pixels beside the window may be written too. False if the library has to.
+    bool decode_scan(const Scan& scan, int reduction, Window window, bool reverse, uint8_t* pixels);)
 
 }  // namespace toolkit::jpeg
