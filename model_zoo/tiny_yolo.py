@@ -45,7 +45,7 @@ class Backbone(nn.Module):
 
     def forward(self, batch: Batch) -> list[Tensor]:
         images = ImageList.from_tensors([sample["image"] for sample in batch], STRIDES[-1], pad_value=114)
-        pixels = images.tensor.to(self.merge[0].bias.device, memory_format=torch.channels_last)
+        pixels = images.tensor.to(next(self.parameters()).device, memory_format=torch.channels_last)
         fine = self.early(pixels / 255)
         coarse = self.late(fine)
         return [self.merge(torch.cat([fine, F.interpolate(coarse, scale_factor=2)], dim=1)), coarse]
