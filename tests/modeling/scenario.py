@@ -275,6 +275,16 @@ def schedules(load):
             seen.append(float(optimizer.param_groups[0]["lr"]))
             optimizer.step()
             schedule.step()
+    for method, warmup in ("linear", 4), ("constant", 4), ("linear", 0):
+        for name, length in ("WarmupMultiStepLR", [3, 7]), ("WarmupCosineLR", 10):
+            optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 2.0)
+            schedule = getattr(load("solver"), name)(
+                optimizer, length, warmup_iters=warmup, warmup_method=method
+            )
+            for _ in range(10):
+                seen.append(float(optimizer.param_groups[0]["lr"]))
+                optimizer.step()
+                schedule.step()
     return seen
 
 

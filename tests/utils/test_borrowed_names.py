@@ -8,7 +8,7 @@ from toolkit import _C
 from toolkit.utils import collect_env
 from toolkit.utils.env import fixup_module_metadata
 from toolkit.utils.video_visualizer import VideoVisualizer, _DetectedInstance
-from toolkit.utils.visualizer import _PanopticPrediction
+from toolkit.utils.visualizer import Visualizer, _PanopticPrediction
 
 
 def test_how_things_were_built():
@@ -52,3 +52,9 @@ def test_a_subclass_can_follow_its_own_objects():
     [first] = video._assign_colors([_DetectedInstance(1, None, mask_rle=square, color=None, ttl=8)])
     other, same = video._assign_colors([_DetectedInstance(label, [0, 0, 2, 2]) for label in (0, 1)])
     assert same == first != other
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(-0.5, (0.5, 0, 0)), (0.5, (1, 0.5, 0.5)), (3, (1, 1, 1))])
+def test_lighter_and_darker_colours(factor, expected):
+    visualizer = Visualizer(np.zeros((2, 2, 3), np.uint8))
+    assert visualizer._change_color_brightness((1.0, 0.0, 0.0), factor) == pytest.approx(expected)

@@ -6,12 +6,14 @@ from toolkit.solver.build import (
     get_default_optimizer_params,
     maybe_add_gradient_clipping,
 )
-from toolkit.solver.lr_scheduler import LRMultiplier, WarmupParamScheduler
+from toolkit.solver.lr_scheduler import LRMultiplier, WarmupCosineLR, WarmupMultiStepLR, WarmupParamScheduler
 from toolkit.solver.wrapper import OptimWrapper
 
 __all__ = [
     "LRMultiplier",
     "OptimWrapper",
+    "WarmupCosineLR",
+    "WarmupMultiStepLR",
     "WarmupParamScheduler",
     "build_lr_scheduler",
     "build_optimizer",

@@ -1,9 +1,11 @@
 """Warm-up for fvcore's parameter schedulers, and their use as a PyTorch scheduler."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from fvcore.common.param_scheduler import ParamScheduler
+from fvcore.common.param_scheduler import ConstantParamScheduler, ParamScheduler
 
 from toolkit.utils.errors import InputError
 
@@ -65,3 +67,70 @@ class LRMultiplier(torch.optim.lr_scheduler.LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         """The position only, since the multiplier has no state and comes from the config."""
         return {name: getattr(self, name) for name in ("base_lrs", "last_epoch")}
+
+
+def _get_warmup_factor_at_iter(method: str, iter: int, warmup_iters: int, warmup_factor: float) -> float:
+    """What a warm-up multiplies the rate by: `warmup_factor` at first, and 1 from `warmup_iters` on."""
+    if iter >= warmup_iters:
+        return 1.0
+    span = warmup_iters + 1
+    warmup = WarmupParamScheduler(ConstantParamScheduler(1), warmup_factor, warmup_iters / span, method)
+    return warmup(iter / span)
+
+
+class _WarmedUpLR(torch.optim.lr_scheduler.LRScheduler):
+    """Multiplies the rates by `_decay()` and by a warm-up. Step it every iteration."""
+
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, factor: float, iters: int, method: str, last_epoch: int
+    ) -> None:
+        self.warmup_factor, self.warmup_iters, self.warmup_method = factor, iters, method
+        super().__init__(optimizer, last_epoch)
+
+    def _decay(self) -> float:
+        raise NotImplementedError
+
+    def get_lr(self) -> list[Any]:
+        warmth = _get_warmup_factor_at_iter(
+            self.warmup_method, self.last_epoch, self.warmup_iters, self.warmup_factor
+        )
+        return [rate * warmth * self._decay() for rate in self.base_lrs]
+
+
+class WarmupMultiStepLR(_WarmedUpLR):
+    """The rates fall by `gamma` at each of the `milestones`, which are iterations."""
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        warmup_factor: float = 0.001,
+        warmup_iters: int = 1000,
+        warmup_method: str = "linear",
+        last_epoch: int = -1,
+    ) -> None:
+        self.milestones, self.gamma = list(milestones), gamma
+        super().__init__(optimizer, warmup_factor, warmup_iters, warmup_method, last_epoch)
+
+    def _decay(self) -> float:
+        return self.gamma ** sum(milestone <= self.last_epoch for milestone in self.milestones)
+
+
+class WarmupCosineLR(_WarmedUpLR):
+    """The rates follow half a cosine wave, down to zero at `max_iters`."""
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        max_iters: int,
+        warmup_factor: float = 0.001,
+        warmup_iters: int = 1000,
+        warmup_method: str = "linear",
+        last_epoch: int = -1,
+    ) -> None:
+        self.max_iters = max_iters
+        super().__init__(optimizer, warmup_factor, warmup_iters, warmup_method, last_epoch)
+
+    def _decay(self) -> float:
+        return (1 + math.cos(math.pi * self.last_epoch / self.max_iters)) / 2

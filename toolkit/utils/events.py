@@ -252,13 +252,10 @@ class CommonMetricPrinter(EventWriter):
         storage = get_event_storage()
         if storage.iter == self._printed or not self.logger.isEnabledFor(logging.INFO):
             return
-        self._printed, now = storage.iter, time.perf_counter()
-        self._first = first_iter, first_time = self._first or (storage.iter, now)
+        self._printed = storage.iter
         parts = [f"iter: {storage.iter}"]
-        if self._max_iter is not None and storage.iter > first_iter:
-            pace = (now - first_time) / (storage.iter - first_iter)
-            left = round(pace * max(self._max_iter - 1 - storage.iter, 0))
-            parts.append(f"eta: {datetime.timedelta(seconds=left)}")
+        if eta := self._get_eta(storage):
+            parts.append(f"eta: {eta}")
         scalars = storage.latest_with_smoothing_hint(self._window_size)
         shown = [name for name in scalars if "loss" in name or "[metric]" in name]
         shown += [name for name in ("lr", "time", "data_time") if name in scalars]
@@ -266,6 +263,15 @@ class CommonMetricPrinter(EventWriter):
         if torch.cuda.is_initialized():
             parts.append(f"max_mem: {torch.cuda.max_memory_allocated() >> 20}M")
         self.logger.info("  ".join(parts))
+
+    def _get_eta(self, storage: "EventStorage") -> str | None:
+        """The time left at the pace since the first call. Projects' subclasses call it."""
+        now = time.perf_counter()
+        self._first = first_iter, first_time = self._first or (storage.iter, now)
+        if self._max_iter is None or storage.iter <= first_iter:
+            return None
+        pace = (now - first_time) / (storage.iter - first_iter)
+        return str(datetime.timedelta(seconds=round(pace * max(self._max_iter - 1 - storage.iter, 0))))
 
 
 class ProgressBar(EventWriter):

@@ -1,5 +1,6 @@
 """Draw predictions and dataset records on an image."""
 
+import colorsys
 from collections.abc import Mapping, Sequence
 from enum import Enum, unique
 from typing import Any
@@ -294,6 +295,11 @@ class Visualizer(Painter):
         pairs = zip(as_rgb(color), as_rgb(self._next_color()), strict=True)
         red, green, blue = (0.8 * value + 0.2 * other for value, other in pairs)
         return red, green, blue
+
+    def _change_color_brightness(self, color: Color, brightness_factor: float) -> RGB:
+        """`color` with its lightness times 1 + `brightness_factor`. Projects' subclasses call it."""
+        hue, lightness, saturation = colorsys.rgb_to_hls(*as_rgb(color))
+        return colorsys.hls_to_rgb(hue, min(max(lightness * (1 + brightness_factor), 0), 1), saturation)
 
     def _create_grayscale_image(self, mask: Any = None) -> np.ndarray:
         """The image in grey, but in colour inside the (H, W) `mask`."""

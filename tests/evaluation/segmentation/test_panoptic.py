@@ -10,7 +10,7 @@ from tests.evaluation.segmentation.label_data import panoptic_samples, run
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import register_dataset
 from toolkit.evaluation import COCOPanopticEvaluator, evaluate_panoptic
-from toolkit.io.images import read_segment_ids
+from toolkit.io.images import encode_png, read_segment_ids
 from toolkit.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("clean_catalogs")
@@ -171,3 +171,26 @@ def test_bad_files(root, strip, tmp_path):
     found["annotations"][0]["segments_info"].append({"id": 7, "category_id": 10})
     with pytest.raises(InputError, match=r"1\.png has no pixel of segment 7"):
         evaluate_panoptic(root / "truth.json", found, predictions_folder=root / "found")
+
+
+def test_a_subclass_may_use_detectron2s_list(root, expected):
+    class Fills(COCOPanopticEvaluator):
+        def process(self, inputs, outputs):
+            for sample, output in zip(inputs, outputs, strict=True):
+                ids, segments = output["panoptic_seg"]
+                colours = np.asarray(ids)[..., None] >> np.array([0, 8, 16])
+                self._predictions.append(
+                    {
+                        "image_id": sample["image_id"],
+                        "png_string": encode_png(colours.astype(np.uint8)),
+                        "segments_info": [self._convert_category_id(dict(one)) for one in segments],
+                    }
+                )
+
+    class Reads(COCOPanopticEvaluator):
+        def evaluate(self):
+            assert len(self._predictions) == len(samples)
+            return super().evaluate()
+
+    samples = panoptic_samples(root)
+    assert run(Fills("panoptic"), samples) == run(Reads("panoptic"), samples) == expected
