@@ -10,6 +10,7 @@ import torch
 from tests.evaluation.oracles import coco_objects, pycocotools_eval
 from tests.evaluation.scenes import federate, make_scenes, model_outputs, only
 from tests.evaluation.segmentation.label_data import run
+from tests.processes import on_ranks
 from toolkit.data import DatasetCatalog, MetadataCatalog
 from toolkit.data.datasets import register_coco_instances
 from toolkit.evaluation import COCOEvaluator, LVISEvaluator, RotatedCOCOEvaluator, evaluate_coco
@@ -22,6 +23,7 @@ from toolkit.evaluation.common.listing import _once_each
 from toolkit.evaluation.lvis_evaluation import _evaluate_predictions_on_lvis
 from toolkit.pycocotools.coco import COCO
 from toolkit.structures import Instances, RotatedBoxes
+from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 
 DATASET, RESULTS = make_scenes(2)
@@ -169,6 +171,16 @@ def test_nothing_found_and_bad_input():
 def test_an_image_on_two_ranks_counts_once():
     ranks = [[{"image_id": 1}, {"image_id": 2}], [{"image_id": 3}, {"image_id": 1}]]
     assert [entry["image_id"] for entry in _once_each(ranks)] == [1, 2, 3]
+
+
+def score_with_an_idle_rank():
+    figures = run(Collects(DATASET, ["bbox"]), PAIRS * comm.get_rank())
+    expected = run(COCOEvaluator(DATASET, ["bbox"], distributed=False), PAIRS)
+    assert figures == (same(expected) if comm.is_main_process() else {})
+
+
+def test_a_rank_without_images_lists_like_the_others():
+    on_ranks(2, score_with_an_idle_rank)
 
 
 def test_masks_count_by_their_own_areas(tmp_path):
