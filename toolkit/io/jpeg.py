@@ -28,6 +28,7 @@ _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 # Colours are interpolated between blocks, which are at most this high.
 _BLOCK_ROWS = 32
+# Any value would do. A row that really has it only costs a second decode.
 _UNWRITTEN = 173
 
 
@@ -48,10 +49,8 @@ def decode_jpeg(
         return None
     pixels = np.empty((-(-height // reduction), -(-width // reduction), 3), np.uint8)
     rows, columns = window or (range(height), range(width))
-    is_common = reduction < 8 and colors == "YCbCr"
-    if is_common and _C.jpeg.decode(
-        data, (rows.start, rows.stop, columns.start, columns.stop), mode == "BGR", pixels
-    ):
+    edges = rows.start, rows.stop, columns.start, columns.stop
+    if reduction < 8 and colors == "YCbCr" and _C.jpeg.decode(data, edges, mode == "BGR", pixels):
         return pixels
     band = _band_of(data, height, rows)
     data, rows = band or (data, range(height))
