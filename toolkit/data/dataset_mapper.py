@@ -285,7 +285,7 @@ class DatasetMapper:
         if not may_keep_empty or self.use_rotated_boxes or as_bitmasks:
             # Rotated boxes stay whole when they leave the image. Masks are costly to make and then drop.
             objects = objects.visible(shape)
-        annotations = objects.annotations(shape) if self._overrides("build_instances") else objects
+        annotations = objects.annotations() if self._overrides("build_instances") else objects
         sample["instances"] = self.filter_instances(self.build_instances(annotations, shape))
         sample.pop("annotations", None)
 

@@ -65,6 +65,8 @@ __all__ = [
 ]
 
 MASK_FORMATS = ("polygon", "bitmask")
+# More masks than this are mostly blank, so it pays to leave their pages untouched and copy those that stay.
+_MOST_CLEARED_BYTES = 1 << 27
 _YUV = "YUV-BT.601"
 _YUV_FROM_RGB = np.array((LUMA, (-0.14713, -0.28886, 0.436), (0.615, -0.51499, -0.10001)))
 
@@ -296,7 +298,8 @@ def gather_masks(
                 'A mask is an RLE or an array, not polygons. Use instance_mask_format="bitmask".'
             )
         return PolygonMasks(masks)
-    pixels = buffers.zeros((len(masks), *image_size), bool)
+    is_large = len(masks) * image_size[0] * image_size[1] > _MOST_CLEARED_BYTES
+    pixels = (buffers.untouched_zeros if is_large else buffers.zeros)((len(masks), *image_size), bool)
     polygons = [mask if drawn else () for mask, drawn in zip(masks, outlined, strict=True)]
     rle.polygons_to_bitmasks(polygons, *image_size, out=pixels)
     for target, mask, drawn in zip(pixels.view(np.uint8), masks, outlined, strict=True):

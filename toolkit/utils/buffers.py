@@ -1,6 +1,7 @@
 """Arrays that a loader's worker can hand to the training process without copying them."""
 
 import math
+import mmap
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -38,3 +39,10 @@ def zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
         return np.zeros(shape, dtype)
     array.view(np.uint8).fill(0)
     return array
+
+
+def untouched_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that take memory only where they are written to. `np.zeros` may clear memory that was in use."""
+    count = int(math.prod(shape))
+    pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype, count).reshape(shape)

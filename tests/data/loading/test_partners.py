@@ -1,11 +1,11 @@
 import itertools
 import random
-from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 from torch.utils.data import RandomSampler, Subset, SubsetRandomSampler
 
+from benchmarks.scripts.mosaic_partners import mixing
 from tests.data.loading.support import ResumableStream, records
 from tests.processes import on_ranks
 from toolkit.data import DatasetMapper, Loader, MapDataset, ToIterableDataset
@@ -39,27 +39,18 @@ def tiles(loader, count=None):
     return [[sample["tiles"] for sample in batch] for batch in itertools.islice(loader, count)]
 
 
-def mixing(batches):
-    """Each image's uses, its distinct companions on average, and the share of repeats within batches."""
-    uses, companions = Counter(), defaultdict(set)
-    for mosaic in itertools.chain(*batches):
-        uses.update(mosaic)
-        for image in mosaic:
-            companions[image].update(set(mosaic) - {image})
-    repeats = [1 - len(set(itertools.chain(*batch))) / (4 * len(batch)) for batch in batches]
-    return np.array([*uses.values()]), np.mean([*map(len, companions.values())]), np.mean(repeats)
-
-
 @pytest.mark.parametrize("batch_size", [16, 64])
 def test_partners_are_well_mixed(batch_size):
     """Independent draws from the last 8 batches, as in Ultralytics, repeat a fifth of a batch's tiles."""
     dataset = MapDataset(records(3072), four)
     loader = Loader(dataset, DefaultSampler(dataset), batch_size, seed=0)
     first, second = tiles(loader), tiles(loader)
-    uses, companions, repeats = mixing(first)
-    assert repeats == 0 and companions > 11.5  # Of 12 at most.
-    assert len(uses) == 3072 and np.mean(uses == 4) > 0.87 and uses.max() <= 7
-    assert mixing(first + second)[1] > 2 * 11.5
+    figures = mixing(first)
+    assert figures["repeats in a batch"] == 0 and figures["distinct partners"] > 11.5  # Of 12 at most.
+    assert mixing(first + second)["distinct partners"] > 2 * 11.5
+    # Only the images at the two ends of a pass are used more or less often than the others.
+    uses = np.bincount(np.ravel(first))
+    assert np.mean(uses == 4) > 0.87 and uses.min() >= 1 and uses.max() <= 7
 
 
 PIPELINES = {

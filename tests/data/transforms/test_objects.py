@@ -73,6 +73,21 @@ def test_memory_follows_the_panoptic_segments_that_are_kept(tmp_path):
     )
 
 
+def test_memory_follows_the_masks_that_are_kept_in_a_mapper_of_one_s_own():
+    transform, size = T.CropTransform(0, 0, CROP, CROP), (CROP, CROP)
+    annotations = crowded(as_rle=True)["annotations"]
+    tracemalloc.start()
+    try:
+        moved = [utils.transform_instance_annotations(each, transform, size) for each in annotations]
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < COUNT * CROP**2 / 4
+    assert len(utils.filter_empty_instances(utils.annotations_to_instances(moved, size, "bitmask"))) == 16
+    moved[-1]["segmentation"][0, 0] = 1
+    assert not moved[-2]["segmentation"].any()
+
+
 def check_memory(record, augmentations, **options):
     tracemalloc.start()
     try:

@@ -223,7 +223,7 @@ def transform_annotations(
         the object that is left. Other fields are passed on.
     """
     objects = move_objects(Objects.of(annotations, rotated), transforms, image_size, keypoint_hflip_indices)
-    return objects.annotations(image_size)
+    return objects.annotations()
 
 
 def padding_mask(transforms: Transforms, image_size: Sequence[int]) -> np.ndarray:

@@ -213,13 +213,12 @@ class CopyPasteTransform(MixTransform):
 
     def apply_objects(self, objects: Objects) -> Objects:
         objects = objects.settled()
-        boxes, masks, keypoints, shares = (
-            column.copy() for column in (objects.boxes, objects.masks, objects.keypoints, objects.shares)
-        )
+        boxes, masks = objects.boxes.copy(), [*objects.masks]
+        keypoints, shares = [*objects.keypoints], [*objects.shares]
         upright, kept, hit = objects.upright_boxes().clip(0).tolist(), [True] * len(objects), []
         for row, (x1, y1, x2, y2) in enumerate(upright):
             window = self.pasted[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
-            if (covered := np.count_nonzero(window)) == 0:
+            if (covered := int(np.count_nonzero(window))) == 0:
                 continue
             kept[row], keypoints[row] = covered < window.size, self._hidden(keypoints[row])
             if kept[row] and has_mask(masks[row]):

@@ -14,6 +14,7 @@ import numpy as np
 from toolkit import _C
 from toolkit.annotations import rle
 from toolkit.structures import BoxMode, PolygonMasks
+from toolkit.utils.buffers import untouched_zeros
 from toolkit.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -141,14 +142,16 @@ class Objects:
                     del annotation[key]
             yield annotation
 
-    def annotations(self, size: Sequence[int]) -> list[Annotation]:
-        """A new dict for each, with every RLE or array drawn as a uint8 mask of `size`."""
+    def annotations(self) -> list[Annotation]:
+        """A new dict for each, with every `PendingMask` drawn. An empty one takes no memory."""
         annotations = list(self)
-        pending = [each for each in annotations if isinstance(each.get("segmentation"), PendingMask)]
-        # Pages of zeros take no memory until they are written to.
-        for annotation, target in zip(pending, np.zeros((len(pending), *size), np.uint8), strict=True):
-            draw_mask(annotation["segmentation"], target)
-            annotation["segmentation"] = target
+        for annotation in annotations:
+            if isinstance(mask := annotation.get("segmentation"), PendingMask):
+                pixels = dense_mask(mask)
+                # The copy lets go of the whole mask, of which a crop is a view.
+                annotation["segmentation"] = (
+                    pixels.copy() if pixels.view(bool).any() else untouched_zeros(pixels.shape, np.uint8)
+                )
         return annotations
 
 
@@ -188,7 +191,7 @@ def draw_mask(mask: Any, target: np.ndarray) -> None:
     pixels = dense_mask(mask)
     if pixels.shape != target.shape:
         raise InputError(f"A mask is {pixels.shape}, but its image is {target.shape}.")
-    if len(rows := pixels.view(bool).any(1).nonzero()[0]):
+    if len(rows := np.flatnonzero(pixels.view(bool).any(1))):
         target[rows[0] : rows[-1] + 1] = pixels[rows[0] : rows[-1] + 1]
 
 
@@ -196,7 +199,7 @@ def mask_area(mask: Any) -> float:
     """Of polygons, an RLE or an array."""
     if isinstance(mask, (list, tuple)):
         return float(PolygonMasks([mask]).area())
-    return rle.area(mask) if isinstance(mask, Mapping) else np.count_nonzero(dense_mask(mask))
+    return rle.area(mask) if isinstance(mask, Mapping) else int(np.count_nonzero(dense_mask(mask)))
 
 
 def has_mask(mask: Any) -> bool:
