@@ -17,6 +17,7 @@ from benchmarks.suites.evaluation import DENSE_MASKS, FEWEST, MANY
 from toolkit.evaluation import MeanAveragePrecision
 
 BATCH_SIZE = 8
+DROP_IN = "toolkit.pycocotools"
 
 
 def batches(kind: str, images: int) -> list[tuple[list[dict], list[dict]]]:
@@ -63,12 +64,13 @@ def torchmetrics_on(backend: str, **options: Any) -> Any:
     if backend == "faster_coco_eval":
         return Peer(backend=backend, **options)
     package, metric = import_module(backend), Peer(**options)
-    parts = {"coco": package.COCO, "cocoeval": package.COCOeval, "mask_utils": package.mask}
+    classes = (package.coco, package.cocoeval) if backend == DROP_IN else (package, package)
+    parts = {"coco": classes[0].COCO, "cocoeval": classes[1].COCOeval, "mask_utils": package.mask}
     metric._coco_backend = type("Backend", (CocoBackend,), parts)("pycocotools")
     return metric
 
 
-def calls(kind: str, images: int) -> dict[str, Callable[[], float]]:
+def calls(kind: str, images: int, ours: Callable[..., Any]) -> dict[str, Callable[[], float]]:
     """For the toolkit and each peer, a call that goes from construction to AP."""
     data = batches(kind, images)
 
@@ -81,11 +83,11 @@ def calls(kind: str, images: int) -> dict[str, Callable[[], float]]:
     # ultrafast-pycocotools refuses the masks that torchmetrics gives it.
     backends = ["hotcoco", "faster_coco_eval", *(["ultrafast_pycocotools"] if kind == "bbox" else [])]
     peers = {name: partial(torchmetrics_on, name) for name in backends}
-    return {name: partial(epoch, make) for name, make in {"toolkit": MeanAveragePrecision, **peers}.items()}
+    return {name: partial(epoch, make) for name, make in {"toolkit": ours, **peers}.items()}
 
 
-def streamed(kind: str, images: int) -> Result:
-    peers = calls(kind, images)
+def streamed(kind: str, images: int, make: Callable[..., Any] = MeanAveragePrecision) -> Result:
+    peers = calls(kind, images, make)
     ours = peers.pop("toolkit")
     # torchmetrics rounds its thresholds to float32.
     if abs(ours() - peers["hotcoco"]()) > 2e-3:
@@ -97,3 +99,5 @@ def cases(size: str) -> Iterator[Case]:
     small = size == "small"
     yield Case("MeanAveragePrecision, boxes", partial(streamed, "bbox", MANY[size]), 1 if small else 8)
     yield Case("MeanAveragePrecision, masks", partial(streamed, "segm", FEWEST[size]), 1 if small else 2)
+    on_ours = partial(torchmetrics_on, DROP_IN)
+    yield Case("torchmetrics on the drop-in, masks", partial(streamed, "segm", FEWEST[size], on_ours))

@@ -16,7 +16,7 @@ def encode(bimask: ArrayLike) -> Any:
     masks = np.asarray(bimask)
     if masks.ndim not in (2, 3):
         raise ShapeError(f"Masks must be (H, W) or (H, W, N), but these are {masks.shape}.")
-    planes = np.atleast_3d(masks).transpose(2, 0, 1)
+    planes = masks[None] if masks.ndim == 2 else masks.transpose(2, 0, 1)
     by_columns = masks.size and masks.flags.f_contiguous
     encoded = [*map(with_bytes, map(_encode_columns, planes) if by_columns else rle.encode(planes))]
     return encoded[0] if masks.ndim == 2 else encoded
@@ -86,10 +86,9 @@ def box_outline(box: Any) -> list[Any]:
 
 def _encode_columns(mask: np.ndarray) -> dict[str, Any]:
     """Fortran order is the order of the runs. Finding them there is quicker than a row-major copy."""
-    pixels = mask.ravel("F") != 0
-    ends = np.flatnonzero(pixels[1:] != pixels[:-1]) + 1
-    edges = np.concatenate([[0, 0] if pixels[0] else [0], ends, [len(pixels)]])
-    return rle.merge([{"size": mask.shape, "counts": np.diff(edges).tolist()}])
+    pixels = mask.ravel("F")
+    runs = _C.cells.runs_of((pixels if pixels.itemsize == 1 else pixels != 0).view(np.uint8))
+    return rle.merge([{"size": mask.shape, "counts": runs}])
 
 
 def with_bytes(encoded: rle.Rle) -> dict[str, Any]:
