@@ -4,6 +4,7 @@ A config is saved with the shortest path of each name, so only a name that no pa
 """
 
 MOVED = {
+    "projects.shapes_yolo.model": "model_zoo.tiny_yolo",
     "toolkit.data.dataset_dicts": "toolkit.data.records.dataset_dicts",
     "toolkit.engine.build": "toolkit.engine.assembly.build",
     "toolkit.engine.schedules": "toolkit.engine.recipes.schedules",
