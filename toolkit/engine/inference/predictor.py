@@ -26,6 +26,7 @@ from toolkit.modeling.adapters import HuggingFaceDetector, TorchvisionDetector
 from toolkit.modeling.samples import predict_samples
 from toolkit.modeling.tiles import TiledDetector
 from toolkit.structures import Instances
+from toolkit.utils.devices import move_to
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import get_num_threads
 
@@ -129,13 +130,10 @@ class Predictor:
                 yield from zip(batch, map(self._finished, outputs), strict=True)
 
     def _finished(self, output: Any) -> Any:
-        if not isinstance(output, Mapping):
-            return output
-        output = {key: value.cpu() if torch.is_tensor(value) else value for key, value in output.items()}
-        if isinstance(found := output.get("instances"), Instances):
-            kept = found[found.scores >= self.score_threshold] if found.has("scores") else found
-            output["instances"] = kept.to("cpu")
-        return output
+        found = output.get("instances") if isinstance(output, Mapping) else None
+        if isinstance(found, Instances) and found.has("scores"):
+            output = {**output, "instances": found[found.scores >= self.score_threshold]}
+        return move_to(output, torch.device("cpu"))
 
 
 def _loaded(image: Any) -> Any:
