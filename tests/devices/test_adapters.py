@@ -37,7 +37,8 @@ def check_predictions_and_training(model, device, batch):
             assert found.image_size == wanted.image_size and found.pred_boxes.device.type == device
             # Untrained scores lie so close that rounding can change which boxes are kept.
             assert found.scores.max().item() == pytest.approx(wanted.scores.max().item(), abs=1e-3)
-    with torch.autocast(device, torch.bfloat16):
+    # A CPU is slow in 16 bits.
+    with torch.autocast(device, torch.bfloat16, enabled=device != "cpu"):
         loss = sum(moved.train()(batch).values())
     loss.backward()
     assert loss.isfinite() and any(p.grad is not None and p.grad.any() for p in moved.parameters())
