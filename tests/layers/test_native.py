@@ -38,13 +38,13 @@ def test_the_kernels_are_built_where_there_is_nvcc():
 
 def test_nvcc_is_found_on_the_path_if_cuda_home_has_none(build, monkeypatch, tmp_path):
     on_path = program(tmp_path / "nvcc")
-    monkeypatch.delenv("TOOLKIT_CUDA", raising=False)
+    monkeypatch.setitem(build.find_nvcc.__globals__, "CUDA_CHOICE", None)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
     assert build.find_nvcc() == on_path
     at_home = program(tmp_path / "cuda/bin/nvcc")
     assert build.find_nvcc() == at_home
-    monkeypatch.setenv("TOOLKIT_CUDA", "0")
+    monkeypatch.setitem(build.find_nvcc.__globals__, "CUDA_CHOICE", "0")
     assert build.find_nvcc() is None
 
 
