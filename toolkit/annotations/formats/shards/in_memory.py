@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from toolkit.annotations.formats.common.folders import NO_SPLIT
-from toolkit.io import storage
+from toolkit.io import storage, witness
 from toolkit.io.archives.parquet import IMAGE
 from toolkit.io.store import Kind, Store
 from toolkit.utils.errors import InputError
@@ -56,6 +56,7 @@ class DatasetStore(Store):
         return f"{path}/".startswith(f"{self.root}/")
 
     def kind(self, path: str) -> Kind | None:
+        witness.give_up()  # No other process knows this path, so storing its table would serve nobody.
         if path.rstrip("/") in (self.root, *self.folders):
             return "folder"
         return None if self._row(path) is None else "file"
