@@ -55,6 +55,9 @@ def convert_dataset(
 ) -> Conversion:
     """Write what `read_dataset` reads in the format named `to`. The output appears whole or not at all.
 
+    Names that collide or lead outside the output are changed, and only files that are images are copied. An
+    output in another store is built in the temporary folder and then uploaded.
+
     Args:
         output: a new or empty folder, which gets every split and a copy of the images. Where the format
             has one, it may be a single file such as a .json, which needs no `to` and gets one split

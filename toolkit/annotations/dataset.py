@@ -38,6 +38,9 @@ def read_dataset(
 ) -> AnnotationTable:
     """Read ground truth in any known format.
 
+    In formats with a label file for each image, the two are paired by name. That name, without its extension,
+    is the image's id. Folders that are named after no split make up the split "default".
+
     Args:
         path: a file, config or folder (see docs/formats.md), parsed COCO JSON or a `datasets.Dataset`.
         images: the folder of the images. By default the usual places beside the annotations are tried.

@@ -1,4 +1,7 @@
-"""Read DOTA's text files, whose rows are four corners in pixels, a class name and a difficulty."""
+"""Read DOTA's text files, whose rows are four corners in pixels, a class name and a difficulty.
+
+Corners whose sides cross are put in order and counted.
+"""
 
 import re
 from collections.abc import Collection, Sequence

@@ -1,4 +1,7 @@
-"""Read LabelMe's JSON, which AnyLabeling writes too: a file of shapes for each image."""
+"""Read LabelMe's JSON, which AnyLabeling writes too: a file of shapes for each image.
+
+Images must be files, also where the JSON holds a copy. Among masks, a rectangle is a mask too.
+"""
 
 import base64
 import io

@@ -1,4 +1,12 @@
-"""Join shapes into objects, and build the table of a split's drawings."""
+"""Join shapes into objects, and build the table of a split's drawings.
+
+A point is a keypoint of the object in its group, or else of the one box around it. A point in no box is left
+out and counted, and a point in several is an error. In a dataset of nothing but points, those of an image or
+group are one object if their names never repeat. Otherwise each point is an object.
+
+Keypoints have the order that the project declares, or else that of their names. A tool's attributes become
+the extra field "attributes".
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,10 @@
-"""Read CSV files with a row for each box: in pixels as Roboflow writes them, or in Open Images' fractions."""
+"""Read CSV files with a row for each box: in pixels as Roboflow writes them, or in Open Images' fractions.
+
+Cells may be separated by commas, semicolons or tabs. Unknown columns become extra fields. Images beside
+Roboflow's _annotations.csv that have no row have no objects. Open Images' group-of boxes are crowds.
+
+In a folder that also holds another format, a CSV file is read only if its format is asked for.
+"""
 
 import csv
 import os

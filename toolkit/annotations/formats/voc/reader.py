@@ -2,6 +2,9 @@
 
 VOC counts pixels from 1 and includes both ends, so a box has x = xmin - 1 and width = xmax - xmin + 1.
 Tools such as CVAT write the edges of a box instead, from 0.
+
+An object may stand at any depth, and each of its <bndbox> elements is a box. Corners in the wrong order are
+put right and counted. Normalised coordinates are an error.
 """
 
 import json

@@ -32,6 +32,11 @@ class Places(NamedTuple):
 def find_places(tree: Tree, config: str, settings: dict[str, Any]) -> Places:
     """Find the splits of a config. They all count from one folder, so they are of one dataset.
 
+    That folder is the config's `path`. It is looked for beside the config and in "datasets" there, then in
+    the working folder, TOOLKIT_DATASETS and Ultralytics' `datasets_dir`. Last, the dataset may have moved
+    with its config, so paths may begin with folders of the machine that wrote it. A split that is not there
+    is reported, and never replaced by another folder.
+
     Raises:
         InputError: if it lists splits and none is there, or its `path` fits two datasets.
     """

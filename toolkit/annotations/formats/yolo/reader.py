@@ -1,4 +1,8 @@
-"""Read the rows of YOLO label files: boxes, polygons, oriented boxes and poses, with or without scores."""
+"""Read the rows of YOLO label files: boxes, polygons, oriented boxes and poses, with or without scores.
+
+A declared `task` or `kpt_shape` holds for every row. Otherwise boxes and polygons may be mixed. Oriented
+boxes keep their corners as polygons. The config's `flip_idx` and `kpt_names` become keypoint metadata.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace

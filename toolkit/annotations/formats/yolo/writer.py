@@ -1,4 +1,8 @@
-"""Write annotation tables in the layout of Ultralytics' YOLO."""
+"""Write annotation tables in the layout of Ultralytics' YOLO.
+
+Ultralytics takes the output as it is. So GIF, PPM and PGM images become PNG, and a folder "images" is taken
+out of their names. Where labels lack their images, image_sizes.json beside them records the sizes.
+"""
 
 import json
 from collections.abc import Mapping
