@@ -90,10 +90,10 @@ class _PackedRecords:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int, objects: bool = True) -> Any:
         index = range(len(self))[index]
         packed = self._bytes[self._offsets[index] : self._offsets[index + 1]].data
-        return pickle.loads(packed) if packed else self._tables.peek(index)
+        return pickle.loads(packed) if packed else self._tables.peek(index, objects)
 
 
 _serialize: Callable[[Any], Any] = _PackedRecords
@@ -206,11 +206,13 @@ def _unmapped(dataset: Any) -> Any:
 
 
 def unmapped_record(dataset: Any, index: int) -> Any:
-    """The record behind `dataset[index]`, or None if only the user's own code could tell."""
+    """The record behind `dataset[index]`, perhaps without its objects. None if only the user's code knows."""
     records = _unmapped(dataset)
     if inherits(records, "__getitem__", ConcatDataset):
         part = bisect.bisect_right(records.cumulative_sizes, index)
         return unmapped_record(records.datasets[part], index - [0, *records.cumulative_sizes][part])
+    if inherits(records, "__getitem__", DatasetFromList) and isinstance(records._records, _PackedRecords):
+        return records._records.__getitem__(int(index), objects=False)
     is_plain = any(inherits(records, "__getitem__", base) for base in (DatasetFromList, list))
     return records[index] if is_plain else None
 

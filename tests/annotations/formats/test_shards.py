@@ -106,6 +106,13 @@ def test_areas_prove_the_form_and_classes_may_be_names(tmp_path):
     assert found(read_dataset(theirs("tar", [row] * 4, tmp_path))) == [("dog", 10, 10, 30, 20)] * 4
 
 
+def test_whole_numbers_with_a_point_and_names_as_macos_writes_them(tmp_path):
+    boxes = [{"bbox": BOXES[0], "category": label} for label in (1.0, "e\u0301")]
+    folder = theirs("tar", [{"image_id": 7.0, "bbox_format": "XYWH", "objects": boxes}], tmp_path)
+    table = read_dataset(write(folder, {"classes.txt": "\u00e9\ndog\n"}))
+    assert table.images.ids.tolist() == [7] and table.annotations.category.tolist() == [1, 0]
+
+
 def test_webdataset_reads_ours(tmp_path, monkeypatch):
     pattern = f"{ours('tar', tmp_path, monkeypatch)}/train-{{00000..00002}}-of-00003.tar"
     read = [*webdataset.WebDataset(pattern, shardshuffle=False).decode()]

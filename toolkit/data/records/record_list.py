@@ -156,13 +156,13 @@ class RecordList(MutableSequence[Record]):
         """The records that an index array or a bool array selects, without building them."""
         return self._of(self._sources, self._key_array()[positions])
 
-    def peek(self, index: int) -> Record:
-        """The record at `index`. One that has to be built for this is not kept."""
+    def peek(self, index: int, objects: bool = True) -> Record:
+        """The record at `index`. One that is built for this is not kept, and may lack its `objects`."""
         key = self._keys[index]
         source, row = self._sources[key >> _ROW_BITS], key & _ROW_MASK
         if source.dataset is None or row in source.kept:
             return source.kept[row]
-        return source.dataset.record(row)
+        return source.dataset.record(row, objects)
 
     def split(self) -> tuple[list[tuple["TableDataset", np.ndarray, np.ndarray]], np.ndarray]:
         """Tell the records that only their table holds from those that exist as dicts.

@@ -34,10 +34,10 @@ class TableDataset:
     def __len__(self) -> int:
         return len(self.table.images)
 
-    def record(self, index: int) -> dict[str, Any]:
+    def record(self, index: int, objects: bool = True) -> dict[str, Any]:
         """A fresh dict for one image, which shares nothing with the table or with other records."""
         index = range(len(self))[index]
-        return self._record(index, self._objects(self.table.by_image[index]))
+        return self._record(index, self._objects(self.table.by_image[index]) if objects else [])
 
     def records(self) -> list[dict[str, Any]]:
         """Every record."""

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from toolkit.io.store import REQUESTS_AT_ONCE, Stamp, Store
 from toolkit.utils.credentials import path_error
@@ -195,7 +195,7 @@ def member_name(name: str) -> str | None:
 
 def ranged_file(read: Callable[[int, int], bytes], size: int, block: int) -> IO[bytes]:
     """A file of `size` bytes that calls `read(start, stop)` for at least `block` of them at a time."""
-    return io.BufferedReader(_Ranges(read, size), block)
+    return io.BufferedReader(_Ranges(read, size), block) if block else cast(IO[bytes], _Ranges(read, size))
 
 
 class _Ranges(io.RawIOBase):
@@ -218,6 +218,9 @@ class _Ranges(io.RawIOBase):
         data = self._next(len(buffer))
         buffer[: len(data)] = data
         return len(data)
+
+    def read(self, count: int = -1) -> bytes:
+        return self._next(self._size if count < 0 else count)
 
     def readall(self) -> bytes:
         return self._next(self._size)

@@ -99,6 +99,9 @@ class Parquet(Archive):
             raise self._refused(name, "its row holds no image. Name the folder of the images with --images")
         return data[start:stop]
 
+    def read_with_run(self, name: str) -> bytes:
+        return self.read(name)
+
     def read_many(self, names: Sequence[str]) -> list[bytes | OSError]:
         return [*map(self._attempt, names)]
 
@@ -132,7 +135,7 @@ class Parquet(Archive):
         with self._arrow() as (_, parquet):
             # Buffering ahead takes Arrow's threads, which a forked worker has lost.
             yield parquet.ParquetFile(
-                self._file(1), metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
+                self._file(0), metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
             )
 
     @contextmanager
@@ -149,6 +152,6 @@ def _decoded(archive: Parquet, group: int) -> bytes:
     """Where each image of a row group begins in the result and where the last ends, and then the images."""
     with archive._opened() as file:
         column = file.read_row_group(group, [_BYTES], use_threads=False)[IMAGE].flatten()[0]
-    images = [image.as_buffer() if image.is_valid else b"" for image in column]
-    bounds = [*accumulate(map(len, images), initial=8 * (len(images) + 1))]
-    return b"".join([struct.pack(f"<{len(bounds)}Q", *bounds), *images])
+        images = [image.as_buffer() if image.is_valid else b"" for image in column]
+        bounds = [*accumulate(map(len, images), initial=8 * (len(images) + 1))]
+        return b"".join([struct.pack(f"<{len(bounds)}Q", *bounds), *images])

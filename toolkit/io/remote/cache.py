@@ -12,7 +12,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from toolkit.utils.errors import InputError
 
@@ -25,10 +24,10 @@ _HEADER = 8  # An entry begins with its own size. That is written last, so half 
 _DISK_BLOCK = 4096
 
 
-def cache_root() -> Path:
+def cache_root() -> str:
     """$TOOLKIT_CACHE, or else ~/.cache/toolkit."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("TOOLKIT_CACHE") or caches / "toolkit").expanduser()
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.expanduser(os.environ.get("TOOLKIT_CACHE") or f"{caches}/toolkit")
 
 
 def digest(text: str) -> str:

@@ -20,7 +20,10 @@ class Download:
     """
 
     def __init__(self, address: str, name: str) -> None:
-        self._folder, self._name = cache_root() / f"downloads-{FORMAT_VERSION}" / digest(address), name[-100:]
+        self._folder, self._name = (
+            Path(cache_root(), f"downloads-{FORMAT_VERSION}", digest(address)),
+            name[-100:],
+        )
 
     def latest(self) -> str | None:
         """The copy, whatever its version, if there is one."""

@@ -2,12 +2,14 @@
 
 import io
 import json
+import unicodedata
 from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from toolkit.annotations.ids import normalize_id
 from toolkit.utils.errors import InputError
 
 FORMAT_VERSION = 1
@@ -28,7 +30,7 @@ class Document:
 
     def __init__(self, classes: Sequence[str] | None, numbered: Sequence[str] = ()) -> None:
         self.classes, self.numbered = classes, numbered
-        self._numbers = {name: number for number, name in enumerate(classes or ())}
+        self._numbers = {_composed(name): number for number, name in enumerate(classes or ())}
         self.names: list[str] = []
         self.image_ids: list[int | str] = []
         self.forms: set[Any] = set()
@@ -42,7 +44,7 @@ class Document:
         if (sample.get("toolkit_version") or 0) > FORMAT_VERSION:
             raise InputError(f"{name} is in a shard of a later release. Upgrade toolkit.")
         size = array("q", [int(sample.get(side) or 0) for side in ("height", "width")])
-        self.forms.add(sample.get("bbox_format"))
+        self.forms.add(str(sample.get("bbox_format") or "").strip().lower() or None)
         self.image_ids.append(self._id("images", sample.get("image_id"), len(self.names)))
         self.names.append(name)
         self.sizes.extend(size)
@@ -58,7 +60,7 @@ class Document:
             _encode(records)[1:-1].encode(),
             [value for record in records for value in record["bbox"][:4]],
             [area if isinstance(area := record.get("area"), int | float) else 0 for record in records],
-            [key if isinstance(key := record["id"], int) else hash(key) for record in records],
+            [hash(normalize_id(record["id"])) for record in records],
         )
 
     def add_objects(self, text: Any, boxes: Any, areas: Any, keys: Any) -> None:
@@ -69,6 +71,7 @@ class Document:
             column.frombytes(np.asarray(values, column.typecode).tobytes())
 
     def class_number(self, label: Any) -> int:
+        label = _composed(label) if isinstance(label, str) else _whole(label)
         if not isinstance(label, str | int):
             raise ValueError(f"{label!r} is no class")
         if self.classes is None:
@@ -81,7 +84,7 @@ class Document:
         """Which of "images" and "objects" have an id twice."""
         keys = np.sort(self.object_keys)
         repeats = {
-            "images": len({*self.image_ids}) < len(self.names),
+            "images": len({*map(normalize_id, self.image_ids)}) < len(self.names),
             "objects": (keys[1:] == keys[:-1]).any(),
         }
         return [kind for kind, does in repeats.items() if does]
@@ -99,7 +102,9 @@ class Document:
         return self._text.getvalue()
 
     def _id(self, kind: str, stated: Any, row: int) -> int | str:
-        is_id = isinstance(stated, str) or (isinstance(stated, int) and abs(stated) < 1 << 62)
+        is_id = isinstance(stated := _whole(stated), str) or (
+            isinstance(stated, int) and abs(stated) < 1 << 62
+        )
         return stated if is_id and kind not in self.numbered else row + 1
 
     def _record(self, found: Mapping[str, Any], row: int) -> dict[str, Any]:
@@ -111,6 +116,15 @@ class Document:
         if len(box := [*map(float, found["bbox"])]) not in (4, 5):
             raise ValueError(f"a box has {len(box)} numbers")
         return record | {"bbox": box, "id": self._id("objects", found.get("id"), row)}
+
+
+def _whole(value: Any) -> Any:
+    """Tables with a gap in a column hold 7 as 7.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 def _objects(sample: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -84,8 +84,10 @@ def _samples(shard: str) -> Shard:
             raise content
         try:
             return json.loads(content)[key] if key else json.loads(content)
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise InputError(f"{shard}: {label} is not the JSON of a sample with an image.") from None
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"{shard}: {label} is not the JSON of a sample with an image ({error})."
+            ) from None
 
     names = [
         images.get(key) or str(sample(label, content, "file_name"))
