@@ -42,7 +42,8 @@ class _StoragePaths:
 class DetectionCheckpointer(Checkpointer):
     """Saves and loads a model, and any `checkpointables` that have `state_dict` and `load_state_dict`.
 
-    Only rank 0 writes, unless `save_to_disk` says otherwise.
+    Only rank 0 writes, unless `save_to_disk` says otherwise. A file appears whole or not at all. Loading runs
+    no code from the file, and also takes a bare `state_dict` or a `.pkl` file of Detectron2's model zoo.
     """
 
     def __init__(

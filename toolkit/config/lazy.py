@@ -84,6 +84,8 @@ class LazyConfig:
         """Write a YAML file that `load` reads back, or raise an error that names the key that prevents it.
 
         Classes and functions are saved by import path, so lambdas and those defined in a config cannot be.
+        Paths, enums, dataclasses, arrays, tensors and dtypes can. References stay references, unless `cfg`
+        is only a part of a config.
         """
         path = os.fspath(filename)
         if not path.lower().endswith((".yaml", ".yml")):

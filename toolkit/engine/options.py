@@ -37,12 +37,15 @@ class RunOptions:
         max_iter, max_epochs: how long to train. Give one.
         iters_per_epoch: an epoch's length, for a loader that has no length.
         init_checkpoint: the weights to start from.
-        resume: continue from the last checkpoint in the work folder, if there is one.
+        resume: continue from the last checkpoint in the work folder, if there is one. `val()` and `test()`
+            then evaluate that checkpoint.
         device: by default a GPU if there is one.
         seed: seeds the global generators, and through them the loader.
         amp: mixed precision in training: True, "float16", "bfloat16" or `{"enabled": ..., "dtype": ...}`.
-        accumulate, clip_grad: see OptimWrapper's `accumulative_counts` and `clip_grad`.
-        ema: the decay of a moving average of the weights, or ModelEMA's keywords.
+        accumulate: iterations for each optimiser step. `max_iter` and schedules still count iterations. A
+            checkpoint that falls due between two optimiser steps is written after the second.
+        clip_grad: the largest norm of all gradients together, or the keywords of `clip_grad_norm_`.
+        ema: the decay of a moving average of the weights, or `{"decay": 0.9999, "warmup": 2000}`.
         ddp: keywords for DistributedDataParallel.
         checkpointer: `{"period": ..., "max_to_keep": ...}`.
         best_metric: a result such as "bbox/AP". The weights that do best on it are kept as model_best.pth.

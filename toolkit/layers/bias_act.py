@@ -73,6 +73,8 @@ def bias_act(
 ) -> Tensor:
     """`gain * act(input + bias)`, limited to [-clamp, clamp], with first and second derivatives.
 
+    NaN stays NaN, and no gradient passes a clamped element. The backward pass keeps the input.
+
     Args:
         input: of any shape and float type. 16-bit types are computed in float32.
         bias: (input.shape[dim],), in any float type.

@@ -17,6 +17,8 @@ def paste_masks_in_image(
 ) -> Tensor:
     """Stretch each mask over its box, bilinearly, and keep the pixels that reach `threshold`.
 
+    A mask fades to zero over half a cell beyond its box.
+
     Args:
         masks: (N, mask height, mask width) probabilities.
         boxes: `Boxes`, or (N, 4) as x1, y1, x2, y2. One that is empty or not finite covers nothing.

@@ -25,7 +25,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
     Args:
         boxes: (N, 4) as x1, y1, x2, y2, in any float type. One that is empty or not finite overlaps nothing.
-        scores: (N,). Of equal scores, the lower index wins.
+        scores: (N,). Of equal scores, the lower index wins. A NaN score is the best.
 
     Returns:
         int64 indices of the kept boxes, best first.

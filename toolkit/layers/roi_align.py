@@ -52,7 +52,7 @@ class ROIAlign(nn.Module):
 
         Returns:
             (K, C, *output_size) in the type of `input`, or float32 if that is bool. A box that is not
-            finite gives zeros.
+            finite gives zeros. An image index outside the batch is an error on the CPU, and NaN on a GPU.
         """
         return sample_rois(
             input, rois, 5, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned

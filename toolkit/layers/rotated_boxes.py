@@ -20,6 +20,7 @@ def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
     Returns:
         (N, M) in [0, 1], in float64 if either input is, else in float32. It has no gradient.
+        Identical boxes give exactly 1, and boxes that are apart exactly 0.
     """
     check_tensor("boxes1", boxes1, ("N", 5))
     check_tensor("boxes2", boxes2, ("M", 5), boxes1)

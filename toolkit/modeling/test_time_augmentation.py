@@ -28,12 +28,14 @@ class DetectionTTA(BaseTTAModel):
     """Runs a model on each view of an image, maps the predictions back and merges them.
 
     Like the model, it takes a list of dicts with an `image`, and returns a dict for each. "instances" and
-    "sem_seg" are merged, the latter by the mean of the class scores. Other outputs are the first view's.
+    "sem_seg" are merged. Class scores are averaged, and label maps give each pixel's most frequent label.
+    Other outputs are the first view's. The Runner trains, saves and loads the model inside.
 
     Args:
         min_sizes, max_size, flip: the views, as for DatasetMapperTTA. By default, the image and its mirror.
-        merge: "nms" keeps the best detection of each object. "wbf" is weighted box fusion, which
-            averages masks and keypoints, and lowers the score of what few views found.
+        merge: "nms" keeps the best prediction of each object. "wbf" is weighted box fusion, which averages
+            boxes, masks and keypoints by score, and takes other fields from the best prediction. Its score
+            is the mean over views of each view's best score, or of 0 where a view found nothing.
         iou_threshold: boxes that overlap by more are one object. By default 0.5 for "nms", 0.55 for "wbf".
         max_detections: by default 100, or as many as the fullest view has.
         keypoint_hflip_indices: what each keypoint becomes in a mirror, or such a list for each class.

@@ -22,7 +22,8 @@ class YOLOv5OptimizerConstructor:
 
     Group 0 has the weights, and is the only one with weight decay. Group 1 has the weights of batch and
     instance norms, and scalars and vectors named neither "weight" nor "bias", such as gates and scales.
-    Group 2 has the biases, and is marked with `is_bias`.
+    Group 2 has the biases, and is marked with `is_bias`. As in the published recipe, the weights of layer
+    and group norms are in group 0.
 
     Args:
         optim_wrapper_cfg: has an `optimizer`. If that has `batch_size_per_gpu`, the decay is multiplied by
@@ -75,7 +76,8 @@ class YOLOv5ParamSchedulerHook(Hook):
     """Warms the learning rate and momentum up by iterations, then lowers the rate by epochs.
 
     The rate falls from its base value to `lr_factor` times that over `max_epochs`, on a "linear" or "cosine"
-    curve. As in the published recipe, each epoch after the warm-up uses the value of the epoch before.
+    curve. As in the published recipe, each epoch after the warm-up uses the value of the epoch before,
+    so the rate never quite reaches its end.
 
     Args:
         warmup_epochs, warmup_mim_iter: the warm-up lasts for the longer of the two.

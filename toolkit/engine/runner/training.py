@@ -37,10 +37,15 @@ class Runner(ResumableRun):
             predictions in eval mode. Of a BaseTTAModel, the inner model is trained, saved and loaded.
         work_dir: where checkpoints and metrics go. None writes nothing.
         val_dataloader, val_evaluator: by default, those for testing.
-        val_loss_dataloader: annotated batches whose losses validation reports under "val".
+        val_loss_dataloader: annotated batches whose losses validation reports under "val", without dropout.
         tta: for `test()`, DetectionTTA's arguments, or the config of any BaseTTAModel without its `module`.
         optim_wrapper: what `build_optim_wrapper` takes.
         param_scheduler: an fvcore scheduler that multiplies the rates, a PyTorch scheduler, or a Hook.
+            A PyTorch scheduler steps every epoch under `max_epochs`, and every iteration under `max_iter`.
+            CyclicLR always steps every iteration, and so does a OneCycleLR with more steps than the run has
+            epochs. ReduceLROnPlateau steps after each validation, on `best_metric`. The `schedulers` of
+            SequentialLR and ChainedScheduler may be configs too.
+        hooks: Hooks or their configs. A "type" names a class in `toolkit.engine.HOOKS`.
         options: the fields of RunOptions.
 
     Attributes:

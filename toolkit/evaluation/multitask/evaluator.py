@@ -63,7 +63,8 @@ class MultiTaskEvaluator:
 
         Returns:
             On every rank, `{task: {metric: value}}`. Its "validation_loss" is the unweighted mean over steps,
-            ranks and elements. A task whose steps log no loss has none.
+            ranks and elements. A short last batch therefore counts as much as a full one, unless the loss
+            has an element for each sample. A task whose steps log no loss has none.
         """
         with inference_context(self.model), torch.no_grad():
             results = {

@@ -80,7 +80,10 @@ class Task:
     def train_step(
         self, inputs: Any, model: nn.Module, optimizer: Any, metrics: Any = None
     ) -> dict[str, Any]:
-        """`forward_step` and one update on the ranks' mean gradient. Interleaved training calls this."""
+        """`forward_step` and one update on the ranks' mean gradient. Interleaved training calls this.
+
+        In an override, call `optimizer.update_params(loss)` to get loss scaling and `accumulate`.
+        """
         if not model.training:
             model.train()
         logs = self.forward_step(inputs, model, metrics)
@@ -90,7 +93,10 @@ class Task:
         return {name: value.detach() if isinstance(value, Tensor) else value for name, value in logs.items()}
 
     def validation_step(self, inputs: Any, model: nn.Module, metrics: Any = None) -> dict[str, Any]:
-        """Update `metrics` with a batch, and return its logs."""
+        """Update `metrics` with a batch, and return its logs.
+
+        In an override, `with toolkit.modeling.collect_losses() as aux_losses:` gathers the auxiliary losses.
+        """
         with inference_context(model) if model.training else nullcontext():
             return self._step(inputs, model, metrics, lambda features: self.inference_step(features, model))
 

@@ -29,6 +29,8 @@ def _detectron2(module: str) -> Any:
 class Detectron2Model(nn.Module):
     """Runs a Detectron2 model, which insists on its own structure types, converting on the way in and out.
 
+    No tensor is copied.
+
     Args:
         model: a built model, or the yacs config to build it from. The two libraries' catalogs are shared
             first, since some models read metadata as they are built.

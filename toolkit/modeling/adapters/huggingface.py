@@ -28,6 +28,7 @@ class HuggingFaceDetector(Adapter):
     The loader decides the images' size, unless the model's processor has a `height` and `width`, or a
     `max_height` and `max_width`. With a `pad_size`, boxes are fractions of the padded image, as in the labels
     that such a processor makes. Each term of the loss goes to the event storage, as the model reports it.
+    At inference only images of equal size run together, because padding would change the predictions.
 
     Args:
         model: a name on the Hugging Face hub, or a folder.
