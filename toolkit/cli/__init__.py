@@ -17,9 +17,9 @@ from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import ToolkitError
 
 COMMANDS = {
-    "eval": "score predictions against ground truth",
+    "eval": "evaluate predictions against ground truth",
     "train": "train the model of a config",
-    "test": "run the model of a config on its test data and score it",
+    "test": "evaluate the model of a run or config on its test data",
     "predict": "run a model on images, and write what it finds",
     "check": "summarise a dataset and list its problems",
     "convert": "write a dataset in another format",

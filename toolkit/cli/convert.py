@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=[*writable_formats()],
         type=str.lower,
-        help="unless the output's ending tells",
+        help="the format to write, if the output's ending does not tell",
     )
     parser.add_argument("--task", choices=TASKS, help="the geometry to write (default: the richest there is)")
     parser.add_argument("--no-images", action="store_true", help="write the annotations only")

@@ -44,15 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="%(choices)s (default: bbox, or the protocol's own)",
     )
     add("--json", action="store_true", help="print {task: {metric: percent}}, with null for undefined")
-    add("--per-class", action="store_true", help="also print each class's figures")
+    add("--per-class", action="store_true", help="also print each class's results")
 
     add_scoring_arguments(parser)
 
     add = parser.add_argument_group("label maps", argument_default=argparse.SUPPRESS).add_argument
-    add("--gt-folder", metavar="DIR", help="panoptic: the PNG files of the ground truth")
-    add("--pred-folder", metavar="DIR", help="panoptic: the PNG files of the predictions")
-    add("--classes", metavar="FILE", help="semantic: one class name a line")
-    add("--ignore-label", type=int, metavar="N", help="semantic: the label that is not scored (default: 255)")
+    add("--gt-folder", metavar="DIR", help="panoptic: the true PNG files (default: the JSON's name)")
+    add("--pred-folder", metavar="DIR", help="panoptic: the predicted PNG files (default: likewise)")
+    add("--classes", metavar="FILE", help="semantic: the class names from 0, one a line")
+    add("--ignore-label", type=int, metavar="N", help="semantic: the true class to leave out (default: 255)")
 
 
 def run(args: argparse.Namespace) -> None:

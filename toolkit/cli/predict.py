@@ -23,12 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="IMAGES", help="files and folders, and key=value changes to the config")
     add("-o", "--output", metavar="PATH", help="default: predictions.json, or with --to the folder labels")
     add("--to", choices=[*writable_formats()], type=str.lower, help="write a dataset, as labels to correct")
-    add("--pictures", metavar="DIR", help="also draw the objects on a copy of each image")
-    add("--score-threshold", type=float, metavar="S", help="default: 0, and 0.5 for pictures and datasets")
+    add("--pictures", metavar="DIR", help="also draw the predictions on a copy of each image")
+    add(
+        "--score-threshold",
+        type=float,
+        metavar="S",
+        help="drop predictions below it (default: 0, and 0.5 for pictures and datasets)",
+    )
     add_tile_argument(parser)
     add("--batch-size", type=int, metavar="N", help="how many images of one size the model gets at once")
     add("--checkpoint", metavar="FILE", help="default: the weights that `toolkit test` chooses")
-    add("--option", dest="options", action=KeyValue, default={}, metavar="KEY=VALUE", help=" or ".join(KEYS))
+    add(
+        "--option",
+        dest="options",
+        action=KeyValue,
+        default={},
+        metavar="KEY=VALUE",
+        help=f"how to decode the images: {', '.join(KEYS)}",
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the dataset", argument_default=argparse.SUPPRESS).add_argument
     add("--images", metavar="DIR", help="the folder of the images, if it is not found")
     add("--split", help="one split of a dataset that has several")
-    add("--from", dest="format", metavar="FORMAT", type=str.lower, help="where the path holds several")
+    add("--from", dest="format", metavar="FORMAT", type=str.lower, help="the format, if it is unclear")
     add("--option", dest="options", action=KeyValue, metavar="KEY=VALUE", help="an option of the format")
 
 

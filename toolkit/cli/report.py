@@ -19,11 +19,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     add("--compare", metavar="OTHER", help="other predictions, or another run, to measure these against")
     add("--iou-type", choices=DETECTION, metavar="T", help="%(choices)s (default: bbox)")
-    add("--score-threshold", type=float, metavar="S", help="for matrix and pictures (default: best F1)")
+    add(
+        "--score-threshold",
+        type=float,
+        metavar="S",
+        help="for the confusion matrix and the pictures (default: the one with the best F1)",
+    )
     add("--worst", type=int, metavar="N", help="how many whole images; 0 leaves out all photos (default: 24)")
-    add("--min-objects", type=int, metavar="N", help="start the rankings without classes that have fewer")
-    add("--max-mb", type=float, metavar="MB", help="the size of the page, which bounds pictures (default: 8)")
-    add("--csv", metavar="FILE", help="also save the list of all mistakes")
+    add(
+        "--min-objects",
+        type=int,
+        metavar="N",
+        help="hide classes with fewer objects from the rankings at first (default: 0)",
+    )
+    add(
+        "--max-mb",
+        type=float,
+        metavar="MB",
+        help="the size of the page; pictures get the room that the tables leave (default: 8)",
+    )
+    add("--csv", metavar="FILE", help="also save the list of all mistakes and changes")
     add("--title", help="default: the name of the predictions")
     add("--data", metavar="PATH", help="for a run: a dataset in place of its own")
     add("--checkpoint", metavar="FILE", help="for a run (default: the weights that `toolkit test` chooses)")

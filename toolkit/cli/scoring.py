@@ -12,33 +12,46 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--protocol",
         metavar="P",
-        help="a registered one, such as voc2007, or module:NAME (default: lvis for LVIS, otherwise coco)",
+        help="the rules: coco, lvis, lvis-fixed, voc2007, voc2012, dota, or your own as module:NAME "
+        "(default: lvis for LVIS, dota for DOTA, otherwise coco)",
     )
-    add("--max-dets", type=int, nargs="+", metavar="N", help="the detection cap, or all caps")
-    add("--iou-thresholds", type=float, nargs="+", metavar="T")
+    add(
+        "--max-dets",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="the largest cap on an image's predictions, or all caps (COCO: 1 10 100 for each class)",
+    )
+    add("--iou-thresholds", type=float, nargs="+", metavar="T", help="default: 0.5 0.55 ... 0.95")
     add(
         "--area-ranges",
         type=_area_range,
         nargs="+",
         metavar="NAME=LOW:HIGH",
-        help="the first is the headline's",
+        help="in square pixels: all=0:1e10 tiny=0:256 gives AP and AP_tiny",
     )
-    add("--image-ids", nargs="+", metavar="ID", help="score only these images")
-    add("--category-ids", nargs="+", metavar="ID", help="score only these categories")
-    add("--class-agnostic", action="store_true", help="treat all categories as one")
-    add("--sigmas", type=float, nargs="+", metavar="S", help="one for each keypoint")
+    add("--image-ids", nargs="+", metavar="ID", help="evaluate only these images")
+    add("--category-ids", nargs="+", metavar="ID", help="evaluate only these classes")
+    add("--class-agnostic", action="store_true", help="treat all classes as one")
+    add(
+        "--sigmas",
+        type=float,
+        nargs="+",
+        metavar="S",
+        help="keypoints: each one's tolerance (default: COCO's 17)",
+    )
     add(
         "--dilation-ratio",
         type=float,
         metavar="R",
-        help="band width over image diagonal (default: 0.02)",
+        help="boundary: its width as a share of the image's diagonal (default: 0.02)",
     )
     add(
         "--pred-from",
         dest="pred_format",
         metavar="FORMAT",
         type=str.lower,
-        help="--from, for the predictions",
+        help="the predictions' format, if it is not recognised",
     )
     add(
         "--pred-option",

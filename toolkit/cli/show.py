@@ -20,7 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add_reading_arguments(parser)
     add = parser.add_argument_group("choosing images of a dataset").add_argument
-    add("--class", dest="classes", action="append", metavar="NAME", help="only images with this class")
+    add(
+        "--class",
+        dest="classes",
+        action="append",
+        metavar="NAME",
+        help="only images with this class; repeatable",
+    )
     add("--seed", type=int, metavar="N", help="choose images at random (default: the first ones)")
 
 

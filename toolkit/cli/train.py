@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--epochs",
         type=int,
         metavar="N",
-        help="default: the config's length, or 10 for the zoo's with --data",
+        help="default: as in the config, or 10 for a config of the model zoo with --data",
     )
     parser.add_argument(
         "--resume", action="store_true", help="continue from the last checkpoint in train.output_dir, if any"

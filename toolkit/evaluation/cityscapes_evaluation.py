@@ -23,7 +23,8 @@ class CityscapesEvaluator(PerImageEvaluator):
 
     Args:
         dataset_name: its metadata has `gt_dir`, a folder like `gtFine/val`.
-        output_dir: where to write the predictions in the benchmark's format, in a folder for the task.
+        output_dir: where to write the predictions in the benchmark's format, in `cityscapes_instances/` or
+            `cityscapes_sem_seg/`.
         distributed: whether `evaluate` gathers all ranks' images. It is then called on every rank.
     """
 

@@ -127,6 +127,9 @@ class MeanAveragePrecision(Metric):
         Both have "labels" (N,), and what `iou_type` needs of "boxes" (N, 4) or (N, 5), "masks" (N, H, W) and
         "keypoints" (N, K, 3). Float masks are cut at 0.5. Predictions have "scores" (N,). Targets may have
         "iscrowd" and "area" (N,), an "image_id" and a "file_name". A batch that is refused changes nothing.
+
+        Equal scores are ranked by "image_id", or else in order of arrival. The report looks for each
+        "file_name" in its folder `images`.
         """
         batch = read_batch(preds, target, self.protocols.values(), self.box_format)
         poolings = {self.average == "micro", self.average == "micro" and not self.class_metrics}
@@ -196,7 +199,8 @@ class MeanAveragePrecision(Metric):
     ) -> tuple[Items, Items]:
         """The `preds` and `target` of `update` from two files, for a metric with `box_format="xywh"`.
 
-        Every image has a dict in both lists, in order of id. Labels are the category ids.
+        Every image has a dict in both lists, in order of id, even one without objects, which torchmetrics
+        drops. Labels are the category ids.
         """
         from toolkit.pycocotools import coco
 

@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 class PascalVOCDetectionEvaluator(InstanceEvaluator):
     """Gives `{"bbox": {"AP": ..., "AP50": ..., "AP75": ...}}` in percent. VOC's own figure is AP50.
 
-    Difficult objects need not be found, and finding one is not a false alarm.
+    Difficult objects need not be found, and finding one is not a false alarm. If the metadata has
+    `dirname`, `split` and `thing_classes`, the XML files are read, since they say what is difficult.
 
     Args:
         year: 2007 for 11-point AP, or 2012 for the area under the curve. By default the metadata's, or 2012.

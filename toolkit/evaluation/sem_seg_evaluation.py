@@ -41,6 +41,7 @@ class SemSegEvaluator(PerImageEvaluator):
     """mIoU, fwIoU, mACC, pACC and each class's IoU and ACC, as `{"sem_seg": {...}}` in percent.
 
     An output's "sem_seg" is (C, H, W) scores or (H, W) class numbers, at the size of the ground truth.
+    Predicting `ignore_label` for a labelled pixel is wrong. Ranks may keep the images in different folders.
 
     Args:
         dataset_name: its records have "file_name" and "sem_seg_file_name", and its metadata `stuff_classes`

@@ -25,6 +25,8 @@ _INDEXES = ("anns", "imgs", "cats", "imgToAnns", "catToImgs")
 class COCO:
     """Annotations or results, from a file or from a `dataset` that is assigned before `createIndex()`.
 
+    The file is read at once, so it may be deleted or rewritten before the containers are built.
+
     Attributes:
         dataset: the parsed JSON.
         anns, imgs, cats: its records by id.

@@ -32,6 +32,8 @@ _Cells = dict[tuple[Any, Any], Any]
 class COCOeval:
     """Call `evaluate`, `accumulate` and `summarize` in turn.
 
+    Once `evalImgs` has been read or assigned, `accumulate` goes by it.
+
     Attributes:
         ious: after `evaluate`, the (predictions, objects) similarities for each image id and category id.
         evalImgs: after `evaluate`, the matches of each class, area range and image, nested in that order.

@@ -39,6 +39,8 @@ _FIELD_OF = {"bbox": "scores", "segm": "pred_masks", "keypoints": "pred_keypoint
 class InstanceEvaluator(PerImageEvaluator):
     """Matches each image's "instances" as it arrives, and keeps only the records.
 
+    So 40 bytes a prediction travel between ranks, unless predictions are kept or written.
+
     Subclasses change `category_id` to remap classes, and `derive_results` to report other figures.
 
     Attributes:
@@ -115,7 +117,12 @@ class InstanceEvaluator(PerImageEvaluator):
         return result.metrics()
 
     def process(self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]) -> None:
-        """Take records with an "image_id", and for each a dict with "instances", "proposals" or both."""
+        """Take records with an "image_id", and for each a dict with "instances", "proposals" or both.
+
+        Instances are read by their fields, on any device and in any float type: `scores`, `pred_classes`,
+        `pred_boxes`, `pred_masks` (N, H, W) and `pred_keypoints` (N, K, 3), in the original image's pixels.
+        Float masks are cut at 0.5. If a prediction is refused, the images before it are kept.
+        """
         for image_id, output in self._paired(inputs, outputs):
             image = self._image_row(image_id)
             records: dict[str, Any] = {}
@@ -160,7 +167,7 @@ class InstanceEvaluator(PerImageEvaluator):
         return figures
 
     def result_files(self, predictions: Annotations) -> dict[str, bytes]:
-        """The contents of the files that the benchmark's server takes, by name."""
+        """The contents of the files that the benchmark's server takes, by name. Ids keep their JSON type."""
         images, categories = (
             self.ground_truth.images.written_ids(),
             self.ground_truth.categories.written_ids(),

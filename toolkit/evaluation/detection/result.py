@@ -72,7 +72,9 @@ class Matches(NamedTuple):
 
 
 class EvaluationResult(Summary):
-    """A `Summary` with diagnostics. These are for the first area range and the largest detection cap.
+    """A `Summary` with diagnostics. These are for the first area range and the largest cap.
+
+    An `iou` argument must be one of the protocol's thresholds, except for the confusion matrix and `pairs`.
 
     Attributes:
         predictions: the columns that `records` came from, row for row, if they were kept.
@@ -128,7 +130,10 @@ class EvaluationResult(Summary):
         return self.pr_curve(name, iou).best_f1()
 
     def best_f1_per_class(self) -> dict[str, list[Any]]:
-        """At the first IoU: "F1", "precision" and "recall" (percent or NaN), and "threshold" as text."""
+        """At the first IoU: "F1", "precision" and "recall" (percent or NaN), and "threshold" as text.
+
+        Keeping the scores that reach that short number gives exactly those figures.
+        """
         columns: dict[str, list[Any]] = {"F1": [], "precision": [], "recall": [], "threshold": []}
         for k, objects in enumerate(self.objects[:, 0].tolist()):
             curve = self.pr_curve(k, self.protocol.iou_thresholds[0])

@@ -21,6 +21,10 @@ _RECALLS = [percent / 100 for percent in range(101)]
 class ErrorBreakdown(NamedTuple):
     """TIDE's figures, in percent.
 
+    The fixes give a "Cls" error the right class, move a "Loc" error onto its object, and remove the other
+    kinds. "FalsePos" ranks all false alarms below the hits, and "FalseNeg" removes all objects without a hit.
+    Where two objects overlap a prediction equally, the choice follows COCO and not tidecv.
+
     Attributes:
         base: the AP that the gains start from. As in tidecv, the cap is on all of an image's predictions,
             and a class with predictions but no objects counts as 0, so this can be below AP50.
