@@ -150,6 +150,21 @@ def test_keypoints_and_label_maps_are_renumbered():
         Renumbering(model, dataset)([{"panoptic_seg": None}])
 
 
+@pytest.mark.parametrize("shape", [(2, 2), (1, 2, 2)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64])
+def test_label_maps_of_class_numbers_are_renumbered(shape, dtype):
+    renumber = Renumbering(
+        {"stuff_classes": ["sky", "sea", "ice"]}, {"stuff_classes": ["sea", "sand", "sky"]}
+    )
+    labels = torch.tensor([0, 1, 1, 255], dtype=dtype).view(shape)
+    for given in (labels, labels.numpy()):
+        [output] = renumber([{"sem_seg": given}])
+        assert output["sem_seg"].shape == shape
+        assert output["sem_seg"].flatten().tolist() == [2, 0, 0, 255]
+    with pytest.raises(InputError, match="'ice', which the dataset lacks"):
+        renumber([{"sem_seg": torch.full(shape, 2, dtype=dtype)}])
+
+
 def test_an_adapter_must_take_the_mappers_colour_order():
     runner = Runner.from_cfg(config("pets"), model=Adapter(Memory(), [0, 1], "BGR"))
     with pytest.raises(InputError, match="image_format is RGB"):

@@ -62,10 +62,25 @@ class Renumbering:
         if "instances" in output:
             output["instances"] = self._instances(output["instances"])
         if "sem_seg" in output and "stuff_classes" in self._names:
-            scores = output["sem_seg"]
-            places = self._places_in_model("stuff_classes").to(scores.device)
-            output["sem_seg"] = scores[places].masked_fill((places < 0)[:, None, None], -torch.inf)
+            output["sem_seg"] = self._sem_seg(torch.as_tensor(output["sem_seg"]))
         return output
+
+    def _sem_seg(self, found: Tensor) -> Tensor:
+        """(C, H, W) scores, or a label map. A label that is no class of the model, such as 255, stays."""
+        places = self._places_in_model("stuff_classes").to(found.device)
+        if found.ndim == 3 and (len(found) > 1 or found.is_floating_point()):
+            scores = found if found.is_floating_point() else found.float()
+            return scores[places].masked_fill((places < 0)[:, None, None], -torch.inf)
+        own, wanted = self._names["stuff_classes"]
+        present, pixels = found.long().unique(return_inverse=True)
+        names = {label: own[label] for label in present.tolist() if 0 <= label < len(own)}
+        if lacking := [name for name in names.values() if name not in wanted]:
+            raise InputError(
+                f'The label map in "sem_seg" has the class {lacking[0]!r}, which the dataset lacks. Add it '
+                "to the dataset's stuff_classes, or return (C, H, W) scores so that the next best counts."
+            )
+        numbers = [wanted.index(names[label]) if label in names else label for label in present.tolist()]
+        return present.new_tensor(numbers)[pixels]
 
     def _instances(self, found: Instances) -> Instances:
         if found.has("pred_classes") and "thing_classes" in self._names:
