@@ -367,3 +367,7 @@ def test_run_lengths_are_outlined_as_their_pixels_are(share):
     assert [ring.tolist() for ring in ours.polygons] == [ring.tolist() for ring in plain.polygons]
     assert "mask" not in vars(ours)
     assert (ours.mask == mask).all()
+
+
+def test_a_float_mask_is_cut_where_the_evaluators_cut_it():
+    assert GenericMask(np.array([[0.49, 0.5, 0.51]]), 1, 3).mask.tolist() == [[0, 1, 1]]

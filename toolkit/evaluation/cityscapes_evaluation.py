@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from toolkit.annotations import rle
 from toolkit.annotations.formats.cityscapes.labels import LABELS, THINGS
 from toolkit.data import MetadataCatalog
 from toolkit.evaluation.common.per_image import PerImageEvaluator, predicted_classes
@@ -95,9 +96,9 @@ class CityscapesInstanceEvaluator(CityscapesEvaluator):
                     f"{', '.join(label_of)}. Check the model's classes against the dataset's metadata."
                 )
             labels.append(label)
-        masks = as_array(instances.pred_masks)
-        if masks.dtype != bool:
-            masks = masks > (0.5 if masks.dtype.kind == "f" else 0)
+        rles = getattr(instances.pred_masks, "rles", None)
+        masks = as_array(instances.pred_masks) if rles is None else rle.decode(rles)
+        masks = masks >= 0.5 if masks.dtype.kind == "f" else masks.astype(bool, copy=False)
         return list(zip(masks, labels, scores, strict=True))
 
 

@@ -74,7 +74,7 @@ class GenericMask:
             shape = tuple(self._bitmask["size"])
         else:
             pixels = as_array(mask_or_polygons)
-            self._bitmask, shape = pixels > 0.5 if pixels.dtype.kind == "f" else pixels, pixels.shape
+            self._bitmask, shape = pixels >= 0.5 if pixels.dtype.kind == "f" else pixels, pixels.shape
         if shape != (height, width):
             raise InputError(
                 f"A mask has shape {shape} but its image has {(height, width)}. "

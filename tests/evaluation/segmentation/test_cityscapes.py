@@ -6,12 +6,14 @@ import torch
 from benchmarks.label_scenes import write_cityscapes
 from benchmarks.scripts.cityscapes_peer import score_instances, score_pixels
 from tests.evaluation.segmentation.label_data import cityscapes_samples, one_hot, run
+from toolkit.annotations import rle
 from toolkit.evaluation import (
     CityscapesInstanceEvaluator,
     CityscapesSemSegEvaluator,
     evaluate_cityscapes_instances,
     evaluate_cityscapes_sem_seg,
 )
+from toolkit.modeling.tiles import EncodedMasks
 from toolkit.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("clean_catalogs")
@@ -45,6 +47,19 @@ def test_the_instance_evaluator_equals_the_files_and_writes_them(root, tmp_path)
     assert score_instances(root / "gtFine", tmp_path / "cityscapes_instances") == pytest.approx(
         expected["segm"]
     )
+
+
+def as_run_lengths(masks):
+    return EncodedMasks(rle.encode_column(masks.numpy())[0], masks.shape[1:])
+
+
+@pytest.mark.parametrize("convert", [as_run_lengths, lambda masks: masks * 0.5], ids=["tiled", "float"])
+def test_masks_are_read_as_the_other_evaluators_read_them(root, convert):
+    samples = cityscapes_samples(root)
+    expected = run(CityscapesInstanceEvaluator("city"), samples)
+    for _, output in samples:
+        output["instances"].pred_masks = convert(output["instances"].pred_masks)
+    assert run(CityscapesInstanceEvaluator("city"), samples) == expected
 
 
 def test_the_semantic_evaluator_writes_files_that_score_the_same(root, tmp_path):
