@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -112,6 +114,15 @@ def test_a_sample_that_cannot_be_sent_is_an_error():
 def test_a_worker_that_dies_is_reported_with_its_file(action, message):
     with pytest.raises(WorkerError, match=message):
         list(failing_at_7(action, num_workers=2))
+
+
+def test_a_script_without_a_main_guard_is_told_to_add_one(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from toolkit.data import Loader\nlist(Loader([1], num_workers=1, multiprocessing_context='spawn'))"
+    )
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, script], env=env, capture_output=True, text=True)
+    assert 'if __name__ == "__main__":' in done.stderr.splitlines()[-1]
 
 
 def test_a_death_is_noticed_while_waiting_for_another_worker():

@@ -148,6 +148,7 @@ class WorkerPool:
         self._close = weakref.finalize(self, _close_workers, self._workers, self._owner)
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
+        self._forks = context.get_start_method() == "fork"
         parcel = Parcel((job, init_fn, seed))
         try:
             for number in range(count):
@@ -235,13 +236,19 @@ class WorkerPool:
         worker.process.join(2)
         code = worker.process.exitcode or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        activity = self._activity(worker)
         if code == -signal.SIGKILL:
             advice = (
                 "The system does that when memory runs out: try fewer workers or a lower prefetch_factor."
             )
+        elif code == 1 and not (activity or self._forks):
+            advice = (
+                "Its error is printed above. Each worker imports your script as it starts, "
+                'so keep the script\'s work under `if __name__ == "__main__":`.'
+            )
         else:
             advice = "Run with num_workers=0 to see the failure in this process."
-        return WorkerError(f"Loader worker {worker.process.pid} {how}{self._activity(worker)}. {advice}")
+        return WorkerError(f"Loader worker {worker.process.pid} {how}{activity}. {advice}")
 
     def close(self) -> None:
         """End the workers and free their memory. Batches that were handed out stay valid."""
