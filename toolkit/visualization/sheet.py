@@ -53,6 +53,9 @@ def draw_dataset(
 ) -> np.ndarray:
     """Draw the first `count` images of a dataset. See `draw_records`.
 
+    A caption starts with "RECORDED AS" if the file's size is not the record's, and with "NO IMAGE" if the
+    dataset came without images.
+
     Args:
         source: a registered name, or a path that `read_dataset` reads with the next four arguments.
         classes: take only images with an object of one of these names.

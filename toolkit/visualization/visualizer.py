@@ -40,7 +40,9 @@ class Visualizer(Painter):
 
     Args:
         img_rgb: (H, W, 3) RGB from 0 to 255, as an array, a tensor or a Pillow image.
-        metadata: a dataset's Metadata, or a dict with its keys, for names and colours.
+        metadata: a dataset's Metadata, or a dict with its keys, for names and colours: `thing_classes`,
+            `stuff_classes`, `thing_colors` and `stuff_colors` (0 to 255), `ignore_label`, `keypoint_names`
+            and `keypoint_connection_rules`. A class without a name shows its number.
         scale: the size of the output over that of the image.
         font_size_scale: enlarges text and lines.
     """

@@ -60,14 +60,17 @@ def write_report(
     Args:
         ground_truth, predictions, iou_type, scoring: as for `evaluate_detections`.
         output: a path that ends in .html. It is returned.
-        compare: other predictions or their result, which those are measured against.
+        compare: other predictions or their result, which those are measured against. If the two cover
+            different images, the page gives no verdict, but the difference on the images that they share.
         images, split, format, options: as for `read_dataset`. Without the images, shapes are drawn on a
             plain ground.
         score_threshold: for the confusion matrix and the pictures. By default the one with the best F1.
         worst: how many whole images to show. With 0, the page has no photograph at all.
         min_objects: the table of classes starts without those that have fewer objects.
         max_mb: the size of the page. Pictures get the room that the tables leave.
-        csv: a path that ends in .csv, for the list of all mistakes and changes.
+        csv: a path that ends in .csv, for the list of all mistakes and changes. The page holds that list
+            too, if it fits in a third of `max_mb`. A name that a spreadsheet would take for a formula gets an
+            apostrophe in front.
     """
     if isinstance(ground_truth, EvaluationResult):
         if output is None and isinstance(predictions, str | os.PathLike):
