@@ -90,7 +90,10 @@ class _PackedRecords:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def __getitem__(self, index: int, objects: bool = True) -> Any:
+    def __getitem__(self, index: int) -> Any:
+        return self.peek(index)
+
+    def peek(self, index: int, objects: bool = True) -> Any:
         index = range(len(self))[index]
         packed = self._bytes[self._offsets[index] : self._offsets[index + 1]].data
         return pickle.loads(packed) if packed else self._tables.peek(index, objects)
@@ -212,7 +215,7 @@ def unmapped_record(dataset: Any, index: int) -> Any:
         part = bisect.bisect_right(records.cumulative_sizes, index)
         return unmapped_record(records.datasets[part], index - [0, *records.cumulative_sizes][part])
     if inherits(records, "__getitem__", DatasetFromList) and isinstance(records._records, _PackedRecords):
-        return records._records.__getitem__(int(index), objects=False)
+        return records._records.peek(int(index), objects=False)
     is_plain = any(inherits(records, "__getitem__", base) for base in (DatasetFromList, list))
     return records[index] if is_plain else None
 

@@ -22,7 +22,7 @@ _NAME = (
 _HINTS = ("pass", "secret", "token", "key", "authorization", "connection")
 _NO_SECRET = r"(?:none|null|true|false|anon|google_default|cloud|cache|browser)(?![\w-])|\$\{|\?\?\?"
 _SETTING = (
-    rf"""(?im)((?<![\w?&;-]){_NAME}(?:["']?[ ]?=[ ]?|["']:[ ]?)|^[ ]*{_NAME}:[ ])(?!["']?(?:{_NO_SECRET}))"""
+    rf"""(?im)((?<![\w?&;/-]){_NAME}(?:["']?[ ]?=[ ]?|["']:[ ]?)|^[ ]*{_NAME}:[ ])(?!["']?(?:{_NO_SECRET}))"""
     r"""(?:(["'])(?:(?!\2).)+(?=\2)|(?:(?:Bearer|Basic)[ ])?[^\s"',)\]}]+)"""
 )
 _IN_ADDRESS = r"[^\s\"'<>\\]"

@@ -57,6 +57,7 @@ def test_credentials_are_hidden_and_nothing_else_is(text):
         "abfs://container@account/a",
         "pad_token='<pad>', key=AP, token=None, use_auth_token=True, password='${oc.env:PW}'",
         "unexpected token: x",
+        "/data/token=cat/a.jpg",
     ],
 )
 def test_ordinary_text_stays(text):
