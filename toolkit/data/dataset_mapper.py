@@ -12,12 +12,18 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from toolkit.annotations import rle
 from toolkit.config import configurable
 from toolkit.data import detection_utils as utils
 from toolkit.data import transforms as T
 from toolkit.data.image_cache import read_cached, read_recent
 from toolkit.data.loading.transport import snapshot
+from toolkit.data.record_files import (
+    Record,
+    check_label_size,
+    image_file_of,
+    open_image,
+    panoptic_annotations,
+)
 from toolkit.data.sample_context import draw_record
 from toolkit.data.transforms.annotations import move_objects
 from toolkit.data.transforms.fusion import PendingImage, Source
@@ -25,14 +31,7 @@ from toolkit.data.transforms.geometry import flatten
 from toolkit.data.transforms.mirroring import FlipIndices, checked_flip_indices, keypoint_count
 from toolkit.data.transforms.mixing import draws_samples
 from toolkit.data.transforms.objects import VISIBLE_SHARE, Annotation, Objects, gather_boxes
-from toolkit.io.images import (
-    ImageSource,
-    image_name,
-    read_label_map,
-    read_segment_ids,
-    reading_of,
-    recorded_size_of,
-)
+from toolkit.io.images import image_name, read_label_map, reading_of
 from toolkit.structures import BoxMode, Instances, Keypoints
 from toolkit.utils import buffers
 from toolkit.utils.errors import InputError, unknown_name
@@ -40,8 +39,6 @@ from toolkit.utils.errors import InputError, unknown_name
 __all__ = ["DatasetMapper"]
 
 logger = logging.getLogger(__name__)
-
-Record = dict[str, Any]
 
 # A smaller image that serves several mixed samples is decoded whole, since each needs another part of it.
 _LEAST_REDUCED_PARTNER = 1280
@@ -178,7 +175,7 @@ class DatasetMapper:
 
     def read_image(self, record: Record) -> np.ndarray:
         """The (H, W, C) pixels of a record: its "image", as pixels or a file's bytes, or its "file_name"."""
-        if (source := _file_of(record)) is None:
+        if (source := image_file_of(record)) is None:
             return record["image"]
         return utils.read_image(source, self.image_format, **reading_of(record))
 
@@ -194,7 +191,7 @@ class DatasetMapper:
     def select_annotations(self, record: Record) -> list[Annotation]:
         """The annotations to train on: all but crowds."""
         if self.use_panoptic:
-            return _panoptic_annotations(record)
+            return panoptic_annotations(record)
         return [each for each in record.get("annotations", ()) if not each.get("iscrowd")]
 
     def transform_annotations(
@@ -327,14 +324,14 @@ class DatasetMapper:
         utils.check_image_size(record, image)
         sem_seg = self.read_sem_seg(record)
         if sem_seg is not None:
-            _check_labels(record.get("sem_seg_file_name") or "of the record", sem_seg, record)
+            check_label_size(record.get("sem_seg_file_name") or "of the record", sem_seg, record)
         return image, sem_seg
 
     def _open_image(self, record: Record) -> Source:
         """What `read_image` gives. A JPEG waits to be decoded, unless the user reads images another way."""
         readers = getattr(self.read_image, "__func__", None), utils.read_image
         is_standard = readers == (_READ_RECORD, _READ_IMAGE)
-        if not is_standard or (source := _file_of(record)) is None:
+        if not is_standard or (source := image_file_of(record)) is None:
             return self.read_image(record)
         reading = reading_of(record)
         if self.draws_samples and not isinstance(source, bytes):
@@ -343,7 +340,7 @@ class DatasetMapper:
                 return read_recent(partial(self.read_image, record), str(source), self.image_format, reading)
         if not self.reduced_decoding:
             return self.read_image(record)
-        return utils.open_image(source, self.image_format, **reading)
+        return open_image(source, self.image_format, **reading)
 
     def _draw_sample(self) -> T.Sample:
         record = self._copy_of(draw_record())
@@ -374,20 +371,6 @@ class DatasetMapper:
 _READ_RECORD, _READ_IMAGE = DatasetMapper.read_image, utils.read_image
 
 
-def _file_of(record: Record) -> ImageSource | None:
-    """A record's image file, or None if the record holds pixels."""
-    if isinstance(record.get("image"), np.ndarray) and "file_name" not in record:
-        return None
-    return record["image"] if isinstance(record.get("image"), bytes) else record["file_name"]
-
-
-def _check_labels(path: Any, labels: np.ndarray, record: Record) -> None:
-    if labels.shape[:2] != (size := recorded_size_of(record)):
-        raise utils.SizeMismatchError(
-            f"The label map {image_name(path)} is {labels.shape[:2]}, but its image is {size}."
-        )
-
-
 def _boxes_of(record: Record) -> np.ndarray:
     """For the augmentations that look at the objects."""
     annotations = [
@@ -411,18 +394,3 @@ def _channels_first(image: PendingImage) -> torch.Tensor:
     planes = buffers.empty((*(channels or [1]), height, width), image.dtype)
     image.render(planes.transpose(1, 2, 0) if channels else planes[0])
     return torch.from_numpy(planes)
-
-
-def _panoptic_annotations(record: Record) -> list[Annotation]:
-    if "pan_seg_file_name" not in record:
-        raise InputError('use_panoptic needs records with "pan_seg_file_name" and "segments_info".')
-    ids = read_cached(read_segment_ids, record["pan_seg_file_name"], **reading_of(record))
-    _check_labels(record["pan_seg_file_name"], ids, record)
-    segments = [each for each in record["segments_info"] if not each.get("iscrowd")]
-    # As RLEs, the segments that a crop leaves out take next to no memory.
-    masks = [rle.encode(ids == each["id"]) for each in segments]
-    return [
-        {"bbox": box, "bbox_mode": BoxMode.XYWH_ABS, "category_id": each["category_id"], "segmentation": mask}
-        for each, mask, box in zip(segments, masks, rle.to_bbox(masks).tolist(), strict=True)
-        if box[2]
-    ]
