@@ -1,6 +1,8 @@
 """Ids of images, categories and annotations, which files write as integers, floats or strings.
 
 A column of ids is int64 when every id is an integer that fits. Otherwise it holds ints and strs as objects.
+
+A padded string such as "007" stands for 7, unless both exist.
 """
 
 import re

@@ -3,6 +3,8 @@
 An RLE is `{"size": [height, width], "counts": ...}`. Its counts may be a compressed str or bytes, or a list
 of run lengths. Results have a str, so that they are ready for JSON. Dense masks are row-major, (H, W) or
 (N, H, W). A mask has at most `MAX_PIXELS` pixels.
+
+A polygon's vertex far outside the image costs no more than one inside it.
 """
 
 from collections.abc import Callable, Mapping, Sequence

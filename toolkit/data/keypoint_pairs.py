@@ -16,6 +16,8 @@ def create_keypoint_hflip_indices(dataset_names: str | Sequence[str]) -> Any:
     The metadata `keypoint_flip_map` declares the pairs of names, for all classes or as {class name: pairs}.
     Without it they come from the dataset's "flip_idx", or else from names such as "L_Eye" and "R_Eye".
 
+    Unnamed keypoints are called by their numbers, from 0.
+
     Raises:
         InputError: the pairs are unknown, or the datasets disagree.
     """

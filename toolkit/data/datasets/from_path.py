@@ -51,7 +51,7 @@ def register_dataset(
     """Register what `toolkit.annotations.read_dataset` reads. The annotations are read on first use.
 
     Without a `split`, each split that `path` has is also registered, as `name + "_" + split`. They all get
-    one numbering of the classes.
+    one numbering of the classes: the training split's, followed by the classes that only other splits have.
 
     Args:
         metadata: with `thing_classes`, classes are numbered in that order, by name.

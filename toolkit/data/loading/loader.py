@@ -51,6 +51,10 @@ class Loader(Guest):
     sampler, it goes on from the last batch that was handed out. A loader follows the process group that
     exists when it is used, whether or not that existed when it was built.
 
+    Before each sample it seeds the global generators of NumPy, `random` and torch, and those that the
+    dataset, mapper or `collate_fn` holds. This process's own generators are left as they were. torch's
+    `get_worker_info()` answers in a worker's dataset, mapper and `worker_init_fn`, and nowhere else.
+
     Args:
         dataset: anything indexable, or an IterableDataset. A stream is read in this process, and what
             `MapDataset` applies to it runs in the workers.

@@ -281,7 +281,11 @@ def _transform_to_aug(policy: Any) -> Augmentation:
 
 
 class AugmentationList(Augmentation):
-    """Apply augmentations or transforms in turn. Each sees what the one before it left."""
+    """Apply augmentations or transforms in turn. Each sees what the one before it left.
+
+    A resize and the flips, crops and pads around it run as one pass, with the same result as running them in
+    turn. A crop by itself gives a view of its input.
+    """
 
     def __init__(self, augs: Iterable[Augmentation | Transform]) -> None:
         self.augs = [_transform_to_aug(aug) for aug in as_steps(augs)]

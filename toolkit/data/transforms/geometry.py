@@ -31,6 +31,9 @@ _PIXEL_RULES = attrgetter("apply_image", "apply_segmentation")
 class Geometry:
     """How a transform moves points and pixels. Sizes are (height, width).
 
+    It is fused with the steps beside it if it keeps rows as rows and puts the image's edges on whole pixels.
+    Any other is drawn as a warp.
+
     Args:
         matrix: (2, 3), which takes (x, y, 1) to the new position.
         size: that of the result. By default the source's, plus `growth`.

@@ -2,6 +2,8 @@
 
 A library gets the image, the boxes, and `pixel_indices` as a mask. Masks and keypoints follow from that, so
 they agree with the pixels whatever the library's own conventions, and a mirror is seen for what it is.
+
+The image is RGB for the library. Polygons that move are traced anew from their masks.
 """
 
 import copy

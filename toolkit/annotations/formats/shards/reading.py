@@ -1,4 +1,9 @@
-"""From samples to a table. A sample has an image's size and its `objects`, as Hugging Face lays them out."""
+"""From samples to a table. A sample has an image's size and its `objects`, as Hugging Face lays them out.
+
+`objects` is a list for each field, or a record for each object. A class is a number or a name. Unless the
+samples state their `bbox_format`, the form of the boxes is proved from the images' borders or the recorded
+areas.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
