@@ -68,6 +68,11 @@ def test_proposals_on_one_image(files, capsys):
     assert_prints(capsys, f"truth.json results.json --iou-type proposals --image-ids {first}", expected)
 
 
+def test_per_class_says_where_there_are_no_classes(files, capsys):
+    assert main(["eval", "truth.json", "results.json", "--iou-type", "proposals", "--per-class"]) == 0
+    assert capsys.readouterr().out.endswith("has no results by class.\n")
+
+
 def test_label_maps(files, tmp_path, capsys):
     label_scenes.write_panoptic(tmp_path / "p", 1, 0)
     expected = evaluation.evaluate_panoptic("p/truth.json", "p/found.json")
@@ -121,6 +126,12 @@ def test_tables_without_torch(files, tmp_path):
         ("results.json truth.json", "", "ground truth first"),
         ("lvis.json results.json --class-agnostic", "", "class_agnostic must be False under federated"),
         ("truth.json results.json --iou-type semantic --max-dets 3", "", "--max-dets does not apply"),
+        (
+            "truth.json results.json --classes names.txt",
+            "",
+            "--classes applies only with --iou-type semantic",
+        ),
+        ("truth.json results.json --gt-folder a", "", "--gt-folder applies only with --iou-type panoptic"),
     ],
 )
 def test_bad_input_is_one_line(files, tmp_path, capsys, arguments, contents, message):

@@ -1,4 +1,4 @@
-"""`toolkit eval`: score predictions against ground truth, without torch."""
+"""`toolkit eval`: evaluate predictions against ground truth, without torch."""
 
 import argparse
 import json
@@ -31,6 +31,7 @@ ACCEPTED = {
     "panoptic": {"gt_folder", "pred_folder"},
     "semantic": {"classes", "ignore_label", "options"},
 }
+_LABEL_MAP_FLAGS = {name: kind for kind in ("panoptic", "semantic") for name in ACCEPTED[kind] - {*KEYWORDS}}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +69,9 @@ def _score(args: argparse.Namespace) -> None:
     paths = options.pop("ground_truth"), options.pop("predictions")
     kind, as_json, per_class = options.pop("iou_type"), options.pop("json"), options.pop("per_class")
 
+    for name, owner in _LABEL_MAP_FLAGS.items():
+        if name in options and kind != owner:
+            raise InputError(f"--{name.replace('_', '-')} applies only with --iou-type {owner}.")
     if kind not in OTHERS:
         from toolkit.evaluation.detection.files import fields_for
 
@@ -89,7 +93,9 @@ def _score(args: argparse.Namespace) -> None:
         print(json.dumps(defined, indent=2))
         return
     print(f"{next(iter(results))}\n\n{format_summary(shown)}")
-    if per_class:
+    if per_class and kind in OTHERS and not columns["name"]:
+        print(f"\n--iou-type {kind} has no results by class.")
+    elif per_class:
         print(f"\n{format_table([*columns], [*zip(*columns.values(), strict=True)])}")
 
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from toolkit.utils.terminal import printable
@@ -13,6 +14,12 @@ _PER_CLASS = re.compile(r"(A[PR]\w*|\w*IoU|min\(IoU, B|ACC|[PSR]Q)-")
 def headline_metrics(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """One task's metrics without the per-class ones, such as "AP-person"."""
     return {name: value for name, value in metrics.items() if not _PER_CLASS.match(str(name))}
+
+
+def distinct_names(names: Sequence[str], ids: Iterable[Any]) -> list[str]:
+    """A name for each class's figures. Classes that share a name are told apart by their ids."""
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} ({key})" for name, key in zip(names, ids, strict=True)]
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

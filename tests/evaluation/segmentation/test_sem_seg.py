@@ -182,3 +182,10 @@ def test_a_subclass_may_use_detectron2s_matrix(root, tmp_path):
     np.testing.assert_array_equal(plain._conf_matrix, own._conf_matrix)
     assert plain._predictions == own._predictions
     assert plain.evaluate() == own.evaluate()
+
+
+def test_classes_that_share_a_name_each_keep_their_figures(root):
+    folders = root / "truth", root / "found"
+    apart = evaluate_sem_seg(*folders, NAMES)["sem_seg"]
+    shared = evaluate_sem_seg(*folders, ["c1", *NAMES[1:]])["sem_seg"]
+    assert (shared["IoU-c1 (0)"], shared["IoU-c1 (1)"]) == (apart["IoU-c0"], apart["IoU-c1"])

@@ -1,7 +1,6 @@
 """The last stage of evaluation: from merged records to precision, recall and the headline figures."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ from toolkit import _C
 from toolkit.annotations.columns import Ragged, offsets_of
 from toolkit.evaluation.detection.matching import Records, Scorer, chosen_rows
 from toolkit.evaluation.detection.protocol import UNCAPPED
+from toolkit.evaluation.text import distinct_names
 from toolkit.utils.threads import get_num_threads
 
 
@@ -86,9 +86,7 @@ class Summary:
         if self.scorer.class_rows is None:
             return ["all"]
         categories = self.ground_truth.categories.take(self.scorer.class_rows)
-        uses = Counter(categories.names)
-        pairs = zip(categories.names, categories.ids.tolist(), strict=True)
-        return [name if uses[name] == 1 else f"{name} ({key})" for name, key in pairs]
+        return distinct_names([*categories.names], categories.ids.tolist())
 
     @cached_property
     def stats(self) -> np.ndarray:

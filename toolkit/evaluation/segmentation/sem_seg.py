@@ -18,6 +18,7 @@ from toolkit.evaluation.segmentation.label_maps import (
     read_labels,
     warn_of_misses,
 )
+from toolkit.evaluation.text import distinct_names
 from toolkit.io.images import are_binary_masks
 from toolkit.io.pixel_rules import KEYS, PixelRules, read_rules
 from toolkit.io.storage import StrPath, absolute
@@ -78,13 +79,12 @@ def summarize_classes(counts: Iterable[np.ndarray], class_names: Sequence[str] |
     if class_names is None:
         present = np.flatnonzero(total.any(axis=1))
         total, class_names = total[present], [*map(str, present)]
+    names = distinct_names(class_names, range(len(class_names)))
     correct, true, predicted = total.T
     iou, accuracy = ratio(correct, true + predicted - correct), ratio(correct, true)
 
     def by_class(key: str, values: np.ndarray) -> dict[str, float]:
-        return {
-            f"{key}-{name}": 100 * value for name, value in zip(class_names, values.tolist(), strict=True)
-        }
+        return {f"{key}-{name}": 100 * value for name, value in zip(names, values.tolist(), strict=True)}
 
     return {
         "mIoU": mean_percent(iou),
