@@ -148,3 +148,15 @@ def test_blank_rows_hide_no_pixel(width):
         mask.flat[rng.integers(mask.size, size=count % 4)] = 200
     masks[1, 0, 0] = masks[2, -1, -1] = 1
     assert (rle.decode(rle.encode(masks)) == (masks > 0)).all()
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (7, 9), (64, 64), (128, 96), (301, 157)])
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])
+def test_fortran_order_gives_the_same_runs(shape, dtype):
+    rng, pixels = np.random.default_rng(0), shape[0] * shape[1]
+    for changes in (0, 1e-4, 1e-2, 0.5, 1):
+        for first in (0, 1):
+            flat = (first + np.cumsum(rng.random(pixels) < changes)) % 2 * rng.integers(1, 256, pixels)
+            mask = flat.astype(dtype).reshape(shape, order="F")
+            expected = rle.encode(mask)
+            assert rle.encode_fortran(mask) == {**expected, "counts": expected["counts"].encode()}

@@ -42,6 +42,12 @@ def encode(masks: ArrayLike) -> Any:
     return rles[0] if array.ndim == 2 else rles
 
 
+def encode_fortran(mask: np.ndarray) -> dict[str, Any]:
+    """The RLE of an (H, W) mask in Fortran order, with bytes as its counts, as pycocotools has both."""
+    counts = _checked(_C.masks.encode_fortran, mask if mask.itemsize == 1 else mask != 0)
+    return {"size": [*mask.shape], "counts": counts}
+
+
 def decode(rles: Rle | _Many) -> np.ndarray:
     """The uint8 (H, W) mask of an RLE, or (N, H, W) for several of one size."""
     masks = _checked(_C.masks.decode, _listed(rles), get_num_threads())

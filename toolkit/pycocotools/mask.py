@@ -16,9 +16,11 @@ def encode(bimask: ArrayLike) -> Any:
     masks = np.asarray(bimask)
     if masks.ndim not in (2, 3):
         raise ShapeError(f"Masks must be (H, W) or (H, W, N), but these are {masks.shape}.")
+    if masks.ndim == 2 and masks.flags.f_contiguous:
+        return rle.encode_fortran(masks)
     planes = masks[None] if masks.ndim == 2 else masks.transpose(2, 0, 1)
-    by_columns = masks.size and masks.flags.f_contiguous
-    encoded = [*map(with_bytes, map(_encode_columns, planes) if by_columns else rle.encode(planes))]
+    by_columns = masks.flags.f_contiguous
+    encoded = [*map(rle.encode_fortran, planes)] if by_columns else [*map(with_bytes, rle.encode(planes))]
     return encoded[0] if masks.ndim == 2 else encoded
 
 
@@ -30,7 +32,7 @@ def decode(rleObjs: Any) -> np.ndarray:
 
 def area(rleObjs: Any) -> Any:
     """The uint32 number of pixels of an RLE, or (N,) for a list."""
-    return np.asarray(rle.area(rleObjs), np.uint32)[()]
+    return np.uint32(rle.area(rleObjs))
 
 
 def toBbox(rleObjs: Any) -> np.ndarray:
@@ -82,13 +84,6 @@ def box_outline(box: Any) -> list[Any]:
     left, top = box[0], box[1]
     right, bottom = left + box[2], top + box[3]
     return [left, top, left, bottom, right, bottom, right, top]
-
-
-def _encode_columns(mask: np.ndarray) -> dict[str, Any]:
-    """Fortran order is the order of the runs. Finding them there is quicker than a row-major copy."""
-    pixels = mask.ravel("F")
-    runs = _C.cells.runs_of((pixels if pixels.itemsize == 1 else pixels != 0).view(np.uint8))
-    return rle.merge([{"size": mask.shape, "counts": runs}])
 
 
 def with_bytes(encoded: rle.Rle) -> dict[str, Any]:

@@ -60,6 +60,21 @@ py::tuple encode(const Bytes& masks, int threads) {
   });
 }
 
+// The counts of one mask in Fortran order.
+py::bytes encode_fortran(const py::array& mask) {
+  require(mask.ndim() == 2 && mask.itemsize() == 1 && (mask.flags() & py::array::f_style),
+          "the mask must be (H, W) bytes in Fortran order");
+  check_size(mask.shape(0), mask.shape(1));
+  std::string counts;
+  {
+    py::gil_scoped_release release;
+    Runs runs;
+    encode_column_major(static_cast<const uint8_t*>(mask.data()), mask.size(), runs);
+    compress(runs, counts);
+  }
+  return counts;
+}
+
 py::tuple encode_polygons(py::handle objects, const Array<int32_t>& sizes, int threads) {
   const PolygonList polygons(objects);
   require(sizes.size() == 2 * polygons.size(), "each mask needs a size");
@@ -183,6 +198,7 @@ TOOLKIT_SUBMODULE(masks, m) {
   using namespace toolkit::masks;
   m.attr("MAX_PIXELS") = kMaxPixels;
   m.def("encode", &encode);
+  m.def("encode_fortran", &encode_fortran);
   m.def("encode_polygons", &encode_polygons);
   m.def("from_polygons", &from_polygons);
   m.def("draw_polygons", &draw_polygons, py::arg(), py::arg().noconvert(), py::arg());

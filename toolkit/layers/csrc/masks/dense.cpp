@@ -48,6 +48,18 @@ void encode_row_major(const uint8_t* mask, int64_t height, int64_t width, int64_
   writer.finish(height * width);
 }
 
+void encode_column_major(const uint8_t* mask, int64_t pixels, Runs& out) {
+  constexpr int64_t kStep = 4096;
+  uint32_t edges[kStep];
+  out.clear();
+  for (int64_t at = 0; at < pixels; at += kStep) {
+    if (out.size() % 2 == 0) at += TOOLKIT_SIMD(leading_zeros)(mask + at, pixels - at);
+    out.insert(out.end(), edges, TOOLKIT_SIMD(find_edges)(mask, at, std::min(at + kStep, pixels), edges));
+  }
+  out.push_back(uint32_t(pixels));
+  std::adjacent_difference(out.begin(), out.end(), out.begin());
+}
+
 // Marks where each column changes value, then carries the marks down the rows of the mask's box.
 void decode_row_major(RunsView runs, int64_t height, int64_t width, uint8_t* mask) {
   const Extent whole = extent(runs, height);

@@ -58,6 +58,20 @@ Change* find_changes(const uint8_t* row, int64_t y, int64_t rows, int64_t width,
   return out;
 }
 
+uint32_t* find_edges(const uint8_t* bytes, int64_t begin, int64_t end, uint32_t* out) {
+  uint64_t before = begin > 0 && bytes[begin - 1];
+  int64_t i = begin;
+  for (; i + 64 <= end; i += 64) {
+    const uint64_t bits = nonzero_bits(bytes + i);
+    for (uint64_t changed = bits ^ (bits << 1 | before); changed; changed &= changed - 1)
+      *out++ = uint32_t(i + __builtin_ctzll(changed));
+    before = bits >> 63;
+  }
+  for (; i < end; before = bytes[i++] != 0)
+    if ((bytes[i] != 0) != before) *out++ = uint32_t(i);
+  return out;
+}
+
 int64_t leading_zeros(const uint8_t* bytes, int64_t count) {
   if (count < 64 || nonzero_bits(bytes)) return 0;
   // Loads that straddle two cache lines take twice as long.

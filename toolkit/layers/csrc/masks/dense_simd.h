@@ -17,6 +17,9 @@ TOOLKIT_SIMD_DECLARE(
     Change* find_changes(const uint8_t* row, int64_t y, int64_t rows, int64_t width, int64_t stride, uint64_t* above,
                          Change* out);
 
+    // Writes to `out` each place in [begin, end) whose byte is set unlike the one before it. Returns the end of those.
+    uint32_t* find_edges(const uint8_t* bytes, int64_t begin, int64_t end, uint32_t* out);
+
     // How many of `count` bytes at the start are 0, or up to 255 fewer.
     int64_t leading_zeros(const uint8_t* bytes, int64_t count);
 

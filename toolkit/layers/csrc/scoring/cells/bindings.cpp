@@ -3,7 +3,6 @@
 #include <pybind11/stl.h>
 
 #include <cmath>
-#include <cstring>
 
 #include "common/binding.h"
 #include "scoring/cells/greedy.h"
@@ -116,34 +115,12 @@ py::array box_iou(const Array<double>& first, const Array<double>& second, const
   return out;
 }
 
-// The first byte that is not 0, or `end`. Masks are mostly empty, so whole words are skipped.
-const uint8_t* skip_zeros(const uint8_t* at, const uint8_t* end) {
-  for (uint64_t words[8]; end - at >= 64; at += 64) {
-    std::memcpy(words, at, 64);
-    if (words[0] | words[1] | words[2] | words[3] | words[4] | words[5] | words[6] | words[7]) break;
-  }
-  for (uint64_t word; end - at >= 8 && (std::memcpy(&word, at, 8), !word);) at += 8;
-  while (at < end && !*at) ++at;
-  return at;
-}
-
-// The lengths of the runs of zeros and of other values, in turn.
-std::vector<int64_t> runs_of(const Array<uint8_t>& pixels) {
-  std::vector<int64_t> runs;
-  for (const uint8_t *at = pixels.data(), *const end = at + pixels.size(); at < end; at += runs.back()) {
-    const void* next = runs.size() % 2 ? std::memchr(at, 0, end - at) : skip_zeros(at, end);
-    runs.push_back((next ? static_cast<const uint8_t*>(next) : end) - at);
-  }
-  return runs;
-}
-
 }  // namespace
 
 TOOLKIT_SUBMODULE(cells, m) {
   m.def("best_first", &best_first);
   m.def("judge", &judge);
   m.def("box_iou", &box_iou);
-  m.def("runs_of", &runs_of);
 }
 
 }  // namespace toolkit::scoring
