@@ -73,10 +73,13 @@ def _score(args: argparse.Namespace) -> None:
         if name in options and kind != owner:
             raise InputError(f"--{name.replace('_', '-')} applies only with --iou-type {owner}.")
     if kind not in OTHERS:
+        from toolkit.annotations.formats.coco.ahead import parsing_ahead
         from toolkit.evaluation.detection.files import fields_for
 
-        truth = _read(paths[0], fields_for(kind, options.get("protocol")), options)
-        result = evaluation.evaluate_detections(truth, paths[1], kind, **options)
+        fields = fields_for(kind, options.get("protocol"))
+        with parsing_ahead(paths[1], fields):
+            truth = _read(paths[0], fields, options)
+            result = evaluation.evaluate_detections(truth, paths[1], kind, **options)
         results, shown = {result.protocol.task: result.metrics()}, result.summary
         columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
         columns |= result.best_f1_per_class() if per_class else {}

@@ -110,7 +110,10 @@ class Numbered:
                 f"To score them as they are, give {flag(f'classes={chosen}')}. {IN_PYTHON}"
             )
             self.pairing.doubt(self.source, message, refuse=refuse)
-        return whole[chosen][self.found.category]
+        rows = whole[chosen]
+        if np.array_equal(rows, range(len(rows))):  # as when every class is predicted
+            return self.found.category.astype(np.int32, copy=False)
+        return rows[self.found.category]
 
     def _choose(self, whole: dict[str, np.ndarray], usual: str) -> str:
         if len(whole) == 1:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from toolkit import annotations
+from toolkit.annotations.formats.coco.ahead import parsing_ahead
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.detection.benchmarks import COCO, default_protocol, get_protocol
 from toolkit.evaluation.detection.matching import Scorer, chosen_rows, require_keypoints, require_masks
@@ -44,12 +45,14 @@ def evaluate_detections(
         pred_format, pred_options: `format` and `options` of `read_predictions`.
         options: attributes of the protocol to change.
     """
-    truth = read_ground_truth(ground_truth, fields_for(iou_type, protocol))
-    chosen = get_protocol(protocol or default_protocol(truth))
-    chosen = chosen.configured(iou_type, **options)
-    if chosen.class_agnostic and chosen.category_ids is None:
-        pred_options = {"classes": "any", **(pred_options or {})}
-    found = read_predictions(predictions, truth, chosen.fields, pred_format, pred_options)
+    fields = fields_for(iou_type, protocol)
+    with parsing_ahead(predictions, fields):
+        truth = read_ground_truth(ground_truth, fields)
+        chosen = get_protocol(protocol or default_protocol(truth))
+        chosen = chosen.configured(iou_type, **options)
+        if chosen.class_agnostic and chosen.category_ids is None:
+            pred_options = {"classes": "any", **(pred_options or {})}
+        found = read_predictions(predictions, truth, chosen.fields, pred_format, pred_options)
     return score(truth, found, chosen, image_ids)
 
 
@@ -85,9 +88,10 @@ def evaluate_proposals(
     `options` are attributes of `Protocol`. `max_dets` is (100, 1000) by default. The other arguments are
     those of `evaluate_detections`.
     """
-    truth = read_ground_truth(ground_truth, ())
     pred_options = {"classes": "any", **(pred_options or {})}
-    found = read_predictions(proposals, truth, (), pred_format, pred_options).annotations
+    with parsing_ahead(proposals, ()):
+        truth = read_ground_truth(ground_truth, ())
+        found = read_predictions(proposals, truth, (), pred_format, pred_options).annotations
     recall, images = ProposalRecall(truth, **options), chosen_rows(truth, truth.images, image_ids)
     return recall.summarize(
         recall.count(found if image_ids is None else found.take(images[found.image])), images

@@ -4,18 +4,21 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.detection.matching import Records, Scorer
 from toolkit.evaluation.detection.summary import Summary
-from toolkit.evaluation.diagnostics.bootstrap import Comparison, paired_bootstrap
-from toolkit.evaluation.diagnostics.mistakes import list_changes, list_mistakes
-from toolkit.evaluation.diagnostics.tide import BACKGROUND_IOU, ErrorBreakdown, break_down_errors, classify
+from toolkit.evaluation.diagnostics import BACKGROUND_IOU
 from toolkit.evaluation.text import format_threshold
 from toolkit.utils.errors import InputError, unknown_name
+
+# Methods import their diagnostics, so that a command that only scores starts sooner.
+if TYPE_CHECKING:
+    from toolkit.evaluation.diagnostics.bootstrap import Comparison
+    from toolkit.evaluation.diagnostics.tide import ErrorBreakdown
 
 
 class OperatingPoint(NamedTuple):
@@ -170,7 +173,9 @@ class EvaluationResult(Summary):
         table = self.ground_truth
         labelled, predicted = np.zeros((2, len(table.images)), bool)
         labelled[table.annotations.image[self.counted()]] = True
-        predicted[self.records.image] = True
+        # An image's rows usually lie together, and the first of them is enough.
+        image = self.records.image
+        predicted[image[:1]] = predicted[image[1:][image[1:] != image[:-1]]] = True
         return labelled & ~predicted, int(labelled.sum())
 
     def incompleteness(self) -> str:
@@ -236,6 +241,8 @@ class EvaluationResult(Summary):
             - "suspect": whether the label may be what is wrong. The prediction is confused or on the
               background, and scores at least as high as the lowest quarter of the hits.
         """
+        from toolkit.evaluation.diagnostics.mistakes import list_mistakes
+
         return list_mistakes(self, score_threshold)
 
     def changes(
@@ -246,22 +253,30 @@ class EvaluationResult(Summary):
         "object", "prediction" and "similarity" are as for a miss in `mistakes`. "other_prediction" and
         "other_similarity" are those of `other`.
         """
+        from toolkit.evaluation.diagnostics.mistakes import list_changes
+
         return list_changes(self, other, score_threshold, other_threshold)
 
-    def errors(self, background_iou: float = BACKGROUND_IOU) -> ErrorBreakdown:
+    def errors(self, background_iou: float = BACKGROUND_IOU) -> "ErrorBreakdown":
         """TIDE's breakdown at the first IoU threshold: what fixing each kind of error would gain."""
+        from toolkit.evaluation.diagnostics.tide import break_down_errors
+
         return break_down_errors(self, *self.nearest_errors(background_iou))
 
     def nearest_errors(self, background_iou: float = BACKGROUND_IOU) -> tuple[np.ndarray, np.ndarray]:
         """What `tide.classify` gives. It is kept for the next call, so do not change it."""
+        from toolkit.evaluation.diagnostics.tide import classify
+
         if background_iou not in self._errors:
             self._errors[background_iou] = classify(self, self.kept_predictions(), background_iou)
         return self._errors[background_iou]
 
     def compare(
         self, other: "EvaluationResult", resamples: int = 1000, confidence: float = 0.95, seed: int = 0
-    ) -> Comparison:
+    ) -> "Comparison":
         """This AP minus that of `other`, with a paired bootstrap interval over images."""
+        from toolkit.evaluation.diagnostics.bootstrap import paired_bootstrap
+
         return paired_bootstrap(self, other, resamples, confidence, seed)
 
     @cached_property

@@ -12,7 +12,6 @@ from toolkit.evaluation.detection.summary import Summary
 from toolkit.utils.threads import get_num_threads
 
 KINDS = ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")
-BACKGROUND_IOU = 0.1
 _CLS, _LOC, _BOTH, _DUPE, _BKG = range(5)
 _LANES = (*KINDS, "FalsePos", "FalseNeg", "unchanged")
 _RECALLS = [percent / 100 for percent in range(101)]

@@ -93,7 +93,8 @@ class Records:
 
     def rows_in(self, listed: Images | Categories, keys: np.ndarray) -> np.ndarray:
         """The int32 rows that `keys` name, or -1."""
-        rows = _C.json.find_rows(keys, listed.ids if listed.ids.dtype != object else keys[:0])
+        known = listed.ids if listed.ids.dtype != object else keys[:0]
+        rows = _C.json.find_rows(keys, known, get_num_threads())
         if rows.min(initial=0) < 0:
             rest = np.flatnonzero(rows < 0)
             distinct = np.unique(keys[rest])

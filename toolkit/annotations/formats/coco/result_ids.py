@@ -16,6 +16,7 @@ from toolkit.annotations.pairing.placement import Trial
 from toolkit.annotations.problems import Reporter, Sieve
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.utils.errors import InputError
+from toolkit.utils.threads import get_num_threads
 
 
 @dataclass(eq=False, repr=False)
@@ -201,7 +202,7 @@ class ResultIds:
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `np.unique` with the inverse, which would sort every key. Most show in a sample."""
     distinct = np.array(sorted({*keys[:: len(keys) // 4096 + 1].tolist()}), np.int64)
-    place = _C.json.find_rows(keys, distinct)
+    place = _C.json.find_rows(keys, distinct, get_num_threads())
     if len(missed := np.flatnonzero(place < 0)):
         more, among_more = np.unique(keys[missed], return_inverse=True)
         distinct, place[missed] = np.append(distinct, more), len(distinct) + among_more

@@ -10,9 +10,10 @@ import numpy as np
 from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged, offsets_of
 from toolkit.annotations.formats.coco import lists as coco_lists
+from toolkit.annotations.formats.coco.ahead import parse_results
 from toolkit.annotations.formats.coco.coordinates import boxes_in_pixels
 from toolkit.annotations.formats.coco.reader import SCALED, locate, measure_polygons, objects_of, only
-from toolkit.annotations.formats.coco.records import FIELDS, Records, parse
+from toolkit.annotations.formats.coco.records import FIELDS, Records
 from toolkit.annotations.formats.coco.result_ids import ResultIds
 from toolkit.annotations.pairing.options import OPTIONS, Pairing
 from toolkit.annotations.problems import Problem, Reporter, Sieve
@@ -49,7 +50,7 @@ def read_coco_results(
     )
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     name = name or path or "the predictions"
-    document = parse(source, name, fields, results=True)
+    document = parse_results(source, name, fields)
     if document["annotations"] is None:
         raise InputError(
             f'{name}: predictions are a list of results, or an object with one as "annotations".'
@@ -99,7 +100,7 @@ def _with_oriented(
 
     As in YOLO's text files, they are rotated boxes against rotated boxes, and otherwise polygons.
     """
-    if found.boxes.any() or not ("poly" in listed or "rbox" in listed):
+    if not ("poly" in listed or "rbox" in listed) or found.boxes.any():
         return found
     sieve = Sieve(len(listed), listed.name, reporter)
     if "poly" in listed:

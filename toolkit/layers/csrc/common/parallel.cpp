@@ -8,6 +8,7 @@
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 namespace toolkit {
 namespace {
@@ -41,18 +42,13 @@ class Pool {
  public:
   void run(Job& job) {
     std::unique_lock lock(mutex_);
-    // A nested or concurrent call finds the helpers taken and runs alone.
-    const bool shared = open_ == nullptr;
-    if (shared) {
-      for (; helpers_ < job.threads - 1; ++helpers_) std::thread([this] { help(); }).detach();
-      open_ = &job;
-    }
+    for (; helpers_ < job.threads - 1; ++helpers_) std::thread([this] { help(); }).detach();
+    open_.push_back(&job);
     lock.unlock();
-    if (shared) posted_.notify_all();
+    posted_.notify_all();
     job.drain(0);
-    if (!shared) return;
     lock.lock();
-    open_ = nullptr;
+    open_.erase(std::find(open_.begin(), open_.end(), &job));
     finished_.wait(lock, [&] { return job.running == 0; });
   }
 
@@ -60,8 +56,9 @@ class Pool {
   void help() {
     std::unique_lock lock(mutex_);
     for (;;) {
-      posted_.wait(lock, [&] { return open_ && open_->joined < open_->threads && open_->next < open_->count; });
-      Job& job = *open_;
+      Job* wanting = nullptr;
+      posted_.wait(lock, [&] { return (wanting = oldest_with_room()) != nullptr; });
+      Job& job = *wanting;
       const int slot = job.joined++;
       ++job.running;
       lock.unlock();
@@ -71,9 +68,16 @@ class Pool {
     }
   }
 
+  // Nested and concurrent calls share the helpers, and get them as these come free.
+  Job* oldest_with_room() const {
+    for (Job* job : open_)
+      if (job->joined < job->threads && job->next < job->count) return job;
+    return nullptr;
+  }
+
   std::mutex mutex_;
   std::condition_variable posted_, finished_;
-  Job* open_ = nullptr;
+  std::vector<Job*> open_;
   int helpers_ = 0;
 };
 

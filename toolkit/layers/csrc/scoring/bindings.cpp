@@ -37,8 +37,11 @@ class Columns {
   // Values in [0, limit).
   const int32_t* indices(const py::object& source, int64_t size, int64_t limit, const char* name) {
     const int32_t* data = values<int32_t>(source, size, name);
-    const auto within = [=](int32_t index) { return index >= 0 && index < limit; };
-    require(last_size <= INT32_MAX && limit <= INT32_MAX && std::all_of(data, data + last_size, within), name);
+    require(last_size <= INT32_MAX && limit <= INT32_MAX, name);
+    // Without an early exit, the loop is vectorised.
+    int outside = 0;
+    for (int64_t i = 0, n = last_size; i < n; ++i) outside |= (data[i] < 0) | (data[i] >= int32_t(limit));
+    require(!outside, name);
     return data;
   }
 

@@ -85,9 +85,9 @@ py::dict read_object(const py::object& parsed, const Options& options, const py:
   return to_python(document);
 }
 
-py::array_t<int32_t> find_rows(const Array<int64_t>& keys, const Array<int64_t>& known) {
+py::array_t<int32_t> find_rows(const Array<int64_t>& keys, const Array<int64_t>& known, int threads) {
   py::array_t<int32_t> rows(keys.size());
-  find_keys(keys.data(), keys.size(), known.data(), known.size(), rows.mutable_data());
+  find_keys(keys.data(), keys.size(), known.data(), known.size(), rows.mutable_data(), threads);
   return rows;
 }
 
@@ -106,5 +106,5 @@ TOOLKIT_SUBMODULE(json, m) {
   m.def("read_file", &read_file);
   m.def("read_bytes", &read_bytes);
   m.def("read_object", &read_object);
-  m.def("find_rows", &find_rows);
+  m.def("find_rows", &find_rows, py::arg(), py::arg(), py::arg("threads") = 1);
 }

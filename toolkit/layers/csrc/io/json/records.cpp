@@ -1,5 +1,7 @@
 #include "io/json/records.h"
 
+#include "common/parallel.h"
+
 namespace toolkit::json {
 
 int64_t IdTexts::key(std::string_view text) {
@@ -10,7 +12,8 @@ int64_t IdTexts::key(std::string_view text) {
   return entry->second;
 }
 
-void find_keys(const int64_t* keys, int64_t count, const int64_t* known, int64_t known_count, int32_t* rows) {
+void find_keys(const int64_t* keys, int64_t count, const int64_t* known, int64_t known_count, int32_t* rows,
+               int threads) {
   int bits = 10;
   while (int64_t(1) << bits < 4 * known_count) ++bits;
   std::vector<int32_t> table(size_t(1) << bits, -1);
@@ -20,7 +23,10 @@ void find_keys(const int64_t* keys, int64_t count, const int64_t* known, int64_t
     return table[slot];
   };
   for (int64_t row = known_count - 1; row >= 0; --row) slot_of(known[row]) = int32_t(row);
-  for (int64_t i = 0; i < count; ++i) rows[i] = slot_of(keys[i]);
+  parallel_for(count, 1 << 16, threads, [&](int64_t begin, int64_t end, int) {
+    prepare_to_write(rows + begin, (end - begin) * sizeof *rows);
+    for (int64_t i = begin; i < end; ++i) rows[i] = slot_of(keys[i]);
+  });
 }
 
 void Records::append(Records& other) {

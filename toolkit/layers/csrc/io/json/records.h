@@ -29,7 +29,8 @@ class IdTexts {
 };
 
 // Writes the position of each key among `known`, or -1.
-void find_keys(const int64_t* keys, int64_t count, const int64_t* known, int64_t known_count, int32_t* rows);
+void find_keys(const int64_t* keys, int64_t count, const int64_t* known, int64_t known_count, int32_t* rows,
+               int threads);
 
 // What can be wrong with a record, or was repaired in it. Each is a bit of Records::flags.
 #define TOOLKIT_RECORD_FLAGS(F)                                                                                   \
