@@ -264,13 +264,14 @@ def annotations_of(coco: Any, images: Sequence[Any], categories: Sequence[Any]) 
     if not is_plain(coco):
         return coco.loadAnns(coco.getAnnIds(imgIds=images, catIds=categories))
     # Where few images are wanted, this is one batch of many, which an index serves best.
-    if "imgToAnns" in vars(coco) or 2 * len(images) < len(coco._listed("images")):
-        anns = coco._of_images(images)
-    else:
-        wanted = set(images)
-        anns = [ann for ann in coco._listed("annotations") if ann["image_id"] in wanted]
-    if wanted := set(categories):
-        anns = [ann for ann in anns if ann["category_id"] in wanted]
+    is_indexed = "imgToAnns" in vars(coco) or 2 * len(images) < len(coco._listed("images"))
+    in_images, in_categories = set(images), set(categories)
+    anns = [
+        ann
+        for ann in (coco._of_images(images) if is_indexed else coco._listed("annotations"))
+        if (is_indexed or ann["image_id"] in in_images)
+        and (not in_categories or ann["category_id"] in in_categories)
+    ]
     by_id = vars(coco).get("anns")
     if by_id is None or all(by_id.get(ann["id"], ann) is ann for ann in anns):
         return anns

@@ -89,9 +89,9 @@ def summary(arrays: Mapping[str, Any], params: Params, first_cap: int | None) ->
     """
     thresholds, names = np.asarray(params.iouThrs), params.areaRngLbl[: len(params.areaRng)]
     for kind, iou, area, cap in _figures(params, first_cap):
-        values = arrays[kind.lower()]
-        values = values[..., [a for a, name in enumerate(names) if name == area], :]
-        values = values[..., np.equal(params.maxDets, cap)][slice(None) if iou is None else thresholds == iou]
+        values = arrays[kind.lower()][slice(None) if iou is None else thresholds == iou]
+        areas = [a for a, name in enumerate(names) if name == area]
+        values = values[(..., *np.ix_(areas, np.equal(params.maxDets, cap)))]
         defined = values[values > -1]
         figure = float(defined.mean()) if defined.size else -1.0
         span = f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if iou is None else f"{iou:.2f}"
