@@ -18,7 +18,7 @@ from toolkit.annotations.columns import offsets_of
 from toolkit.data.records.places import Places, image_places
 from toolkit.data.records.record_list import RecordList
 from toolkit.data.records.statistics import UNKNOWN, orientations
-from toolkit.data.sample_context import current_retries, mapped_dataset
+from toolkit.data.sample_context import current_retries, mapped_dataset, usable_indices
 from toolkit.data.samplers.base import check_count
 from toolkit.data.samplers.grouped import group_batches
 from toolkit.io.images import image_name
@@ -195,8 +195,9 @@ class MapDataset(Dataset):
     def _draw_substitute(self, index: int, alike: bool) -> int:
         """A random index. If `alike`, of an image of the same orientation, which a grouped batch needs."""
         groups = getattr(self._dataset, "image_orientations", None) if alike else None
+        indices = usable_indices(self._dataset)
         for _ in range(100):
-            candidate = random.randrange(len(self))
+            candidate = int(indices[random.randrange(len(indices))])
             if groups is None or groups[candidate] == groups[index]:
                 break
         return candidate

@@ -23,6 +23,8 @@ class Retries:
 mapped_dataset: ContextVar[Any] = ContextVar("dataset", default=None)
 # Within a loader, the `Partners` of the sample that is being loaded, if it has any.
 current_partners: ContextVar[Any] = ContextVar("partners", default=None)
+# Within a loader, the `Reach` of its dataset.
+current_reach: ContextVar[Any] = ContextVar("reach", default=None)
 # The loader's `RecentImages`, once its samples are known to have partners.
 recent_images: ContextVar[Any] = ContextVar("recent images", default=None)
 _retries: ContextVar[Retries] = ContextVar("retries")
@@ -43,11 +45,17 @@ def current_retries() -> Retries:
     return _retries.get(Retries())
 
 
+def usable_indices(dataset: Any) -> Any:
+    """The indices of `dataset`, without those that a `Subset` keeps from the loader."""
+    reach = current_reach.get()
+    return range(len(dataset)) if reach is None else reach.indices(dataset)
+
+
 def draw_record() -> Any:
     """Another unmapped record of the dataset that is being mapped.
 
-    A training loader gives one from a nearby position of its order. Otherwise it is drawn from the whole
-    dataset, with NumPy's global generator.
+    A training loader gives one from a nearby position of its order. Otherwise it is drawn from all
+    `usable_indices`, with NumPy's global generator.
     """
     dataset, partners = mapped_dataset.get(), current_partners.get()
     if partners is not None and partners.serves(dataset):
@@ -58,4 +66,5 @@ def draw_record() -> Any:
             "training loader, or MapDataset on an indexable dataset. On a stream, a mapper of your own "
             "needs the attribute `draws_samples = True`."
         )
-    return dataset[int(np.random.randint(len(dataset)))]
+    indices = usable_indices(dataset)
+    return dataset[int(indices[np.random.randint(len(indices))])]

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from torch.utils.data import RandomSampler, Subset, SubsetRandomSampler
+from torch.utils.data import ConcatDataset, RandomSampler, Subset, SubsetRandomSampler
 
 from benchmarks.scripts.mosaic_partners import mixing
 from tests.data.loading.support import ResumableStream, records
@@ -89,6 +89,34 @@ def test_partners_come_only_from_what_the_sampler_gives(count):
     mosaics = [*itertools.chain(*tiles(loader))]
     assert set(itertools.chain(*mosaics)) == set(range(count))
     assert {len(set(mosaic)) for mosaic in mosaics} == {min(count, 4)}
+
+
+def held_out(whole):
+    even = Subset(whole, range(0, 200, 2))
+    return {
+        "subset": even,
+        "split twice": Subset(Subset(whole, np.arange(200)[::-1]), range(1, 200, 2)),
+        "mapped again": MapDataset(even, dict),
+        "joined": ConcatDataset([even, Subset(MapDataset(records(9), picky), [-1, 2])]),
+        "of a join": Subset(ConcatDataset([whole, whole]), range(0, 400, 2)),
+    }
+
+
+@pytest.mark.parametrize("nearby", [True, False])
+@pytest.mark.parametrize("name", held_out([]))
+def test_what_a_subset_holds_out_is_neither_partner_nor_substitute(name, nearby):
+    dataset = held_out(MapDataset(records(200), picky))[name]
+    loader = Loader(dataset, DefaultSampler(dataset), 4, seed=0)
+    loader.load_state_dict({**loader.state_dict(), "mixes nearby": nearby})
+    used = {tile for batch in tiles(loader) for sample in batch for tile in sample}
+    assert len(used) > 90 and used <= {*range(0, 200, 2)}
+
+
+def test_a_subset_has_the_same_partners_inside_and_outside_of_its_mapper():
+    kept = range(0, 600, 2)
+    datasets = Subset(MapDataset(records(600), four), kept), MapDataset(Subset(records(600), kept), four)
+    outside, inside = (tiles(Loader(dataset, range(300), 4, seed=0)) for dataset in datasets)
+    assert outside == inside
 
 
 def test_a_stream_s_partners_go_through_the_earlier_mappers():

@@ -1,5 +1,6 @@
 import itertools
 import multiprocessing
+import os
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ from PIL import Image
 
 from toolkit.data import DatasetMapper, ImageCache, Loader, MapDataset
 from toolkit.data import transforms as T
+from toolkit.data.image_cache import read_recent
 from toolkit.data.loading.recent_images import RecentImages
+from toolkit.data.sample_context import draw_record
 from toolkit.io import images
 
 
@@ -46,6 +49,24 @@ def test_processes_that_overtake_each_other_get_the_right_pixels():
     for process in processes:
         process.join()
     assert [process.exitcode for process in processes] == [0, 0, 0]
+
+
+def finds_in_ring(record):
+    """A mapper that reads a partner's picture and its own, and says which it had to decode."""
+    numbers, missed = (draw_record()["id"], record["id"]), []
+    for number in numbers:
+        found = read_recent(lambda n=number: missed.append(n) or picture(n), number)
+        np.testing.assert_array_equal(found, picture(number), strict=True)
+    return {"decoded": missed, "process": os.getpid()}
+
+
+def test_spawned_workers_share_the_ring():
+    dataset = MapDataset([{"id": number} for number in range(240)], finds_in_ring)
+    loader = Loader(dataset, batch_size=4, seed=0, num_workers=2, multiprocessing_context="spawn")
+    samples = list(itertools.chain(*loader))
+    assert len({sample["process"] for sample in samples} - {os.getpid()}) == 2
+    # With a ring each, they would decode about 360. Both may miss one picture at the same moment.
+    assert 240 <= sum(len(sample["decoded"]) for sample in samples) < 280
 
 
 @pytest.mark.parametrize(("sized", "cache"), [(True, None), (False, None), (False, "70KB")])

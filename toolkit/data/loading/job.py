@@ -14,6 +14,7 @@ from toolkit.data.common import apply_mapper, describe, rejected, unmapped_recor
 from toolkit.data.loading.ahead import Fetcher
 from toolkit.data.loading.generators import HeldGenerators
 from toolkit.data.loading.partners import Partners, Window
+from toolkit.data.loading.reach import Reach, reaching
 from toolkit.data.loading.recent_images import RecentImages
 from toolkit.data.loading.transport import snapshot
 from toolkit.data.sample_context import Retries, retry_policy
@@ -100,17 +101,21 @@ class Job:
         """They are looked for in the process that runs the job, after its `worker_init_fn`."""
         return HeldGenerators(self.dataset, self.mappers, self.collate_fn)
 
+    @cached_property
+    def reach(self) -> Reach | None:
+        return None if self.dataset is None else Reach(self.dataset)
+
     def run(self, task: Task, progress: Any) -> tuple[Any, int]:
         """The batch and the number of retries. `progress[0]` counts from 1 through the items, then is 0."""
         samples = []
         ahead: Any = self.fetcher.serving(task) if self.fetcher else nullcontext([])
-        with retry_policy(Retries(allowed=self.training)) as retries, ahead as drawn:
+        with retry_policy(Retries(allowed=self.training)) as retries, reaching(self.reach), ahead as drawn:
             entries = zip(task.positions, task.items, task.windows, strict=True)
             for number, (position, item, window) in enumerate(entries, 1):
                 progress[0] = number
                 seed_globals(loader_seeds("sample", *task.key, position))
                 self.generators.seed(*task.key, position)
-                partners = window and Partners(task.key, position, window, self.dataset, self.recent)
+                partners = window and Partners(task.key, position, window, self.reach, self.recent)
                 samples.append(attempt(self._load_with, partners, position, item))
                 drawn.append(partners.drawn if partners else 0)
         progress[0] = 0

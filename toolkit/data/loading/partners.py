@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.data.common import MAX_ATTEMPTS, MapDataset, apply_mapper, inherits
+from toolkit.data.common import MAX_ATTEMPTS, apply_mapper
+from toolkit.data.loading.reach import Reach
 from toolkit.data.loading.recent_images import RecentImages
 from toolkit.data.loading.source import Bookmark, Entry, Mappers, SampledSource, StreamSource
 from toolkit.data.loading.transport import snapshot
@@ -126,15 +127,15 @@ class Partners:
     """Gives one sample's partners in turn. A substitute for a rejected sample goes on with the next ones.
 
     Attributes:
-        dataset: what the window's items index, or None if they are records.
+        reach: that of the dataset that the window's items index, or None if they are records.
         mappers: those of a stream that have been applied to the sample so far, and so are to its partners.
         drawn: how many have been given.
     """
 
     def __init__(
-        self, key: tuple[int, ...], position: int, window: Window, dataset: Any, recent: RecentImages
+        self, key: tuple[int, ...], position: int, window: Window, reach: Reach | None, recent: RecentImages
     ) -> None:
-        self._key, self._position, self._window, self.dataset = key, position, window, dataset
+        self._key, self._position, self._window, self.reach = key, position, window, reach
         self.mappers: Mappers = ()
         self._recent, self.drawn = recent, 0
 
@@ -150,18 +151,17 @@ class Partners:
                 token.var.reset(token)
 
     def serves(self, dataset: Any) -> bool:
-        """Whether the window's items are indices of `dataset`, as they are not behind other wrappers."""
-        own = self.dataset
-        while own is not dataset and inherits(own, "__getitem__", MapDataset):
-            own = own._dataset
-        return own is dataset
+        """Whether the window's items stand for records of `dataset`, as they may not behind a wrapper."""
+        if self.reach is None or dataset is None:
+            return self.reach is None and dataset is None
+        return self.reach.leads_to(dataset)
 
     def draw(self, dataset: Any) -> Any:
         """The next partner, from a dataset that it `serves`."""
         self._recent.is_used = True
         recent_images.set(self._recent)
-        if dataset is not None:
-            return dataset[self._next_item()]
+        if self.reach is not None:
+            return dataset[self.reach.translate(self._next_item(), dataset)]
         for _ in range(MAX_ATTEMPTS):
             record, mappers = snapshot(self._next_item()), self.mappers
             for number, mapper in enumerate(mappers):
