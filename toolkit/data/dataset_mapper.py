@@ -298,11 +298,11 @@ class DatasetMapper:
         else:
             objects = Objects.of(annotations, rotated)
             objects = move_objects(objects, transforms, shape, self.keypoint_hflip_indices)
-        if mixed and not self._wants_masks:
-            objects = replace(objects, masks=[None] * len(objects))
-        if mixed and not self.use_keypoint:
-            objects = replace(objects, keypoints=[None] * len(objects))
-        return objects
+        if not mixed:
+            return objects
+        nothing = [None] * len(objects)
+        masks = objects.masks if self._wants_masks else nothing
+        return replace(objects, masks=masks, keypoints=objects.keypoints if self.use_keypoint else nothing)
 
     def _find_boxes(self, sample: Record, transforms: T.Transform, shape: tuple[int, int]) -> np.ndarray:
         record = self._copy_of({key: value for key, value in sample.items() if key != "image"})
@@ -310,8 +310,9 @@ class DatasetMapper:
 
     def _selected(self, record: Record, keep_masks: bool) -> list[Annotation]:
         annotations = self.select_annotations(record)
+        keep_masks = keep_masks or self._wants_masks
         for annotation in annotations:
-            if not (keep_masks or self._wants_masks):
+            if not keep_masks:
                 annotation.pop("segmentation", None)
             if not self.use_keypoint:
                 annotation.pop("keypoints", None)
@@ -337,7 +338,8 @@ class DatasetMapper:
         if self.draws_samples and not isinstance(source, bytes):
             size = reading["recorded_size"]
             if not self.reduced_decoding or (size and max(size) < _LEAST_REDUCED_PARTNER):
-                return read_recent(partial(self.read_image, record), str(source), self.image_format, reading)
+                name = str(source), self.image_format, size, reading["rules"].as_dict()
+                return read_recent(partial(self.read_image, record), *name)
         if not self.reduced_decoding:
             return self.read_image(record)
         return open_image(source, self.image_format, **reading)
@@ -364,7 +366,7 @@ class DatasetMapper:
         if "annotations" in copied:
             overridden = _RECORD_STEPS(type(self)) != _RECORD_STEPS(DatasetMapper)
             annotations = snapshot(copied["annotations"]) if overridden else copied["annotations"]
-            copied["annotations"] = [dict(annotation) for annotation in annotations]
+            copied["annotations"] = list(map(dict, annotations))
         return copied
 
 

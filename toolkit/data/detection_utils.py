@@ -23,7 +23,7 @@ from toolkit.data.record_files import (
 from toolkit.data.transforms.annotations import stages, transform_annotations
 from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.mirroring import FlipIndices
-from toolkit.data.transforms.objects import Annotation, Objects, draw_mask, gather_boxes
+from toolkit.data.transforms.objects import Annotation, Objects, all_none, draw_mask, gather_boxes
 from toolkit.io.images import reading_of
 from toolkit.structures import (
     BitMasks,
@@ -154,9 +154,9 @@ def annotations_to_instances(
     objects = Objects.of(annos)
     instances = Instances(image_size, gt_boxes=Boxes(objects.boxes), gt_classes=_classes(objects.fields))
     masks, poses = objects.moved_masks(), objects.keypoints
-    if any(mask is not None for mask in masks):
+    if not all_none(masks):
         instances.set("gt_masks", gather_masks(masks, image_size, mask_format))
-    if any(points is not None for points in poses):
+    if not all_none(poses):
         instances.set("gt_keypoints", _gather_keypoints(poses))
     return instances
 
@@ -244,7 +244,6 @@ def filter_empty_instances(
     With `return_mask`, returns them and the bool (N,) flags of those kept. If all are kept, the new
     instances share their fields' values with the old.
     """
-    kept = [True] * len(instances)
     if by_box and type(boxes := instances.gt_boxes) is Boxes:
         # Between the passes over an image, torch's few operations would take as long as all annotations do.
         kept = [
@@ -252,9 +251,11 @@ def filter_empty_instances(
         ]
     elif by_box:
         kept = instances.gt_boxes.nonempty(box_threshold).tolist()
+    else:
+        kept = [True] * len(instances)
     if by_mask and instances.has("gt_masks"):
         kept = [*map(and_, kept, instances.gt_masks.nonempty().tolist())]
-    flags = torch.from_numpy(np.array(kept, bool))
+    flags = torch.from_numpy(np.array(kept, bool)) if return_mask or not all(kept) else None
     filtered = Instances(instances.image_size, **instances.get_fields()) if all(kept) else instances[flags]
     return (filtered, flags) if return_mask else filtered
 

@@ -38,6 +38,8 @@ class PixelRules:
     def of(cls, stated: Any) -> "PixelRules":
         """The rules among the keys of a record, of metadata or of options. Values may be text."""
         span, frame, binary = map(stated.get, KEYS)
+        if span is None and frame is None and binary is None:
+            return UNSTATED
         if frame not in (None, *_FRAMES):
             raise InputError(f'exif_frame must be "upright" or "stored", not {frame!r}.')
         if binary is not None and str(binary).lower() not in ("true", "false"):

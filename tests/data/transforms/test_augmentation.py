@@ -117,7 +117,14 @@ def test_hsv_matches_colorsys():
     pixels = np.concatenate((IMAGE[:6].reshape(-1, 3), [[0] * 3, [255] * 3, [9] * 3, [255, 0, 0]])).astype(
         np.uint8
     )
-    for hue, saturation, value in [(0, 1, 1), (0.3, 1.6, 0.7), (-0.45, 0.2, 1.4)]:
+    for hue, saturation, value in [
+        (0, 1, 1),
+        (0.3, 1.6, 0.7),
+        (-0.45, 0.2, 1.4),
+        (0.16, 9, 1),
+        (-0.01, 0, 0.5),
+        (0.5, 1, 1),
+    ]:
         expected = [
             colorsys.hsv_to_rgb((h + hue) % 1, min(s * saturation, 1), min(v * value, 1))
             for h, s, v in (colorsys.rgb_to_hsv(*pixel) for pixel in pixels / 255)

@@ -198,7 +198,8 @@ for _ in range(150):
     _C.image.warp(image, out, rng.normal(size=(2, 3)), rng.choice([0, 2]), True, 9, 1)
     digest.update(out)
     digest.update(_C.image.mix_colors(image, rng.normal(size=(3, 4)), 1))
-    digest.update(_C.image.adjust_hsv(image, *rng.uniform(0, 2, 3), 1))
+    _C.image.adjust_hsv(image, changed := np.empty_like(image), *rng.uniform(0, 2, 3), 1)
+    digest.update(changed)
 print(digest.hexdigest())
 """
 

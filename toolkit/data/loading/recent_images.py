@@ -4,8 +4,9 @@ import fcntl
 import hashlib
 import math
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,13 +52,11 @@ class RecentImages:
         return pixels
 
     def _load(self, digest: bytes, slot: int) -> np.ndarray | None:
-        if self._file.size == 0:
-            return None
         # The slot is read without a lock, so only the entry itself can confirm it.
         place, length = _SLOT.unpack_from(self._memory, slot)
         if length < _ENTRY.size or place % self._size + length > self._size:
             return None
-        with self._locked(fcntl.LOCK_SH, start := _RING + place % self._size, length):
+        with _Lock(self._file.fd, fcntl.LOCK_SH, start := _RING + place % self._size, length):
             if self._is_overtaken(place):
                 return None
             *label, dtype, height, width, channels = _ENTRY.unpack_from(self._memory, start)
@@ -70,41 +69,53 @@ class RecentImages:
         length = _ENTRY.size * (1 + math.ceil(pixels.nbytes / _ENTRY.size))
         if length > self._size:
             return
-        with self._locked(fcntl.LOCK_EX, 0, _STATE_BYTES):
-            self._file.grow(_RING + self._size)
-            place, samples = self._state.tolist()
+        with _Lock(self._file.fd, fcntl.LOCK_EX, 0, _STATE_BYTES):
+            state = self._state
+            place, samples = state
             samples, self._uncounted = samples + self._uncounted, 0
             if samples > self._samples or place % self._size + length > self._size:
                 place, samples = place + -place % self._size, 0
-            self._state[:] = place + length, samples
-        with self._locked(fcntl.LOCK_EX, start := _RING + place % self._size, length):
+            state[0], state[1] = place + length, samples
+        with _Lock(self._file.fd, fcntl.LOCK_EX, start := _RING + place % self._size, length):
             if not self._is_overtaken(place):
-                self._array(start, pixels.dtype.str, pixels.shape)[...] = pixels
-                described = pixels.dtype.str.encode(), *(*pixels.shape, 0)[:3]
+                self._array(start, dtype := pixels.dtype.str, pixels.shape)[...] = pixels
+                described = dtype.encode(), *(*pixels.shape, 0)[:3]
                 _ENTRY.pack_into(self._memory, start, digest, place, length, *described)
                 _SLOT.pack_into(self._memory, slot, place, length)
 
-    @property
+    @cached_property
     def _memory(self) -> Any:
+        """Each process maps the file when it first needs it."""
+        self._file.grow(_RING + self._size)
         return self._file.window(_RING + self._size)
 
-    @property
-    def _state(self) -> np.ndarray:
-        """An array, whose numbers are written whole, since the place is read without a lock."""
-        return np.ndarray(2, np.int64, self._memory)
+    @cached_property
+    def _state(self) -> memoryview:
+        """Its numbers are written whole, since the place is read without a lock."""
+        return np.ndarray(2, np.int64, self._memory).data
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_memory", "_state")}
 
     def _array(self, start: int, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         return np.ndarray(shape, dtype, self._memory, start + _ENTRY.size)
 
     def _is_overtaken(self, place: int) -> bool:
         """Whether the next lap has claimed the start of the entry at `place`."""
-        return bool(self._state[0] > place + self._size)
+        return self._state[0] > place + self._size
 
-    @contextmanager
-    def _locked(self, kind: int, start: int, length: int) -> Iterator[None]:
-        """The system releases the lock if its process is killed."""
-        fcntl.lockf(self._file.fd, kind, length, start)
-        try:
-            yield
-        finally:
-            fcntl.lockf(self._file.fd, fcntl.LOCK_UN, length, start)
+
+@dataclass(slots=True)
+class _Lock:
+    """On a part of a file. The system releases it if its process is killed."""
+
+    fd: int
+    kind: int
+    start: int
+    length: int
+
+    def __enter__(self) -> None:
+        fcntl.lockf(self.fd, self.kind, self.length, self.start)
+
+    def __exit__(self, *error: object) -> None:
+        fcntl.lockf(self.fd, fcntl.LOCK_UN, self.length, self.start)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from toolkit import _C
 from toolkit.annotations.table import AnnotationTable
 from toolkit.io.storage import join
 from toolkit.structures import BoxMode
@@ -78,7 +79,7 @@ class TableDataset:
             {"iscrowd": crowd, "bbox": box, "category_id": class_id, "bbox_mode": mode}
             for crowd, box, class_id in zip(
                 annotations.iscrowd[rows].view(np.uint8).tolist(),
-                boxes[rows].tolist(),
+                boxes.take(rows, 0).tolist(),
                 self.class_ids[annotations.category[rows]].tolist(),
                 strict=True,
             )
@@ -108,19 +109,15 @@ class TableDataset:
             for fields in objects:
                 fields["segmentation"] = []
         if polygons is not None:
-            # Slicing a memoryview costs a fraction of slicing an array.
-            values, ends = memoryview(polygons.parts.values.data), memoryview(polygons.parts.offsets.data)
-            spans = zip(
-                objects, polygons.offsets[rows].tolist(), polygons.offsets[1:][rows].tolist(), strict=True
+            masks = _C.objects.list_polygons(
+                polygons.parts.values, polygons.parts.offsets, polygons.offsets, rows
             )
-            for fields, first, last in spans:
-                if last > first:
-                    fields["segmentation"] = [
-                        values[ends[p] : ends[p + 1]].tolist() for p in range(first, last)
-                    ]
+            for fields, mask in zip(objects, masks, strict=True):
+                if mask:
+                    fields["segmentation"] = mask
         if rles is not None:
             offsets = rles.counts.data.offsets
-            for position in np.flatnonzero(offsets[1:][rows] > offsets[rows]).tolist():
+            for position in (offsets[1:][rows] > offsets[rows]).nonzero()[0].tolist():
                 objects[position]["segmentation"] = rles[rows[position]]
 
     def _add_extras(self, objects: list[dict[str, Any]], rows: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from toolkit.data.transforms.clipping import cut_tangled
 from toolkit.data.transforms.fusion import PendingImage
 from toolkit.data.transforms.geometry import Geometry, Transforms, flatten, geometry_of
 from toolkit.data.transforms.mirroring import FlipIndices, mirror_keypoints
-from toolkit.data.transforms.objects import Annotation, Objects, PendingMask, has_mask, mask_area
+from toolkit.data.transforms.objects import Annotation, Objects, PendingMask, all_none, has_mask, mask_area
 from toolkit.structures import BoxMode
 from toolkit.structures.polygons import PackedPolygons
 from toolkit.utils.errors import InputError
@@ -59,12 +59,12 @@ class Stage:
         split = len(steps)
         while split and geometries[split - 1]:
             split -= 1
-        self._singly = list(zip(steps[:split], geometries, strict=False))
+        self._singly = list(zip(steps[:split], geometries, strict=False)) if split else []
         self._moves = [geometry.as_move() for geometry in geometries[split:] if geometry]
 
     def move(self, objects: Objects, hflip_indices: FlipIndices = None) -> Objects:
         """All objects after this stage, including those that have left the image."""
-        if not objects:
+        if not objects.fields:
             return objects
         boxes, keypoints, shares = objects.boxes, objects.keypoints, objects.shares
         if objects.rotated:
@@ -72,13 +72,15 @@ class Stage:
                 boxes = step.apply_rotated_box(boxes.copy())
         else:
             boxes = self.move_boxes(boxes)
-        keypoints = [
-            None if points is None else self.move_keypoints(points, hflip_indices, fields.get("category_id"))
-            for points, fields in zip(keypoints, objects.fields, strict=True)
-        ]
+        if not all_none(keypoints):
+            classes = [fields.get("category_id") for fields in objects.fields]
+            keypoints = [
+                None if points is None else self.move_keypoints(points, hflip_indices, category)
+                for points, category in zip(keypoints, classes, strict=True)
+            ]
         routes = [(*route, self) for route in objects.routes]
         moved = Objects(objects.fields, boxes, objects.masks, routes, keypoints, shares)
-        if self.steps and shares.count(None) < len(shares):
+        if self.steps and not all_none(shares):
             moved.shares = list(self._shares_left(objects, moved.are_visible(self.size)))
         return moved
 
@@ -181,8 +183,9 @@ def stages(
             size, cut, polygons_overhang = None, not mixes, not mixes
             continue
         size = geometry.size if size is None else geometry.size_from(size)
-        cut = cut or geometry.cuts
-        polygons_overhang = not geometry.crops and (polygons_overhang or geometry.cuts)
+        cuts = geometry.cuts
+        cut = cut or cuts
+        polygons_overhang = (polygons_overhang or cuts) and not geometry.crops
     yield Stage(steps, image_size, None, geometries)
 
 
@@ -193,9 +196,11 @@ def move_objects(
     steps = flatten(transforms)
     for stage in stages(steps, image_size, skip_mixing=True):
         objects = stage.move(objects, hflip_indices)
+        if stage.ending is None:
+            break
         if isinstance(stage.ending, MixTransform):
             objects = stage.ending.apply_objects(objects.visible(stage.size))
-        elif stage.ending is not None and objects and (objects.rotated or not all(map(_is_upright, steps))):
+        elif objects and (objects.rotated or not all(map(_is_upright, steps))):
             # A box that is only a line would have an area again once it is turned.
             objects.boxes = np.where(np.c_[objects.are_visible(stage.size)], objects.boxes, 0.0)
     return objects

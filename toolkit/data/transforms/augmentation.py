@@ -105,16 +105,17 @@ class AugInput:
 
     def transform(self, tfm: Transform) -> None:
         """Replace each attribute with its transformed value."""
+        if (waiting := self._pending) is None:
+            with self.fused():
+                return AugInput.transform(self, tfm)
         if self.find_boxes is not None:
             self._done += (tfm,)
-        with self.fused():
-            waiting = self._pending or {}
-            for name, rule in _RULES.items():
-                if self.__dict__.get(name, waiting.get(name)) is not None:
-                    self.pending(name).add(tfm)
-                elif (value := getattr(self, name)) is not None:
-                    # A subclass has made it a property.
-                    setattr(self, name, getattr(tfm, rule)(value))
+        for name, rule in _RULES.items():
+            if self.__dict__.get(name, waiting.get(name)) is not None:
+                self.pending(name).add(tfm)
+            elif (value := getattr(self, name)) is not None:
+                # A subclass has made it a property.
+                setattr(self, name, getattr(tfm, rule)(value))
 
     def object_boxes(self) -> np.ndarray:
         """The float64 (N, 4) boxes of the objects at this point, as far as they are known."""
@@ -291,7 +292,8 @@ class AugmentationList(Augmentation):
         self.augs = [_transform_to_aug(aug) for aug in as_steps(augs)]
 
     def __call__(self, aug_input: Any) -> TransformList:
-        with aug_input.fused() if isinstance(aug_input, AugInput) else nullcontext():
+        begins = isinstance(aug_input, AugInput) and aug_input._pending is None
+        with aug_input.fused() if begins else nullcontext():
             return TransformList([aug(aug_input) for aug in self.augs])
 
     def __repr__(self) -> str:

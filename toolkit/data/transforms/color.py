@@ -7,6 +7,7 @@ from fvcore.transforms import BlendTransform, Transform
 
 from toolkit import _C
 from toolkit.data.transforms.augmentation import Augmentation, shape_only
+from toolkit.data.transforms.fusion import Recolor
 from toolkit.data.transforms.pixels import contiguous
 from toolkit.data.transforms.transform import ColorTransform
 from toolkit.utils.errors import InputError
@@ -65,7 +66,20 @@ class HSVTransform(ColorTransform):
         _require_color(img, "HSV jitter")
         if img.dtype != np.uint8:
             raise InputError(f"HSV jitter takes a uint8 image, not {img.dtype}. Convert to floats after it.")
-        return _C.image.adjust_hsv(contiguous(img), self.hue, self.saturation, self.value, get_num_threads())
+        changed = np.empty(img.shape, np.uint8)
+        self._recolor(img, changed)
+        return changed
+
+    @property
+    def recolor(self) -> Recolor | None:
+        """What lets a `PendingImage` put `apply_image` off, unless that is overridden."""
+        return self._recolor if type(self).apply_image is HSVTransform.apply_image else None
+
+    def _recolor(self, source: np.ndarray, target: np.ndarray) -> None:
+        if source.strides[1:] not in ((3, 1), (-3, 1)):
+            source = contiguous(source)
+        if source.size:
+            _C.image.adjust_hsv(source, target, self.hue, self.saturation, self.value, get_num_threads())
 
 
 def _mix(image: np.ndarray, matrix: np.ndarray, offsets: Any) -> np.ndarray:

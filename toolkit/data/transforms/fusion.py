@@ -1,6 +1,6 @@
 """Draw what a geometry states. One resize is joined with the flips, crops and pads around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -15,6 +15,8 @@ from toolkit.data.transforms.pixels import BILINEAR, NATIVE_FILTERS, NEAREST, re
 from toolkit.utils.errors import InputError
 
 Source = np.ndarray | EncodedImage
+Recolor = Callable[[np.ndarray, np.ndarray], None]
+"""Changes each pixel of a uint8 (H, W, 3) source by itself, into a target as `resample_into` takes."""
 
 
 @dataclass(slots=True)
@@ -52,26 +54,29 @@ class _Axis:
 
 def _placed(positions: range, start: int, size: int) -> _Axis:
     """`positions`, laid from `start` on along an axis of `size`."""
-    kept = positions[max(-start, 0) : max(size - start, 0)] or range(0)
-    before = min(max(start, 0), size)
+    if start >= size:
+        return _Axis(size, range(0), 0)
+    before = start if start > 0 else 0
+    kept = positions[before - start : size - start] or range(0)
     return _Axis(before, kept, size - before - len(kept))
 
 
 def _layout(geometry: Geometry, shape: Sequence[int]) -> tuple[tuple[int, int], _Axis, _Axis] | None:
     """The size to resize to, and the rows and columns to take of that, if this does what `geometry` says."""
-    if geometry.warps or not geometry.upright:
+    (scale_x, shear_x, x), (shear_y, scale_y, y) = geometry.matrix
+    if geometry.warps or shear_x or shear_y:
         return None
-    (scale_x, _, x), (_, scale_y, y) = geometry.matrix
-    lengths, axes = [], []
-    for shift, span, size in zip(
-        (y, x), (scale_y * shape[0], scale_x * shape[1]), geometry.size_from(shape), strict=True
-    ):
-        start, length = round(min(shift, shift + span)), round(abs(span))
-        if max(abs(shift - round(shift)), abs(length - abs(span))) > TOLERANCE:
-            return None
-        lengths.append(length)
-        axes.append(_placed(range(length)[:: 1 if span > 0 else -1], start, int(size)))
-    return (lengths[0], lengths[1]), axes[0], axes[1]
+    span_y, span_x = scale_y * shape[0], scale_x * shape[1]
+    top, left, height, width = round(y), round(x), round(span_y), round(span_x)
+    if max(abs(y - top), abs(x - left), abs(span_y - height), abs(span_x - width)) > TOLERANCE:
+        return None
+    rows, columns = geometry.size_from(shape)
+    return (abs(height), abs(width)), _laid(top, height, int(rows)), _laid(left, width, int(columns))
+
+
+def _laid(start: int, span: int, size: int) -> _Axis:
+    """An axis of `size` with a resized image that reaches from `start` to `start + span`, either way."""
+    return _placed(range(span), start, size) if span > 0 else _placed(range(-span)[::-1], start + span, size)
 
 
 def draw(geometry: Geometry, array: np.ndarray, interp: int | None, fill: Any) -> np.ndarray:
@@ -105,18 +110,23 @@ class Canvas:
         """The pixels. Those that a warp, `reader`, does not reach may hold anything."""
         pixels = np.empty(self.shape, self.dtype)
         left, top, right, bottom = self._read_by(reader)
-        spans = sorted((x, x + part.shape[1], y, y + part.shape[0]) for part, (x, y) in self.parts)
+        spans, edges = [], {top, bottom}
+        for part, (x, y) in self.parts:
+            x1, x2 = max(x, left), min(x + part.shape[1], right)
+            y1, y2 = max(y, top), min(y + part.shape[0], bottom)
+            if x1 < x2 and y1 < y2:
+                pixels[y1:y2, x1:x2] = part[y1 - y : y2 - y, x1 - x : x2 - x]
+                spans.append((x1, x2, y1, y2))
+                edges.update((y1, y2))
         # Only what no part covers is filled: in each band of rows, the gaps between its parts.
-        edges = sorted({top, bottom, *(y for span in spans for y in span[2:] if top < y < bottom)})
-        for start, stop in pairwise(edges):
-            band, filled = pixels[start:stop, :right], left
+        spans = [*sorted(spans), (right, right, top, bottom)]
+        for start, stop in pairwise(sorted(edges)):
+            filled = left
             for x1, x2, y1, y2 in spans:
                 if y1 <= start < y2:
-                    band[:, filled:x1], filled = self.fill, max(filled, x2)
-            band[:, filled:] = self.fill
-        for part, (x, y) in self.parts:
-            shown = part[max(top - y, 0) : max(bottom - y, 0), max(left - x, 0) : max(right - x, 0)]
-            pixels[max(top, y) :, max(left, x) :][: shown.shape[0], : shown.shape[1]] = shown
+                    if filled < x1:
+                        pixels[start:stop, filled:x1] = self.fill
+                    filled = max(filled, x2)
         return pixels
 
     def _read_by(self, reader: Geometry | None) -> list[int]:
@@ -185,6 +195,10 @@ class PendingImage:
                 continue
             if self._kind == "image" and (lay_out := getattr(step, "image_canvas", None)):
                 self._canvas = lay_out(self.render())
+            elif self._has_colors() and (recolor := getattr(step, "recolor", None)):
+                # It shares its pass with the flips and crops that follow.
+                self._restart_whole(self.render())
+                self._recolor = recolor
             else:
                 self._source = self._apply(step, geometry, self.render())
         return self
@@ -198,7 +212,7 @@ class PendingImage:
                 return self._source
             out = np.empty(self.shape, np.uint8)
         elif not self._changed and out.dtype == self.dtype == np.uint8:
-            self._restart(self._source)
+            self._restart_whole(self._source)
         elif not self._changed:
             out[...] = decoded(self._source)
         if self._changed:
@@ -232,17 +246,32 @@ class PendingImage:
         if not (rows.kept and columns.kept):
             decoded(source)  # A damaged file is refused even if none of it is shown.
             return
+        if self._recolor is not None:
+            self._recolor(decoded(source)[rows.as_slice(), columns.as_slice()], out)
+            return
         size, region = self._size or source.shape[:2], None
         if isinstance(source, EncodedImage):
             source, region = source.to_resize(size, rows.kept, columns.kept, self._interp != NEAREST)
         resample_into(out, source, size, self._interp, rows.kept, columns.kept, region)
 
-    def _restart(self, source: Source, size: tuple[int, int] | None = None, interp: int = NEAREST) -> None:
-        """Plan anew, from `source` resized to `size`."""
-        height, width = size or source.shape[:2]
+    def _restart(
+        self,
+        source: Source,
+        rows: _Axis,
+        columns: _Axis,
+        size: tuple[int, int] | None = None,
+        interp: int = NEAREST,
+    ) -> None:
+        """Plan anew: these `rows` and `columns` of `source` resized to `size`."""
         self._source, self._size, self._interp, self._changed = source, size, interp, True
-        self._rows, self._columns = _Axis(0, range(height), 0), _Axis(0, range(width), 0)
-        self._fill = 0
+        self._rows, self._columns, self._fill = rows, columns, 0
+        self._recolor: Recolor | None = None
+
+    def _restart_whole(self, source: Source) -> None:
+        self._restart(source, _Axis(0, range(source.shape[0]), 0), _Axis(0, range(source.shape[1]), 0))
+
+    def _has_colors(self) -> bool:
+        return self._kind == "image" and self.dtype == np.uint8 and self.shape[2:] == (3,)
 
     def _is_padded(self) -> bool:
         return self._changed and (self._rows.is_padded or self._columns.is_padded)
@@ -259,28 +288,25 @@ class PendingImage:
         if interp not in NATIVE_FILTERS or (layout := _layout(geometry, shape)) is None:
             return False
         size, rows, columns = layout
-        fill = {"image": geometry.pad_value, "labels": geometry.seg_pad_value, "mask": 0}[self._kind]
-        is_byte = (
-            geometry.pad_value is not None and isinstance(fill, (int, float, np.number)) and 0 <= fill < 256
-        )
-        if (pads := rows.is_padded or columns.is_padded) and not is_byte:
-            return False
+        if pads := rows.is_padded or columns.is_padded:
+            fill = {"image": geometry.pad_value, "labels": geometry.seg_pad_value, "mask": 0}[self._kind]
+            is_byte = isinstance(fill, (int, float, np.number)) and 0 <= fill < 256
+            if geometry.pad_value is None or not is_byte:
+                return False
         if size != shape:
-            self._restart(self._unresized(), size, interp)
+            self._restart(self._unresized(), rows, columns, size, interp)
         elif not self._changed:
-            if (
-                geometry.interp is None
-                and geometry.pad_value is None
-                and rows.kept.step == columns.kept.step == 1
-            ):
+            is_crop = geometry.interp is None and geometry.pad_value is None
+            if is_crop and rows.kept.step == columns.kept.step == 1:
                 # A crop by itself is a view, which costs nothing.
-                if (rows.size, columns.size) != shape:
+                if (len(rows.kept), len(columns.kept)) != shape:
                     self._source = source[rows.as_slice(), columns.as_slice()]
                 return True
-            self._restart(source)
+            self._restart(source, rows, columns)
         elif pads and self._is_padded() and self._fill != int(fill):
-            self._restart(self.render())
-        self._rows, self._columns = rows.of(self._rows), columns.of(self._columns)
+            self._restart(self.render(), rows, columns)
+        else:
+            self._rows, self._columns = rows.of(self._rows), columns.of(self._columns)
         if pads:
             self._fill = int(fill)
         return True
@@ -289,7 +315,7 @@ class PendingImage:
         """The result so far, as a view where possible. Two resamplings in one would give other pixels."""
         if not self._changed:
             return self._source
-        if not self._size and not self._is_padded():
+        if not (self._size or self._recolor or self._is_padded()):
             return self._source[self._rows.as_slice(), self._columns.as_slice()]
         return self.render()
 

@@ -6,7 +6,6 @@ Coordinates are continuous: an image covers [0, width] x [0, height], and its fi
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -27,7 +26,7 @@ _POINT_RULES = attrgetter("apply_coords", "apply_box", "apply_polygons")
 _PIXEL_RULES = attrgetter("apply_image", "apply_segmentation")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Geometry:
     """How a transform moves points and pixels. Sizes are (height, width).
 
@@ -76,7 +75,7 @@ class Geometry:
         """Whether rows stay rows."""
         return not (self.matrix[0][1] or self.matrix[1][0])
 
-    @cached_property
+    @property
     def cuts(self) -> bool:
         """Whether a part of the source may be lost."""
         if self.source_size is None:
@@ -118,13 +117,16 @@ class Geometry:
 
 
 def _lands_within(matrix: Matrix, size: Sequence[int], frame: Sequence[int]) -> bool:
-    for (per_x, per_y, shift), side in zip(matrix, (frame[1], frame[0]), strict=True):
-        x, y = per_x * size[1], per_y * size[0]
-        # The corners land this far to either side of the middle.
-        middle, reach = shift + (x + y) / 2, (abs(x) + abs(y)) / 2
-        if middle - reach < -TOLERANCE or middle + reach > side + TOLERANCE:
-            return False
-    return True
+    across, down = matrix
+    return _spans_within(across, size, frame[1]) and _spans_within(down, size, frame[0])
+
+
+def _spans_within(row: Sequence[float], size: Sequence[int], side: int) -> bool:
+    per_x, per_y, shift = row
+    x, y = per_x * size[1], per_y * size[0]
+    # The corners land this far to either side of the middle.
+    middle, reach = shift + (x + y) / 2, (abs(x) + abs(y)) / 2
+    return middle - reach >= -TOLERANCE and middle + reach <= side + TOLERANCE
 
 
 def register_geometry(kind: type[Transform], describe: Callable[[Any], Geometry]) -> None:
@@ -146,13 +148,18 @@ def geometry_of(transform: Transform, *, pixels: bool = False) -> Geometry | Non
     return None if pixels and pixel_rules != _PIXEL_RULES(kind) else describe(transform)
 
 
-def flatten(transforms: Transforms) -> list[Transform]:
-    """The single transforms, in order."""
-    if isinstance(transforms, TransformList):
+def flatten(transforms: Any) -> list[Transform]:
+    """The single transforms of `Transforms`, in order."""
+    # `isinstance` takes several times as long for abstract classes.
+    kinds = type(transforms).__mro__
+    if TransformList in kinds:
         transforms = transforms.transforms
-    elif isinstance(transforms, Transform):
+    elif Transform in kinds:
         return [transforms]
-    return [step for each in transforms for step in flatten(each)]
+    steps: list[Transform] = []
+    for each in transforms:
+        steps += flatten(each)
+    return steps
 
 
 def _original_size(step: fv.CropTransform | fv.PadTransform) -> tuple[int, int] | None:

@@ -5,6 +5,7 @@ that are dropped on the way cost nothing, and no more than one is dense before t
 """
 
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -62,18 +63,25 @@ class Objects:
         if isinstance(annotations, Objects) and annotations.rotated == rotated:
             return annotations
         fields = list(annotations)
-        masks, keypoints, shares = (
-            [each.get(key) for each in fields] for key in ("segmentation", "keypoints", VISIBLE_SHARE)
-        )
+        masks, keypoints, shares = [], [], []
+        for each in fields:
+            masks.append(each.get("segmentation"))
+            keypoints.append(each.get("keypoints"))
+            shares.append(each.get(VISIBLE_SHARE))
         boxes = gather_boxes(fields, _XYWHA if rotated else _XYXY)
         return cls(fields, boxes, masks, [()] * len(fields), keypoints, shares)
 
     @classmethod
     def cat(cls, parts: Sequence["Objects"]) -> "Objects":
         """The objects of all parts, which have one kind of box."""
-        columns = zip(*(part._lists() for part in parts), strict=True)
-        fields, *others = (list(itertools.chain(*column)) for column in columns)
-        return cls(fields, np.concatenate([part.boxes for part in parts]), *others)
+        joined = cls([], np.concatenate([part.boxes for part in parts]), [], [], [], [])
+        for part in parts:
+            joined.fields += part.fields
+            joined.masks += part.masks
+            joined.routes += part.routes
+            joined.keypoints += part.keypoints
+            joined.shares += part.shares
+        return joined
 
     @property
     def rotated(self) -> bool:
@@ -81,9 +89,6 @@ class Objects:
 
     def __len__(self) -> int:
         return len(self.fields)
-
-    def _lists(self) -> tuple[list[Any], ...]:
-        return self.fields, self.masks, self.routes, self.keypoints, self.shares
 
     def upright_boxes(self) -> np.ndarray:
         """A new (N, 4) array of the boxes, or of those around the rotated ones."""
@@ -93,7 +98,8 @@ class Objects:
         """Those whose flag is set."""
         if all(kept):
             return self
-        fields, *others = (list(itertools.compress(column, kept)) for column in self._lists())
+        columns: list[list[Any]] = [self.fields, self.masks, self.routes, self.keypoints, self.shares]
+        fields, *others = [list(itertools.compress(column, kept)) for column in columns]
         return Objects(fields, self.boxes.compress(kept, 0), *others)
 
     def are_visible(self, size: Sequence[int]) -> list[bool]:
@@ -110,6 +116,8 @@ class Objects:
     def moved_masks(self) -> list[Any]:
         """Each mask at the end of its route: polygons, a `PendingMask` or None."""
         masks, start = list(self.masks), 0
+        if all_none(masks):
+            return masks
         for route, alike in itertools.groupby(self.routes):
             rows = range(start, start := start + len(list(alike)))
             outlined = []
@@ -155,6 +163,11 @@ class Objects:
         return annotations
 
 
+def all_none(column: Iterable[Any]) -> bool:
+    """Whether no object has a value in `column`. The values may be arrays, which `==` cannot test."""
+    return not any(map(operator.is_not, column, itertools.repeat(None)))
+
+
 def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.ndarray:
     """Every "bbox" as a row of one float64 array, in `mode`."""
     try:
@@ -162,9 +175,7 @@ def gather_boxes(annotations: Sequence[Mapping[str, Any]], mode: BoxMode) -> np.
     except KeyError as error:
         raise InputError(f'An annotation has no {error}. Each needs a "bbox" and a "bbox_mode".') from None
     if mode == _XYXY and modes.count(BoxMode.XYWH_ABS) == len(modes):
-        rows = _C.objects.stack_boxes(boxes, 4)
-        rows[:, 2:] += rows[:, :2]
-        return rows
+        return _C.objects.stack_boxes(boxes, 4, sizes_to_corners=True)
     if modes.count(mode) < len(modes):
         boxes = [BoxMode.convert(box, given, mode) for box, given in zip(boxes, modes, strict=True)]
     return _C.objects.stack_boxes(boxes, 5 if mode == _XYWHA else 4)

@@ -97,16 +97,31 @@ Array<uint8_t> blended(const Array<uint8_t>& first, const Array<uint8_t>& second
   return mean;
 }
 
-template <class Change>
-Array<uint8_t> recolor(const Array<uint8_t>& image, Change change) {
+Array<uint8_t> mixed(const Array<uint8_t>& image, const Array<float>& matrix, int threads) {
+  require(matrix.size() == 12, "The matrix must be 3 x 4.");
   require(image.ndim() > 0 && image.shape(image.ndim() - 1) == 3, "The image must have three channels.");
   Array<uint8_t> changed = empty_like(image);
   uint8_t* target = changed.mutable_data();
   {
     py::gil_scoped_release unlocked;
-    change(image.data(), target, image.size() / 3);
+    mix_colors(image.data(), target, image.size() / 3, matrix.data(), threads);
   }
   return changed;
+}
+
+void adjust_hsv_into(const Strided<uint8_t>& from, Strided<uint8_t> to, float hue, float saturation, float value,
+                     int threads) {
+  const Source source = describe(from, from.data());
+  const Target target = describe(to, to.mutable_data());
+  require(std::isfinite(hue + saturation + value) && saturation >= 0 && value >= 0,
+          "The hue must be finite, and the gains zero or more.");
+  require(source.channels == 3 && target.channels == 3, "The image must have three channels.");
+  require(source.height == target.height && source.width == target.width, "The images differ in size.");
+  require(source.channel_stride == 1 && (source.width == 1 || std::abs(source.pixel_stride) == 3),
+          "The source must be interleaved.");
+  require(target.interleaved() || target.planar(), "The target must be interleaved or planar.");
+  py::gil_scoped_release unlocked;
+  adjust_hsv(source, target, {hue, saturation, value}, threads);
 }
 
 }  // namespace
@@ -124,15 +139,9 @@ TOOLKIT_SUBMODULE(image, m) {
   define_warp(&warp_into<float>);
   define_warp(&warp_into<double>);
   m.def("blend", &blended);
-  m.def("mix_colors", [](const Array<uint8_t>& image, const Array<float>& matrix, int threads) {
-    require(matrix.size() == 12, "The matrix must be 3 x 4.");
-    return recolor(image, [&](auto... pixels) { mix_colors(pixels..., matrix.data(), threads); });
-  });
-  m.def("adjust_hsv", [](const Array<uint8_t>& image, float hue, float saturation, float value, int threads) {
-    require(std::isfinite(hue + saturation + value) && saturation >= 0 && value >= 0,
-            "The hue must be finite, and the gains zero or more.");
-    return recolor(image, [&](auto... pixels) { adjust_hsv(pixels..., hue, saturation, value, threads); });
-  });
+  m.def("mix_colors", &mixed);
+  m.def("adjust_hsv", &adjust_hsv_into, "source"_a.noconvert(), "target"_a.noconvert(), "hue"_a, "saturation"_a,
+        "value"_a, "threads"_a);
 }
 
 }  // namespace toolkit::image

@@ -236,6 +236,36 @@ TOOLKIT_INLINE Bytes load(const uint8_t* at) {
 
 TOOLKIT_INLINE void store(uint8_t* at, Bytes v) { std::memcpy(at, &v, sizeof v); }
 
+// Deals `count` pixels of three bytes to three planes. `source` is the first pixel, and `step` is 3 or -3.
+TOOLKIT_INLINE void split_pixels(const uint8_t* source, int64_t step, int64_t count, uint8_t* planes, int64_t pitch) {
+  int64_t i = 0;
+#ifdef __AVX2__
+  // Each channel picks the bytes of 16 pixels from the three lanes that they lie in.
+  struct Picks {
+    alignas(32) int8_t at[2][3][3][32] = {};
+    constexpr Picks() {
+      for (int x = 0; x < 32; ++x)
+        for (int c = 0; c < 3; ++c)
+          for (int k = 0, byte = 3 * (x % 16) + c; k < 3; ++k)
+            at[0][c][k][x] = at[1][c][k][x ^ 15] = byte / 16 == k ? byte % 16 : -1;
+    }
+  };
+  static constexpr Picks kPicks;
+  const auto* picks = reinterpret_cast<const __m256i*>(kPicks.at[step < 0]);
+  for (; i + 32 <= count; i += 32) {
+    auto lanes = [&](int64_t x) { return reinterpret_cast<const __m128i*>(source + step * (step < 0 ? x + 15 : x)); };
+    __m256i parts[3];
+    for (int k = 0; k < 3; ++k) parts[k] = _mm256_loadu2_m128i(lanes(i + 16) + k, lanes(i) + k);
+    for (int c = 0; c < 3; ++c) {
+      auto pick = [&](int k) { return _mm256_shuffle_epi8(parts[k], picks[3 * c + k]); };
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(planes + c * pitch + i), pick(0) | pick(1) | pick(2));
+    }
+  }
+#endif
+  for (; i < count; ++i)
+    for (int c = 0; c < 3; ++c) planes[c * pitch + i] = source[step * i + c];
+}
+
 // Transposes the 16 x 16 bytes in each lane. Four perfect shuffles do that.
 TOOLKIT_INLINE void transpose(Bytes (&v)[16]) {
 #pragma GCC unroll 4

@@ -4,9 +4,11 @@
 namespace toolkit::image::TOOLKIT_PATH {
 namespace {
 
-inline float lesser(float a, float b) { return a < b ? a : b; }
-inline float greater(float a, float b) { return a > b ? a : b; }
-inline float clip(float value, float top) { return lesser(greater(value, 0), top); }
+template <class T>
+inline T lesser(T a, T b) { return a < b ? a : b; }
+template <class T>
+inline T greater(T a, T b) { return a > b ? a : b; }
+inline float clip(float value, float top) { return lesser(greater(value, 0.f), top); }
 
 // Against a constant that it knows, GCC makes a minimum or a maximum into comparisons and blends.
 inline float unknown(float value) {
@@ -27,34 +29,75 @@ int64_t scale_bytes(const uint8_t* __restrict source, uint8_t* __restrict target
   return done;
 }
 
-// Pixels as words, from which vector code takes the channels by shifts.
-constexpr int kWords = 256;
+typedef uint8_t Levels __attribute__((vector_size(sizeof(Bytes))));
+typedef uint32_t Words __attribute__((vector_size(sizeof(Bytes))));
+typedef int32_t Ints __attribute__((vector_size(sizeof(Bytes))));
+typedef float Floats __attribute__((vector_size(sizeof(Bytes))));
 
-void to_words(const uint8_t* source, uint32_t* words, int count) {
-  int i = 0;
-#ifdef __AVX2__
-  const __m128i spread = _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1);
-  for (; i + 6 <= count; i += 4) {
-    const __m128i four = _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + 3 * i));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(words + i), _mm_shuffle_epi8(four, spread));
-  }
-#endif
-  for (; i < count; ++i) words[i] = source[3 * i] | source[3 * i + 1] << 8 | source[3 * i + 2] << 16;
+// The byte at `shift` of every word, and back. Four such turns take all of a vector, in its own order.
+TOOLKIT_INLINE Floats quarter(Levels levels, int shift) {
+  return __builtin_convertvector(Ints(Words(levels) >> shift & 255), Floats);
+}
+TOOLKIT_INLINE Levels at_quarter(Floats values, int shift) {
+  return Levels(Words(__builtin_convertvector(values, Ints)) << shift);
 }
 
-void from_words(const uint32_t* words, uint8_t* target, int count) {
-  int i = 0;
-#ifdef __AVX2__
-  // The four spare bytes are overwritten by the next pixels.
-  const __m128i tighten = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
-  for (; i + 6 <= count; i += 4) {
-    const __m128i four = _mm_loadu_si128(reinterpret_cast<const __m128i*>(words + i));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(target + 3 * i), _mm_shuffle_epi8(four, tighten));
+// Saturation and value set a pixel's top and bottom channels. The hue moves the middle one between them, and
+// what would pass either end moves that end's channel inward instead. So the hue itself is never worked out.
+class HsvShift {
+ public:
+  explicit HsvShift(Hsv change) : value_(change.value) {
+    // A third of the circle only exchanges channels. What is left is at most one sixth either way.
+    const float thirds = 3 * (change.hue - __builtin_floorf(change.hue));
+    exchanges_ = int(thirds + 0.5f);
+    turn_ = 2 * (thirds - exchanges_);
+    fading_ = 1 / lesser(greater(change.saturation, 1e-9f), 256.f);
   }
-#endif
-  for (; i < count; ++i)
-    for (int c = 0; c < 3; ++c) target[3 * i + c] = uint8_t(words[i] >> 8 * c);
-}
+
+  // Changes a vector of each of three planes, which are `pitch` apart.
+  __attribute__((always_inline)) void apply(uint8_t* planes, int64_t pitch) const {
+    const Levels r = Levels(load(planes)), g = Levels(load(planes + pitch)), b = Levels(load(planes + 2 * pitch));
+    const Levels top = greater(r, greater(g, b)), bottom = lesser(r, lesser(g, b));
+    const Levels chroma = top - bottom, rise = (r ^ g ^ b ^ top ^ bottom) - bottom;
+    auto brightest = [&](int shift) { return lesser(quarter(top, shift) * value_, white_); };
+    Levels high = {}, middle = {}, low = {};
+    if (is_zero(chroma)) {  // As in padding.
+      for (int shift = 0; shift < 32; shift += 8) high |= at_quarter(brightest(shift) + 0.5f, shift);
+      for (int c = 0; c < 3; ++c) store(planes + c * pitch, Bytes(high));
+      return;
+    }
+    // Whether each channel is at least the next. In every other sixth of the circle, the middle one falls.
+    const Levels leads[3] = {Levels(r >= g), Levels(g >= b), Levels(b >= r)};
+    const Words falls = Words(leads[0] ^ leads[1] ^ leads[2]);
+#pragma GCC unroll 4
+    for (int shift = 0; shift < 32; shift += 8) {
+      const Floats range = quarter(chroma, shift), bright = brightest(shift);
+      const Floats gain = bright / greater(quarter(top, shift) * fading_ + 1e-9f, range);
+      const Floats turned = Floats(Words(turn_ * range) ^ (falls << (24 - shift) & 0x80000000u));
+      const Floats ceiling = bright + 0.5f, floor = ceiling - gain * range;
+      const Floats climb = gain * (quarter(rise, shift) + turned), level = floor + climb;
+      high |= at_quarter(lesser(ceiling, ceiling + ceiling - level), shift);
+      middle |= at_quarter(lesser(greater(level, floor), ceiling), shift);
+      low |= at_quarter(greater(floor, floor - climb), shift);
+    }
+    for (int c = 0; c < 3; ++c) {
+      const Levels end = low ^ ((low ^ high) & leads[c]), is_end = leads[c] ^ leads[(c + 2) % 3];
+      store(planes + (c + exchanges_) % 3 * pitch, Bytes(middle ^ ((middle ^ end) & is_end)));
+    }
+  }
+
+ private:
+  static bool is_zero(Levels levels) {
+    uint64_t parts[sizeof levels / 8], any = 0;
+    std::memcpy(parts, &levels, sizeof levels);
+    for (const uint64_t part : parts) any |= part;
+    return any == 0;
+  }
+
+  Floats white_ = Floats{} + unknown(255);
+  float value_, turn_, fading_;
+  int exchanges_;
+};
 
 }  // namespace
 
@@ -75,34 +118,23 @@ void mix_pixels(const uint8_t* __restrict source, uint8_t* __restrict target, in
   }
 }
 
-void hsv_pixels(const uint8_t* __restrict source, uint8_t* __restrict target, int64_t count, float hue,
-                float saturation, float value) {
-  // Hues are in sixths of the circle: red at 0, green at 2 and blue at 4.
-  const float turn = 6 * (hue - __builtin_floorf(hue));
-  const float zero = unknown(0), one = unknown(1), white = unknown(255);
-  alignas(64) uint32_t words[kWords];
-  alignas(64) float angles[kWords], tops[kWords], chromas[kWords];
-  for (int64_t done = 0; done < count; done += kWords) {
-    const int size = int(count - done < kWords ? count - done : kWords);
-    to_words(source + 3 * done, words, size);
-    // In two loops, the constants fit in registers and the divisions overlap.
-    for (int i = 0; i < size; ++i) {
-      const float r = int32_t(words[i] & 255), g = int32_t(words[i] >> 8 & 255), b = int32_t(words[i] >> 16);
-      const float top = greater(r, greater(g, b)), chroma = top - lesser(r, lesser(g, b));
-      const float lean = top == r ? g - b : top == g ? b - r : r - g;
-      const float turned = (top == r ? 0.f : top == g ? 2.f : 4.f) + lean / greater(chroma, one) + turn;
-      angles[i] = turned - (turned >= 6 ? 6 : zero);
-      tops[i] = lesser(top * value, white);
-      chromas[i] = tops[i] * lesser(chroma * saturation / greater(top, one), one);
+void hsv_rows(Source source, Target target, Hsv change, int64_t begin, int64_t end) {
+  constexpr int64_t kBlock = 1024;
+  const HsvShift shift(change);
+  alignas(kWidestVector) uint8_t planes[3 * kBlock] = {};
+  for (int64_t y = begin; y < end; ++y) {
+    for (int64_t x = 0; x < target.width; x += kBlock) {
+      const int64_t count = lesser(target.width - x, kBlock);
+      split_pixels(source.data + y * source.row_stride + x * source.pixel_stride, source.pixel_stride, count, planes, kBlock);
+      for (int64_t i = 0; i < count; i += sizeof(Bytes)) shift.apply(planes + i, kBlock);
+      uint8_t* out = target.data + y * target.row_stride + x * target.pixel_stride;
+      if (target.interleaved()) {
+        for (int64_t i = 0; i < count; ++i)
+          for (int c = 0; c < 3; ++c) out[3 * i + c] = planes[c * kBlock + i];
+      } else {
+        for (int c = 0; c < 3; ++c) std::memcpy(out + c * target.channel_stride, planes + c * kBlock, count);
+      }
     }
-    for (int i = 0; i < size; ++i) {
-      auto channel = [&](float own) {
-        const float away = __builtin_fabsf(angles[i] - own);
-        return int32_t(tops[i] - chromas[i] * lesser(greater(lesser(away, 6 - away) - one, zero), one) + 0.5f);
-      };
-      words[i] = channel(0) | channel(2) << 8 | channel(4) << 16;
-    }
-    from_words(words, target + 3 * done, size);
   }
 }
 

@@ -59,11 +59,16 @@ void warp(Pixels<const T> source, Pixels<T> target, const Warp& how, int threads
 void blend(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share,
            int threads);
 
-// These two take `count` contiguous pixels of three channels.
+// For `count` contiguous pixels of three channels.
 // Each output channel is matrix[c][0..2] . pixel + matrix[c][3], clipped and rounded down.
 void mix_colors(const uint8_t* source, uint8_t* target, int64_t count, const float* matrix, int threads);
-// Turns the hue by a fraction of the circle, and multiplies saturation and value.
-void adjust_hsv(const uint8_t* source, uint8_t* target, int64_t count, float hue, float saturation,
-                float value, int threads);
+
+// A turn of the hue by a fraction of the circle, and factors for saturation and value.
+struct Hsv {
+  float hue, saturation, value;
+};
+
+// For three channels. The source is interleaved, and may be mirrored. The target is interleaved or planar.
+void adjust_hsv(Source source, Target target, Hsv change, int threads);
 
 }  // namespace toolkit::image

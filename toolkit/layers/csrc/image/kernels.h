@@ -51,11 +51,11 @@ struct Scratch {
 
 TOOLKIT_SIMD_DECLARE(
     void resample_rows(const Resampling& job, int64_t begin, int64_t end, Scratch scratch);
+    void split_rows(Source source, Target target);
     template <class T> void warp_rows(Pixels<const T> source, Pixels<T> target, const Warp& how,
                                       int64_t begin, int64_t end);
     void blend_bytes(const uint8_t* first, const uint8_t* second, uint8_t* target, int64_t count, int share);
     void mix_pixels(const uint8_t* source, uint8_t* target, int64_t count, const float* matrix);
-    void hsv_pixels(const uint8_t* source, uint8_t* target, int64_t count, float hue, float saturation,
-                    float value);)
+    void hsv_rows(Source source, Target target, Hsv change, int64_t begin, int64_t end);)
 
 }  // namespace toolkit::image

@@ -30,10 +30,9 @@ void mix_colors(const uint8_t* source, uint8_t* target, int64_t count, const flo
   });
 }
 
-void adjust_hsv(const uint8_t* source, uint8_t* target, int64_t count, float hue, float saturation,
-                float value, int threads) {
-  parallel_for(count, kPixelsPerTask, threads, [&](int64_t begin, int64_t end, int) {
-    TOOLKIT_SIMD(hsv_pixels)(source + 3 * begin, target + 3 * begin, end - begin, hue, saturation, value);
+void adjust_hsv(Source source, Target target, Hsv change, int threads) {
+  parallel_for(target.height, kPixelsPerTask / target.width, threads, [&](int64_t begin, int64_t end, int) {
+    TOOLKIT_SIMD(hsv_rows)(source, target, change, begin, end);
   });
 }
 

@@ -150,12 +150,19 @@ Scratch thread_scratch(const Resampling& job) {
 
 void resample(Source source, Target target, Window window, Filter filter, int threads) {
   const bool resizes = !keeps(window.rows, window.resized_height) || !keeps(window.columns, window.resized_width);
-  if (!resizes && !window.mirrored && source.interleaved() && target.interleaved()) {
-    const uint8_t* corner = source.data + window.top * source.row_stride + window.left * source.pixel_stride;
-    for (int64_t y = 0; y < target.height; ++y)
-      std::copy_n(corner + y * source.row_stride, target.width * target.channels,
-                  target.data + y * target.row_stride);
-    return;
+  if (!resizes && source.interleaved()) {
+    Source part = source;
+    part.data += window.top * source.row_stride + window.left * source.pixel_stride;
+    if (!target.interleaved() && target.channels == 3) {
+      if (window.mirrored) part.data += (target.width - 1) * part.pixel_stride, part.pixel_stride *= -1;
+      return TOOLKIT_SIMD(split_rows)(part, target);
+    }
+    if (target.interleaved() && !window.mirrored) {
+      for (int64_t y = 0; y < target.height; ++y)
+        std::copy_n(part.data + y * part.row_stride, target.width * target.channels,
+                    target.data + y * target.row_stride);
+      return;
+    }
   }
   const Axis across(source.width, window.columns, window.resized_width, window.left, target.width, filter);
   const Axis down(source.height, window.rows, window.resized_height, window.top, target.height, filter);

@@ -90,6 +90,12 @@ void resample_row(const Resampling& job, const uint8_t* const* rows, Taps taps, 
 
 }  // namespace
 
+void split_rows(Source source, Target target) {
+  for (int64_t y = 0; y < target.height; ++y)
+    split_pixels(source.data + y * source.row_stride, source.pixel_stride, target.width,
+                 target.data + y * target.row_stride, target.channel_stride);
+}
+
 void resample_rows(const Resampling& job, int64_t begin, int64_t end, Scratch scratch) {
   constexpr decltype(&resample_strip<Blend::sum>) across[] = {
       resample_strip<Blend::copy>, resample_strip<Blend::lerp>, resample_strip<Blend::sum>};

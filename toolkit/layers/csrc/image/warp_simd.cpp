@@ -185,54 +185,59 @@ void interpolate_lanes(const uint8_t* data, int64_t pitch, const Positions<uint8
 // The same pixels as `interpolate_lanes` gives with two taps, where rows stay rows. Positions across are then
 // worked out once, and a source row that has been interpolated serves all target rows that need it.
 void bilinear_upright(Source source, Target target, const double* m, Run rows, Run columns) {
-  constexpr int kStrip = 6 * kChunk;
-  int32_t offsets[kStrip];
-  // Four lanes for each pixel, of which the last is spare.
-  alignas(32) int32_t weights[4 * kStrip];
-  alignas(32) float lines[2][4 * kStrip];
-  const __m256i pairs = _mm256_broadcastsi128_si256(_mm_setr_epi16(-256, -253, -255, -252, -254, -251, -1, -1));
-  const __m256i tighten = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+  constexpr int kStrip = 3 * kChunk, kValues = 3 * kStrip;
+  // A lane makes four values of a row. They belong to two pixels, whose taps lie in the 16 bytes at its offset.
+  int32_t offsets[kValues / 4];
+  alignas(32) int32_t picks[kValues], weights[kValues];
+  alignas(32) float lines[2][kValues];
+  auto get = [](const int32_t* from) { return _mm256_load_si256(reinterpret_cast<const __m256i*>(from)); };
   for (int64_t left = columns.begin; left < columns.end; left += kStrip) {
-    const int count = int(columns.end - left < kStrip ? columns.end - left : kStrip);
+    const int count = int(columns.end - left < kStrip ? columns.end - left : kStrip), size = 3 * count;
     for (int i = 0; i < count; i += kChunk) {
-      const int size = count - i < kChunk ? count - i : kChunk;
-      const Positions<uint8_t, 2> at(Line{m[2], m[0]}.from(left + i), {}, size, 0, 3);
-      for (int k = 0; k < padded(size); ++k) {
-        offsets[i + k] = at.offset[k];
-        for (int c = 0; c < 4; ++c) weights[4 * (i + k) + c] = int32_t(at.across[0][k]) | int32_t(at.across[1][k]) << 16;
+      const int pixels = count - i < kChunk ? count - i : kChunk;
+      const Positions<uint8_t, 2> at(Line{m[2], m[0]}.from(left + i), {}, pixels, 0, 3);
+      for (int v = 0; v < (3 * pixels + 31) / 32 * 32; ++v) {
+        auto pixel_of = [&](int value) { return value < 3 * pixels ? value / 3 : pixels - 1; };
+        const int k = pixel_of(v), first = at.offset[pixel_of(v & ~3)], last = at.offset[pixel_of(v | 3)];
+        const int tap = at.offset[k] + v % 3 - (offsets[(3 * i + v) / 4] = first < last ? first : last);
+        picks[3 * i + v] = int32_t(0xff00ff00u | tap | (tap + 3) << 16);
+        weights[3 * i + v] = int32_t(at.across[0][k]) | int32_t(at.across[1][k]) << 16;
       }
     }
     int64_t held[2] = {-1, -1};
     auto line = [&](int64_t y) {
       float* values = lines[y & 1];
+      if (held[y & 1] == y) return values;
+      held[y & 1] = y;
       const uint8_t* from = source.data + y * source.row_stride;
-      for (int i = 0; held[y & 1] != y && i < count; i += 8) {
+      for (int i = 0; i < size; i += 32) {
 #pragma GCC unroll 4
-        for (int k = i; k < i + 8; k += 2) {
-          const __m256i taps = _mm256_loadu2_m128i((const __m128i*)(from + offsets[k + 1]), (const __m128i*)(from + offsets[k]));
-          const __m256i sums = _mm256_madd_epi16(_mm256_shuffle_epi8(taps, pairs), _mm256_load_si256((const __m256i*)(weights + 4 * k)));
-          _mm256_store_ps(values + 4 * k, _mm256_cvtepi32_ps(sums));
+        for (int k = 0; k < 32; k += 8) {
+          const int32_t* at = offsets + i / 4 + k / 4;
+          const __m256i taps = _mm256_loadu2_m128i((const __m128i*)(from + at[1]), (const __m128i*)(from + at[0]));
+          const __m256i sums = _mm256_madd_epi16(_mm256_shuffle_epi8(taps, get(picks + i + k)), get(weights + i + k));
+          _mm256_store_ps(values + i + k, _mm256_cvtepi32_ps(sums));
         }
       }
-      held[y & 1] = y;
       return values;
     };
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const Positions<uint8_t, 2> at({}, Line{m[4] * row + m[5], 0}, 1, 1, 0);
       const float *upper = line(at.offset[0]), *lower = line(at.offset[0] + 1);
       const __m256 above = _mm256_set1_ps(at.down[0][0]), below = _mm256_set1_ps(at.down[1][0]);
-      uint8_t* out = target.data + row * target.row_stride + 3 * left;
-      for (int i = 0; i < count; i += 8) {
-        auto two = [&](int k) {
-          return _mm256_cvttps_epi32(_mm256_load_ps(upper + 4 * (i + k)) * above + _mm256_load_ps(lower + 4 * (i + k)) * below + 0.5f);
+      auto bytes_at = [&](int i) {
+        auto eight = [&](int k) {
+          return _mm256_cvttps_epi32(_mm256_load_ps(upper + i + k) * above + _mm256_load_ps(lower + i + k) * below + 0.5f);
         };
-        const __m256i mixed = _mm256_packus_epi16(_mm256_packs_epi32(two(0), two(2)), _mm256_packs_epi32(two(4), two(6)));
-        const __m256i words = _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-        const __m256i eight = _mm256_shuffle_epi8(words, tighten);
-        uint8_t last[28], *to = i + 10 <= count ? out + 3 * i : last;
-        _mm_storeu_si128((__m128i*)to, _mm256_castsi256_si128(eight));
-        _mm_storeu_si128((__m128i*)(to + 12), _mm256_extracti128_si256(eight, 1));
-        if (to == last) std::memcpy(out + 3 * i, last, 3 * (count - i < 8 ? count - i : 8));
+        const __m256i mixed = _mm256_packus_epi16(_mm256_packs_epi32(eight(0), eight(8)), _mm256_packs_epi32(eight(16), eight(24)));
+        return _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+      };
+      uint8_t* out = target.data + row * target.row_stride + 3 * left;
+      int i = 0;
+      for (; i + 32 <= size; i += 32) _mm256_storeu_si256((__m256i*)(out + i), bytes_at(i));
+      if (i < size) {
+        const __m256i last = bytes_at(i);
+        std::memcpy(out + i, &last, size - i);
       }
     }
   }
@@ -370,6 +375,8 @@ void draw_rows(const Pixels<const T> source, const Pixels<T> target, const Warp 
   // The processor cannot foresee reads along a slanted line, so those of a later row are asked for.
   const int64_t ahead = (int64_t(kAhead * m[4]) * source.row_stride + int64_t(kAhead * m[1]) * channels) * sizeof(T);
   const bool is_large = channels * sizeof(T) > 1 && source.height * source.row_stride * sizeof(T) > kCacheBytes;
+  // With longer steps, the taps of two pixels would not fit in a lane.
+  const bool is_upright = m[1] == 0 && m[3] == 0 && __builtin_fabs(m[0]) < 2.9;
   [[maybe_unused]] Run upright_rows{end, begin}, upright_columns{};
   for (int64_t row = begin; row < end; ++row) {
     T* out = target.data + row * target.row_stride;
@@ -381,7 +388,7 @@ void draw_rows(const Pixels<const T> source, const Pixels<T> target, const Warp 
     for (const Run part : {Run{shown.begin, inner.begin}, Run{inner.end, shown.end}})
       for (int64_t i = part.begin; i < part.end; ++i)
         sample_border<T, kTaps, kChannels>(source, how, x.from(i).start, y.from(i).start, out + i * channels);
-    if (kSeparates<T, kTaps, kChannels> && m[1] == 0 && m[3] == 0 && inner.begin < inner.end) {
+    if (kSeparates<T, kTaps, kChannels> && is_upright && inner.begin < inner.end) {
       upright_rows = {row < upright_rows.begin ? row : upright_rows.begin, row + 1}, upright_columns = inner;
       continue;
     }

@@ -104,6 +104,30 @@ py::tuple select_polygons(const Array<double>& coords, const py::list& rings, co
   return packed.fields();
 }
 
+// For each of `rows`, its polygons as lists of numbers.
+py::list listed_polygons(const Array<double>& coords, const Array<int64_t>& rings, const Array<int64_t>& objects,
+                         const Array<int64_t>& rows) {
+  auto span = [](const Array<int64_t>& offsets, int64_t i, int64_t limit) {
+    require(0 <= i && i + 1 < offsets.size(), "The row is out of range.");
+    const int64_t first = offsets.data()[i], last = offsets.data()[i + 1];
+    require(0 <= first && first <= last && last <= limit, "The offsets are out of range.");
+    return std::pair(first, last - first);
+  };
+  py::list masks(rows.size());
+  for (py::ssize_t i = 0; i < rows.size(); ++i) {
+    const auto [first, count] = span(objects, rows.data()[i], rings.size());
+    py::list polygons(count);
+    for (int64_t r = 0; r < count; ++r) {
+      const auto [start, size] = span(rings, first + r, coords.size());
+      py::list numbers(size);
+      for (int64_t k = 0; k < size; ++k) PyList_SET_ITEM(numbers.ptr(), k, py::float_(coords.data()[start + k]).release().ptr());
+      polygons[r] = numbers;
+    }
+    masks[i] = polygons;
+  }
+  return masks;
+}
+
 Array<double> ring_areas(const Array<double>& coords, const Array<int64_t>& offsets) {
   Array<double> areas(offsets.size() - 1);
   for (py::ssize_t i = 0; i < areas.size(); ++i) {
@@ -135,7 +159,7 @@ py::list moved_polygons(py::handle masks, const py::list& given, py::handle cut_
   return moved;
 }
 
-Array<double> stack_boxes(py::handle boxes, int64_t width) {
+Array<double> stack_boxes(py::handle boxes, int64_t width, bool sizes_to_corners) {
   const Items rows(boxes);
   std::vector<double> values;
   values.reserve(rows.size() * width);
@@ -143,6 +167,8 @@ Array<double> stack_boxes(py::handle boxes, int64_t width) {
     if (const int64_t size = read_numbers(rows[i], "The \"bbox\"", i, values); size != width)
       refuse("The \"bbox\" of object " + to_string(i) + " has " + to_string(size) + " numbers, not " +
              to_string(width) + ". Check its \"bbox_mode\".");
+  require(width == 4 || !sizes_to_corners, "Only upright boxes have corners.");
+  for (size_t i = 0; sizes_to_corners && i < values.size(); i += 4) values[i + 2] += values[i], values[i + 3] += values[i + 1];
   return copy_of(values.data(), {rows.size(), width});
 }
 
@@ -188,8 +214,9 @@ Array<double> moved_keypoints(const Array<double>& values, const py::list& moves
 TOOLKIT_SUBMODULE(objects, m) {
   m.def("pack_polygons", &pack_polygons);
   m.def("select_polygons", &select_polygons);
+  m.def("list_polygons", &listed_polygons);
   m.def("ring_areas", &ring_areas);
-  m.def("stack_boxes", &stack_boxes);
+  m.def("stack_boxes", &stack_boxes, py::arg("boxes"), py::arg("width"), py::arg("sizes_to_corners") = false);
   m.def("move_points", &moved_points);
   m.def("move_and_clip_boxes", &clipped_boxes);
   m.def("move_rotated_boxes", &moved_boxes<true>);
