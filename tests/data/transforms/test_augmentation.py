@@ -114,9 +114,8 @@ def test_padding_mask_follows_warps():
 
 
 def test_hsv_matches_colorsys():
-    pixels = np.concatenate((IMAGE[:6].reshape(-1, 3), [[0] * 3, [255] * 3, [9] * 3, [255, 0, 0]])).astype(
-        np.uint8
-    )
+    greys, ties = np.arange(256).repeat(3).reshape(-1, 3), [*np.ndindex(4, 4, 4)]
+    pixels = np.concatenate((greys, IMAGE[:6].reshape(-1, 3), ties, np.multiply(ties, 85))).astype(np.uint8)
     for hue, saturation, value in [
         (0, 1, 1),
         (0.3, 1.6, 0.7),

@@ -76,8 +76,10 @@ def test_every_filter_of_the_installed_pillow_is_taken(interp):
     np.testing.assert_array_equal(resized, Image.fromarray(image).resize((60, 45), interp))
 
 
-def random_step(rng, h, w):
-    kind = rng.integers(5)
+def random_step(rng, h, w, *channels):
+    kind = rng.integers(5 + len(channels))
+    if kind == 5:
+        return T.HSVTransform(*rng.uniform(0, 2, 3))
     if kind == 0:
         return T.ResizeTransform(h, w, *rng.integers(1, 90, 2).tolist(), int(rng.choice([0, 2, 3])))
     if kind == 1:
@@ -96,7 +98,7 @@ def test_fusion_changes_no_pixel(kind):
         image = expected = noise(rng, *rng.integers(1, 80, 2), *((3,) if kind == "image" else ()))
         pending = PendingImage(image, kind)
         for _ in range(rng.integers(7)):
-            step = random_step(rng, *expected.shape[:2])
+            step = random_step(rng, *expected.shape)
             expected = step.apply_image(expected) if kind == "image" else step.apply_segmentation(expected)
             expected = expected.copy()
             assert pending.add(step).shape == expected.shape
@@ -196,6 +198,8 @@ for _ in range(150):
     _C.image.resample(image, out, new_h, new_w, 0, 0, rng.random() < 0.5, rng.integers(6), 1)
     digest.update(out)
     _C.image.warp(image, out, rng.normal(size=(2, 3)), rng.choice([0, 2]), True, 9, 1)
+    digest.update(out)
+    _C.image.warp(image, out, np.eye(2, 3) * rng.normal(0, 2, (2, 1)) + [0, 0, 9.3], 2, True, 9, 1)
     digest.update(out)
     digest.update(_C.image.mix_colors(image, rng.normal(size=(3, 4)), 1))
     _C.image.adjust_hsv(image, changed := np.empty_like(image), *rng.uniform(0, 2, 3), 1)
