@@ -11,12 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import deflate
 import numpy as np
 
+from toolkit.data.kept_image import KeptImage
 from toolkit.data.loading.shared_memory import SharedFile
 from toolkit.data.sample_context import recent_images
 from toolkit.io import images
@@ -208,14 +210,18 @@ def read_cached(read: Callable[..., np.ndarray], image: images.ImageSource, **ho
     return cache.fetch(key_of(data, read.__name__, how), lambda _: read(data, **how))
 
 
-def read_recent(read: Callable[[], np.ndarray], *name: Any) -> np.ndarray:
+def read_recent(read: Callable[[], np.ndarray], *name: Any) -> np.ndarray | KeptImage:
     """`read()`, unless the loader's recent images have what `name` stands for. The file is then not read."""
     if (recent := recent_images.get()) is None:
         return read()
+    return recent.lend(repr(name).encode(), partial(_read_unkept, read))
+
+
+def _read_unkept(read: Callable[[], np.ndarray]) -> np.ndarray:
     # Or it would be kept twice.
     token = recent_images.set(None)
     try:
-        return recent.fetch(repr(name).encode(), lambda _: read())
+        return read()
     finally:
         recent_images.reset(token)
 

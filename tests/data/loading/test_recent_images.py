@@ -1,6 +1,7 @@
 import itertools
 import multiprocessing
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from toolkit.data import transforms as T
 from toolkit.data.image_cache import read_recent
 from toolkit.data.loading.recent_images import RecentImages
 from toolkit.data.sample_context import draw_record
+from toolkit.data.transforms.fusion import decoded
 from toolkit.io import images
 
 
@@ -36,6 +38,17 @@ def test_it_keeps_the_newest_within_its_limits(limits):
     assert misses(ring, [99, 98, 97, 5]) == [5]
 
 
+@pytest.mark.parametrize("others", [0, 50])
+def test_a_lent_image_gives_its_pixels_even_after_it_has_left(others):
+    ring, decodes = RecentImages(1000, 20_000), []
+    image = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
+    _, lent = (ring.lend(b"image", lambda: decodes.append(None) or image.copy()) for _ in range(2))
+    misses(ring, range(others))
+    part = lent[2:, ::-1][:9, 4:]
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(part)), image[2:, ::-1][:9, 4:], strict=True)
+    assert part.shape == (9, 26, 3) and len(decodes) == 1 + bool(others)
+
+
 def test_an_image_larger_than_the_ring_is_not_kept():
     assert misses(RecentImages(10, 500), [1, 1]) == [1, 1]
 
@@ -55,7 +68,7 @@ def finds_in_ring(record):
     """A mapper that reads a partner's picture and its own, and says which it had to decode."""
     numbers, missed = (draw_record()["id"], record["id"]), []
     for number in numbers:
-        found = read_recent(lambda n=number: missed.append(n) or picture(n), number)
+        found = decoded(read_recent(lambda n=number: missed.append(n) or picture(n), number))
         np.testing.assert_array_equal(found, picture(number), strict=True)
     return {"decoded": missed, "process": os.getpid()}
 

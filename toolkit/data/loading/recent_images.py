@@ -6,11 +6,12 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from toolkit.data.kept_image import KeptImage
 from toolkit.data.loading.shared_memory import SharedFile
 
 MOST_BYTES = 1 << 30
@@ -45,25 +46,44 @@ class RecentImages:
         self, key: bytes, decode: Callable[[int], np.ndarray], variant: int = 1, *hints: Any
     ) -> np.ndarray:
         """As `ImageCache.fetch`, whose further arguments it has no use for."""
+        image = self.lend(key, partial(decode, variant), variant)
+        return image.pixels() if isinstance(image, KeptImage) else image
+
+    def lend(self, key: bytes, decode: Callable[[], np.ndarray], variant: int = 1) -> np.ndarray | KeptImage:
+        """As `fetch`, but what is found is not copied yet. If it has left by then, it is decoded again."""
         digest = hashlib.blake2b(key, digest_size=16, salt=bytes([variant])).digest()
         slot = _STATE_BYTES + int.from_bytes(digest, "little") % _SLOTS * _SLOT.size
-        if (pixels := self._load(digest, slot)) is None:
-            self._keep(digest, slot, pixels := decode(variant))
-        return pixels
+        if (entry := self._find(digest, slot)) is None:
+            self._keep(digest, slot, pixels := decode())
+            return pixels
+        place, length, pixels = entry
 
-    def _load(self, digest: bytes, slot: int) -> np.ndarray | None:
+        def visit(use: Callable[[np.ndarray], Any]) -> Any:
+            with self._reading(place, length):
+                if not self._is_overtaken(place):
+                    return use(pixels)
+            return use(decode())
+
+        return KeptImage(visit, range(len(pixels)), range(pixels.shape[1]), pixels.shape[2:], pixels.dtype)
+
+    def _find(self, digest: bytes, slot: int) -> tuple[int, int, np.ndarray] | None:
+        """An entry's place and length, and a view of its array, which holds until it is overtaken."""
         # The slot is read without a lock, so only the entry itself can confirm it.
         place, length = _SLOT.unpack_from(self._memory, slot)
         if length < _ENTRY.size or place % self._size + length > self._size:
             return None
-        with _Lock(self._file.fd, fcntl.LOCK_SH, start := _RING + place % self._size, length):
+        start = _RING + place % self._size
+        with self._reading(place, length):
             if self._is_overtaken(place):
                 return None
             *label, dtype, height, width, channels = _ENTRY.unpack_from(self._memory, start)
-            if label != [digest, place, length]:
-                return None
-            shape = (height, width, channels) if channels else (height, width)
-            return self._array(start, dtype.decode().rstrip("\0"), shape).copy()
+        if label != [digest, place, length]:
+            return None
+        shape = (height, width, channels) if channels else (height, width)
+        return place, length, self._array(start, dtype.decode().rstrip("\0"), shape)
+
+    def _reading(self, place: int, length: int) -> "_Lock":
+        return _Lock(self._file.fd, fcntl.LOCK_SH, _RING + place % self._size, length)
 
     def _keep(self, digest: bytes, slot: int, pixels: np.ndarray) -> None:
         length = _ENTRY.size * (1 + math.ceil(pixels.nbytes / _ENTRY.size))

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from fvcore.transforms import NoOpTransform, Transform, TransformList
 
-from toolkit.data.encoded_image import EncodedImage
-from toolkit.data.transforms.fusion import PendingBoxes, PendingImage, Source
+from toolkit.data.transforms.fusion import PendingBoxes, PendingImage, Source, StandIn
 from toolkit.data.transforms.libraries import Run, library_runner, run_on
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.utils.errors import InputError
@@ -60,7 +59,7 @@ class AugInput:
     """What augmentations look at and change. Subclass it and extend `transform` to carry more.
 
     Args:
-        image: (H, W) or (H, W, C), uint8 or floating point. An `EncodedImage` becomes pixels in `fused`.
+        image: (H, W) or (H, W, C), uint8 or floating point. A `StandIn` becomes pixels in `fused`.
         boxes: (N, 4) as x1, y1, x2, y2.
         sem_seg: (H, W) labels.
         draw_sample: gives another `Sample` of the dataset, for the augmentations that mix images.
@@ -130,7 +129,7 @@ class AugInput:
             yield
             return
         self._pending = {}
-        if isinstance(self.__dict__.get("image"), EncodedImage):
+        if isinstance(self.__dict__.get("image"), StandIn):
             self.pending("image")
         try:
             yield

@@ -9,12 +9,14 @@ import numpy as np
 from fvcore.transforms import Transform
 
 from toolkit.data.encoded_image import EncodedImage
+from toolkit.data.kept_image import KeptImage, as_slice
 from toolkit.data.transforms import pixels
 from toolkit.data.transforms.geometry import TOLERANCE, Geometry, Transforms, flatten, geometry_of
 from toolkit.data.transforms.pixels import BILINEAR, NATIVE_FILTERS, NEAREST, resample_into
 from toolkit.utils.errors import InputError
 
-Source = np.ndarray | EncodedImage
+StandIn = EncodedImage | KeptImage
+Source = np.ndarray | StandIn
 Recolor = Callable[[np.ndarray, np.ndarray], None]
 """Changes each pixel of a uint8 (H, W, 3) source by itself, into a target as `resample_into` takes."""
 
@@ -34,9 +36,6 @@ class _Axis:
     @property
     def is_padded(self) -> bool:
         return bool(self.before or self.after)
-
-    def as_slice(self) -> slice:
-        return slice(self.kept.start, self.kept.stop if self.kept.stop >= 0 else None, self.kept.step)
 
     def of(self, earlier: "_Axis") -> "_Axis":
         """This axis, where its positions count along the result of `earlier`."""
@@ -90,7 +89,7 @@ def draw(geometry: Geometry, array: np.ndarray, interp: int | None, fill: Any) -
         return pixels.warp(array, geometry.backward, size, interp, fill or 0, geometry.pad_value is not None)
     size, rows, columns = layout
     resized = array.copy() if size == array.shape[:2] else pixels.resize(array, size, interp)
-    kept = resized[rows.as_slice(), columns.as_slice()]
+    kept = resized[as_slice(rows.kept), as_slice(columns.kept)]
     if not (rows.is_padded or columns.is_padded):
         return pixels.contiguous(kept)
     margins = [(rows.before, rows.after), (columns.before, columns.after), *[(0, 0)] * (array.ndim - 2)]
@@ -103,7 +102,7 @@ class Canvas:
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    parts: list[tuple[np.ndarray, tuple[int, int]]]
+    parts: list[tuple[Source, tuple[int, int]]]
     fill: float
 
     def draw(self, reader: Geometry | None = None) -> np.ndarray:
@@ -115,7 +114,7 @@ class Canvas:
             x1, x2 = max(x, left), min(x + part.shape[1], right)
             y1, y2 = max(y, top), min(y + part.shape[0], bottom)
             if x1 < x2 and y1 < y2:
-                pixels[y1:y2, x1:x2] = part[y1 - y : y2 - y, x1 - x : x2 - x]
+                _copy(part[y1 - y : y2 - y, x1 - x : x2 - x], pixels[y1:y2, x1:x2])
                 spans.append((x1, x2, y1, y2))
                 edges.update((y1, y2))
         # Only what no part covers is filled: in each band of rows, the gaps between its parts.
@@ -220,6 +219,11 @@ class PendingImage:
         self._source, self._changed = out, False
         return out
 
+    def result(self) -> Source:
+        """As `render`, but a part of a `KeptImage` stays where it is."""
+        is_kept = isinstance(self._source, KeptImage) and not self._changed and self._canvas is None
+        return self._source if is_kept else self.render()
+
     def _draw_canvas(self, reader: Geometry | None = None) -> None:
         if self._canvas is not None:
             self._source, self._canvas = self._canvas.draw(reader), None
@@ -247,12 +251,12 @@ class PendingImage:
             decoded(source)  # A damaged file is refused even if none of it is shown.
             return
         if self._recolor is not None:
-            self._recolor(decoded(source)[rows.as_slice(), columns.as_slice()], out)
+            self._recolor(decoded(source)[as_slice(rows.kept), as_slice(columns.kept)], out)
             return
         size, region = self._size or source.shape[:2], None
         if isinstance(source, EncodedImage):
             source, region = source.to_resize(size, rows.kept, columns.kept, self._interp != NEAREST)
-        resample_into(out, source, size, self._interp, rows.kept, columns.kept, region)
+        resample_into(out, decoded(source), size, self._interp, rows.kept, columns.kept, region)
 
     def _restart(
         self,
@@ -300,7 +304,7 @@ class PendingImage:
             if is_crop and rows.kept.step == columns.kept.step == 1:
                 # A crop by itself is a view, which costs nothing.
                 if (len(rows.kept), len(columns.kept)) != shape:
-                    self._source = source[rows.as_slice(), columns.as_slice()]
+                    self._source = source[as_slice(rows.kept), as_slice(columns.kept)]
                 return True
             self._restart(source, rows, columns)
         elif pads and self._is_padded() and self._fill != int(fill):
@@ -316,13 +320,20 @@ class PendingImage:
         if not self._changed:
             return self._source
         if not (self._size or self._recolor or self._is_padded()):
-            return self._source[self._rows.as_slice(), self._columns.as_slice()]
+            return self._source[as_slice(self._rows.kept), as_slice(self._columns.kept)]
         return self.render()
 
 
 def decoded(image: Source) -> np.ndarray:
     """An image's real pixels."""
-    return image.pixels() if isinstance(image, EncodedImage) else image
+    return image.pixels() if isinstance(image, StandIn) else image
+
+
+def _copy(image: Source, target: np.ndarray) -> None:
+    if isinstance(image, KeptImage):
+        image.copy_to(target)
+    else:
+        target[...] = decoded(image)
 
 
 def _takes(geometry: Geometry, shape: Sequence[int]) -> bool:

@@ -27,7 +27,7 @@ from toolkit.data.transforms.augmentation import (
 from toolkit.data.transforms.clipping import subtract_polygons
 from toolkit.data.transforms.fusion import Canvas, PendingImage, Source, decoded
 from toolkit.data.transforms.geometric import Letterbox, as_pair, resize_to_fit
-from toolkit.data.transforms.geometry import flatten
+from toolkit.data.transforms.geometry import Transforms, flatten
 from toolkit.data.transforms.mirroring import FlipIndices
 from toolkit.data.transforms.objects import Annotation, Objects, dense_mask, has_mask, mask_area
 from toolkit.data.transforms.pixels import contiguous
@@ -63,6 +63,11 @@ class Sample:
     rotated: bool = False
     image_format: str | None = None
 
+    @property
+    def source(self) -> Source:
+        """The image, or what stands in for it while nobody has read it."""
+        return vars(self)["_source"]
+
     def objects(self) -> Objects:
         return Objects.of(self.annotations, self.rotated)
 
@@ -74,9 +79,7 @@ class Sample:
             return move_objects(objects, transforms, size, self.keypoint_hflip_indices).visible(size)
 
         boxes = objects.upright_boxes()
-        aug_input = AugInput(
-            vars(self)["_source"], boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample
-        )
+        aug_input = AugInput(self.source, boxes=boxes, sem_seg=self.sem_seg, draw_sample=draw_sample)
         aug_input.image_format = self.image_format
         aug_input.keypoint_hflip_indices = self.keypoint_hflip_indices
         aug_input.find_boxes = lambda done, size: visible_after(done, size).upright_boxes()
@@ -86,16 +89,16 @@ class Sample:
         visible = visible_after(transforms, aug_input.image.shape[:2])
         return self._with(aug_input.image, visible, aug_input.sem_seg)
 
-    def transformed(self, choose: Callable[[Any], Transform]) -> "Sample":
-        """As `augmented`, for one `shape_only` choice of a transform that needs nothing else."""
-        image = PendingImage(vars(self)["_source"])
+    def transformed(self, choose: Callable[[Any], Transforms]) -> "Sample":
+        """As `augmented`, for one `shape_only` choice of a resize and then a crop or a pad."""
+        image = PendingImage(self.source)
         steps = flatten(choose(image))
-        pixels = image.add(steps).render()
+        pixels = image.add(steps).result()
         labels = None if self.sem_seg is None else PendingImage(self.sem_seg, "labels").add(steps).render()
-        objects = move_objects(self.objects(), steps, size := pixels.shape[:2], self.keypoint_hflip_indices)
+        objects = Stage(steps, size := pixels.shape[:2]).move(self.objects(), self.keypoint_hflip_indices)
         return self._with(pixels, objects.visible(size), labels)
 
-    def _with(self, image: np.ndarray, objects: Objects, sem_seg: np.ndarray | None) -> "Sample":
+    def _with(self, image: Source, objects: Objects, sem_seg: np.ndarray | None) -> "Sample":
         return Sample(image, objects, sem_seg, self.keypoint_hflip_indices, self.rotated, self.image_format)
 
     def labels(self) -> np.ndarray:
@@ -132,27 +135,29 @@ class MosaicTransform(MixTransform):
         return self._image_canvas if type(self).apply_image is MosaicTransform.apply_image else None
 
     def _image_canvas(self, img: np.ndarray) -> Canvas:
-        return self._canvas(img, lambda tile: tile.image, self.pad_value)
+        return self._canvas(img, lambda tile: tile.source, self.pad_value)
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return self._canvas(segmentation, Sample.labels, self.seg_pad_value).draw()
 
     def apply_coverage(self, covered: np.ndarray) -> np.ndarray:
-        return self._canvas(covered, lambda tile: np.ones(tile.image.shape[:2], np.uint8), 0).draw()
+        return self._canvas(covered, lambda tile: np.ones(tile.source.shape[:2], np.uint8), 0).draw()
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return coords + self.corner
 
     def apply_objects(self, objects: Objects) -> Objects:
         parts = [(objects, (self.h, self.w), self.corner)]
-        parts += [(Objects.of(t.annotations, objects.rotated), t.image.shape[:2], at) for t, at in self.tiles]
+        parts += [
+            (Objects.of(t.annotations, objects.rotated), t.source.shape[:2], at) for t, at in self.tiles
+        ]
         placed = []
         for part, (h, w), (x, y) in parts:
             pad = PadTransform(x, y, self.size[1] - x - w, self.size[0] - y - h)
             placed.append(Stage([pad], self.size).move(part))
         return Objects.cat(placed)
 
-    def _canvas(self, own: np.ndarray, part: Callable[[Sample], np.ndarray], fill: float) -> Canvas:
+    def _canvas(self, own: np.ndarray, part: Callable[[Sample], Source], fill: float) -> Canvas:
         check_size(self, (self.h, self.w), own)
         parts = [(own, self.corner), *((part(tile), at) for tile, at in self.tiles)]
         return Canvas(self.size + own.shape[2:], own.dtype, parts, fill)
@@ -280,7 +285,7 @@ class _Mixing(Augmentation):
             )
         if self.augmentations:
             return draw_sample().augmented([*self.augmentations, fit], draw_sample)
-        return draw_sample().transformed(fit.get_transform)
+        return draw_sample().transformed(fit.steps if isinstance(fit, _Tile) else fit.get_transform)
 
     def _draw_fitted(self, draw_sample: Draw | None, image: np.ndarray) -> Sample:
         return self._draw(draw_sample, Letterbox(image.shape[:2], center=False))
@@ -305,13 +310,16 @@ class _Tile(Augmentation):
 
     @shape_only
     def get_transform(self, image: np.ndarray) -> TransformList:
+        return TransformList(self.steps(image))
+
+    def steps(self, image: np.ndarray) -> list[Transform]:
         resize = resize_to_fit(image.shape, self.size)
         (x, y), h, w = self.centre, resize.new_h, resize.new_w
         kept_w = min(w, 2 * self.size[1] - x if self.right else x)
         kept_h = min(h, 2 * self.size[0] - y if self.below else y)
         left, top = 0 if self.right else w - kept_w, 0 if self.below else h - kept_h
         crop = CropTransform(left, top, kept_w, kept_h, w, h)
-        return TransformList([crop] if (h, w) == image.shape[:2] else [resize, crop])
+        return [crop] if (h, w) == image.shape[:2] else [resize, crop]
 
     def corner(self, h: int, w: int) -> tuple[int, int]:
         """Where the top left of what was kept lies on the canvas."""
@@ -356,11 +364,11 @@ class Mosaic(_Mixing):
         tiles = []
         for tile in others:
             sample = self._draw(draw_sample, tile)
-            tiles.append((sample, tile.corner(*sample.image.shape[:2])))
-        fit = own.get_transform(image)
+            tiles.append((sample, tile.corner(*sample.source.shape[:2])))
+        fit = own.steps(image)
         h, w = fit[-1].h, fit[-1].w
         mosaic = MosaicTransform(h, w, own.corner(h, w), canvas, tiles, self.pad_value, self.seg_pad_value)
-        return TransformList([fit, mosaic])
+        return TransformList([*fit, mosaic])
 
 
 class MixUp(_Mixing):

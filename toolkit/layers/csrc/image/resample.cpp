@@ -18,7 +18,7 @@ double radius(Filter filter) {
   return filter == Filter::lanczos ? 3 : filter == Filter::bicubic ? 2 : filter == Filter::box ? 0.5 : 1;
 }
 
-double response(Filter filter, double offset) {
+inline __attribute__((always_inline)) double response(Filter filter, double offset) {
   if (filter == Filter::box) return offset > -0.5 && offset <= 0.5;
   const double x = std::abs(offset);
   if (x >= radius(filter)) return 0;

@@ -211,6 +211,8 @@ void bilinear_upright(Source source, Target target, const double* m, Run rows, R
       held[y & 1] = y;
       const uint8_t* from = source.data + y * source.row_stride;
       for (int i = 0; i < size; i += 32) {
+        // A strip's rows are too short for the processor to see which comes next.
+        __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from + offsets[i / 4]) + 4 * source.row_stride));
 #pragma GCC unroll 4
         for (int k = 0; k < 32; k += 8) {
           const int32_t* at = offsets + i / 4 + k / 4;
