@@ -90,7 +90,7 @@ def summary(arrays: Mapping[str, Any], params: Params, first_cap: int | None) ->
     thresholds, names = np.asarray(params.iouThrs), params.areaRngLbl[: len(params.areaRng)]
     for kind, iou, area, cap in _figures(params, first_cap):
         values = arrays[kind.lower()][slice(None) if iou is None else thresholds == iou]
-        areas = [a for a, name in enumerate(names) if name == area]
+        areas = np.array([a for a, name in enumerate(names) if name == area], np.intp)
         values = values[(..., *np.ix_(areas, np.equal(params.maxDets, cap)))]
         defined = values[values > -1]
         figure = float(defined.mean()) if defined.size else -1.0

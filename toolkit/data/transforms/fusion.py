@@ -173,6 +173,7 @@ class PendingImage:
         self._canvas: Canvas | None = None
         # Whether the attributes that `_restart` sets describe something still to be done.
         self._changed = False
+        self._recolor: Recolor | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -269,7 +270,7 @@ class PendingImage:
         """Plan anew: these `rows` and `columns` of `source` resized to `size`."""
         self._source, self._size, self._interp, self._changed = source, size, interp, True
         self._rows, self._columns, self._fill = rows, columns, 0
-        self._recolor: Recolor | None = None
+        self._recolor = None
 
     def _restart_whole(self, source: Source) -> None:
         self._restart(source, _Axis(0, range(source.shape[0]), 0), _Axis(0, range(source.shape[1]), 0))
