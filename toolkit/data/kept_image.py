@@ -31,7 +31,7 @@ class KeptImage:
     dtype: np.dtype
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
         return (len(self.rows), len(self.columns), *self.channels)
 
     @property
