@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from toolkit.modeling.base import predict
 from toolkit.utils import comm
+from toolkit.utils.devices import device_of
 from toolkit.utils.errors import InputError
 
 
@@ -68,7 +70,7 @@ class DistributedModel(DistributedDataParallel):
     """DistributedDataParallel on the model's own device. Prediction goes straight to the wrapped model."""
 
     def __init__(self, module: nn.Module, *, fp16_compression: bool = False, **kwargs: Any) -> None:
-        device = next(module.parameters()).device
+        device = device_of(module)
         # Detectron2's configs have the name that newer versions of torch warn about.
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
         if renamed and "broadcast_buffers" in kwargs:
@@ -86,7 +88,7 @@ class DistributedModel(DistributedDataParallel):
         return {name: value for name, value in super().__getstate__().items() if name != "_last_owner"}
 
     def test_step(self, data: Any) -> Any:
-        return getattr(self.module, "test_step", self.module)(data)
+        return predict(self.module, data)
 
     def val_step(self, data: Any) -> Any:
         return getattr(self.module, "val_step", self.test_step)(data)

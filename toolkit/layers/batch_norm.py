@@ -8,7 +8,6 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.backends import cudnn
 
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError, unknown_name
@@ -39,13 +38,9 @@ class FrozenBatchNorm2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 4 or x.shape[1] != self.num_features:
             raise InputError(f"`x` must have shape (N, {self.num_features}, H, W), not {tuple(x.shape)}.")
-        # Reading buffers as attributes would take as long as a small batch does.
-        buffers: Any = self._buffers
-        weight, bias, mean, variance = [buffers[name] for name in _STATE]
+        weight, bias, mean, variance = self.weight, self.bias, self.running_mean, self.running_var
         if not (x.requires_grad and torch.is_grad_enabled()):
-            return torch.batch_norm(
-                x, weight, bias, mean, variance, False, 0.0, self.eps, x.is_cuda and cudnn.enabled
-            )
+            return F.batch_norm(x, mean, variance, weight, bias, eps=self.eps)
         # batch_norm would keep x for the backward pass, which has no use for it.
         scale = weight / (variance + self.eps).sqrt_()
         shift = torch.addcmul(bias, mean, scale, value=-1)

@@ -1,7 +1,7 @@
 """Warm-up for fvcore's parameter schedulers, and their use as a PyTorch scheduler."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -52,7 +52,11 @@ class LRMultiplier(torch.optim.lr_scheduler.LRScheduler):
     iteration."""
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, multiplier: ParamScheduler, max_iter: int, last_iter: int = -1
+        self,
+        optimizer: torch.optim.Optimizer,
+        multiplier: Callable[[float], float],
+        max_iter: int,
+        last_iter: int = -1,
     ) -> None:
         if not callable(multiplier):
             raise InputError(f"multiplier must be one of fvcore's ParamSchedulers, not {multiplier!r}.")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from toolkit.data.detection_utils import read_image
+from toolkit.modeling.base import unwrap_model
 from toolkit.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
 from toolkit.modeling.tta.views import DatasetMapperTTA
 from toolkit.structures import Instances
@@ -31,7 +32,7 @@ class GeneralizedRCNNWithTTA(nn.Module):
             raise InputError(
                 "This class merges only boxes. For masks, keypoints or proposals, use DetectionTTA."
             )
-        self.model: Any = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+        self.model: Any = unwrap_model(model)
         self.cfg, self.batch_size = cfg.clone(), batch_size
         self.tta_mapper = tta_mapper or DatasetMapperTTA(cfg)
 

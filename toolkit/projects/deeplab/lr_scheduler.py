@@ -1,18 +1,17 @@
 """The "poly" learning-rate schedule."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
-from fvcore.common.param_scheduler import ConstantParamScheduler, ParamScheduler
 
-from toolkit.solver import LRMultiplier, WarmupParamScheduler
+from toolkit.solver import LRMultiplier
+from toolkit.solver.lr_scheduler import _get_warmup_factor_at_iter
 
 
-class _Polynomial(ParamScheduler):
-    def __init__(self, power: float, floor: float, warmup: ParamScheduler, stretch: float) -> None:
-        self._power, self._floor, self._warmup, self._stretch = power, floor, warmup, stretch
-
-    def __call__(self, where: float) -> float:
-        decay, warmth = (1 - where) ** self._power, self._warmup(where / self._stretch)
-        return max(decay, self._floor) if warmth == 1 else decay * warmth
+def _factor(where: float, length: int, power: float, floor: float, warmup: Callable[..., float]) -> float:
+    decay, warmth = (1 - where) ** power, warmup(iter=round(where * length))
+    return max(decay, floor) if warmth == 1 else decay * warmth
 
 
 class WarmupPolyLR(LRMultiplier):
@@ -33,11 +32,8 @@ class WarmupPolyLR(LRMultiplier):
         power: float = 0.9,
         constant_ending: float = 0.0,
     ) -> None:
-        # The warm-up has a clock of its own, since it may be longer than the run.
-        span = max(max_iters, warmup_iters + 1)
-        warmup = WarmupParamScheduler(
-            ConstantParamScheduler(1), warmup_factor, warmup_iters / span, warmup_method
+        warmup = partial(
+            _get_warmup_factor_at_iter, warmup_method, warmup_iters=warmup_iters, warmup_factor=warmup_factor
         )
-        super().__init__(
-            optimizer, _Polynomial(power, constant_ending, warmup, span / max_iters), max_iters, last_epoch
-        )
+        factor = partial(_factor, length=max_iters, power=power, floor=constant_ending, warmup=warmup)
+        super().__init__(optimizer, factor, max_iters, last_epoch)
