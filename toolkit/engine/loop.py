@@ -17,13 +17,13 @@ from toolkit.utils.seeding import get_rng_state, separate_rng, set_rng_state
 logger = logging.getLogger(__name__)
 
 
-def _repeatable_scripts() -> AbstractContextManager[Any]:
+def _repeatable_scripts(device: torch.device) -> AbstractContextManager[Any]:
     """TorchScript optimises a function after its first calls, which changes the last bits of its gradients.
 
     A resumed run would make those first calls again. A GPU is exact only on request, and until then it keeps
     the fusion.
     """
-    inexact = torch.cuda.is_initialized() and not torch.are_deterministic_algorithms_enabled()
+    inexact = device.type != "cpu" and not torch.are_deterministic_algorithms_enabled()
     return nullcontext() if inexact else torch.jit.optimized_execution(False)
 
 
@@ -38,10 +38,13 @@ class Loop:
         self._begin()
         self._validate_if_due()
         while self.iter < stop and not self._ended_early():
-            with _repeatable_scripts():
+            with _repeatable_scripts(self._model_device()):
                 self._iterate()
             self._between_steps(stop)
             self._validate_if_due()
+
+    def _model_device(self) -> torch.device:
+        return torch.device("cpu")
 
     def _begin(self) -> None:
         raise NotImplementedError

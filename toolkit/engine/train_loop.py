@@ -16,6 +16,7 @@ from toolkit.engine.hooks.stages import by_class_and_count
 from toolkit.engine.loop import Loop
 from toolkit.engine.state.batches import Batches
 from toolkit.utils import comm
+from toolkit.utils.devices import as_current, device_of
 from toolkit.utils.errors import InputError
 from toolkit.utils.events import EventStorage, get_event_storage, has_event_storage
 from toolkit.utils.seeding import derive_seed, run_seeds, separate_rng
@@ -61,11 +62,11 @@ class TrainerBase(Loop):
             self._hooks.append(hook)
 
     def train(self, start_iter: int, max_iter: int) -> Any:
-        """Do the steps from `start_iter` up to `max_iter`."""
+        """Do the steps from `start_iter` up to `max_iter`. Meanwhile the model's GPU is the current one."""
         logger.info("Training from iteration %d.", start_iter)
         self.iter = self.start_iter = start_iter
         self.max_iter = max_iter
-        with EventStorage(start_iter) as self.storage:
+        with EventStorage(start_iter) as self.storage, as_current(self._model_device()):
             try:
                 self._run(max_iter)
             except Exception:
@@ -73,6 +74,9 @@ class TrainerBase(Loop):
                 raise
             finally:
                 self.after_train()
+
+    def _model_device(self) -> torch.device:
+        return device_of(getattr(self, "model", None))
 
     def _begin(self) -> None:
         self.before_train()
@@ -109,10 +113,7 @@ class TrainerBase(Loop):
         # Any hook may save, and on rank 0 alone. So the ranks report after every step, and what hooks draw
         # afterwards comes from streams of their own.
         self._last_step, self._ranks = self.iter, self._capture_ranks()
-        seeds = run_seeds(derive_seed(torch.initial_seed(), self.iter, comm.get_rank()))
-        with separate_rng(seeds):
-            if torch.cuda.is_initialized():
-                torch.cuda.manual_seed(seeds.torch)
+        with separate_rng(run_seeds(derive_seed(torch.initial_seed(), self.iter, comm.get_rank()))):
             for hook in self._hooks:
                 hook.after_step()
 
@@ -279,7 +280,7 @@ class AMPTrainer(SimpleTrainer):
         **options: Any,
     ) -> None:
         super().__init__(model, data_loader, optimizer, **options)
-        self._device_type = next(model.parameters()).device.type
+        self._device_type = device_of(model).type
         self._mixes = self._device_type != "cpu" or precision is not torch.float16
         if not self._mixes:
             logger.info("The model is on the CPU, so it trains in float32 and not in float16.")

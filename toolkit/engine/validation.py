@@ -19,7 +19,7 @@ from toolkit.modeling.adapters import HuggingFaceDetector
 from toolkit.modeling.base import BaseModel, compute_losses
 from toolkit.utils import comm
 from toolkit.utils.events import EventStorage
-from toolkit.utils.seeding import run_seeds, seed_globals
+from toolkit.utils.seeding import run_seeds, separate_rng
 
 
 def score_predictions(
@@ -45,12 +45,11 @@ def score_predictions(
 def validation_losses(model: nn.Module, loader: Iterable[Any]) -> dict[str, float]:
     """Each loss's mean over the batches of all ranks, and their sum as "total_loss".
 
-    It seeds the global generators, so that a model which samples its targets samples alike each time.
+    A model that samples its targets samples alike each time.
     """
-    seed_globals(run_seeds(0), gpus=True)
     totals: Counter[str] = Counter()
     batches = 0
-    with _loss_mode(model), torch.no_grad(), EventStorage():
+    with separate_rng(run_seeds(0)), _loss_mode(model), torch.no_grad(), EventStorage():
         for batch in loader:
             with nullcontext() if isinstance(model, BaseModel) else _WithoutDropout():
                 losses = compute_losses(model, batch, False)

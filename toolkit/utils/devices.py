@@ -1,8 +1,9 @@
-"""Move nested batches between devices."""
+"""Find a model's device, work on it, and move nested batches there."""
 
 import copy
 import itertools
 from collections.abc import MutableMapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -28,3 +29,8 @@ def device_of(model: Any) -> torch.device:
         itertools.chain(model.parameters(), model.buffers()) if isinstance(model, torch.nn.Module) else ()
     )
     return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def as_current(device: torch.device) -> AbstractContextManager[Any]:
+    """A block in which a GPU is the current one, whose generator is saved and whose memory is logged."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()

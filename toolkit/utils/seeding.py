@@ -103,14 +103,17 @@ def separate_rng(seeds: Seeds | None = None, *, gpu: bool = True) -> Iterator[No
     """Whatever the block draws, the generators go on afterwards as if it had drawn nothing.
 
     Args:
-        seeds: what the CPU's generators start the block from. By default they go on.
-        gpu: whether the current GPU's generator is put back too.
+        seeds: what the generators start the block from. By default they go on.
+        gpu: whether the current GPU's generator is one of them.
     """
     for_numpy, for_python = np.random.get_state(legacy=False), random.getstate()
-    with torch.random.fork_rng([torch.cuda.current_device()] if gpu and torch.cuda.is_initialized() else []):
+    gpu = gpu and torch.cuda.is_initialized()
+    with torch.random.fork_rng([torch.cuda.current_device()] if gpu else []):
         try:
             if seeds is not None:
                 seed_globals(seeds)
+                if gpu:
+                    torch.cuda.manual_seed(seeds.torch)
             yield
         finally:
             np.random.set_state(for_numpy)

@@ -206,7 +206,12 @@ def test_an_endless_loader_without_a_state_is_not_replayed(caplog):
     assert "starts afresh" in caplog.text
 
 
-def test_a_scripted_loss_has_the_same_gradient_in_its_first_calls_as_later():
+def test_a_checkpoint_period_of_0_saves_only_the_end(tmp_path):
+    Trainer(config(tmp_path, "SOLVER.CHECKPOINT_PERIOD", 0, "SOLVER.MAX_ITER", 3)).train()
+    assert [path.name for path in tmp_path.glob("*.pth")] == ["model_final.pth"]
+
+
+def scripted_gradients():
     def dice(logits: torch.Tensor):
         shares = logits.sigmoid()
         return (1 - (2 * (shares * shares).sum(-1) + 1) / (shares.sum(-1) + 1)).sum() / 3
@@ -216,7 +221,11 @@ def test_a_scripted_loss_has_the_same_gradient_in_its_first_calls_as_later():
     trainer = SimpleTrainer(model, [torch.randn(9, 8)], torch.optim.SGD(model.parameters(), 0))
     trainer.register_hooks([hooks.CallbackHook(after_step=lambda _: gradients.append(model.weight.grad))])
     trainer.train(0, 4)
-    assert torch.equal(gradients[0], gradients[-1])
+    return gradients[0], gradients[-1]
+
+
+def test_a_scripted_loss_has_the_same_gradient_in_its_first_calls_as_later():
+    assert torch.equal(*scripted_gradients())
 
 
 def test_a_diverged_run_stops_without_evaluating():

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,10 +16,11 @@ logger = logging.getLogger(__name__)
 
 
 class PeriodicCheckpointer(checkpoint.PeriodicCheckpointer, HookBase):
-    """Saves every `period` steps and after the last. Its arguments are those of fvcore's class."""
+    """Saves every `period` steps (never, if 0) and after the last. It takes fvcore's arguments."""
 
     def before_train(self) -> None:
         self.max_iter = self.trainer.max_iter
+        self.period: int = self.period or sys.maxsize  # fvcore divides by it
 
     def after_step(self) -> None:
         if ends_period(self.trainer, self.period) or is_last_step(self.trainer):

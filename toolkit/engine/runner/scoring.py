@@ -5,6 +5,7 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 from torch import nn
 
 from toolkit.config import MODELS
@@ -21,6 +22,7 @@ from toolkit.io.storage import StrPath
 from toolkit.modeling.base import unwrap_model
 from toolkit.modeling.tta.base import BaseTTAModel
 from toolkit.utils import comm
+from toolkit.utils.devices import as_current
 from toolkit.utils.seeding import derive_seed, run_seeds, seed_globals, separate_rng
 
 
@@ -75,6 +77,9 @@ class ScoringRun(TrainingLoop):
         if self.ema:
             self.ema.restart()
 
+    def _model_device(self) -> torch.device:
+        return self.device
+
     def _seed(self, *keys: int) -> None:
         if (seed := self.options.seed) is not None and seed >= 0:
             seed_globals(run_seeds(derive_seed(seed, *keys)), gpus=True)
@@ -100,7 +105,7 @@ class ScoringRun(TrainingLoop):
 
     def _score(self, split: str) -> dict[str, Any]:
         self._load_initial_weights()
-        with self.storage:
+        with self.storage, as_current(self.device):
             self._hooks.call(f"before_{split}", self)
             with separate_rng(), self._scored_weights(), first_ranks_buffers(self._trained):
                 results = comm.all_gather(self._evaluate(split))[0]

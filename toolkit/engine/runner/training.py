@@ -21,6 +21,7 @@ from toolkit.engine.state.run_config import RunConfig, register_saved_datasets
 from toolkit.evaluation.results_table import format_results, scalar_results
 from toolkit.io.storage import StrPath
 from toolkit.modeling.base import compute_losses
+from toolkit.utils.devices import as_current
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.events import EventWriter
 
@@ -117,7 +118,7 @@ class Runner(ResumableRun):
         """Train to the end, or for `num_steps` more iterations. Returns the last validation's results."""
         if num_steps is None and self.options.max_iter is None and self.options.max_epochs is None:
             raise InputError("Training needs a length: max_iter or max_epochs, under `train` in a config.")
-        with self.storage:
+        with self.storage, as_current(self.device):
             self.prepare()
             self.classes = self._trained_classes
             ends = (self.max_iter, None if num_steps is None else self.iter + int(num_steps))
