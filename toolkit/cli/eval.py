@@ -11,7 +11,9 @@ from toolkit import evaluation
 from toolkit.cli.reading import KEYWORDS
 from toolkit.cli.scoring import add_scoring_arguments, scoring_keywords
 from toolkit.cli.startup import lasting_imports
+from toolkit.evaluation.detection import SHAPE_FIELDS
 from toolkit.evaluation.text import format_summary, format_table, headline_metrics
+from toolkit.io.json_records import parsing_ahead
 from toolkit.utils.errors import InputError
 
 DETECTION = ("bbox", "segm", "keypoints", "boundary", "rotated")
@@ -60,7 +62,10 @@ def run(args: argparse.Namespace) -> None:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on the cores we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Looking for garbage among the imported modules, now or at the exit, would take a fifth of a small run.
-    with lasting_imports():
+    with lasting_imports(), parsing_ahead(args.predictions, SHAPE_FIELDS.get(args.iou_type, ())):
+        # Deep within our own imports it can take 15 ms longer, as Python maps and unmaps pieces of its stack.
+        import numpy  # noqa: F401
+
         _score(args)
 
 
@@ -73,13 +78,10 @@ def _score(args: argparse.Namespace) -> None:
         if name in options and kind != owner:
             raise InputError(f"--{name.replace('_', '-')} applies only with --iou-type {owner}.")
     if kind not in OTHERS:
-        from toolkit.annotations.formats.coco.ahead import parsing_ahead
         from toolkit.evaluation.detection.files import fields_for
 
-        fields = fields_for(kind, options.get("protocol"))
-        with parsing_ahead(paths[1], fields):
-            truth = _read(paths[0], fields, options)
-            result = evaluation.evaluate_detections(truth, paths[1], kind, **options)
+        truth = _read(paths[0], fields_for(kind, options.get("protocol")), options)
+        result = evaluation.evaluate_detections(truth, paths[1], kind, **options)
         results, shown = {result.protocol.task: result.metrics()}, result.summary
         columns = {name: column.tolist() for name, column in result.per_class().items()} if per_class else {}
         columns |= result.best_f1_per_class() if per_class else {}

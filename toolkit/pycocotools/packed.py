@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from toolkit import _C
-from toolkit.annotations.formats.coco.records import CHUNK_BYTES, FIELDS, NO_KEY, Document, Records, parse
+from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, parse
 from toolkit.io import storage
 from toolkit.io.pipes import reading_once
 from toolkit.pycocotools.errors import BrokenJsonError
 from toolkit.utils.collector import collector_paused
-from toolkit.utils.threads import get_num_threads
 
 # The reader's flags that leave no doubt of what the dicts would hold.
 _HARMLESS = ("derived_box", "derived_area", "listed_negative", "listed_not_exhaustive")
@@ -67,11 +66,8 @@ class PackedFile:
         return self.records(key).keys("id").tolist()
 
     def _parse(self) -> Document:
-        if not self._text:
-            return parse(self.name, self.name, self._fields, results=self.results, recorded_areas=False)
-        masks, keypoints, extras = (each in self._fields for each in FIELDS)
-        options = _C.json.Options(self.results, masks, keypoints, extras, not self.results)
-        return _C.json.read_bytes(self._text, options, get_num_threads(), CHUNK_BYTES)
+        source = self._text or self.name
+        return parse(source, self.name, self._fields, results=self.results, recorded_areas=not self.results)
 
     def _has_only_boxes(self) -> bool:
         """Whole numbers do not count, since a program may rely on their being ints."""
@@ -91,7 +87,7 @@ class PackedFile:
 
     def _is_regular(self) -> bool:
         document = self._document
-        if document["not_lists"] or document["is_list"] != self.results:
+        if document["is_list"] != self.results:
             return False
         lists = images, categories, rows = [*map(self.records, ("images", "categories", "annotations"))]
         doubts = [flag for flag in _C.json.FLAGS if flag not in _HARMLESS]

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.annotations.tables import contents, random_dataset
-from toolkit.annotations.formats.coco import records as coco_records
 from toolkit.annotations.formats.coco.reader import MAX_DEPTH, read_coco
+from toolkit.io import json_records
 from toolkit.utils.errors import InputError
 
 
@@ -136,8 +136,8 @@ def test_the_result_does_not_depend_on_how_the_text_is_split(read, monkeypatch, 
         annotation["parts"] = [{first_key: 1}, {first_key: 2}, {first_key: 3}]
         annotation["note"] = "}, {"
     data["annotations"][50:90] = [dict(reversed(one.items())) for one in data["annotations"][50:90]]
-    monkeypatch.setattr(coco_records, "CHUNK_BYTES", chunk)
-    monkeypatch.setattr(coco_records, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(json_records, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(json_records, "get_num_threads", lambda: threads)
     written = json.dumps(data)
     assert contents(read(written)) == contents(read_coco(data))
     at = written.rindex('"bbox":', 0, len(written) // 2) + 6

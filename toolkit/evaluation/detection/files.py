@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from toolkit import annotations
-from toolkit.annotations.formats.coco.ahead import parsing_ahead
 from toolkit.annotations.table import AnnotationTable
 from toolkit.evaluation.detection.benchmarks import COCO, default_protocol, get_protocol
 from toolkit.evaluation.detection.matching import Scorer, chosen_rows, require_keypoints, require_masks
 from toolkit.evaluation.detection.proposals import ProposalRecall
 from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
+from toolkit.io.json_records import parsing_ahead
 from toolkit.io.storage import StrPath
 from toolkit.utils.errors import InputError
 from toolkit.utils.lazy import LazyLogger

@@ -163,7 +163,8 @@ class Scorer:
         if protocol.compares_masks:
             require_masks(table, counted)
         elif protocol.task == "bbox" and protocol.similarity is None:
-            flat = np.flatnonzero(counted & (self._padded(objects).boxes[:, 2:] <= 0).any(1))
+            widths, heights = self._padded(objects).boxes[:, 2:].T
+            flat = np.flatnonzero(counted & ((widths <= 0) | (heights <= 0)))
             if len(flat):
                 logger.warning(
                     "%s: nothing can match the empty box of %s.", table.source, _named(table, flat)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from toolkit.annotations.ids import Id
 from toolkit.annotations.table import Annotations
+from toolkit.evaluation.detection import SHAPE_FIELDS
 from toolkit.utils.errors import InputError, unknown_name
 
 Similarity = Callable[[Annotations, Annotations, tuple[int, int]], ArrayLike]
@@ -184,7 +185,7 @@ class Protocol:
     @property
     def fields(self) -> tuple[str, ...]:
         """The `fields` that a reader must keep."""
-        shapes = {"segm": ("masks",), "boundary": ("masks",), "keypoints": ("keypoints",)}
+        shapes = dict(SHAPE_FIELDS)
         if self.quadrilaterals:
             # The predictions decide whether boxes are rotated, after the ground truth is read.
             shapes["bbox"] = shapes["rotated"] = ("masks",)

@@ -14,15 +14,12 @@ from toolkit import _C
 from toolkit.annotations.columns import Ragged, Row, Strings
 from toolkit.annotations.ids import Id, id_column, normalize_id
 from toolkit.annotations.table import Categories, Images
-from toolkit.io import storage
+from toolkit.io.json_records import Wanted, parse_file, parse_text
 from toolkit.utils.errors import InputError, unknown_name
 from toolkit.utils.threads import get_num_threads
 
 FIELDS = ("masks", "keypoints", "extras")
 NO_KEY = _C.json.NO_KEY
-
-# What a thread reads at a time. Its columns then stay in the processor's cache until they are joined.
-CHUNK_BYTES = 1 << 19
 
 
 @dataclass(eq=False, repr=False)
@@ -125,16 +122,14 @@ def parse(
     for field in fields:
         if field not in FIELDS:
             raise unknown_name("field", field, FIELDS)
-    options = _C.json.Options(
-        results, "masks" in fields, "keypoints" in fields, "extras" in fields, recorded_areas
-    )
+    wanted = Wanted.of(fields, results, recorded_areas)
     try:
         if is_path(source):
-            parts = _parse_file(os.fspath(source), options)
+            parts = parse_file(os.fspath(source), wanted)
         elif isinstance(source, bytes):
-            parts = _C.json.read_bytes(source, options, get_num_threads(), CHUNK_BYTES)
+            parts = parse_text(source, wanted)
         else:
-            parts = _C.json.read_object(source, options, _plain, _dump)
+            parts = _C.json.read_object(source, wanted.options, _plain, _dump)
     except OSError as error:
         remedy = "" if error.errno == errno.EBUSY else " Check the path."
         raise InputError(f"{name}: {error.strerror or error}.{remedy}") from error
@@ -145,21 +140,6 @@ def parse(
     parts["id_spellings"] = parts["id_texts"]
     parts["id_texts"] = [normalize_id(text.decode("utf-8", "surrogatepass")) for text in parts["id_texts"]]
     return parts
-
-
-def _parse_file(path: str, options: _C.json.Options) -> dict[str, Any]:
-    threads = get_num_threads()
-    with storage.open_binary(path) as file, storage.unchanged(file) as size:
-        start = file.read(4)
-        encoding = json.detect_encoding(start)
-        if encoding.startswith("utf-8") and size:
-            mapped = _C.json.read_file(file.fileno(), size, options, threads, CHUNK_BYTES)
-            if mapped is not None:
-                return mapped
-        text = start + file.read()
-    if not encoding.startswith("utf-8"):
-        text = text.decode(encoding, "surrogatepass").encode("utf-8", "surrogatepass")
-    return _C.json.read_bytes(text, options, threads, CHUNK_BYTES)
 
 
 def _plain(value: Any) -> Any:

@@ -10,10 +10,9 @@ import numpy as np
 from toolkit.annotations import geometry
 from toolkit.annotations.columns import Polygons, Ragged, offsets_of
 from toolkit.annotations.formats.coco import lists as coco_lists
-from toolkit.annotations.formats.coco.ahead import parse_results
 from toolkit.annotations.formats.coco.coordinates import boxes_in_pixels
 from toolkit.annotations.formats.coco.reader import SCALED, locate, measure_polygons, objects_of, only
-from toolkit.annotations.formats.coco.records import FIELDS, Records
+from toolkit.annotations.formats.coco.records import FIELDS, Records, parse
 from toolkit.annotations.formats.coco.result_ids import ResultIds
 from toolkit.annotations.pairing.options import OPTIONS, Pairing
 from toolkit.annotations.problems import Problem, Reporter, Sieve
@@ -50,7 +49,7 @@ def read_coco_results(
     )
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     name = name or path or "the predictions"
-    document = parse_results(source, name, fields)
+    document = parse(source, name, fields, results=True)
     if document["annotations"] is None:
         raise InputError(
             f'{name}: predictions are a list of results, or an object with one as "annotations".'
