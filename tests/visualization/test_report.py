@@ -361,6 +361,14 @@ def test_the_page_keeps_to_its_size_and_says_what_it_leaves_out(tmp_path):
     assert b"image/jpeg" not in page and b"pictures were left out" in page
 
 
+def test_a_rival_of_a_finished_result_is_read_by_its_rules(tmp_path):
+    result = evaluate_coco(TRUTH, FOUND[:1], class_agnostic=True)
+    rival = [item | {"category_id": 77} for item in FOUND[:2]]
+    write_report(result, tmp_path / "a.html", compare=rival, csv=tmp_path / "a.csv")
+    rows = csv.DictReader(io.StringIO((tmp_path / "a.csv").read_text("utf-8-sig")))
+    assert [row["image_id"] for row in rows if row["kind"] == "Lost"] == ["2"]
+
+
 def test_memory_does_not_grow_with_the_square_of_the_classes():
     result = many_classes(3000)
     tracemalloc.start()

@@ -52,8 +52,8 @@ def evaluate_detections(
         chosen = chosen.configured(iou_type, **options)
         if chosen.class_agnostic and chosen.category_ids is None:
             pred_options = {"classes": "any", **(pred_options or {})}
-        found = read_predictions(predictions, truth, chosen.fields, pred_format, pred_options)
-    return score(truth, found, chosen, image_ids)
+        found = _read_predictions(predictions, truth, chosen.fields, pred_format, pred_options)
+    return _score(truth, found, chosen, image_ids)
 
 
 def evaluate_coco(
@@ -91,7 +91,7 @@ def evaluate_proposals(
     pred_options = {"classes": "any", **(pred_options or {})}
     with parsing_ahead(proposals, ()):
         truth = read_ground_truth(ground_truth, ())
-        found = read_predictions(proposals, truth, (), pred_format, pred_options).annotations
+        found = _read_predictions(proposals, truth, (), pred_format, pred_options).annotations
     recall, images = ProposalRecall(truth, **options), chosen_rows(truth, truth.images, image_ids)
     return recall.summarize(
         recall.count(found if image_ids is None else found.take(images[found.image])), images
@@ -108,12 +108,12 @@ def read_ground_truth(source: Any, fields: Sequence[str]) -> AnnotationTable:
     return source if isinstance(source, AnnotationTable) else annotations.read_dataset(source, fields=fields)
 
 
-def read_predictions(
+def _read_predictions(
     source: Any,
     ground_truth: AnnotationTable,
     fields: Sequence[str],
-    format: str | None = None,
-    options: Mapping[str, str] | None = None,
+    format: str | None,
+    options: Mapping[str, str] | None,
 ) -> AnnotationTable:
     """The same for predictions."""
     if not isinstance(source, AnnotationTable):
@@ -126,22 +126,19 @@ def read_predictions(
     return source
 
 
-def score(
+def _score(
     ground_truth: AnnotationTable,
-    predictions: Any,
+    predictions: AnnotationTable,
     protocol: Protocol,
-    image_ids: Iterable[Any] | None = None,
+    image_ids: Iterable[Any] | None,
 ) -> EvaluationResult:
-    """Read `predictions` if they are not a table yet, match them and summarise."""
-    fields = protocol.fields
-    predictions = read_predictions(predictions, ground_truth, fields)
     if protocol.iou_type == "bbox" and predictions.annotations.rotated is not None:
         protocol = protocol.configured("rotated")
     scorer = Scorer(ground_truth, protocol)
     scorer.warn_of_unmatchable()
     if protocol.compares_masks:
         require_masks(predictions)
-    if "keypoints" in fields and protocol.similarity is None:
+    if protocol.iou_type == "keypoints" and protocol.similarity is None:
         require_keypoints(predictions, len(scorer.protocol.sigmas))
     found = predictions.annotations
     result = EvaluationResult(scorer, scorer.match(found), image_ids, found)

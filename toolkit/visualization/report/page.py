@@ -15,7 +15,7 @@ import numpy as np
 from toolkit import __version__
 from toolkit.annotations import read_dataset
 from toolkit.annotations.table import AnnotationTable
-from toolkit.evaluation.detection.files import Source, evaluate_detections, fields_for, score
+from toolkit.evaluation.detection.files import Source, evaluate_detections, fields_for
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.io.storage import StrPath, atomic_write, is_folder, is_local
 from toolkit.utils.credentials import hide_credentials
@@ -153,9 +153,8 @@ def _results(
         return result, compare
     table = result.ground_truth
     image_ids = None if result.images.all() else table.images.ids[result.images].tolist()
-    if predictions is None:
-        return result, score(table, compare, result.protocol, image_ids)
-    return result, evaluate_detections(truth, compare, iou_type, **{**scoring, "image_ids": image_ids})
+    rules = {"protocol": result.protocol} if predictions is None else scoring
+    return result, evaluate_detections(table, compare, iou_type, **rules | {"image_ids": image_ids})
 
 
 def _figures(
