@@ -11,12 +11,11 @@ from toolkit import evaluation
 from toolkit.cli.reading import KEYWORDS
 from toolkit.cli.scoring import add_scoring_arguments, scoring_keywords
 from toolkit.cli.startup import lasting_imports
-from toolkit.evaluation.detection import SHAPE_FIELDS
+from toolkit.evaluation.detection import IOU_TYPES, SHAPE_FIELDS
 from toolkit.evaluation.text import format_summary, format_table, headline_metrics
 from toolkit.io.json_records import parsing_ahead
 from toolkit.utils.errors import InputError
 
-DETECTION = ("bbox", "segm", "keypoints", "boundary", "rotated")
 OTHERS = ("proposals", "panoptic", "semantic", "cityscapes-instances", "cityscapes-semantic")
 # The options that each of OTHERS takes.
 ACCEPTED = {
@@ -42,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("predictions", help="a file or a folder of predictions")
     add(
         "--iou-type",
-        choices=DETECTION + OTHERS,
+        choices=IOU_TYPES + OTHERS,
         metavar="T",
         help="%(choices)s (default: bbox, or the protocol's own)",
     )

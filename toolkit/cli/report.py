@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from toolkit.cli.eval import DETECTION
 from toolkit.cli.reading import KEYWORDS
 from toolkit.cli.scoring import add_scoring_arguments, scoring_keywords
 from toolkit.cli.startup import add_tile_argument
+from toolkit.evaluation.detection import IOU_TYPES
 from toolkit.utils.errors import InputError
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("predictions", nargs="?", help="a file or a folder of predictions")
     add("-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s")
     add("--compare", metavar="OTHER", help="other predictions, or another run, to measure these against")
-    add("--iou-type", choices=DETECTION, metavar="T", help="%(choices)s (default: bbox)")
+    add("--iou-type", choices=IOU_TYPES, metavar="T", help="%(choices)s (default: bbox)")
     add(
         "--score-threshold",
         type=float,

@@ -12,8 +12,9 @@ import torch
 
 from toolkit.annotations.table import Annotations
 from toolkit.evaluation.common.instances import concatenate
+from toolkit.evaluation.detection import IOU_TYPES
 from toolkit.evaluation.detection.benchmarks import COCO
-from toolkit.evaluation.detection.protocol import COCO_SIGMAS, IOU_TYPES, UNCAPPED, Protocol
+from toolkit.evaluation.detection.protocol import COCO_SIGMAS, UNCAPPED, Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.evaluation.streaming.batches import BOX_FORMATS, Dicts, read_batch
 from toolkit.evaluation.streaming.coco_files import Items, as_inputs, write_files

@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from toolkit.annotations import rle
 from toolkit.pycocotools.mask import (
     area,
     box_outline,
     decode,
     encode,
+    from_polygons,
     frPyObjects,
     iou,
     merge,
     toBbox,
-    with_bytes,
 )
 
 __all__ = [
@@ -32,7 +31,7 @@ __all__ = [
 
 def frPoly(poly: Iterable[Sequence[float]], h: int, w: int) -> list[dict[str, Any]]:
     """The RLE of each polygon on an image of `h` by `w`."""
-    return [with_bytes(rle.from_polygons([part], int(h), int(w))) for part in poly]
+    return [from_polygons([part], h, w) for part in poly]
 
 
 def frBbox(bb: Iterable[Sequence[float]], h: int, w: int) -> list[dict[str, Any]]:

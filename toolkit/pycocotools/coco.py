@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.annotations import rle
 from toolkit.io import storage
 from toolkit.pycocotools import mask as maskUtils
 from toolkit.pycocotools.copying import deep_copy
@@ -184,7 +183,7 @@ class COCO:
         if isinstance(shape, Mapping):
             return maskUtils.merge([shape]) if isinstance(shape["counts"], list) else ann["segmentation"]
         [image] = _looked_up(self.imgs, [ann["image_id"]], "image")
-        return maskUtils.with_bytes(rle.from_polygons(shape, int(image["height"]), int(image["width"])))
+        return maskUtils.from_polygons(shape, image["height"], image["width"])
 
     def annToMask(self, ann: Record) -> np.ndarray:
         """An annotation's uint8 (H, W) mask."""

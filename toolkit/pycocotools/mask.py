@@ -76,7 +76,12 @@ def frPyObjects(pyobj: Any, h: int, w: int) -> Any:
         return [merge([each]) for each in pyobj]
     if all(len(each) == 4 for each in pyobj):
         pyobj = [box_outline(box) for box in pyobj]
-    return [with_bytes(rle.from_polygons([part], int(h), int(w))) for part in pyobj]
+    return [from_polygons([part], h, w) for part in pyobj]
+
+
+def from_polygons(parts: Any, height: int, width: int) -> dict[str, Any]:
+    """The RLE of the union of polygons."""
+    return with_bytes(rle.from_polygons(parts, int(height), int(width)))
 
 
 def box_outline(box: Any) -> list[Any]:

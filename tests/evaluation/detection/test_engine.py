@@ -9,8 +9,9 @@ from tests.evaluation.scenes import federate, make_scenes
 from toolkit.annotations import read_dataset, read_predictions
 from toolkit.annotations.columns import Ragged, Rles
 from toolkit.evaluation import evaluate_detections
+from toolkit.evaluation.detection import IOU_TYPES
 from toolkit.evaluation.detection.matching import Records, Scorer
-from toolkit.evaluation.detection.protocol import IOU_TYPES, Protocol
+from toolkit.evaluation.detection.protocol import Protocol
 from toolkit.evaluation.detection.result import EvaluationResult
 from toolkit.utils.errors import InputError
 

@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike
 
 from toolkit.annotations.ids import Id
 from toolkit.annotations.table import Annotations
-from toolkit.evaluation.detection import SHAPE_FIELDS
+from toolkit.evaluation.detection import IOU_TYPES, SHAPE_FIELDS
 from toolkit.utils.errors import InputError, unknown_name
 
 Similarity = Callable[[Annotations, Annotations, tuple[int, int]], ArrayLike]
 
-IOU_TYPES = ("bbox", "segm", "keypoints", "boundary", "rotated")
 FIGURES = (
     *("AP", "AP_by_iou", "AP_by_area", "AP_by_frequency", "AP_by_class"),
     *("AR", "AR_by_iou", "AR_by_area", "AR_by_cap"),
