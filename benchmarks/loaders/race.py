@@ -21,7 +21,7 @@ from benchmarks.stopwatch import resident_mb
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = (CORES, CORES + 1)
-WARM_UP, SECONDS = 0.7, 1.5
+WARM_UP, SECONDS = 0.7, 3.0
 # By then, a loader has made all the buffers that it will use again.
 WARM_ROUNDS = 3
 
