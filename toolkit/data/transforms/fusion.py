@@ -195,7 +195,7 @@ class PendingImage:
                 continue
             if self._kind == "image" and (lay_out := getattr(step, "image_canvas", None)):
                 self._canvas = lay_out(self.render())
-            elif self._has_colors() and (recolor := getattr(step, "recolor", None)):
+            elif (recolor := getattr(step, "recolor", None)) and self._has_colors():
                 # It shares its pass with the flips and crops that follow.
                 self._restart_whole(self.render())
                 self._recolor = recolor
