@@ -23,21 +23,22 @@ class _Handler(socketserver.StreamRequestHandler):
             while request := self.rfile.readline():
                 headers = b"".join(iter(lambda: self.rfile.readline().strip(), b""))
                 time.sleep(float(sys.argv[2]))
-                self._answer(f"{sys.argv[1]}{unquote(request.split()[1].decode())}", headers)
+                self._answer(f"{sys.argv[1]}{unquote(request.split()[1].decode())}", request + headers)
 
-    def _answer(self, path: str, headers: bytes) -> None:
+    def _answer(self, path: str, request: bytes) -> None:
         if not os.path.isfile(path):
             self.wfile.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             return
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             start, stop, head = 0, status.st_size, "200 OK"
-            if span := re.search(rb"bytes=(\d+)-(\d*)", headers):
+            if span := re.search(rb"bytes=(\d+)-(\d*)", request):
                 start, stop = int(span[1]), min(int(span[2] or stop) + 1, stop)
                 head = f"206 Partial Content\r\nContent-Range: bytes {start}-{stop - 1}/{status.st_size}"
             head += f'\r\nETag: "{status.st_mtime_ns}"\r\nContent-Length: {stop - start}'
             self.wfile.write(f"HTTP/1.1 {head}\r\n\r\n".encode())
-            self.connection.sendfile(file, start, stop - start)
+            if request.startswith(b"GET"):
+                self.connection.sendfile(file, start, stop - start)
 
 
 class _Server(socketserver.ThreadingTCPServer):

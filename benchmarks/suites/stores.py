@@ -1,5 +1,6 @@
 """The first pass of the standard recipe over archives, shards and a slow server."""
 
+import os
 import zipfile
 from collections.abc import Iterator
 from functools import cache, partial
@@ -84,6 +85,21 @@ def remote(kind: str, size: str) -> Result:
     return beside(ours, "local loose files", on_disk("loose files", size))
 
 
+def in_s3(size: str) -> Result:
+    """The real client signs for the slow server, which checks nothing: rclone would take a core."""
+    json_file, folder = photographs(size)
+    with serving(folder.parent, LATENCY) as address:
+        settings = {
+            "FSSPEC_S3_ENDPOINT_URL": address,
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        with patch.dict(os.environ, settings):
+            ours = first_pass("toolkit", json_file, f"s3://{folder.name}")
+    return beside(ours, "local loose files", on_disk("loose files", size))
+
+
 def against(peer: str, kind: str, size: str) -> Result:
     return beside(on_disk(kind, size), peer, first_pass(peer, shard_files(kind, size)[0].parent))
 
@@ -93,5 +109,8 @@ def cases(size: str) -> Iterator[Case]:
         yield Case(f"{kind} on local disk", partial(local, kind, size), target)
     for kind, target in BEHIND_LATENCY.items():
         yield Case(f"{kind} behind 30 ms of latency", partial(remote, kind, size), target)
+    yield Case(
+        "loose files in S3 behind 30 ms of latency", partial(in_s3, size), BEHIND_LATENCY["loose files"]
+    )
     yield Case("tar, against webdataset", partial(against, "webdataset", "tar", size), 2)
     yield Case("Parquet, against datasets streaming", partial(against, "datasets", "Parquet", size), 2)
