@@ -244,11 +244,12 @@ def known_places(dataset: Any) -> Places | None:
     records = _unmapped(dataset)
     if not inherits(records, "__getitem__", ConcatDataset):
         return records.image_places if inherits(records, "__getitem__", DatasetFromList) else None
-    runs, parts = np.arange(len(records)), [*map(known_places, records.datasets)]
+    runs, parts, stamps = np.arange(len(records)), [*map(known_places, records.datasets)], {}
     for part, stop in zip(parts, records.cumulative_sizes, strict=True):
         if part:
             runs[stop - len(part.runs) : stop] = part.runs + stop - len(part.runs)
-    return Places(runs, sum(part.archive_bytes for part in parts if part)) if any(parts) else None
+            stamps.update(part.stamps)
+    return Places(runs, sum(part.archive_bytes for part in parts if part), stamps) if any(parts) else None
 
 
 def rejected(record: Any, index: int) -> InputError:

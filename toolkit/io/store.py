@@ -17,6 +17,8 @@ from toolkit.utils.credentials import path_error
 from toolkit.utils.threads import map_in_threads
 
 Kind = Literal["file", "folder"]
+Parts = Sequence[bytes | memoryview]
+"""Bytes in pieces, since joining them would copy them."""
 
 REQUESTS_AT_ONCE = 32
 """How many requests a process keeps in flight, where it knows what it will need."""
@@ -34,6 +36,11 @@ class Stamp(NamedTuple):
     size: int
     version: str = ""
     no_ranges: str = ""
+
+    @property
+    def text(self) -> str:
+        """The size and the version in one, or "" without a version."""
+        return self.version and f"{self.size} {self.version}"
 
     @classmethod
     def of_status(cls, status: os.stat_result) -> "Stamp":
@@ -96,6 +103,11 @@ class Store(ABC):
     def read_unless(self, path: str, version: str) -> tuple[bytes | None, str]:
         """The contents, or None if they are still of `version`; and their version, or "" to keep no copy."""
         return self.read(path), ""
+
+    def read_if(self, path: str, stamp: Stamp, start: int, stop: int) -> bytes | None:
+        """A range of the file, or None unless the file still has `stamp` once that is read."""
+        data = self.read(path, start, stop)
+        return data if self.stamp(path) == stamp else None
 
     def read_many(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """The contents of each file, or why it could not be read."""

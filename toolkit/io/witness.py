@@ -144,15 +144,11 @@ def before_reading(store: Store, paths: Sequence[str]) -> None:
 def version_at(stamp: Callable[[str], Stamp], path: str) -> str | None:
     """None if no file is there, and empty if its version cannot be told."""
     try:
-        return version_of(stamp(path))
+        return stamp(path).text
     except FileNotFoundError:
         return None
     except OSError:
         return ""
-
-
-def version_of(stamp: Stamp) -> str:
-    return stamp.version and f"{stamp.size} {stamp.version}"
 
 
 def digest_of_entries(files: list[str], folders: list[str]) -> str:

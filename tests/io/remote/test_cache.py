@@ -36,7 +36,7 @@ def test_ranks_make_each_entry_once(folder, tmp_path):
 
     def rank(_):
         for key in "abcdefgh":
-            assert Cache().fetch(key, lambda key=key: make(key), 5, 9) == contents(key)[5:9]
+            assert Cache().fetch(key, lambda key=key: [make(key)], 5, 9) == contents(key)[5:9]
 
     in_processes(rank)
     assert sorted((tmp_path / "made").read_text()) == [*"abcdefgh"]
@@ -45,7 +45,7 @@ def test_ranks_make_each_entry_once(folder, tmp_path):
 def test_ranks_that_push_each_others_entries_out_stay_right_and_within_the_limit(folder):
     def rank(number):
         for key in map(str, random.Random(number).choices(range(60), k=150)):
-            assert Cache().fetch(key, lambda key=key: contents(key)) == contents(key)
+            assert Cache().fetch(key, lambda key=key: [contents(key)]) == contents(key)
 
     in_processes(rank)
     assert 100_000 < sum(path.stat().st_size for path in folder.iterdir()) <= 200_000
@@ -67,7 +67,7 @@ def test_half_an_entry_is_none(folder):
     os.truncate(entry, 5000)
     with pytest.raises(ZeroDivisionError):
         Cache().fetch("a", lambda: 1 / 0)
-    assert Cache().fetch("a", lambda: b"anew") == Cache().get("a") == b"anew"
+    assert Cache().fetch("a", lambda: [b"an", b"ew"]) == Cache().get("a") == b"anew"
     assert {*folder.iterdir()} == {entry, folder / "size"}
 
 
@@ -76,7 +76,7 @@ def test_without_room_nothing_is_kept(folder, monkeypatch, trouble):
     monkeypatch.setenv("TOOLKIT_CACHE_GB", {"too large": "0.00001", "switched off": "0"}.get(trouble, "1"))
     if trouble == "not writable":
         folder.touch()
-    assert Cache().fetch("a", lambda: contents("a"), 2) == contents("a")[2:] and Cache().get("a") is None
+    assert Cache().fetch("a", lambda: [contents("a")], 2) == contents("a")[2:] and Cache().get("a") is None
 
 
 def test_a_limit_that_is_no_number(monkeypatch):

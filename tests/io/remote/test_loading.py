@@ -3,6 +3,7 @@
 import itertools
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ from toolkit.data import (
 )
 from toolkit.data import transforms as T
 from toolkit.data.datasets import register_dataset
+from toolkit.data.loading.workers import WorkerPool
 from toolkit.data.samplers import DefaultSampler
 from toolkit.evaluation import COCOEvaluator
 from toolkit.io import storage
@@ -65,10 +67,53 @@ def test_each_image_is_fetched_once_for_all_workers_and_never_stale(server, tmp_
     assert kind == "loose" or sum(stop - start > 1 for _, start, stop in server.sent) < COUNT / 3
     assert sum(stop - start for _, start, stop in server.sent) < 1.2 * COUNT * len(jpeg(0))
     server.sent = []
-    assert [*(loader := one_pass(records))] == forked
+    loader = one_pass(records)
+    assert [*loader] == forked
     assert {stop - start for _, start, stop in server.sent} == {1}
     pack(kind, tmp_path, seed=1)
+    if kind != "loose":
+        with pytest.raises(OSError, match="has changed since the loader was made"):
+            next(iter(loader))
+        loader = one_pass(records)
     assert sorted(itertools.chain(*loader)) == [(n, jpeg(n + 1)) for n in range(COUNT)]
+
+
+@pytest.mark.parametrize("kind", ["loose", "tar", "parquet"])
+def test_workers_that_go_on_see_a_change_after_an_unfinished_pass(server, tmp_path, monkeypatch, kind):
+    # A worker goes on only if it owes no batch. It has still fetched the images of the next.
+    monkeypatch.setattr("toolkit.data.loading.workers.WorkerPool.run", run_without_prefetching)
+    records = records_of(kind, server.url, tmp_path)
+    options = {"num_workers": 1, "persistent_workers": True}
+    loader = build_detection_test_loader(records, mapper=contents, batch_size=COUNT // 2, **options)
+    next(iter(loader))
+    pack(kind, tmp_path, seed=1)
+    if kind == "loose":
+        assert [*itertools.chain(*loader)] == [(n, jpeg(n + 1)) for n in range(COUNT)]
+    else:
+        with pytest.raises(OSError, match="has changed"):
+            next(iter(loader))
+
+
+def run_without_prefetching(pool, tasks, depth, timeout, run=WorkerPool.run):
+    for task in tasks:
+        yield from [*run(pool, [task], 1, timeout)]
+
+
+@pytest.mark.parametrize("cache_gb", ["0", "1"])
+@pytest.mark.parametrize(("kind", "workers"), [("zip", 0), ("tar", 2), ("parquet", 0), ("their parquet", 2)])
+def test_no_pass_mixes_two_versions(server, tmp_path, monkeypatch, kind, workers, cache_gb):
+    monkeypatch.setenv("TOOLKIT_CACHE_GB", cache_gb)
+    records = records_of(kind, server.url, tmp_path)
+    batches = iter(build_detection_test_loader(records, mapper=contents, num_workers=workers))
+    seen = next(batches)
+    # As an upload does, this replaces each file at once.
+    pack(kind, new := tmp_path / "new", seed=1)
+    for file in [*filter(Path.is_file, new.rglob("*"))]:
+        file.replace(tmp_path / file.relative_to(new))
+    with pytest.raises(OSError, match="has changed"):
+        for batch in batches:
+            seen += batch
+    assert seen == [(n, jpeg(n)) for n in range(len(seen))]
 
 
 @pytest.mark.parametrize("kind", ["loose", "tar", "parquet"])

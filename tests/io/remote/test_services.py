@@ -27,7 +27,7 @@ def check_reading(root, path, tmp_path):
         table = read_dataset(f"{root}/{path}")
         paths = [storage.join(table.image_root, name) for name in table.images.file_names][:5]
         paths.append(f"{root}/loose/images/05.jpg")
-        with ReadAhead(whole_runs=True).serving(paths, []):
+        with ReadAhead({}, whole_runs=True).serving(paths, []):
             assert [*map(storage.read_bytes, paths)] == [jpeg(seed + n) for n in range(6)]
         assert len(table.annotations) == COUNT and Path(storage.local_path(paths[5])).read_bytes() == jpeg(
             seed + 5

@@ -29,6 +29,7 @@ class Task(NamedTuple):
     items: list[Any]
     windows: list[Window | None]
     later: tuple[Any, ...] = ()  # the next tasks of the same worker, where images are read ahead
+    opens_pass: bool = False  # whether it is that worker's first
 
 
 class WorkerTraceback(Exception):

@@ -8,6 +8,7 @@ import numpy as np
 
 from toolkit.data.records.record_list import RecordList
 from toolkit.io import storage
+from toolkit.io.store import Stamp
 from toolkit.utils.errors import InputError
 
 _SAMPLE = 16
@@ -19,10 +20,12 @@ class Places(NamedTuple):
     Attributes:
         runs: (N,) for each image, the position of the first of those that are fetched with it.
         archive_bytes: the size of the archives that have such runs.
+        stamps: the version of each archive, by its path.
     """
 
     runs: np.ndarray
     archive_bytes: int
+    stamps: dict[str, Stamp]
 
 
 def files_of(record: Any) -> list[str]:
@@ -37,14 +40,15 @@ def image_places(records: Sequence[Any]) -> Places | None:
     sample = map(peek, range(0, len(records), len(records) // _SAMPLE + 1))
     if not any(_is_costly(path) for record in sample for path in files_of(record)):
         return None
-    runs, size = np.arange(len(records)), 0
+    runs, size, stamps = np.arange(len(records)), 0, {}
     for archive, members in storage.ARCHIVES.by_archive(_image_paths(records)):
         firsts: dict[int, int] = {}
         for row, name in members.items():
             if (run := archive.run_of(name)) is not None:
                 runs[row] = firsts.setdefault(run, row)
         size += archive.stamp.size if firsts else 0
-    return Places(runs, size)
+        stamps[archive.path] = archive.stamp
+    return Places(runs, size, stamps)
 
 
 def _is_costly(path: str) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from itertools import accumulate
 from typing import IO, Any, TypeVar, cast
 
-from toolkit.io.store import REQUESTS_AT_ONCE, Stamp, Store
+from toolkit.io.store import REQUESTS_AT_ONCE, Parts, Stamp, Store
 from toolkit.utils.credentials import path_error
 from toolkit.utils.threads import map_in_threads
 
@@ -27,6 +27,7 @@ COMPRESSED_TAR = (
     "plain .tar, as with gunzip, or unpack it"
 )
 _SMALL_GAP = 2048  # It holds a tar's padding and long headers, but no image.
+_REPLACED = "it was replaced while it was read"
 
 Span = tuple[int, int]
 _Self = TypeVar("_Self", bound="Archive")
@@ -68,13 +69,17 @@ class Archive(ABC):
         start, stop = self.span(name)
         return start // RUN_BYTES if self.is_remote and 0 < stop - start <= RUN_BYTES else None
 
+    def run_memory(self, name: str) -> int:
+        """About how many bytes it takes to fetch the member's run."""
+        return RUN_BYTES
+
     def read_with_run(self, name: str) -> bytes:
         """As `read`, from the cache, into which the member's whole run is fetched with one request."""
         if not self.stamp.version or (run := self.run_of(name)) is None:
-            return self.read(name)
+            return self.strict.read(name)
         (first, last), (start, stop) = self._runs[run], self.span(name)
-        data = self._kept(
-            f"bytes {first} {last}", partial(self._bytes, first, last), start - first, stop - first
+        data = self._copy(
+            f"bytes {first} {last}", lambda: [self.strict._bytes(first, last)], start - first, stop - first
         )
         return self._holding([(start, stop)], data).read(name)
 
@@ -86,6 +91,17 @@ class Archive(ABC):
     def is_compressed(self, name: str) -> bool:
         """Whether reading a range of the member costs as much as reading all before it."""
         return False
+
+    @cached_property
+    def strict(self: _Self) -> _Self:
+        """This archive, of which a read fails if the file has changed. That may take a second request."""
+
+        def read(start: int, stop: int) -> bytes:
+            if (data := self.store.read_if(self.path, self.stamp, start, stop)) is None:
+                raise self._damaged(_REPLACED)
+            return data
+
+        return self._reading(read) if self.stamp.version else self
 
     @cached_property
     def folders(self) -> dict[str, tuple[list[str], set[str]]]:
@@ -116,26 +132,31 @@ class Archive(ABC):
         except OSError as error:
             return error
 
-    def _kept(self, what: str, make: Callable[[], bytes], start: int = 0, stop: int | None = None) -> bytes:
-        """A range of what `make` derives from this version of the archive, through the cache."""
-        from toolkit.io.remote.cache import Cache
+    def _kept(self, what: str, make: Callable[[], bytes]) -> bytes:
+        """What `make` derives from this version of the archive, through the cache."""
 
-        def checked() -> bytes:
+        def checked() -> Parts:
             data = make()
-            if self.store.stamp(self.path) != self.stamp:
-                raise self._damaged("it was replaced while it was read")
-            return data
+            if self.stamp.version and self.store.stamp(self.path) != self.stamp:
+                raise self._damaged(_REPLACED)
+            return [data]
+
+        return self._copy(what, checked)
+
+    def _copy(self, what: str, make: Callable[[], Parts], start: int = 0, stop: int | None = None) -> bytes:
+        """As `_kept`, for a range of what a `make` derives that reads strictly."""
+        from toolkit.io.remote.cache import Cache, range_of
 
         if not self.stamp.version:
-            return make()[start:stop]
-        return Cache().fetch(repr((self.path, *self.stamp[:2], what)), checked, start, stop)
+            return range_of(make(), start, stop)
+        return Cache().fetch(repr((self.path, *self.stamp[:2], what)), make, start, stop)
 
     def _fetch_all(self, spans: Sequence[Span]) -> list[bytes]:
         return map_in_threads(
             lambda span: self._bytes(*span), spans, REQUESTS_AT_ONCE if self.is_remote else 1
         )
 
-    def _holding(self: _Self, spans: Sequence[Span], data: bytes) -> _Self:
+    def _holding(self: _Self, spans: Sequence[Span], data: Any) -> _Self:
         """This archive, with `data` in hand as the bytes of the sorted `spans`."""
         starts, places = [span[0] for span in spans], [*accumulate((b - a for a, b in spans), initial=0)]
 
@@ -145,6 +166,9 @@ class Archive(ABC):
             shift = places[number] - starts[number]
             return data[start + shift : stop + shift]
 
+        return self._reading(read)
+
+    def _reading(self: _Self, read: Callable[[int, int], bytes]) -> _Self:
         archive = copy.copy(self)
         archive._ranges = read
         return archive

@@ -12,12 +12,14 @@ from typing import Any
 import deflate
 
 from toolkit.io.archives.archive import Archive, Span, joined, member_name
-from toolkit.io.archives.parquet_pages import Value, plain_values
+from toolkit.io.archives.parquet_pages import Reader, Value, plain_values
+from toolkit.io.store import Parts
 from toolkit.utils.errors import import_extra
 
 IMAGE = "image"
 _BYTES, _PATH = f"{IMAGE}.bytes", f"{IMAGE}.path"
 _MARK = b"PAR1"
+_ARROWS_COPIES = 6
 _BOUNDS = struct.Struct("<2Q")
 
 
@@ -84,23 +86,23 @@ class Parquet(Archive):
     def run_of(self, name: str) -> int | None:
         return None if self._is_plain and not self.is_remote else self.members[name][0]
 
+    def run_memory(self, name: str) -> int:
+        size = self._chunk(self.members[name][0], _BYTES).total_uncompressed_size
+        return size if self._is_plain else _ARROWS_COPIES * size
+
     def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes:
         group, row = self.members[name]
         if values := self._plain_values(group):
-            value = values[row]
-            data = self._bytes(value.checked, value.stop)
-            if value.crc is not None and deflate.crc32(data) != value.crc:
-                raise self._damaged("the checksum is wrong", name)
-            data = data[value.start - value.checked :]
+            data = bytes(self._checked(values[row], self._bytes, name))
         else:
-            kept = partial(self._kept, f"group {group}", partial(_decoded, self, group))
+            kept = partial(self._copy, f"group {group}", partial(_decoded, self.strict, group))
             data = kept(*_BOUNDS.unpack(kept(8 * row, 8 * row + _BOUNDS.size)))
         if not data:
             raise self._refused(name, "its row holds no image. Name the folder of the images with --images")
         return data[start:stop]
 
     def read_with_run(self, name: str) -> bytes:
-        return self.read(name)
+        return self.strict.read(name)
 
     def read_many(self, names: Sequence[str]) -> list[bytes | OSError]:
         return [*map(self._attempt, names)]
@@ -114,13 +116,34 @@ class Parquet(Archive):
         if self.is_remote or not self._is_plain:
             return None
         if group not in self._values:
-            values = None
-            with suppress(KeyError, TypeError):  # Arrow will say what is wrong with the page.
-                values = plain_values(self._bytes, *self._span(group, _BYTES))
-            self._values[group] = (
-                values if len(values or ()) == self._metadata.row_group(group).num_rows else None
-            )
+            self._values[group] = self._find_values(group, self._bytes)
         return self._values[group]
+
+    def _find_values(self, group: int, read: Reader) -> list[Value] | None:
+        values = None
+        with suppress(KeyError, TypeError):  # Arrow will say what is wrong with the page.
+            values = plain_values(read, *self._span(group, _BYTES))
+        return values if len(values or ()) == self._metadata.row_group(group).num_rows else None
+
+    def _checked(self, value: Value, read: Reader, name: str = "") -> memoryview:
+        data = memoryview(read(value.checked, value.stop))
+        if value.crc is not None and deflate.crc32(data) != value.crc:
+            raise self._damaged("the checksum is wrong", name)
+        return data[value.start - value.checked :]
+
+    def _images(self, group: int) -> Parts:
+        """They are views of what was fetched, or else of what Arrow has decoded."""
+        first, last = self._span(group, _BYTES)
+        chunk = memoryview(self._bytes(first, last))
+
+        def read(start: int, stop: int) -> Any:
+            return chunk[start - first : stop - first]
+
+        if self._is_plain and (values := self._find_values(group, read)):
+            return [self._checked(value, read) for value in values]
+        with self._holding([(first, last)], chunk)._opened() as file:
+            column = file.read_row_group(group, [_BYTES], use_threads=False)[IMAGE].flatten()[0]
+            return [memoryview(image.as_buffer() if image.is_valid else b"") for image in column]
 
     def _chunk(self, group: int, leaf: str) -> Any:
         return self._metadata.row_group(group).column(self._leaves.index(leaf))
@@ -148,10 +171,8 @@ class Parquet(Archive):
 
 
 @lru_cache(maxsize=2)
-def _decoded(archive: Parquet, group: int) -> bytes:
+def _decoded(archive: Parquet, group: int) -> Parts:
     """Where each image of a row group begins in the result and where the last ends, and then the images."""
-    with archive._opened() as file:
-        column = file.read_row_group(group, [_BYTES], use_threads=False)[IMAGE].flatten()[0]
-        images = [image.as_buffer() if image.is_valid else b"" for image in column]
-        bounds = [*accumulate(map(len, images), initial=8 * (len(images) + 1))]
-        return b"".join([struct.pack(f"<{len(bounds)}Q", *bounds), *images])
+    images = archive._images(group)
+    bounds = [*accumulate(map(len, images), initial=8 * (len(images) + 1))]
+    return [struct.pack(f"<{len(bounds)}Q", *bounds), *images]

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 _DATA_PAGE, _DATA_PAGE_V2, _PLAIN = 0, 3, 0
 _HEADER_SIZES = (256, 1 << 16)  # A header may hold the smallest and the largest value.
 
+Reader = Callable[[int, int], bytes | memoryview]
+
 
 class Value(NamedTuple):
     """Where a value lies. If it is its page's only one, `crc` is that of the bytes from `checked` on."""
@@ -19,7 +21,7 @@ class Value(NamedTuple):
     crc: int | None
 
 
-def plain_values(read: Callable[[int, int], bytes], start: int, stop: int) -> list[Value] | None:
+def plain_values(read: Reader, start: int, stop: int) -> list[Value] | None:
     """The byte strings of the column chunk from `start` to `stop`. None unless all are there and plain."""
     values = []
     while start < stop:
@@ -44,11 +46,11 @@ def plain_values(read: Callable[[int, int], bytes], start: int, stop: int) -> li
     return values
 
 
-def _length(read: Callable[[int, int], bytes], position: int) -> int:
+def _length(read: Reader, position: int) -> int:
     return int.from_bytes(read(position, position + 4), "little")
 
 
-def _page_header(read: Callable[[int, int], bytes], start: int, stop: int) -> tuple[Any, int] | None:
+def _page_header(read: Reader, start: int, stop: int) -> tuple[Any, int] | None:
     """Its fields by number, and where the page's body begins."""
     for size in _HEADER_SIZES:
         source = iter(data := read(start, min(start + size, stop)))

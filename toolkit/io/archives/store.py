@@ -87,8 +87,7 @@ class ArchiveStore(Store):
         self.archive_at(self.split(path)[0])  # It asks whether the archive has changed.
         archive, name = self._member(path)
         cause = "it is compressed within another archive, so it cannot be read in place. Unpack that one"
-        version = archive.stamp.version and f"{archive.stamp.size} {archive.stamp.version}"
-        return Stamp(archive.size(name), version, cause if archive.is_compressed(name) else "")
+        return Stamp(archive.size(name), archive.stamp.text, cause if archive.is_compressed(name) else "")
 
     def archive_at(self, file: str) -> Archive:
         return self._find(f"{file}/")[0]
@@ -107,8 +106,9 @@ class ArchiveStore(Store):
     def _file_on(self, path: str) -> str | None:
         """The innermost archive that `path` leads through. A folder may be named like one."""
         for match in reversed([*_THROUGH.finditer(path)]):
-            store = self._store_of(file := path[: match.end() - 1])
-            if (file in self._listed and not isinstance(store, LocalStore)) or store.kind(file) == "file":
+            listed = self._listed.get(file := path[: match.end() - 1])
+            is_known = listed and not isinstance(listed.store, LocalStore)
+            if is_known or self._store_of(file).kind(file) == "file":
                 return file
         return None
 
@@ -122,7 +122,7 @@ class ArchiveStore(Store):
                 module, _, kind = _KINDS[file[file.rfind(".") :].lower()].partition(".")
                 listing = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
                 archive = self._listed[file] = listing(store, file, stamp, self.lies_remote(path))
-        witness.note("stamp", file, witness.version_of(archive.stamp))
+        witness.note("stamp", file, archive.stamp.text)
         return archive, name
 
     def _member(self, path: str) -> tuple[Archive, str]:

@@ -13,6 +13,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from toolkit.io.store import Parts
 from toolkit.utils.errors import InputError
 
 FORMAT_VERSION = 1
@@ -32,6 +33,16 @@ def cache_root() -> str:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def range_of(parts: Parts, start: int, stop: int | None) -> bytes:
+    pieces, place = [], 0
+    for part in parts:
+        pieces.append(
+            memoryview(part)[max(start - place, 0) : None if stop is None else max(stop - place, 0)]
+        )
+        place += len(part)
+    return b"".join(pieces)
 
 
 class Cache:
@@ -64,11 +75,11 @@ class Cache:
                 return os.pread(file.fileno(), max(count, 0), _HEADER + start)
         return None
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, *parts: bytes) -> None:
         with suppress(OSError), self._claimed(key) as part:
-            self._fill(part, key, data)
+            self._fill(part, key, parts)
 
-    def fetch(self, key: str, make: Callable[[], bytes], start: int = 0, stop: int | None = None) -> bytes:
+    def fetch(self, key: str, make: Callable[[], Parts], start: int = 0, stop: int | None = None) -> bytes:
         """As `get`. What is missing, one process makes while the others wait for it."""
         if (data := self.get(key, start, stop)) is not None:
             return data
@@ -78,11 +89,11 @@ class Cache:
                 part = stack.enter_context(self._claimed(key))
             if (data := self.get(key, start, stop)) is not None:
                 return data
-            data = make()
+            parts = make()
             if part is not None:
                 with suppress(OSError):
-                    self._fill(part, key, data)
-            return data[start:stop]
+                    self._fill(part, key, parts)
+            return range_of(parts, start, stop)
 
     def map(self, key: str) -> memoryview | None:
         """What is kept under `key`, in memory that processes share. An edit is seen only by its own process.
@@ -105,9 +116,7 @@ class Cache:
             if _is_locked(self._path(key)):
                 return True
             if self._make_room(part, size, _KEPT_SHARE):
-                with open(part, "r+b", closefd=False) as file:
-                    file.seek(_HEADER)
-                    file.writelines(parts)
+                _write(part, parts)
                 os.fsync(part)  # Nobody checks what is mapped, so it must be whole after a power cut too.
                 self._publish(part, key, size)
                 return True
@@ -148,9 +157,10 @@ class Cache:
                         _remove(path)
                 return
 
-    def _fill(self, part: int, key: str, data: bytes) -> None:
-        if self._make_room(part, len(data), 1 - _KEPT_SHARE) and os.pwrite(part, data, _HEADER) == len(data):
-            self._publish(part, key, len(data))
+    def _fill(self, part: int, key: str, parts: Parts) -> None:
+        if self._make_room(part, size := sum(map(len, parts)), 1 - _KEPT_SHARE):
+            _write(part, parts)
+            self._publish(part, key, size)
 
     def _make_room(self, part: int, size: int, largest_share: float) -> bool:
         needed = _on_disk(_HEADER + size)
@@ -207,6 +217,12 @@ class Cache:
             # Closing alone would leave the lock with a child that was forked meanwhile.
             stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
             yield descriptor
+
+
+def _write(descriptor: int, parts: Iterable[bytes | memoryview]) -> None:
+    with open(descriptor, "r+b", closefd=False) as file:
+        file.seek(_HEADER)
+        file.writelines(parts)
 
 
 def _used(ledger: int) -> int:

@@ -85,9 +85,18 @@ class HttpStore(Store):
         # A question is one request too, and only a file that has changed needs a second.
         return (None, version) if version and self.stamp(path).version == version else retried(ask)
 
+    def read_if(self, path: str, stamp: Stamp, start: int, stop: int) -> bytes | None:
+        def ask() -> bytes | None:
+            with _get(path, _range(start, stop)) as response:
+                is_same = response.status == 206 and _version(response) == stamp.version
+                return response.read() if is_same else None
+
+        # Some servers describe a part otherwise than another, so only a question proves a change.
+        data = retried(ask) if start < stop else b""
+        return super().read_if(path, stamp, start, stop) if data is None else data
+
     def _read_once(self, path: str, start: int, stop: int | None) -> bytes:
-        span = f"bytes={start}-{'' if stop is None else stop - 1}"
-        with _get(path, {"Range": span} if start or stop else {}) as response:
+        with _get(path, _range(start, stop)) as response:
             if response.status == PAST_THE_END:
                 return b""
             if response.status == 206:
@@ -129,6 +138,10 @@ class HttpStore(Store):
 def _get(url: str, headers: dict[str, str]) -> AbstractContextManager["BaseHTTPResponse"]:
     is_short = url.startswith("detectron2://")
     return get(DETECTRON2_ADDRESS + url.partition("://")[2] if is_short else url, headers)
+
+
+def _range(start: int, stop: int | None) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
 
 
 def _size(response: "BaseHTTPResponse") -> int | None:
