@@ -11,6 +11,7 @@ import torch
 
 from tests.annotations.files import coco, objects, write
 from tests.engine.support import make_runner, weights
+from tests.io.remote.conftest import Handler
 from toolkit.annotations import read_dataset
 from toolkit.annotations.convert import convert_dataset
 from toolkit.checkpoint import DetectionCheckpointer
@@ -116,11 +117,34 @@ def test_a_run_with_its_folder_in_a_bucket_resumes_exactly(bucket):
 def test_a_loose_file_is_fetched_again_only_once_it_has_changed(bucket):
     store, path = storage.store_of(bucket), f"{bucket}/a"
     version = ""
-    for data in (b"old", b"new"):
+    for data in (b"old", b"", b"new"):
         with storage.atomic_write(path) as file:
             file.write(data)
         read, version = store.read_unless(path, version)
         assert read == data and store.read_unless(path, version) == (None, version)
+
+
+def test_a_loose_file_takes_one_request(serve, use_endpoint, tmp_path):
+    class Counting(Handler):
+        def parse_request(self):
+            requests.append(self.raw_requestline.split()[0])
+            return super().parse_request()
+
+    requests, server = [], serve(Counting)
+    server.ranges = True
+    use_endpoint(server.url)
+    write(tmp_path, {"birds/a": "0123"})
+    assert storage.store_of("s3://birds").read_unless("s3://birds/a", "")[0] == b"0123"
+    assert requests == [b"GET"]
+
+
+def test_a_range_is_read_only_from_the_version_that_is_meant(bucket):
+    store, path, stamps = storage.store_of(bucket), f"{bucket}/a", []
+    for data in (b"old", b"new"):
+        with storage.atomic_write(path) as file:
+            file.write(data)
+        stamps.append(store.stamp(path))
+    assert [store.read_if(path, stamp, 1, 3) for stamp in stamps] == [None, b"ew"]
 
 
 def test_forked_workers_read_a_zip(bucket, tmp_path):

@@ -72,8 +72,13 @@ class FsspecStore(Store):
         return io.BytesIO(self.read(path))
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        if stop is not None and stop <= start:
-            return b""
+        return b"" if stop is not None and stop <= start else self._read(path, start or None, stop)
+
+    def _read_small(self, path: str) -> bytes:
+        """Without a range, S3's client would first ask for the size, which takes as long as reading."""
+        return self._read(path, 0 if _is_s3(path) else None, None)
+
+    def _read(self, path: str, start: int | None, stop: int | None) -> bytes:
         options: dict[str, Any] = {}
         if _scheme(path) == "hf" and (start or stop):
             # The Hub's client would read 5 MiB more, and go by a size that it remembers.
@@ -82,13 +87,13 @@ class FsspecStore(Store):
             options = {"block_size": 0}
 
         def fetch(system: Any, name: str) -> bytes:
-            return system.cat_file(name, start=start or None, end=stop, **options)
+            return system.cat_file(name, start=start, end=stop, **options)
 
         try:
-            return _ask(path, fetch, is_part=bool(start or stop))
+            return _ask(path, fetch, is_part=(start, stop) != (None, None))
         except OSError as error:
             # S3 refuses a range that begins at the end, as any of an empty file does.
-            if error.errno == errno.EINVAL and start >= self.stamp(path).size:
+            if error.errno == errno.EINVAL and (start or 0) >= self.stamp(path).size:
                 return b""
             raise
 
@@ -100,11 +105,11 @@ class FsspecStore(Store):
     def read_unless(self, path: str, version: str) -> tuple[bytes | None, str]:
         if not version:
             # This is the ETag that S3 gives most objects, so the first reading needs no question.
-            data = self.read(path)
+            data = self._read_small(path)
             return data, f'"{hashlib.md5(data, usedforsecurity=False).hexdigest()}"'
         if (before := self.stamp(path)).version == version:
             return None, version
-        return self.read(path), before.version if self.stamp(path) == before else ""
+        return self._read_small(path), before.version if self.stamp(path) == before else ""
 
     def local_path(self, path: str) -> str:
         """A copy that is kept while the store says that the file is unchanged."""
@@ -116,8 +121,7 @@ class FsspecStore(Store):
                 raise OSError(errno.EBUSY, "the file changed while it was read. Try again", path)
 
         stamp, download = self.stamp(path), Download(path, os.path.basename(path))
-        version = stamp.version and f"{stamp.size} {stamp.version}"
-        return download.of_version(version) or download.update(version, fetch)
+        return download.of_version(stamp.text) or download.update(stamp.text, fetch)
 
     def open_kept(self, path: str) -> IO[bytes]:
         """Only what lies on the Hub is kept, since a run's own checkpoints would pile up."""
@@ -165,6 +169,10 @@ def _scheme(path: str) -> str:
     return path.partition("://")[0]
 
 
+def _is_s3(path: str) -> bool:
+    return _EXTRAS.get(_scheme(path)) == "s3"
+
+
 def _ask(path: str, request: Callable[[Any, str], _T], is_part: bool = False) -> _T:
     """`request(file system, name there)`, with retries. Clients' own errors become OSErrors with the path."""
 
@@ -205,7 +213,7 @@ def _file_system(path: str, is_part: bool) -> tuple[Any, str]:
         )
     scheme = _scheme(path)
     options: dict[str, Any] = {"use_listings_cache": False}
-    if is_s3 := _EXTRAS.get(scheme) == "s3":
+    if _is_s3(path):
         # The retries of botocore and of s3fs would multiply with ours.
         config: dict[str, Any] = {"retries": {"total_max_attempts": 1}}
         if is_part:  # Some servers send the checksum of the whole object with a part of it.
@@ -216,6 +224,6 @@ def _file_system(path: str, is_part: bool) -> tuple[Any, str]:
     except ImportError as error:
         remedy = f'Run: pip install "detection-toolkit[{_EXTRAS[scheme]}]"' if scheme in _EXTRAS else error
         raise InputError(f"Paths that begin with {scheme}:// need another package. {remedy}") from None
-    if is_s3:
+    if _is_s3(path):
         system.retries = 1
     return system, name
