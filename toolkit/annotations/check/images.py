@@ -69,11 +69,8 @@ def _check_image(table: AnnotationTable, row: int, root: str) -> tuple[bytes, li
             Problem("error", "missing-image", record, f"{record} is missing: there is no file {path}.")
         ]
     try:
-        header, size = (
-            read_header(path),
-            read_pixels(path, "RGB", recorded, rules=table.pixel_rules).shape[:2],
-        )
-        digest = hashlib.sha256(storage.read_bytes(path)).digest()
+        header = read_header(data := storage.read_bytes(path), name=path)
+        size = read_pixels(data, "RGB", recorded, rules=table.pixel_rules, name=path).shape[:2]
     except (OSError, InputError) as error:
         return b"", [Problem("error", "unreadable-image", record, f"{record}: {error}")]
 
@@ -101,7 +98,7 @@ def _check_image(table: AnnotationTable, row: int, root: str) -> tuple[bytes, li
         and (fault := _label_map_fault(table, row, images.label_maps[row], size))
     ):
         found.append(Problem("error", "bad-label-map", record, f"{record}: {fault}"))
-    return digest, found
+    return hashlib.sha256(data).digest(), found
 
 
 def _label_map_fault(table: AnnotationTable, row: int, path: str, size: Size) -> str | None:
