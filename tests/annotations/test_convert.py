@@ -10,6 +10,7 @@ from tests.annotations.files import coco, objects, voc_xml, write
 from toolkit.annotations import read_dataset, rle
 from toolkit.annotations.check.dataset import check_dataset
 from toolkit.annotations.convert import convert_dataset
+from toolkit.annotations.dataset import find_splits
 from toolkit.annotations.formats.common import writing
 from toolkit.cli import main
 from toolkit.utils.errors import InputError
@@ -140,6 +141,25 @@ def test_splits_get_one_numbering(tmp_path, to):
     train, val = (read_dataset(tmp_path / "out", split=split) for split in ("train", "val"))
     assert [row[1] for row in objects(train) + objects(val)] == ["dog", "dog"]
     assert [*train.categories.names] == [*val.categories.names] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("to", "splits"),
+    [("coco", ["a2", "a!", "a?"]), ("yolo", ["test", "test2", "night"])],
+    ids=["coco", "yolo"],
+)
+def test_a_renamed_split_takes_the_name_of_no_other(tmp_path, to, splits):
+    images = "".join(
+        f'<image name="{n}.jpg" subset="{split}" width="200" height="100"/>' for n, split in enumerate(splits)
+    )
+    write(tmp_path, {"in/a.xml": f"<annotations><version>1.1</version>{images}</annotations>"})
+    convert_dataset(tmp_path / "in/a.xml", tmp_path / "out", to)
+    written = [read_dataset(tmp_path / "out", split=split) for split in find_splits(tmp_path / "out").splits]
+    assert sorted(name for table in written for name in table.images.file_names) == [
+        "0.jpg",
+        "1.jpg",
+        "2.jpg",
+    ]
 
 
 def test_an_image_labelled_as_stored_keeps_its_frame(tmp_path):

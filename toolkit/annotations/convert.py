@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import PurePath
 
 import numpy as np
@@ -201,5 +202,6 @@ def _with_safe_names(tables: Mapping[str, AnnotationTable]) -> dict[str, Annotat
     named: dict[str, AnnotationTable] = {}
     for split, table in tables.items():
         name = re.sub(r"[^\w-]+", "-", split).strip("-_")[:100] or "split"
-        named[name if name not in named else f"{name}{len(named)}"] = table
+        choices = chain([name], (f"{name}{number}" for number in count(len(named))))
+        named[next(each for each in choices if each not in named)] = table
     return named

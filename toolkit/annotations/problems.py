@@ -1,5 +1,6 @@
 """What is wrong with a dataset: raised at once by default, or collected for `toolkit check`."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ class Problem:
     kind: str
     record: str
     message: str
+
+
+def check_hint(path: str) -> str:
+    """The `hint` of a reporter for the dataset at `path`."""
+    return f"Run `toolkit check {shlex.quote(path)}` to list every such record."
 
 
 class Reporter:

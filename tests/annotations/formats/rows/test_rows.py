@@ -152,6 +152,13 @@ def test_roboflow_splits_share_classes_and_keep_empty_images(tmp_path):
     assert [*table.images.file_names] == ["a.jpg", "b.jpg", "c.jpg"]
 
 
+def test_files_that_differ_only_in_their_ending_are_both_splits(tmp_path):
+    text = CSV_HEADER + "a.jpg,200,100,cat,10.5,20,50,60"
+    write(tmp_path, {"boxes.csv": text, "boxes.tsv": text.replace(",", "\t").replace("cat", "dog")})
+    assert objects(read_dataset(tmp_path, split="boxes.csv")) == CAT
+    assert objects(read_dataset(tmp_path, split="boxes.tsv"))[0][1] == "dog"
+
+
 def test_a_csv_beside_the_labels_that_it_was_made_from_yields(tmp_path):
     files = {"a.xml": voc_xml(("dog", 11, 21, 50, 60)), "all.csv": CSV_HEADER + "a.jpg,200,100,cat,1,2,5,6"}
     assert [*read_dataset(write(tmp_path, files)).categories.names] == ["dog"]

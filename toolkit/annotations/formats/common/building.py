@@ -1,7 +1,6 @@
 """From what a reader found to a dataset: its images, its splits, and regions that ignore every class."""
 
 import os
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -14,7 +13,7 @@ from toolkit.annotations.formats.common.folders import IMAGE_ENDINGS, NO_SPLIT, 
 from toolkit.annotations.formats.common.label_files import LabelFiles, image_folders, pair_with_best
 from toolkit.annotations.formats.interface import Layout, Reader
 from toolkit.annotations.formats.source import Source
-from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.problems import Problem, Reporter, check_hint
 from toolkit.annotations.table import AnnotationTable, Categories
 from toolkit.io import storage
 
@@ -65,8 +64,7 @@ def _spread_regions(table: AnnotationTable, more_classes: list[str]) -> Annotati
 
 def reporter_for(source: Source, path: str, problems: list[Problem] | None) -> Reporter:
     """For the file at `path`, which lists many images."""
-    hint = f"Run `toolkit check {shlex.quote(source.path)}` to list every such record."
-    return Reporter(path, problems, hint)
+    return Reporter(path, problems, check_hint(source.path))
 
 
 def file_splits(files: Sequence[str]) -> dict[str, str]:
@@ -74,10 +72,12 @@ def file_splits(files: Sequence[str]) -> dict[str, str]:
     splits = [split_of(name.translate(str.maketrans("_-.", "///"))) for name in files]
     if len(files) == 1:
         return {splits[0] or NO_SPLIT: files[0]}
-    return {
-        split if split and splits.count(split) == 1 else os.path.splitext(name)[0]: name
-        for split, name in zip(splits, files, strict=True)
-    }
+    stems = [os.path.splitext(name)[0] for name in files]
+    names = [
+        split if split and splits.count(split) == 1 else stem
+        for split, stem in zip(splits, stems, strict=True)
+    ]
+    return {name if names.count(name) == 1 else file: file for name, file in zip(names, files, strict=True)}
 
 
 def find_images(source: Source, file: str, split: str, names: Sequence[str]) -> LabelFiles:

@@ -1,10 +1,9 @@
 """What the formats with one label file for each image share: pairing labels with images, and reading them."""
 
 import os
-import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
@@ -20,7 +19,7 @@ from toolkit.annotations.formats.common.folders import (
 )
 from toolkit.annotations.formats.source import Source
 from toolkit.annotations.ids import id_array
-from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.problems import Problem, Reporter, check_hint
 from toolkit.annotations.table import Images
 from toolkit.io import storage
 
@@ -67,10 +66,13 @@ class LabelFiles:
         labels, images = [*self.labels, ""], [*self.images, ""]
         return replace(self, stems=wanted, labels=[labels[r] for r in rows], images=[images[r] for r in rows])
 
+    def divided(self, lists: Mapping[str, list[str]]) -> tuple[dict[str, "LabelFiles"], tuple[str, ...]]:
+        """The files of each split that `lists` its stems, and the labels that are in none."""
+        splits = {split: self.only(stems) for split, stems in lists.items()}
+        return splits, tuple(sorted({*self.labels}.difference(*(some.labels for some in splits.values()))))
+
     def reporter(self, source: str, problems: list[Problem] | None) -> Reporter:
-        reporter = Reporter(
-            self.label_root, problems, f"Run `toolkit check {shlex.quote(source)}` to list every such record."
-        )
+        reporter = Reporter(self.label_root, problems, check_hint(source))
         note = "images were left out, as another differs from them only in its extension"
         predicate = "is left out, as another image differs from it only in its extension. Rename one."
         reporter.repaired("same-stem", note, len(self.namesakes), self.namesakes, predicate)

@@ -85,24 +85,31 @@ class Output:
         self.lose("images were renamed, to be distinct and within the output folder", changed)
         return names
 
+    def headers_to_copy(self, table: AnnotationTable) -> np.ndarray:
+        """The images' headers, as `read_headers` gives them, with zeros for those that are not to be copied.
+
+        A name may point anywhere, so only what is an image is copied.
+        """
+        headers = np.zeros((len(table.images), 3), np.int32)
+        if self.with_images:
+            if table.image_root:
+                headers = read_headers([*table.images.file_names], table.image_root)
+            self.lose(NOT_COPIED, np.sum(headers[:, 0] == 0))
+        return headers
+
     def copy_images(self, table: AnnotationTable, names: Sequence[str], folder: str) -> np.ndarray:
         """Copy the images that are there to `folder`. Returns their headers, as `read_headers` does.
 
         A GIF, PPM or PGM whose new name ends in ".png" becomes a PNG.
         """
-        if not self.with_images:
-            return np.zeros((len(names), 3), np.int32)
-        originals = [*table.images.file_names]
-        # A name may point anywhere, so only what is an image is copied.
-        headers = read_headers(originals if table.image_root else [""] * len(names), table.image_root or "")
+        headers = self.headers_to_copy(table)
         for row in np.flatnonzero(headers[:, 0]).tolist():
-            original = storage.join(table.image_root or "", originals[row])
+            original = storage.join(table.image_root or "", table.images.file_names[row])
             with storage.open_binary(original) as source, self.open(f"{folder}/{names[row]}") as copy:
                 if names[row].endswith(".png") and original.lower().endswith((".gif", ".ppm", ".pgm")):
                     _save_as_png(source, copy)
                 else:
                     shutil.copyfileobj(source, copy)
-        self.lose(NOT_COPIED, np.sum(headers[:, 0] == 0))
         return headers
 
     def _place(self, name: str) -> str:

@@ -44,18 +44,17 @@ class Kitti(Format):
             split: _paired(source, split, *folder)
             for split, folder in label_folders(source.root, [*files]).items()
         }
-        unlisted: set[str] = set()
+        unlisted: tuple[str, ...] = ()
         if len(paired) == 1 and (lists := _split_lists(source)):
             (every,) = paired.values()
-            paired = {split: every.only(stems) for split, stems in lists.items()}
-            unlisted = {*every.labels}.difference(*(some.labels for some in paired.values()))
+            paired, unlisted = every.divided(lists)
         readers = {split: partial(read_kitti, source.root, some) for split, some in paired.items()}
         listed: Sequence[str] | None = find_class_list(source.tree, nearby(source.root), by_name=True)
         if listed is None:
             found = {name for read in readers.values() for name in read((), []).categories.names}
             listed = CLASSES if found <= {*CLASSES, EVERY_CLASS} else ()
         layout = layout_with_regions(readers, [name for name in listed if name.lower() != "dontcare"])
-        return replace(layout, unlisted=tuple(sorted(unlisted)))
+        return replace(layout, unlisted=unlisted)
 
 
 def _paired(source: Source, split: str, root: str, labels: list[str]) -> LabelFiles:

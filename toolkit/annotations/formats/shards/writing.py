@@ -3,17 +3,14 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
-from toolkit.annotations.formats.common.writing import NOT_COPIED, Output
+from toolkit.annotations.formats.common.writing import Output
 from toolkit.annotations.formats.shards.document import FORMAT_VERSION
 from toolkit.annotations.repairs import MADE_UPRIGHT, upright
 from toolkit.annotations.table import Annotations, AnnotationTable
 from toolkit.io import storage
-from toolkit.io.headers import read_headers
 
 SHARD_BYTES = 256 << 20
 
@@ -62,20 +59,14 @@ def _samples(table: AnnotationTable, names: Sequence[str], output: Output) -> It
     output.lose(
         "classes lost the names of their keypoints", sum("keypoints" in e for e in table.categories.extras)
     )
-    # A name may point anywhere, so only what is an image is copied.
-    found = read_headers([*images.file_names] if root and output.with_images else [""] * len(images), root)[
-        :, 0
-    ]
-    output.lose(NOT_COPIED, np.sum(found == 0) * output.with_images)
-    order = np.argsort(objects.image, kind="stable")
-    bounds = np.searchsorted(objects.image[order], np.arange(len(images) + 1))
+    found = output.headers_to_copy(table)[:, 0]
     ids = range(1, len(images) + 1) if images.ids.dtype == object else images.ids.tolist()
-    for row, (start, stop) in enumerate(pairwise(bounds)):
+    for row in range(len(images)):
         fields = {
             "image_id": ids[row],
             "width": int(images.widths[row]),
             "height": int(images.heights[row]),
-            "objects": _columns(objects.take(order[start:stop])),
+            "objects": _columns(objects.take(table.by_image[row])),
             "bbox_format": "xywh",
             "toolkit_version": FORMAT_VERSION,
         }

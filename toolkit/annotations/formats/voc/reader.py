@@ -66,17 +66,16 @@ def voc_layout(tree: Tree, root: str, labels: list[str], images: str | None, ori
         if {stem_of(name) for name in names if "/" in name}.intersection(chain(*lists.values())):
             folders = {NO_SPLIT: (os.path.join(root, "Annotations"), names)}
     files = {split: _paired(tree, *folder, split, images) for split, folder in folders.items()}
-    unlisted: set[str] = set()
+    unlisted: tuple[str, ...] = ()
     if lists and len(files) == 1:
         (every,) = files.values()
-        files = {split: every.only(stems) for split, stems in lists.items()}
-        unlisted = set(every.labels).difference(*(some.labels for some in files.values()))
+        files, unlisted = every.divided(lists)
     splits: dict[str, Reader] = {
         split: partial(read_voc, root, some, origin=origin) for split, some in files.items()
     }
     places = [place for label_root, _ in folders.values() for place in nearby(label_root)]
     classes = find_class_list(tree, [*places, root], by_name=True) or []
-    return Layout(splits, True, tuple(classes), unlisted=tuple(sorted(unlisted)))
+    return Layout(splits, True, tuple(classes), unlisted=unlisted)
 
 
 def _split_lists(tree: Tree, folder: str) -> dict[str, list[str]]:

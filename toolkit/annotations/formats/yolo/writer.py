@@ -81,7 +81,8 @@ def _split_names(splits: list[str], output: Output) -> list[str]:
     """Ultralytics knows "train", "val" and "test"."""
     names: list[str] = []
     for position, split in enumerate(splits):
-        choices = (split_kind(split), split.lower(), "train" if len(splits) == 1 else "", f"test{position}")
+        spare = (f"test{position + step}" for step in range(len(splits)))
+        choices = (split_kind(split), split.lower(), "train" if len(splits) == 1 else "", *spare)
         names.append(next(name for name in choices if split_name(name) and name not in names))
         if len(splits) > 1 and names[-1] not in choices[:2]:
             output.lose(f"split, {split}, is now called {names[-1]}", 1)
