@@ -84,6 +84,6 @@ UNREAD = {
     "kitti-tracking": {"label_02/0000.txt": "0 1 " + kitti_row("Car", 10, 20, 50, 60)},
     "wider-face": {"wider_face_val_bbx_gt.txt": "0--Parade/a.jpg\n1\n10 20 40 40 0 0 0 0 0 0\n"},
     "tfrecord": {"train.tfrecord": b"\x08\0\0\0"},
-    "archive": {"export.tar.gz": b"\x1f\x8b\x08"},
+    "archive": {"export.json.gz": b"\x1f\x8b\x08"},
     "other-table": {"labels.csv": "image,x,y,w,h\na.jpg,10,20,40,40\n"},
 }
