@@ -13,7 +13,7 @@ from pycocotools import mask as mask_utils
 
 from benchmarks import workloads
 from benchmarks.harness import Case, Result, compare
-from benchmarks.suites.evaluation import DENSE_MASKS, FEWEST, MANY, SOME
+from benchmarks.suites.evaluation import DENSE_MASKS, FEWEST, MANY
 from toolkit.evaluation import MeanAveragePrecision
 
 BATCH_SIZE = 8
@@ -101,4 +101,3 @@ def cases(size: str) -> Iterator[Case]:
     yield Case("MeanAveragePrecision, masks", partial(streamed, "segm", FEWEST[size]), 1 if small else 2)
     on_ours = partial(torchmetrics_on, DROP_IN)
     yield Case("torchmetrics on the drop-in, masks", partial(streamed, "segm", FEWEST[size], on_ours))
-    yield Case("torchmetrics on the drop-in, boxes", partial(streamed, "bbox", SOME[size], on_ours))
