@@ -12,6 +12,8 @@ from toolkit.io.pixel_rules import rules_in_force
 from toolkit.io.store import REQUESTS_AT_ONCE
 from toolkit.utils.threads import get_num_threads, map_in_threads
 
+_ROW_GROUPS_AT_ONCE = 3
+
 
 def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
     """(N, 3) int32: each image's stored height, width and EXIF orientation, or zeros if it cannot be read."""
@@ -26,9 +28,17 @@ def read_headers(names: Sequence[str], root: str = "") -> np.ndarray:
             unread = np.compress(found[::3] == 0, rows).tolist()
             rest = {row: rest[row] for row in unread if os.path.exists(rest[row])}
         if rest:
-            threads = REQUESTS_AT_ONCE if storage.is_remote(next(iter(rest.values()))) else 0
+            threads = _threads_for(next(iter(rest.values())))
             headers[[*rest]] = map_in_threads(_read_header, [*rest.values()], threads)
     return headers
+
+
+def _threads_for(path: str) -> int:
+    """A header in a Parquet file may take its whole row group into memory, so few are read at once."""
+    if not storage.is_remote(path):
+        return 0
+    is_parquet = storage.ARCHIVES.holds(path) and storage.ARCHIVES.split(path)[0].lower().endswith(".parquet")
+    return _ROW_GROUPS_AT_ONCE if is_parquet else REQUESTS_AT_ONCE
 
 
 def _read_header(path: str) -> tuple[int, int, int]:

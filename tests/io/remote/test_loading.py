@@ -4,6 +4,7 @@ import itertools
 import shutil
 from collections import Counter
 from pathlib import Path
+from threading import get_ident
 
 import pytest
 
@@ -23,6 +24,8 @@ from toolkit.data.loading.workers import WorkerPool
 from toolkit.data.samplers import DefaultSampler
 from toolkit.evaluation import COCOEvaluator
 from toolkit.io import storage
+from toolkit.io.archives.parquet import Parquet
+from toolkit.io.headers import read_sizes
 
 pytestmark = pytest.mark.usefixtures("clean_catalogs")
 
@@ -153,6 +156,14 @@ def test_a_shard_that_is_cut_short_after_listing_is_an_error(server, tmp_path):
     (shard := max(tmp_path.glob("shards/*.tar"))).write_bytes(shard.read_bytes()[:200_000])
     with pytest.raises(OSError, match=f"truncated.*{shard.name}"):
         list(loader)
+
+
+def test_few_row_groups_are_fetched_at_once_for_their_headers(server, tmp_path, monkeypatch):
+    table = read_dataset(f"{server.url}/{pack('parquet', tmp_path)}")
+    threads, images = set(), Parquet._images
+    monkeypatch.setattr(Parquet, "_images", lambda *args: threads.add(get_ident()) or images(*args))
+    assert read_sizes([*table.images.file_names], table.image_root).tolist() == [[64, 128]] * COUNT
+    assert 0 < len(threads) <= 3
 
 
 def test_nothing_is_fetched_for_long_if_the_mapper_reads_no_file(server, tmp_path):
