@@ -7,6 +7,7 @@ import glob
 import json
 import os
 import resource
+import shutil
 import sys
 import tempfile
 import time
@@ -79,6 +80,9 @@ def main(library, workers, *source):
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TOOLKIT_CACHE=cache, no_proxy="127.0.0.1")
         loader = contender(int(workers), *source)
+        if library == "toolkit":
+            # Reading the dataset has looked into some images, which must not count as a head start.
+            shutil.rmtree(cache)
         start, cpu = time.perf_counter(), time.process_time()
         count = sum(map(len, loader))
         seconds, cpu = time.perf_counter() - start, time.process_time() - cpu

@@ -7,7 +7,6 @@ way to build a table from plain dicts.
 
 import json
 import os
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import compress
@@ -28,7 +27,7 @@ from toolkit.annotations.formats.coco.coordinates import (
     scale_to_pixels,
 )
 from toolkit.annotations.formats.coco.records import FIELDS, NO_KEY, Document, Records, is_path, parse
-from toolkit.annotations.problems import Problem, Reporter
+from toolkit.annotations.problems import Problem, Reporter, check_hint
 from toolkit.annotations.repairs import repair_geometry, stray_polygons
 from toolkit.annotations.table import Annotations, AnnotationTable, Images
 from toolkit.io.pipes import reading_once
@@ -78,12 +77,7 @@ def read_coco(
         listed.columns["area"][placeholders] = measured[placeholders]
     if boxes == "xyxy":
         _subtract_corners(listed)
-    hint = (
-        f"Run `toolkit check {shlex.quote(str(source))}` to list every such record."
-        if is_path(source)
-        else ""
-    )
-    reporter = Reporter(name, problems, hint)
+    reporter = Reporter(name, problems, check_hint(str(source)) if is_path(source) else "")
     earlier_problems = len(problems or ())
     if count := len(placeholders):
         note = "placeholder areas were measured from the masks or boxes"
