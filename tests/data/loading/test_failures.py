@@ -134,8 +134,10 @@ def test_a_death_is_noticed_while_waiting_for_another_worker():
 
 
 def test_timeout_names_the_file():
+    # A spawned worker would take longer than that to start.
+    stuck = MapDataset(records(), lambda _: time.sleep(600))
     with pytest.raises(WorkerError, match=r"no batch for 1 s while loading sample 7"):
-        list(Loader(MapDataset(records(), lambda _: time.sleep(600)), [7], num_workers=1, timeout=1))
+        list(Loader(stuck, [7], num_workers=1, timeout=1, multiprocessing_context="fork"))
 
 
 @pytest.mark.parametrize("count", [0, 1])
@@ -181,12 +183,11 @@ def test_workers_end_with_their_iterator_unless_persistent():
 
 
 def test_worker_init_fn():
-    seen = []
-
     def init(number):
-        seen.append((number, get_worker_info().num_workers))
+        vars(get_worker_info().dataset).setdefault("seen", []).append((number, get_worker_info().num_workers))
 
-    loader = Loader(MapDataset(range(2), lambda _: seen), num_workers=2, worker_init_fn=init)
+    dataset = MapDataset(range(2), lambda _: get_worker_info().dataset.seen)
+    loader = Loader(dataset, num_workers=2, worker_init_fn=init)
     assert list(loader) == [[[(0, 2)]], [[(1, 2)]]]
 
 
