@@ -2,12 +2,12 @@
 
 import os
 import zipfile
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.harness import CACHE, Case, Result, Timing, run_script
+from benchmarks.harness import CACHE, Case, Result, run_script
 from benchmarks.loaders.inputs import photographs
 from benchmarks.loaders.race import CORES
 from benchmarks.stores.server import serving
@@ -17,6 +17,7 @@ from toolkit.io import storage
 
 LATENCY = 0.03
 SHARDS = 8
+ROUNDS = 3
 ON_DISK = {"zip": 0.75, "tar": 0.9, "Parquet": 0.8, "Parquet with Snappy": 0.8}
 BEHIND_LATENCY = {"loose files": 0.6, "tar": 0.85, "Parquet": 0.85}
 
@@ -54,22 +55,23 @@ def shard_files(kind: str, size: str) -> list[Path]:
     return sorted(packed(kind, size).rglob("*-of-*"))
 
 
-def first_pass(library: str, *source: object) -> tuple[Timing, str]:
-    timing, report = run_script("benchmarks.stores.first_pass", library, CORES, *source)
-    return timing, f"{1 / timing.seconds:.0f}/s ({report['cpu_seconds'] * 1e3:.2f} ms of CPU)"
+def race(ours: Sequence[object], name: str, library: str, theirs: Sequence[object]) -> Result:
+    """The quickest first pass of each side. They take turns, each time in a fresh process."""
+    jobs = ("toolkit", CORES, *ours), (library, CORES, *theirs)
+    rounds = [[run_script("benchmarks.stores.first_pass", *job) for job in jobs] for _ in range(ROUNDS)]
+    own, other = (min(runs, key=lambda run: run[0].seconds) for runs in zip(*rounds, strict=True))
+    rates = (
+        f"{1 / run['seconds']:.0f}/s ({run['cpu_seconds'] * 1e3:.2f} ms of CPU)" for _, run in (own, other)
+    )
+    return Result(own[0], {name: other[0]}, f"an image; {' against '.join(rates)}")
 
 
-@cache
-def on_disk(kind: str, size: str) -> tuple[Timing, str]:
-    return first_pass("toolkit", *(photographs(size) if kind == "loose files" else [packed(kind, size)]))
-
-
-def beside(ours: tuple[Timing, str], name: str, theirs: tuple[Timing, str]) -> Result:
-    return Result(ours[0], {name: theirs[0]}, f"an image; {ours[1]} against {theirs[1]}")
+def beside_loose_files(size: str, *source: object) -> Result:
+    return race(source, "local loose files", "toolkit", photographs(size))
 
 
 def local(kind: str, size: str) -> Result:
-    return beside(on_disk(kind, size), "loose files", on_disk("loose files", size))
+    return beside_loose_files(size, packed(kind, size))
 
 
 def remote(kind: str, size: str) -> Result:
@@ -79,10 +81,8 @@ def remote(kind: str, size: str) -> Result:
         folder = (shards := shard_files(kind, size))[0].parent
         pattern = shards[0].name.replace("00000", f"{{00000..{len(shards) - 1:05}}}")
     with serving(folder, LATENCY) as address:
-        ours = first_pass(
-            "toolkit", *((json_file, address) if kind == "loose files" else [f"{address}/{pattern}"])
-        )
-    return beside(ours, "local loose files", on_disk("loose files", size))
+        source = (json_file, address) if kind == "loose files" else [f"{address}/{pattern}"]
+        return beside_loose_files(size, *source)
 
 
 def in_s3(size: str) -> Result:
@@ -96,12 +96,11 @@ def in_s3(size: str) -> Result:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         with patch.dict(os.environ, settings):
-            ours = first_pass("toolkit", json_file, f"s3://{folder.name}")
-    return beside(ours, "local loose files", on_disk("loose files", size))
+            return beside_loose_files(size, json_file, f"s3://{folder.name}")
 
 
 def against(peer: str, kind: str, size: str) -> Result:
-    return beside(on_disk(kind, size), peer, first_pass(peer, shard_files(kind, size)[0].parent))
+    return race([packed(kind, size)], peer, peer, [shard_files(kind, size)[0].parent])
 
 
 def cases(size: str) -> Iterator[Case]:
