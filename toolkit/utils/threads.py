@@ -29,8 +29,8 @@ def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], threads: i
         return [*map(function, items)]
     from concurrent.futures import ThreadPoolExecutor  # It imports logging, which a small job never needs.
 
-    # With a future for each item, millions of them would take gigabytes.
-    size = 1 + len(items) // 4096
+    # Each future takes memory and wakes this thread, but long chunks would leave threads idle at the end.
+    size = 1 + max(len(items) // 4096, min(len(items) // (8 * threads), 16))
     chunks = (items[first : first + size] for first in range(0, len(items), size))
     with ThreadPoolExecutor(threads) as pool:
         return [result for part in pool.map(lambda chunk: [*map(function, chunk)], chunks) for result in part]

@@ -34,10 +34,12 @@ class Trial:
         objects = objects[np.argsort(known.image[objects], kind="stable")]
         counts = np.bincount(known.image[objects], minlength=len(chosen))
         rows = _rows_in(counts > 0, image)
-        if 0 < len(objects) < len(rows):
+        # In crowded images a few predictions use up the pairs, and only those are worth sorting.
+        most = min(len(objects), _MOST_PAIRS // counts.min(initial=_MOST_PAIRS, where=counts > 0) + 1)
+        if 0 < most < len(rows):
             own = scores[rows]
-            rows = rows[~(own < np.partition(own, -len(objects))[-len(objects)])]
-        rows = rows[np.argsort(-scores[rows], kind="stable")[: len(objects)]]
+            rows = rows[~(own < np.partition(own, -most)[-most])]
+        rows = rows[np.argsort(-scores[rows], kind="stable")[:most]]
         rows = rows[: np.searchsorted(np.cumsum(counts[image[rows]]), _MOST_PAIRS) + 1]
         paired = Ragged(objects, offsets_of(counts)).take(image[rows])
         return cls(rows, paired, known.boxes.take(paired.values, axis=0).T.copy())
