@@ -57,6 +57,12 @@ py::list column(const py::list& records, const py::str& key) {
   return values;
 }
 
+// A list of ids or scores is part of no cycle. Clients keep millions, and the collector would keep walking them.
+py::list untracked(py::list values) {
+  PyObject_GC_UnTrack(values.ptr());
+  return values;
+}
+
 py::tuple judge(const py::list& truths, const py::list& predictions, const py::object& similarities,
                 const Array<double>& thresholds, double least, double greatest, int64_t cap) {
   const Keys& key = keys();
@@ -97,7 +103,8 @@ py::tuple judge(const py::list& truths, const py::list& predictions, const py::o
         is_ignored[t * rows + row] = objects[n].ignored;
       });
   }
-  return py::make_tuple(ids, object_ids, partners, finders, column(best, key.score), objects_ignored, ignored);
+  return py::make_tuple(untracked(ids), untracked(object_ids), partners, finders, untracked(column(best, key.score)),
+                        objects_ignored, ignored);
 }
 
 py::array box_iou(const Array<double>& first, const Array<double>& second, const Array<bool>& crowd) {
