@@ -13,10 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from tests.stores import FolderHandler
 from toolkit.config import LazyCall as L
 from toolkit.config import LazyConfig, instantiate
 from toolkit.config.instantiate import ConfigError
 from toolkit.config.nodes import to_node
+from toolkit.utils.file_io import PathManager
 
 
 class Mode(enum.Enum):
@@ -47,6 +49,21 @@ def test_a_python_file_gives_its_data_and_calls(tmp_path):
     assert (size, function()) == (3, None)
     with pytest.raises(KeyError, match="nearest names are: size"):
         LazyConfig.load(tmp_path / "a.py", "sise")
+
+
+def test_relative_imports_reach_the_root_of_a_store(tmp_path, own_stores):
+    write(
+        tmp_path,
+        base="lr = 1",
+        main=(
+            "from .base import lr\nfrom toolkit.config import LazyConfig\n"
+            "again = LazyConfig.load_rel('base.py', 'lr')"
+        ),
+        runs__deep="from ..base import lr",
+    )
+    PathManager.register_handler(FolderHandler("data://", tmp_path))
+    assert LazyConfig.load("data://main.py") == {"lr": 1, "again": 1}
+    assert LazyConfig.load("data://runs/deep.py") == {"lr": 1}
 
 
 def test_relative_imports_need_no_package_and_give_fresh_copies(tmp_path, monkeypatch):

@@ -112,8 +112,9 @@ def test_an_unknown_scheme_is_named():
 
 
 @pytest.mark.parametrize("prefix", ["/store/", "data://"])
-def test_a_handlers_own_root_is_its_folder(tmp_path, own_stores, prefix):
+def test_a_handlers_own_root_is_its_folder(tmp_path, own_stores, monkeypatch, prefix):
     PathManager.register_handler(FolderHandler(prefix, tmp_path))
+    monkeypatch.chdir(tmp_path)  # A local folder that is made by mistake would be listed.
     with storage.atomic_write(storage.join(prefix, "a")) as file:
         file.write(b"a")
     for root in (prefix, storage.absolute(prefix), storage.parent(f"{prefix}a")):

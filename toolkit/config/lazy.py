@@ -13,7 +13,7 @@ from toolkit.config import overrides as _overrides
 from toolkit.config import python_file, yaml_file
 from toolkit.config.instantiate import TARGET, ConfigError
 from toolkit.config.nodes import to_node
-from toolkit.io.storage import StrPath
+from toolkit.io.storage import StrPath, join, parent
 from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import unknown_name
 from toolkit.utils.registry import import_path
@@ -77,7 +77,7 @@ class LazyConfig:
     def load_rel(filename: StrPath, keys: Keys = None) -> Any:
         """`load`, with `filename` relative to the file that calls this."""
         caller = sys._getframe(1).f_code.co_filename
-        return LazyConfig.load(os.path.join(os.path.dirname(caller), filename), keys)
+        return LazyConfig.load(join(parent(caller), os.fspath(filename)), keys)
 
     @staticmethod
     def save(cfg: Any, filename: StrPath) -> None:

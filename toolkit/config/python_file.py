@@ -50,9 +50,9 @@ def run(path: str, importers: tuple[str, ...] = ()) -> dict[str, Any]:
 
 def _import_relative(name: str, wanted: Sequence[str], level: int, importers: tuple[str, ...]) -> Any:
     importer = importers[-1]
-    folder = os.path.dirname(storage.absolute(importer))
+    folder = storage.parent(storage.absolute(importer))
     for _ in range(level - 1):
-        folder = os.path.dirname(folder)
+        folder = storage.parent(folder)
     stem = os.path.join(folder, *name.split("."))
 
     def read(stem: str) -> types.SimpleNamespace:

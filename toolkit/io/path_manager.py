@@ -9,7 +9,7 @@ from typing import IO, Any
 from iopath.common import file_io
 
 from toolkit.io.remote.http import PREFIXES, HttpStore
-from toolkit.io.storage import register_store
+from toolkit.io.storage import parent, register_store
 from toolkit.io.store import Kind, Store
 from toolkit.utils.errors import InputError
 
@@ -88,12 +88,12 @@ class HandlerStore(Store):
         # A handler need not be able to rename, so nothing reaches it before the contents are whole.
         contents = io.BytesIO()
         yield contents
-        self.make_folder(os.path.dirname(path))
+        self.make_folder(parent(path))
         with PathManager.open(path, "wb") as file:
             file.write(contents.getbuffer())
 
     def append(self, path: str) -> IO[bytes]:
-        self.make_folder(os.path.dirname(path))
+        self.make_folder(parent(path))
         try:
             return PathManager.open(path, "ab")
         except (NotImplementedError, OSError, ValueError):  # how handlers for object stores refuse the mode

@@ -66,7 +66,7 @@ def load_config(name: str, overrides: Iterable[str] = (), edit: Callable[[Any], 
             name = model_zoo.get_config_file(name)
         except KeyError as error:
             raise InputError(f"{name}: there is no such file. {error}") from None
-    cfg, (folder, file) = LazyConfig.load(name), os.path.split(name)
+    cfg, (folder, file) = LazyConfig.load(name), storage.split(name)
     if file == CONFIG and is_saved_config(name) and storage.is_file(storage.join(folder, LAST)):
         _assign(cfg, "work_dir", literal(folder or "."))
     if edit:

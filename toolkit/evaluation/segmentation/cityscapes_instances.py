@@ -12,7 +12,7 @@ from toolkit.evaluation.segmentation.cityscapes import every_frame, files_by_fra
 from toolkit.evaluation.segmentation.label_maps import PREDICTED, TRUE, count_pairs, mean_percent, read_labels
 from toolkit.io.images import read_label_map, read_pixels
 from toolkit.io.label_png import Scratch
-from toolkit.io.storage import StrPath, join, read_bytes
+from toolkit.io.storage import StrPath, join, parent, read_bytes
 from toolkit.utils.errors import InputError
 from toolkit.utils.threads import map_in_threads
 
@@ -132,7 +132,7 @@ def _read_instances(path: str) -> Iterator[tuple[np.ndarray, int, float]]:
             label_id, confidence = int(float(label)), float(score)
         except (ValueError, OverflowError):
             raise InputError(f"{path}, line {number}: write a mask's file, a label id and a score.") from None
-        mask = join(os.path.dirname(path), os.path.normpath(name.replace("\\", "/")))
+        mask = join(parent(path), os.path.normpath(name.replace("\\", "/")))
         yield read_labels(mask, PREDICTED, _read_mask), label_id, confidence
 
 

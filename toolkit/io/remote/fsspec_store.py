@@ -12,6 +12,7 @@ from typing import IO, Any, TypeVar
 from toolkit.io.partial import partial_file
 from toolkit.io.remote.connections import STATUS_ERRORS
 from toolkit.io.remote.retries import retried
+from toolkit.io.storage import parent
 from toolkit.io.store import Kind, Stamp, Store
 from toolkit.utils.credentials import hide_credentials
 from toolkit.utils.errors import InputError
@@ -135,7 +136,7 @@ class FsspecStore(Store):
         with partial_file(Path(tempfile.gettempdir())) as file:
             yield file
             file.flush()
-            self.make_folder(os.path.dirname(path))
+            self.make_folder(parent(path))
             _ask(path, lambda system, name: system.put_file(file.name, name))
             os.remove(file.name)
 
