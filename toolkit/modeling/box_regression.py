@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from fvcore.nn import giou_loss, smooth_l1_loss
 from torch import Tensor
 
 from toolkit.layers import ciou_loss, diou_loss
 from toolkit.structures import Boxes
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.torchscript import fvcore_nn
 
 _DEFAULT_SCALE_CLAMP = math.log(1000 / 16)
-_OVERLAP_LOSSES = {"giou": giou_loss, "diou": diou_loss, "ciou": ciou_loss}
+_OVERLAP_LOSSES = {"giou": fvcore_nn.giou_loss, "diou": diou_loss, "ciou": ciou_loss}
 
 
 def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,8 @@ def _dense_box_regression_loss(
     sources, targets = joined[rows], torch.stack(list(gt_boxes))[images, rows]
     deltas = torch.cat(list(pred_anchor_deltas), 1)[images, rows]
     if box_reg_loss_type == "smooth_l1":
-        return smooth_l1_loss(deltas, box2box_transform.get_deltas(sources, targets), smooth_l1_beta, "sum")
+        wanted = box2box_transform.get_deltas(sources, targets)
+        return fvcore_nn.smooth_l1_loss(deltas, wanted, smooth_l1_beta, "sum")
     if box_reg_loss_type not in _OVERLAP_LOSSES:
         raise unknown_name("box regression loss", box_reg_loss_type, ["smooth_l1", *_OVERLAP_LOSSES])
     return _OVERLAP_LOSSES[box_reg_loss_type](box2box_transform.apply_deltas(deltas, sources), targets, "sum")

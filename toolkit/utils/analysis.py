@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
-import fvcore.nn
 import torch
-from fvcore.nn import parameter_count, parameter_count_table
 from torch import Tensor, nn
+
+from toolkit.utils.torchscript import fvcore_nn
 
 __all__ = [
     "FlopCountAnalysis",
@@ -21,6 +21,8 @@ __all__ = [
     "parameter_count",
     "parameter_count_table",
 ]
+
+parameter_count, parameter_count_table = fvcore_nn.parameter_count, fvcore_nn.parameter_count_table
 
 
 def _flatten(value: Any) -> tuple[tuple[Tensor, ...], Callable[[Sequence[Tensor]], Any]]:
@@ -84,7 +86,7 @@ class TracingAdapter(nn.Module):
         return tensors
 
 
-class FlopCountAnalysis(fvcore.nn.FlopCountAnalysis):
+class FlopCountAnalysis(fvcore_nn.FlopCountAnalysis):
     """fvcore's count of multiply-adds, for any inputs. The names of modules begin with "model"."""
 
     def __init__(self, model: nn.Module, inputs: Any) -> None:
@@ -111,12 +113,12 @@ def _count(counter: Callable[..., Any], model: nn.Module, inputs: Any, **kwargs:
 
 def flop_count_operators(model: nn.Module, inputs: Any) -> dict[str, float]:
     """The billions of multiply-adds by operator, in evaluation mode. They may depend on what is detected."""
-    return _count(fvcore.nn.flop_count, model, inputs)
+    return _count(fvcore_nn.flop_count, model, inputs)
 
 
 def activation_count_operators(model: nn.Module, inputs: Any, **kwargs: Any) -> dict[str, float]:
     """The millions of activations by operator, in evaluation mode. `kwargs` go to fvcore's counter."""
-    return _count(fvcore.nn.activation_count, model, inputs, **kwargs)
+    return _count(fvcore_nn.activation_count, model, inputs, **kwargs)
 
 
 def find_unused_parameters(model: nn.Module, inputs: Any) -> list[str]:

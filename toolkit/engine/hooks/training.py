@@ -16,6 +16,7 @@ from toolkit.solver import LRMultiplier
 from toolkit.utils import comm
 from toolkit.utils.errors import InputError
 from toolkit.utils.events import EventStorage
+from toolkit.utils.torchscript import fvcore_nn
 
 logger = logging.getLogger(__name__)
 
@@ -122,12 +123,10 @@ class PreciseBN(HookBase):
             self.update_stats()
 
     def update_stats(self) -> None:
-        from fvcore.nn.precise_bn import get_bn_modules, update_bn_stats
-
-        if get_bn_modules(self._model):
+        if fvcore_nn.get_bn_modules(self._model):
             logger.info("Computing batch statistics from %d batches.", self._num_iter)
             with EventStorage():  # takes what the model records meanwhile
-                update_bn_stats(self._model, self._batches, self._num_iter)
+                fvcore_nn.update_bn_stats(self._model, self._batches, self._num_iter)
             self._bookmarks = comm.gather(self._batches.bookmark())
 
     def state_dict(self) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch.nn.functional as F
-from fvcore.nn.weight_init import c2_xavier_fill
 from torch import Tensor, nn
 
 from toolkit.layers import Conv2d, ShapeSpec, get_norm
@@ -13,11 +12,12 @@ from toolkit.modeling.backbone.backbone import Backbone
 from toolkit.modeling.backbone.build import BACKBONE_REGISTRY
 from toolkit.modeling.backbone.resnet import build_resnet_backbone
 from toolkit.utils.errors import InputError, unknown_name
+from toolkit.utils.torchscript import fvcore_nn
 
 
 def _convolution(inputs: int, outputs: int, size: int, norm: Any = None, stride: int = 1) -> Conv2d:
     layer = Conv2d(inputs, outputs, size, stride, size // 2, bias=not norm, norm=get_norm(norm, outputs))
-    c2_xavier_fill(layer)
+    fvcore_nn.c2_xavier_fill(layer)
     return layer
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch.nn.functional as F
-from fvcore.nn.weight_init import c2_msra_fill
 from torch import Tensor, nn
 
 from toolkit.layers import CNNBlockBase, Conv2d, DeformConv, ModulatedDeformConv, get_norm
+from toolkit.utils.torchscript import fvcore_nn
 
 
 def normalised_convolution(
@@ -15,7 +15,7 @@ def normalised_convolution(
     """A normalised convolution, padded so that only its stride changes the size."""
     options |= {"padding": dilation * (size // 2), "dilation": dilation, "bias": False}
     layer = kind(inputs, outputs, size, norm=get_norm(norm, outputs), **options)
-    c2_msra_fill(layer)
+    fvcore_nn.c2_msra_fill(layer)
     return layer
 
 
