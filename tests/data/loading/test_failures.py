@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, get_worker_info
 
 from tests.data.loading.support import ResumableStream, Stream, endless_loader, records
 from toolkit.data import DatasetFromList, Loader, MapDataset
-from toolkit.data.loading.workers import WorkerError
+from toolkit.data.loading.workers import WorkerError, _serve
 from toolkit.data.samplers import TrainingSampler
 from toolkit.utils.errors import InputError, ToolkitError
 
@@ -33,6 +33,19 @@ def no_worker_is_left():
     before = set(workers())
     yield
     assert set(workers()) <= before
+
+
+def test_a_worker_that_never_comes_out_of_the_fork_is_replaced(monkeypatch, tmp_path):
+    def serve(parcel, number, *rest):
+        if number == 1 and not (tmp_path / "hung").exists():
+            (tmp_path / "hung").touch()
+            signal.pause()
+        _serve(parcel, number, *rest)
+
+    monkeypatch.setattr("toolkit.data.loading.workers._serve", serve)
+    loader = Loader(range(6), None, 2, num_workers=2, multiprocessing_context="fork", timeout=30)
+    assert list(loader) == [[0, 1], [2, 3], [4, 5]] and (tmp_path / "hung").exists()
+    loader.close()
 
 
 @pytest.mark.parametrize("count", [0, 2])

@@ -66,6 +66,8 @@ def refusal(loader):
 def observe(built):
     rank = comm.get_rank()
     loaders, undivided, undeclared, loaded, in_worker = built[rank]
+    # torch's workers can hang if they are forked just after a collective, so this comes first.
+    refused_in_worker = refusal(in_worker)
     seen = {name: [[*map(int, b)] for b in itertools.islice(each, 3)] for name, each in loaders.items()}
     seen["lengths"] = len(loaders["test"]), len(loaders["epoch"]), loaders["train"].batch_size
     unequal = [train(sampler=make(42 + rank), seed=0) for make in SAMPLERS.values()]
@@ -73,7 +75,7 @@ def observe(built):
     unequal += [train(sampler=DistributedSampler(DATA, seed=rank), seed=0)]
     unequal += [samplers.TrainingSampler(24 + rank, seed=0)]
     seen["unequal"] = [*map(refusal, unequal)]
-    seen["refused"] = [*map(refusal, [undivided, undeclared, loaded, in_worker])]
+    seen["refused"] = [*map(refusal, [undivided, undeclared, loaded]), refused_in_worker]
     seen["pickled"] = pickle.dumps(samplers.InferenceSampler(24))
     return seen
 

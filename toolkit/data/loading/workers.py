@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -28,13 +29,15 @@ from toolkit.utils.errors import ToolkitError
 from toolkit.utils.heap import keep_freed_memory
 from toolkit.utils.seeding import loader_seeds, seed_globals
 
+_START_SECONDS, _MOST_FORKS = 2, 4
+
 
 class WorkerError(ToolkitError, RuntimeError):
     """A loader's worker died, or took longer than the loader's `timeout`."""
 
 
 def _progress(results: SharedFile) -> np.ndarray:
-    """(1,) int64 in which a worker says which sample it is at."""
+    """(1,) int64 in which a worker says which sample it is at. It is -1 until the worker has started."""
     return results.view((0, 8)).view(np.int64)
 
 
@@ -62,6 +65,7 @@ def _serve(
     parcel: Parcel, number: int, count: int, connection: Connection, tasks: SharedFile, results: SharedFile
 ) -> None:
     """A worker's life."""
+    (progress := _progress(results))[0] = 0
     # Ctrl-C reaches the whole process group, and is for the training process to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -73,7 +77,7 @@ def _serve(
     keep_freed_memory()
     torch.set_num_threads(1)
     job, init_fn, seed = parcel.value
-    channel, progress = Channel(connection, results, tasks), _progress(results)
+    channel = Channel(connection, results, tasks)
     buffers.set_allocator(channel.lender.allocate)
     seed_globals(loader_seeds("worker", seed, number))
     _as_torch_worker(job, number, count)
@@ -99,11 +103,24 @@ class _Worker:
         self._tasks, results = SharedFile(), SharedFile()
         results.grow(8)
         self.channel, self.progress = Channel(ours, self._tasks, results), _progress(results)
+        self.progress[0] = -1
         self.pending: deque[Task] = deque()
         arguments = parcel, number, count, theirs, self._tasks, results
         self.process = context.Process(target=_serve, args=arguments, name=f"loader-{number}", daemon=True)
         with theirs, collector_paused():
             self.process.start()
+
+    def is_stuck_in_fork(self) -> bool:
+        """Before Python 3.12, a child waits for ever if a native thread was taking the GIL during the fork.
+
+        gloo's threads do that just after a collective, which is when a loader starts its workers.
+        """
+        deadline = time.monotonic() + _START_SECONDS
+        while self.progress[0] < 0 and self.process.is_alive():
+            if time.monotonic() > deadline:
+                return True
+            time.sleep(0.0005)
+        return False
 
     def send(self, task: Task | None) -> None:
         # If the worker is dead, waiting for its answer says why.
@@ -153,6 +170,13 @@ class WorkerPool:
         try:
             for number in range(count):
                 self._workers.append(_Worker(context, parcel, number, count))
+            for number in range(count if self._forks else 0):
+                for _ in range(1, _MOST_FORKS):
+                    if not (worker := self._workers[number]).is_stuck_in_fork():
+                        break
+                    worker.process.kill()
+                    self._workers[number] = _Worker(context, parcel, number, count)
+                    worker.close()
         except BaseException:
             self.close()
             raise
