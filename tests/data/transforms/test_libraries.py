@@ -127,6 +127,13 @@ def test_the_libraries_filters_hold(record):
         assert len(mapper(steps)(record | {"annotations": []})["instances"]) == 0
 
 
+def test_sanitizing_as_many_boxes_as_the_image_has_rows(record):
+    [face] = record["annotations"]
+    record["annotations"] = [face] * 79 + [face | {"bbox": [20, 20, 25, 25]}]
+    sample = mapper(v2.SanitizeBoundingBoxes(min_size=10))(record)
+    assert len(sample["instances"]) == 79 and sample["sem_seg"].shape == (80, 100)
+
+
 def test_colours_are_given_as_rgb_and_leave_polygons_alone(record):
     expected = A.Normalize()(image=np.asarray(Image.open(record["file_name"])))["image"]
     sample = mapper([A.Normalize()], image_format="BGR")(record)

@@ -11,6 +11,7 @@ import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -117,14 +118,28 @@ class _Torchvision:
         target = {
             "boxes": tv_tensors.BoundingBoxes(boxes.astype(np.float32), format="XYXY", canvas_size=size),
             "labels": torch.arange(len(boxes)),
-            # Apart, or SanitizeBoundingBoxes would take them for the masks of two objects.
-            "indices": [tv_tensors.Mask(plane) for plane in pixel_indices(size)],
+            "indices": [_whole_mask()(plane) for plane in pixel_indices(size)],
         }
         result, target = self.pipeline(tv_tensors.Image(np.atleast_3d(image).transpose(2, 0, 1)), target)
         box_format = getattr(target["boxes"], "format", self.last_format)
         corners = convert_bounding_box_format(target["boxes"].as_subclass(torch.Tensor), box_format, "XYXY")
         moved = np.column_stack([corners.double().numpy(), target["labels"].numpy()])
         return result, np.stack([plane.numpy() for plane in target["indices"]]), moved
+
+
+@cache
+def _whole_mask() -> type:
+    import torch
+    from torchvision import tv_tensors
+
+    class WholeMask(tv_tensors.Mask):
+        """SanitizeBoundingBoxes would take a plain Mask's rows for objects, and keep only some."""
+
+        def __getitem__(self, key: Any) -> Any:
+            is_selection = torch.is_tensor(key) and key.dtype == torch.bool and key.ndim == 1
+            return self if is_selection else super().__getitem__(key)
+
+    return WholeMask
 
 
 def _steps(pipeline: Any) -> Iterator[Any]:
