@@ -240,7 +240,8 @@ def test_box_operations_can_be_traced_and_mapped():
         return Boxes(tensor).area()
 
     boxes = torch.tensor([[1.0, 1, 3, 4]])
-    assert torch.jit.trace(area, boxes)(boxes * 2).tolist() == [24]
+    if hasattr(torch.jit, "trace"):
+        assert torch.jit.trace(area, boxes)(boxes * 2).tolist() == [24]
     assert torch.vmap(area)(torch.stack((boxes, boxes * 2))).tolist() == [[6], [24]]
 
 

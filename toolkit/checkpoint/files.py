@@ -11,6 +11,7 @@ import torch
 from omegaconf import Container, OmegaConf
 
 from toolkit.checkpoint.c2_model_loading import has_caffe2_names
+from toolkit.checkpoint.unzipped import RefusedClassError, read_unzipped
 from toolkit.io.array_pickles import ArrayUnpickler, numpy_globals
 from toolkit.io.pipes import reading_once
 from toolkit.io.storage import atomic_write, open_kept, unchanged
@@ -76,12 +77,15 @@ def read_checkpoint(path: str) -> dict[str, Any]:
         archive = file.read(2) == b"PK"
         file.seek(0)
         try:
-            # torch's older files begin with a pickled number.
-            contents = None if archive else ArrayUnpickler(file, encoding="latin1").load()
-            if archive or (isinstance(contents, int) and contents == torch.serialization.MAGIC_NUMBER):
-                file.seek(0)
+            if archive:
                 with _numpy_allowed():
                     contents = torch.load(file, "cpu", weights_only=True, mmap=False)
+            else:
+                contents = ArrayUnpickler(file, encoding="latin1").load()
+                if isinstance(contents, int) and contents == torch.serialization.MAGIC_NUMBER:
+                    contents = read_unzipped(file)
+        except RefusedClassError as error:
+            raise InputError(f"{path}: {_advice([str(error)])}") from error
         except Exception as error:  # a damaged pickle can fail in any way
             if classes := _refused_classes(path):
                 raise InputError(f"{path}: {_advice(classes)}") from error

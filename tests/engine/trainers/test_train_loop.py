@@ -212,6 +212,9 @@ def test_a_checkpoint_period_of_0_saves_only_the_end(tmp_path):
 
 
 def scripted_gradients():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+
     def dice(logits: torch.Tensor):
         shares = logits.sigmoid()
         return (1 - (2 * (shares * shares).sum(-1) + 1) / (shares.sum(-1) + 1)).sum() / 3
