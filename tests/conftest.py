@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -6,6 +7,12 @@ import pytest
 from tests.datasets import clean_catalogs, coco_root, coco_val_100  # noqa: F401
 from tests.logs import own_loggers  # noqa: F401
 from tests.stores import elsewhere, own_stores  # noqa: F401
+
+# Workers must see what a test has patched. The fork server, Python's default from 3.14, keeps an older state.
+if multiprocessing.get_start_method() == "forkserver":
+    multiprocessing.set_start_method("fork", force=True)
+# An S3 client without credentials would ask the cloud's metadata service, in whichever process it runs.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -35,7 +35,9 @@ def name(page):
 def test_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(examples(page), encoding="utf-8")
     env = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    # As in a notebook: workers that are not forked would run a script again, since the pages have no guard.
+    command = [sys.executable, "-c", "exec(compile(open('page.py', 'rb').read(), 'page.py', 'exec'))"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

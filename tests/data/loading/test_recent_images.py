@@ -2,6 +2,7 @@ import itertools
 import multiprocessing
 import os
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,6 +102,13 @@ def test_a_mosaic_takes_one_decode_and_gives_the_same_pixels(tmp_path, monkeypat
         decodes.append(None)
         return decode(*args, **kwargs)
 
+    def numbered(key, digest_size, salt):
+        """Two real hashes of temporary paths share a slot in one run of a hundred, which costs decodes."""
+        number = numbers.setdefault((key, salt), len(numbers))
+        return SimpleNamespace(digest=lambda: number.to_bytes(digest_size, "little"))
+
+    numbers = {}
+    monkeypatch.setattr(f"{RecentImages.__module__}.hashlib", SimpleNamespace(blake2b=numbered))
     monkeypatch.setattr(images, "read_pixels", counted)
     np.testing.assert_array_equal(mosaics(), shared)
     # The first image is read before the loader knows that it will be wanted again.
