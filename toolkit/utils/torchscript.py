@@ -3,6 +3,7 @@
 Take `fvcore.nn` from here, as `fvcore_nn`.
 """
 
+import warnings
 from typing import Any
 
 import torch
@@ -23,7 +24,10 @@ def supply_script() -> bool:
 
 _was_supplied = supply_script()
 try:
-    import fvcore.nn as fvcore_nn
+    with warnings.catch_warnings():
+        # Earlier versions announce the removal, about which the user can do nothing.
+        warnings.filterwarnings("ignore", "`torch.jit.script` is ")
+        import fvcore.nn as fvcore_nn
 finally:
     if _was_supplied:
         del torch.jit.script
