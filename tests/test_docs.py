@@ -1,5 +1,6 @@
 """Every Python example of the manual runs, and every link in it leads somewhere."""
 
+import multiprocessing
 import os
 import re
 import shlex
@@ -35,8 +36,10 @@ def name(page):
 def test_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(examples(page), encoding="utf-8")
     env = os.environ | {"PYTHONPATH": str(ROOT)}
-    # As in a notebook: workers that are not forked would run a script again, since the pages have no guard.
-    command = [sys.executable, "-c", "exec(compile(open('page.py', 'rb').read(), 'page.py', 'exec'))"]
+    command = [sys.executable, "page.py"]
+    if multiprocessing.get_all_start_methods()[0] != "fork":
+        # Workers would run a script again, since the pages have no guard. So it runs as in a notebook.
+        command[1:] = "-c", "exec(compile(open('page.py', 'rb').read(), 'page.py', 'exec'))"
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
