@@ -19,6 +19,7 @@ def saved(tmp_path, contents):
 def test_every_type_and_layout_of_tensor_comes_back(tmp_path):
     grid = torch.randn(6, 8, generator=torch.Generator().manual_seed(0)) * 9
     types = ["double", "float", "half", "bfloat16", "long", "int", "short", "int8", "uint8", "bool"]
+    types += ["cfloat", "cdouble"]
     model = torch.nn.BatchNorm1d(3).state_dict()
     model.update({name: grid.abs().to(getattr(torch, name)) for name in types})
     model.update(grid=grid, part=grid.T[2:, 1::2], empty=torch.ones(0, 4), one=torch.nn.Parameter(grid[0, 0]))

@@ -1,4 +1,4 @@
-"""Read what `torch.save` wrote before torch 1.6. From 2.16, torch loads that only by running its code.
+"""Read what `torch.save` wrote before torch 1.6. torch 2.16 loads that only by running its code.
 
 Such a file has five pickles: a magic number, a version, the machine, the contents and the keys of their
 storages. Then comes each storage, as an 8-byte count and that many little-endian elements.
@@ -26,9 +26,13 @@ _GLOBALS: dict[str, Any] = {
     "collections.Counter": Counter,
     "__builtin__.set": set,
     **{str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)},
+    "torch.ByteStorage": torch.uint8,
+    "torch.CharStorage": torch.int8,
+    "torch.ComplexFloatStorage": torch.complex64,
+    "torch.ComplexDoubleStorage": torch.complex128,
     **{
-        f"torch.{name}Storage": getattr(torch, {"Byte": "uint8", "Char": "int8"}.get(name, name.lower()))
-        for name in ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+        f"torch.{name}Storage": getattr(torch, name.lower())
+        for name in ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Bool")
     },
 }
 
@@ -43,14 +47,14 @@ class _Unpickler(ArrayUnpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin1")
         self.storages: dict[str, torch.Tensor] = {}
-
-    def find_class(self, module: str, name: str) -> Any:
-        known = dict(_GLOBALS)
+        self._known = dict(_GLOBALS)
         for entry in torch.serialization.get_safe_globals():
             value, path = entry if isinstance(entry, tuple) else (entry, None)
-            known.setdefault(path or f"{value.__module__}.{value.__qualname__}", value)
+            self._known.setdefault(path or f"{value.__module__}.{value.__qualname__}", value)
+
+    def find_class(self, module: str, name: str) -> Any:
         try:
-            return known.get(f"{module}.{name}") or super().find_class(module, name)
+            return self._known.get(f"{module}.{name}") or super().find_class(module, name)
         except pickle.UnpicklingError:
             raise RefusedClassError(f"{module}.{name}") from None
 
